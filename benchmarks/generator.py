@@ -14,7 +14,7 @@ from tests.support.stage import ROOT, Stage, eventually
 
 CHANNEL = "/1.celeryev/worker.heartbeat"
 _KEYS = Keys("headroom")
-_BATCHES = 100
+_BATCHES = 1000
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ def capture(stage: Stage) -> Specimen:
 
 
 def generate(url: str, specimen: Specimen, pods: int, queues: int) -> None:
-    """Until it is killed. Every beat differs from the last, as a real one does."""
+    """Until it is killed. As in a real fleet, the beats trickle in, and each differs from the last."""
     client = redis.Redis.from_url(url)
     sha = client.script_load((ROOT / "heartbeat/beat.lua").read_text())
     keys = _KEYS.heartbeats, _KEYS.seen, _KEYS.findings, _KEYS.findings_fresh
@@ -73,6 +73,8 @@ def generate(url: str, specimen: Specimen, pods: int, queues: int) -> None:
         for number in range(turn % _BATCHES, pods, _BATCHES):
             pod_id = f"/pod-{number}/{beat['pod']['uid']}"
             pipeline.evalsha(sha, len(keys), *keys, pod_id, as_pod(text, number), KEY_TTL_SECONDS)
+        # A worker does not beat in step with its sidecar.
+        for number in range(7 * turn % _BATCHES, pods, _BATCHES):
             body = b64encode(json.dumps(event | {"hostname": f"w@pod-{number}"}).encode()).decode()
             pipeline.publish(CHANNEL, json.dumps(envelope | {"body": body}))
         pipeline.execute()
