@@ -5,7 +5,6 @@ new limit has no effect. A restart would only fetch the same tasks again, so the
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 from aggregator.broker import QueueSample
 from aggregator.workers import Worker
@@ -23,9 +22,13 @@ class Blockages:
         self._suspects: dict[str, tuple[float, float]] = {}
         """Since when, and when there last was evidence."""
 
-    def mark(self, workers: Sequence[Worker], samples: Mapping[str, QueueSample], now: float) -> list[Worker]:
+    def mark(
+        self, workers: Sequence[Worker], samples: Mapping[str, QueueSample], now: float
+    ) -> Sequence[Worker]:
         """Only queued work shows a blockage, but it lasts until the worker takes a task."""
         before, self._suspects = self._suspects, {}
+        if not any(sample.totals for sample in samples.values()):
+            return workers
         marked = []
         for worker in workers:
             since, evident_at = before.get(worker.key, (now, now))
@@ -38,7 +41,7 @@ class Blockages:
                 evident_at = now
             if has_work or (filled and is_blocked and now - evident_at < LAPSE_SECONDS):
                 self._suspects[worker.key] = since, evident_at
-                worker = replace(worker, blocked=True, reason=REASON) if is_blocked else worker
+                worker = worker._replace(blocked=True, reason=REASON) if is_blocked else worker
             marked.append(worker)
         return marked
 

@@ -91,7 +91,9 @@ def _add(total: Claims, claims: Claims) -> None:
 
 def _reserved(worker: Worker, limit: float) -> Claims:
     """What its tallies show, up to a limit that only tasks with an ETA can pass."""
-    counts = {frozenset([queue]): tally.reserved for queue, tally in (worker.tallies or {}).items()}
+    if not worker.tallies:
+        return {}
+    counts = {frozenset([queue]): tally.reserved for queue, tally in worker.tallies.items()}
     share = min(1, limit / (sum(counts.values()) or 1))
     return {queues: count * share for queues, count in counts.items()}
 

@@ -1,7 +1,5 @@
 """What a snapshot tells the planner of one trigger."""
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
 from statistics import median_low
 
 from aggregator.errors import NotReadError, UnknowableError
@@ -12,7 +10,7 @@ from aggregator.pools import Pool
 from aggregator.rates import is_uncounted
 from aggregator.snapshot import Demand, Snapshot
 from aggregator.triggers import Mode, Trigger
-from aggregator.workers import Worker
+from aggregator.workers import Worker, slots_by_pod
 from heartbeat.models import State
 from heartbeat.readings import Ack
 
@@ -67,7 +65,7 @@ def _capacity(
     ready = [each for each in demand.workers if each.state is State.READY]
     ours = [each for each in ready if not trigger.pool or each.pool == trigger.pool]
     peers = _peers(snapshot, trigger, queues)
-    pod_slots = _slots_by_pod(ours)
+    pod_slots = slots_by_pod(ours)
     # Pools that have been renamed or retired are still remembered.
     latest = max(pools.values(), key=lambda pool: pool.seen_at, default=Pool())
     peer_slots = sum(each.slots for each in ready if each.pool in peers)
@@ -91,13 +89,6 @@ def _peers(snapshot: Snapshot, trigger: Trigger, queues: frozenset[str]) -> set[
         each for queue in queues for each in snapshot.triggers_on(queue) if each.mode is Mode.TARGET_WAIT
     )
     return {each.pool for each in others if trigger.pool and each.pool and each.pool != trigger.pool}
-
-
-def _slots_by_pod(workers: Sequence[Worker]) -> Mapping[str, int]:
-    slots: Counter[str] = Counter()
-    for worker in workers:
-        slots[worker.place] += worker.slots
-    return slots
 
 
 def _prefetches(worker: Worker) -> bool:

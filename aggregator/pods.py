@@ -2,7 +2,7 @@
 
 from collections import Counter
 from contextlib import suppress
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from pydantic import BaseModel, Field, ValidationError
 
@@ -14,8 +14,8 @@ from heartbeat.store import Store
 FORGET_SECONDS = 60.0
 
 
-@dataclass(frozen=True, slots=True)
-class SeenPod:
+class SeenPod(NamedTuple):
+    id: str
     heartbeat: Heartbeat
     at: float
 
@@ -61,7 +61,8 @@ class Pods:
     def _read(self, pod_id: bytes, at: float, text: bytes) -> bool:
         with suppress(ValidationError):
             heartbeat = HEARTBEAT.validate_json(text)
-            self._pods[heartbeat.pod.id] = SeenPod(heartbeat, at)
+            pod = SeenPod(heartbeat.pod.id, heartbeat, at)
+            self._pods[pod.id] = pod
             return True
         with suppress(ValidationError):
             self._newer[pod_id] = _Newer.model_validate_json(text), at

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from statistics import median_low
 
 from aggregator.pods import SeenPod
-from aggregator.workers import Worker
+from aggregator.workers import Worker, slots_by_pod
 from heartbeat.models import Outcome, State
 from heartbeat.readings import Name, Seconds
 
@@ -73,16 +73,17 @@ class PoolHistorian:
                 pool = replace(pool, seen_at=now)
             pool = _with_shape(pool, workers_of[name])
             for pod in members:
-                pool = _with_drain(self._with_start(pool, pod), pod)
+                if pod.heartbeat.drain or pod.id in self._starting:
+                    pool = _with_drain(self._with_start(pool, pod), pod)
             kept[name] = _with_longest(pool, max(map(_task_seconds, workers_of[name]), default=0), now)
-        self._starting = {pod.heartbeat.pod.id for pod in pods if _is_first_start(pod)}
+        self._starting = {pod.id for pod in pods if _is_first_start(pod)}
         return dict(sorted(kept.items(), key=lambda item: -item[1].seen_at)[:MAX_POOLS])
 
     def _with_start(self, pool: Pool, pod: SeenPod) -> Pool:
         beat = pod.heartbeat
-        if beat.state is not State.READY or beat.pod.id not in self._starting:
+        if beat.state is not State.READY or pod.id not in self._starting:
             return pool
-        return replace(pool, starts=(*pool.starts, (beat.pod.id, beat.age_seconds))[-_STARTS_KEPT:])
+        return replace(pool, starts=(*pool.starts, (pod.id, beat.age_seconds))[-_STARTS_KEPT:])
 
 
 def _is_first_start(pod: SeenPod) -> bool:
@@ -91,19 +92,15 @@ def _is_first_start(pod: SeenPod) -> bool:
 
 
 def _with_shape(pool: Pool, workers: Sequence[Worker]) -> Pool:
-    pods: dict[str, list[Worker]] = defaultdict(list)
-    for worker in workers:
-        if worker.pod and worker.pod.heartbeat.state is State.READY and worker.placed:
-            pods[worker.pod.heartbeat.pod.id].append(worker)
-    ready = [worker for members in pods.values() for worker in members]
+    ready = [each for each in workers if each.pod and each.pod.heartbeat.state is State.READY and each.placed]
     # A new pod's queues are only assumed until it has answered, and must not replace what is known.
     observed = [worker for worker in ready if worker.reading.queues.observed]
     if not ready or (pool.queues and not observed):
         return pool
     return replace(
         pool,
-        queues=tuple(sorted(frozenset().union(*(worker.queues for worker in observed or ready)))),
-        slots_per_pod=median_low(sum(worker.slots for worker in members) for members in pods.values()),
+        queues=tuple(sorted(frozenset().union(*{worker.queues for worker in observed or ready}))),
+        slots_per_pod=median_low(slots_by_pod(ready).values()),
         grace_seconds=min(worker.pod.heartbeat.grace_seconds for worker in ready if worker.pod),
     )
 
@@ -126,7 +123,7 @@ def _task_seconds(worker: Worker) -> float:
     """Unless it is known, a lower bound: whatever it runs has run since it last took a task."""
     if (longest := worker.reading.longest_seconds.value) is not None:
         return math.ceil(longest)
-    if not (worker.running and worker.reading.running.observed and worker.took_at and worker.pod):
+    if not (worker.running and worker.took_at and worker.pod and worker.reading.running.observed):
         return 0
     return math.floor(worker.pod.at - worker.took_at)
 

@@ -1,6 +1,5 @@
 """Asks each new worker about itself, at most twice, and shares the answers with the other replicas."""
 
-import asyncio
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -15,6 +14,7 @@ from heartbeat.store import batches
 
 ATTEMPTS = 2
 RETRY_SECONDS = 5.0
+_REPLY_SECONDS = 1.0
 _BATCH = 100
 _KEEP_SECONDS = 24 * 3600
 _ANSWER = TypeAdapter(Answer)
@@ -36,8 +36,17 @@ class Questions:
             return None if member.ambiguous else answer
         return None
 
-    async def refresh(self, members: Sequence[Member]) -> None:
-        await asyncio.to_thread(self._take_stock, members)
+    def take_stock(self, members: Sequence[Member]) -> None:
+        for node in self._answers.keys() - {member.node for member in members}:
+            del self._answers[node]
+        self._open = self._unanswered(members)
+
+    def all_have_had_their_turn(self, now: float) -> bool:
+        answers = map(self.answer_of, self._open)
+        return all(each and (each.complete or now - each.asked_at > _REPLY_SECONDS) for each in answers)
+
+    async def read_answers(self) -> None:
+        """Those that another replica has collected."""
         for batch in batches([member.node for member in self._open]):
             for node, text in zip(batch, await self._redis.mget(map(self._key, batch)), strict=True):
                 try:
@@ -54,8 +63,8 @@ class Questions:
         asked: dict[str, Answer] = {}
         for member in unanswered:
             before = self.answer_of(member)
-            if not member.is_worth_asking or len(asked) == _BATCH:
-                continue
+            if len(asked) == _BATCH:
+                break
             if before is None:
                 asked[member.node] = Answer(member.pid, now)
             elif not before.complete and before.attempts < ATTEMPTS and now - before.asked_at > RETRY_SECONDS:
@@ -66,14 +75,12 @@ class Questions:
             await self._broker.ask(asked, QUESTION)
         return bool(asked)
 
-    def _take_stock(self, members: Sequence[Member]) -> None:
-        nodes = {member.node for member in members}
-        self._answers = {node: answer for node, answer in self._answers.items() if node in nodes}
-        self._open = self._unanswered(members)
-
     def _unanswered(self, members: Sequence[Member]) -> list[Member]:
-        answers = ((member, self.answer_of(member)) for member in members if member.is_worth_asking)
-        return [member for member, answer in answers if not (answer and answer.complete)]
+        return [
+            member
+            for member in members
+            if not ((answer := self.answer_of(member)) and answer.complete) and member.is_worth_asking
+        ]
 
     async def _collect(self, scheduled_tasks: int) -> dict[str, Answer]:
         changed: dict[str, Answer] = {}

@@ -112,14 +112,19 @@ class RateMeters:
 
     def _starts(self, workers: Sequence[Worker], now: float) -> dict[str, float]:
         started, counted = self._tallied_starts(workers), {}
+        by_queues: dict[frozenset[str], int] = defaultdict(int)
         for worker in workers:
             if (voice := worker.voice) is None or worker.tallies is not None:
                 continue
-            is_new = voice.started_at is not None and now - voice.started_at < _PLACING_SECONDS
-            before = self._counted.get(voice, 0 if is_new else voice.processed)
-            counted[voice] = before if _is_being_placed(worker, now) else voice.processed
-            for queue, share in self._shares(worker.queues).items() if counted[voice] > before else ():
-                started[queue] += (counted[voice] - before) * share
+            if (before := self._counted.get(voice)) is None:
+                is_new = voice.started_at is not None and now - voice.started_at < _PLACING_SECONDS
+                before = 0 if is_new else voice.processed
+            counted[voice] = count = before if _is_being_placed(worker, now) else voice.processed
+            if count > before:
+                by_queues[worker.queues] += count - before
+        for queues, count in by_queues.items():
+            for queue, share in self._shares(queues).items():
+                started[queue] += count * share
         self._counted = counted
         return started
 
@@ -150,5 +155,5 @@ def _is_being_placed(worker: Worker, now: float) -> bool:
     """Its starts are kept back until its answer tells which queues they came from."""
     voice = worker.voice
     return bool(
-        voice and not worker.reading.queues.observed and now - voice.first_heard_at < _PLACING_SECONDS
+        voice and now - voice.first_heard_at < _PLACING_SECONDS and not worker.reading.queues.observed
     )

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
 
 from aggregator.pods import SeenPod
 from aggregator.voices import Voice, Voices
@@ -14,31 +15,25 @@ from heartbeat.readings import Source
 class Member:
     """One worker, seen by its sidecar, by Celery's heartbeats, or both."""
 
+    key: str
+    node: str
+    pid: int
+    started_at: float | None
     pod: SeenPod | None
     report: WorkerReport | None
     voice: Voice | None
     ambiguous: bool = False
     """Celery's word cannot be told from another worker's."""
 
-    @property
-    def node(self) -> str:
-        return self.voice.node if self.voice else (self.report and self.report.reading.node.value) or ""
+    @classmethod
+    def reported(cls, pod: SeenPod, report: WorkerReport, voice: Voice | None = None) -> Self:
+        node, started_at = report.reading.node.value or "", pod.at - report.age_seconds
+        return cls(f"{pod.id}/{report.id}", node, report.pid, started_at, pod, report, voice)
 
-    @property
-    def pid(self) -> int:
-        return self.report.pid if self.report else self.voice.pid if self.voice else 0
-
-    @property
-    def key(self) -> str:
-        if self.pod and self.report:
-            return f"{self.pod.heartbeat.pod.id}/{self.report.id}"
-        return f"{self.node}/{self.pid}"
-
-    @property
-    def started_at(self) -> float | None:
-        if self.pod and self.report:
-            return self.pod.at - self.report.age_seconds
-        return self.voice.started_at if self.voice else None
+    @classmethod
+    def heard(cls, voice: Voice, *, ambiguous: bool) -> Self:
+        key = f"{voice.node}/{voice.pid}"
+        return cls(key, voice.node, voice.pid, voice.started_at, None, None, voice, ambiguous)
 
     @property
     def is_worth_asking(self) -> bool:
@@ -54,7 +49,7 @@ class Member:
 def roster(pods: Sequence[SeenPod], voices: Voices, now: float) -> list[Member]:
     """Also forgets the voices of workers that have gone."""
     fresh = [pod for pod in pods if not pod.is_stale(now)]
-    members = [Member(pod, report, None) for pod in fresh for report in pod.heartbeat.workers]
+    members = [Member.reported(pod, report) for pod in fresh for report in pod.heartbeat.workers]
     unclaimed = {(voice.node, voice.pid): voice for voice in voices.all()}
     for member in members:
         voice = unclaimed.get((member.node, member.pid))
@@ -64,14 +59,14 @@ def roster(pods: Sequence[SeenPod], voices: Voices, now: float) -> list[Member]:
     contested = _join_by_pid([each for each in members if _has_assumed_name(each)], unclaimed)
     for member in members:
         if member.voice and member.pod:
-            member.voice.pod_id, member.voice.pool = member.pod.heartbeat.pod.id, member.pod.heartbeat.pool
+            member.voice.pod_id, member.voice.pool = member.pod.id, member.pod.heartbeat.pool
 
-    watched = {pod.heartbeat.pod.id for pod in fresh}
+    watched = {pod.id for pod in fresh}
     for voice in unclaimed.values():
         if voice.pod_id in watched or not voice.is_fresh(now):
             voices.forget(voice)
         else:
-            members.append(Member(None, None, voice, ambiguous=voice.pid in contested))
+            members.append(Member.heard(voice, ambiguous=voice.pid in contested))
     names = Counter(each.node for each in members if not (each.voice and each.voice.left and not each.report))
     for member in members:
         member.ambiguous |= names[member.node] > 1
@@ -93,6 +88,6 @@ def _join_by_pid(nameless: Sequence[Member], unclaimed: dict[tuple[str, int], Vo
         same_pid = by_pid[member.pid]
         same_host = [each for each in same_pid if each.node.rpartition("@")[2].partition(".")[0] == hostname]
         matches = same_host or (same_pid if seekers[member.pid] == 1 else [])
-        if len(matches) == 1:
-            member.voice = unclaimed.pop((matches[0].node, member.pid), None)
+        if len(matches) == 1 and (match := unclaimed.pop((matches[0].node, member.pid), None)):
+            member.voice, member.node = match, match.node
     return {member.pid for member in nameless if member.voice is None}

@@ -6,6 +6,7 @@ from dataclasses import asdict
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from aggregator.backstage import backstage
 from aggregator.board import Board
 from aggregator.diagnoses.doctor import Doctor
 from aggregator.errors import UnavailableError
@@ -24,12 +25,12 @@ def application(board: Board, skips: Skips, doctor: Doctor, exporter: Exporter) 
             except UnavailableError as error:
                 return web.json_response({"error": str(error)}, status=503)
             about = {"age_seconds": round(board.age_seconds, 3), "skipped": skips.counts}
-            return web.json_response(view(snapshot) | about)
+            return web.json_response(await backstage(view, snapshot) | about)
 
         return answer
 
     async def diagnoses(_: web.Request) -> web.Response:
-        return web.json_response({"diagnoses": list(map(asdict, doctor.diagnose()))})
+        return web.json_response({"diagnoses": list(map(asdict, await backstage(doctor.diagnose)))})
 
     async def healthz(_: web.Request) -> web.Response:
         return verdict(True, "the aggregator is running")

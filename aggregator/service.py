@@ -11,19 +11,19 @@ from redis.asyncio import Redis
 
 from aggregator.board import Board
 from aggregator.dashboard.routes import Dashboard
-from aggregator.dashboard.timelines import Timelines
+from aggregator.dashboard.timelines import STEP_SECONDS, Timelines
 from aggregator.diagnoses.doctor import Doctor
 from aggregator.keda.scaler import Scaler
 from aggregator.keda.server import serve_grpc
 from aggregator.keda.tls import server_credentials
 from aggregator.kubernetes.marker import Marker
-from aggregator.loops import keep_listening, keep_recording, keep_recovering, keep_sampling, keep_watching
+from aggregator.loops import keep_listening, keep_sampling, keep_watching, while_leading
 from aggregator.metrics.exporter import Exporter
 from aggregator.ordering.duty import Duty
 from aggregator.ordering.orderer import Orderer
 from aggregator.rabbit_broker.broker import RabbitBroker
 from aggregator.recovery.parking import Parking
-from aggregator.recovery.recoverer import Recoverer
+from aggregator.recovery.recoverer import RECOVER_SECONDS, Recoverer
 from aggregator.redis_broker.broker import RedisBroker
 from aggregator.routes import application
 from aggregator.sampler import Sampler
@@ -62,17 +62,23 @@ async def run(settings: AggregatorSettings) -> None:
             asyncio.TaskGroup() as tasks,
         ):
             log.info("serving KEDA on port %d, and HTTP on port %d", settings.grpc_port, settings.http_port)
-            loops = [
-                tasks.create_task(keep_listening(sampler, broker), name="listener"),
-                tasks.create_task(keep_sampling(sampler, board), name="sampler"),
-                tasks.create_task(keep_watching(broker, board), name="watcher"),
-                tasks.create_task(keep_recovering(recoverer, sampler, board), name="recoverer"),
-                tasks.create_task(duty.keep(new_orderer), name="orderer"),
-                tasks.create_task(marker.keep(board, sampler.lease), name="marker"),
-                tasks.create_task(keep_recording(timelines, sampler.lease, board), name="recorder"),
-            ]
+            repeat = partial(while_leading, lease=sampler.lease, board=board)
+            loops = {
+                "listener": keep_listening(sampler, broker),
+                "sampler": keep_sampling(sampler, board),
+                "watcher": keep_watching(broker, board),
+                "orderer": duty.keep(new_orderer),
+                "marker": marker.keep(board, sampler.lease),
+                "recoverer": repeat(
+                    lambda snapshot: recoverer.work(snapshot, listening_since=sampler.reading_since),
+                    every_seconds=RECOVER_SECONDS,
+                    to="recover dead workers' tasks",
+                ),
+                "recorder": repeat(timelines.record, every_seconds=STEP_SECONDS, to="record the charts"),
+            }
+            running = [tasks.create_task(loop, name=name) for name, loop in loops.items()]
             await stop.wait()
-            await cancel(*loops)
+            await cancel(*running)
         with suppress(*FAILURES):
             await sampler.lease.release()
 

@@ -72,9 +72,9 @@ def _rank(size: Size) -> float:
 
 def _pods_serving(queues: Collection[str], snapshot: Snapshot) -> int:
     """A new pod is placed by its pool, and a worker with no sidecar is taken to be a pod."""
-    pods = (pod.heartbeat for pool in snapshot.pools_serving(queues) for pod in snapshot.pods_of(pool))
+    pods = (pod for pool in snapshot.pools_serving(queues) for pod in snapshot.pods_of(pool))
     workers = snapshot.workers_of(frozenset(queues))
     return len(
-        {beat.pod.id for beat in pods if beat.state is State.STARTING}
+        {pod.id for pod in pods if pod.heartbeat.state is State.STARTING}
         | {each.place for each in workers if each.state is not State.DRAINING}
     )

@@ -133,6 +133,8 @@ class Snapshot:
         return self._demands[queues]
 
     def workers_of(self, queues: frozenset[str]) -> list[Worker]:
+        if len(queues) == 1:
+            return self._serving[min(queues)]
         return list({each.key: each for queue in sorted(queues) for each in self._serving[queue]}.values())
 
     def pods_of(self, pool: str) -> list[SeenPod]:

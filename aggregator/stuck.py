@@ -41,11 +41,11 @@ class StuckDetector:
             worker.key: max(self._suspected_since.get(worker.key, now), worker.took_at or 0)
             for worker in suspects
         }
+        if not (suspects or self._restarting):
+            return {}
         sizes = Counter(worker.pool for worker in workers)
         # A worker keeps its place through its restart, or a whole pool could be down at once.
-        places = {
-            pod.heartbeat.pod.id: pod.heartbeat.pool for pod in pods if pod.heartbeat.state is not State.READY
-        }
+        places = {pod.id: pod.heartbeat.pool for pod in pods if pod.heartbeat.state is not State.READY}
         self._restarting &= places.keys()
         self._restarting -= {worker.place for worker in suspects}
         taken: Counter[str | None] = Counter(places[place] for place in self._restarting)
@@ -71,6 +71,8 @@ def _lag_seconds(worker: Worker, samples: Mapping[str, QueueSample]) -> float:
 
 
 def _ignores_work(worker: Worker, samples: Mapping[str, QueueSample], now: float) -> bool:
+    if worker.is_full or not any(samples[queue].queued >= 1 for queue in worker.queues if queue in samples):
+        return False
     reading = worker.reading
     # The sidecar's --queues is one list for all the workers of its pod.
     queues = worker.queues.intersection(worker.heard.queues.value or worker.queues)
@@ -89,7 +91,7 @@ def _ignores_work(worker: Worker, samples: Mapping[str, QueueSample], now: float
         and reading.concurrency.observed
         and reading.pool_type.value not in ("solo", None)
         and worker.running is not None
-        and not (worker.is_full or worker.blocked)
+        and not worker.blocked
         and any(samples[queue].queued >= 1 for queue in queues & samples.keys())
     )
 

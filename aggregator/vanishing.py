@@ -44,23 +44,24 @@ class Vanishings:
             until = now + _reconnect_seconds(now - self._updated_at)
             self._unsettled_until, self._is_interrupted = max(until, self._unsettled_until), False
         present = {worker.key: worker for worker in workers}
-        watched = {pod.heartbeat.pod.id for pod in pods if not pod.is_stale(now)}
-        for worker in self._before:
-            if worker.state is State.READY and self._is_missed(worker, present.get(worker.key), watched, now):
+        ready = {worker.key for worker in workers if worker.state is State.READY}
+        gone = [each for each in self._before if each.key not in ready and each.state is State.READY]
+        watched = {pod.id for pod in pods if not pod.is_stale(now)} if gone else set()
+        for worker in gone:
+            if self._is_missed(worker, present.get(worker.key), watched, now):
                 until = max(now + DOUBT_SECONDS, self._unsettled_until)
                 self._vanished[worker.key] = Vanished(worker.queues, worker.slots, until)
         self._before, self._updated_at = workers, now
-        back = {worker.key for worker in workers if worker.state is State.READY and worker.placed}
         self._vanished = {
             key: each
             for key, each in self._vanished.items()
-            if key not in back and 0 < each.until - now <= MOST_DOUBT_SECONDS
+            if not (key in ready and present[key].placed) and 0 < each.until - now <= MOST_DOUBT_SECONDS
         }
         return list(self._vanished.values())
 
     def _is_missed(self, before: Worker, after: Worker | None, watched: set[str], now: float) -> bool:
         if after is None:
-            is_watched = before.pod and before.pod.heartbeat.pod.id in watched
+            is_watched = before.pod and before.pod.id in watched
             return not (is_watched or (before.voice and (before.voice.left or before.voice.is_fresh(now))))
         if after.state is State.DRAINING:
             # Celery also says goodbye when it is about to reconnect.

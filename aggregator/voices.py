@@ -34,7 +34,7 @@ class _WorkerInfo:
 
 
 @dataclass(frozen=True, slots=True)
-class _Event:
+class Event:
     type: Literal["worker-online", "worker-heartbeat", "worker-offline"]
     hostname: Name
     active: Count
@@ -45,7 +45,18 @@ class _Event:
     x_worker_info: Annotated[_WorkerInfo | None, OrNone] = None
 
 
-_EVENT = TypeAdapter(_Event)
+_EVENT = TypeAdapter(Event)
+
+
+def event_of(body: object, skips: Skips) -> Event | None:
+    # Without fanout_patterns, task events share the channel.
+    if isinstance(body, list) or (isinstance(body, dict) and str(body.get("type")).startswith("task-")):
+        return None
+    try:
+        return _EVENT.validate_python(body)
+    except ValidationError:
+        skips.note("event", "on Celery's heartbeat channel")
+        return None
 
 
 @dataclass(eq=False, slots=True)
@@ -100,15 +111,7 @@ class Voices:
             if not namesakes:
                 del self._by_node[voice.node]
 
-    def hear(self, body: object, now: float) -> None:
-        # Without fanout_patterns, task events share the channel.
-        if isinstance(body, list) or (isinstance(body, dict) and str(body.get("type")).startswith("task-")):
-            return
-        try:
-            event = _EVENT.validate_python(body)
-        except ValidationError:
-            self._skips.note("event", "on Celery's heartbeat channel")
-            return
+    def hear(self, event: Event, now: float) -> None:
         if event.hostname not in self._by_node and len(self._by_node) >= MAX_VOICES:
             self._skips.note("event", f"more than {MAX_VOICES} workers are heard")
             return
@@ -124,7 +127,7 @@ class Voices:
         if event.type != "worker-heartbeat":
             voice.left = event.type == "worker-offline"
 
-    def _voice_of(self, event: _Event, now: float) -> Voice:
+    def _voice_of(self, event: Event, now: float) -> Voice:
         # A worker also comes online after reconnecting, with its count of tasks intact.
         is_start = event.type == "worker-online" and event.processed == 0
         if is_start:

@@ -1,9 +1,10 @@
 """Connecting to Redis, the same way on both sides."""
 
+import asyncio
 from collections import deque
 from collections.abc import Iterable, Mapping
 from importlib.resources import files
-from typing import Any
+from typing import Any, cast
 
 from redis import exceptions
 from redis.asyncio import Connection, ConnectionPool, Redis, UnixDomainSocketConnection
@@ -34,6 +35,14 @@ def connect(address: RedisAddress) -> Redis:
 def load_script(redis: Redis, package: str, *names: str) -> AsyncScript:
     """The named Lua files, joined into one script."""
     return redis.register_script("".join(files(package).joinpath(name).read_text("utf-8") for name in names))
+
+
+async def rest(connection: Connection, seconds: float) -> None:
+    """Meanwhile, what is sent to it stays in the kernel and wakes nobody."""
+    transport = cast(asyncio.Transport, cast(asyncio.StreamWriter, connection._writer).transport)
+    transport.pause_reading()
+    await asyncio.sleep(seconds)
+    transport.resume_reading()
 
 
 def _options(address: RedisAddress, login: Login) -> dict[str, Any]:

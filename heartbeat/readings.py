@@ -41,6 +41,9 @@ class Source(StrEnum):
     UNKNOWN = "unknown"
 
 
+_UNOBSERVED = frozenset({Source.ASSUMED, Source.UNKNOWN})
+
+
 class Ack(StrEnum):
     EARLY = "early"
     LATE = "late"
@@ -54,7 +57,7 @@ class Fact(Generic[T]):
 
     @property
     def observed(self) -> bool:
-        return self.source not in (Source.ASSUMED, Source.UNKNOWN)
+        return self.source not in _UNOBSERVED
 
 
 UNKNOWN: Fact[Any] = Fact(None, Source.UNKNOWN)

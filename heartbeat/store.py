@@ -30,7 +30,7 @@ class Store:
         keys = self._keys
         findings = await self._beat(
             [keys.heartbeats, keys.seen, keys.findings, keys.findings_fresh],
-            [heartbeat.pod.id, HEARTBEAT.dump_json(heartbeat), KEY_TTL_SECONDS],
+            [heartbeat.pod.id, HEARTBEAT.dump_json(heartbeat, exclude_defaults=True), KEY_TTL_SECONDS],
         )
         return FINDINGS.validate_json(findings) if findings else {}
 

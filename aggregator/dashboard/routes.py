@@ -10,6 +10,7 @@ from pathlib import PurePath
 from aiohttp import web
 from pydantic import ValidationError
 
+from aggregator.backstage import backstage
 from aggregator.board import Board
 from aggregator.dashboard.overview import RECENT, overview, parked_view
 from aggregator.dashboard.pods import Query, pods_page
@@ -60,14 +61,17 @@ class Dashboard:
             return web.json_response({"error": str(error)}, status=503, headers=self._headers)
         except ValidationError as error:
             return web.json_response({"error": f"{error.errors()[0]['loc'][0]} is not valid"}, status=400)
-        if not self._latest or self._latest[0] is not snapshot:
-            self._latest = snapshot, overview(snapshot, self._doctor.diagnose())
-        view = self._latest[1] | {"pod_table": pods_page(snapshot, query)}
+        view = await backstage(self._from_snapshot, snapshot, query)
         queue = request.query.get("queue")
         view |= await self._from_redis(snapshot, queue if queue in snapshot.queues else _busiest(snapshot))
         response = web.json_response(view | {"age_seconds": self._board.age_seconds}, headers=self._headers)
         response.enable_compression()
         return response
+
+    def _from_snapshot(self, snapshot: Snapshot, query: Query) -> Json:
+        if not self._latest or self._latest[0] is not snapshot:
+            self._latest = snapshot, overview(snapshot, self._doctor.diagnose())
+        return self._latest[1] | {"pod_table": pods_page(snapshot, query)}
 
     async def _from_redis(self, snapshot: Snapshot, queue: str | None) -> Json:
         timeline: Json = {

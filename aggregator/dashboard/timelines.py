@@ -7,6 +7,7 @@ from contextlib import suppress
 from pydantic import TypeAdapter, ValidationError
 from redis.asyncio import Redis
 
+from aggregator.backstage import backstage
 from aggregator.signals import signals_of
 from aggregator.snapshot import Snapshot
 from heartbeat.keys import Keys
@@ -32,9 +33,10 @@ class Timelines:
         self._written: dict[str, tuple[float, Row]] = {}
 
     async def record(self, snapshot: Snapshot) -> None:
+        if snapshot.warming_up:
+            return
         pipeline, written = self._redis.pipeline(transaction=False), {}
-        for name in snapshot.foremost_queues(MAX_QUEUES):
-            row: Row = [value and round(value, 2) for value in signals_of(name, snapshot)]
+        for name, row in (await backstage(_rows_of, snapshot)).items():
             at, before = written[name] = self._written.get(name, (0.0, []))
             if row != before or abs(snapshot.now - at) >= QUIET_STEP_SECONDS:
                 written[name] = snapshot.now, row
@@ -51,3 +53,10 @@ class Timelines:
             with suppress(ValidationError):
                 rows.append(_ROW.validate_json(text))
         return [row for row in rows if row and row[0] and 0 <= now + 1 - row[0] <= KEEP_SECONDS]
+
+
+def _rows_of(snapshot: Snapshot) -> dict[str, Row]:
+    return {
+        name: [value and round(value, 2) for value in signals_of(name, snapshot)]
+        for name in snapshot.foremost_queues(MAX_QUEUES)
+    }

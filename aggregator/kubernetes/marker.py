@@ -8,6 +8,7 @@ from contextlib import suppress
 
 import aiohttp
 
+from aggregator.backstage import backstage
 from aggregator.board import Board
 from aggregator.errors import UnavailableError
 from aggregator.kubernetes.api import Api, RefusedError
@@ -51,7 +52,7 @@ class Marker:
                     await asyncio.sleep(_RETRY_SECONDS)
 
     async def _mark(self, api: Api, pacer: Pacer, snapshot: Snapshot) -> None:
-        for pod, cost in pacer.due(snapshot):
+        for pod, cost in await backstage(pacer.due, snapshot):
             try:
                 await api.set_deletion_cost(pod, cost)
             except RefusedError as error:

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from aiohttp import web
 
+from aggregator.backstage import backstage
 from aggregator.board import Board
 from aggregator.diagnoses.diagnosis import Severity
 from aggregator.diagnoses.doctor import Doctor
@@ -27,6 +28,9 @@ class Exporter:
         self._calls = calls
 
     async def scrape(self, _: web.Request) -> web.Response:
+        return await backstage(self._exposition)
+
+    def _exposition(self) -> web.Response:
         families = Families("headroom")
         with suppress(UnavailableError):
             if not (snapshot := self._board.current()).warming_up:

@@ -17,7 +17,7 @@ def is_proven_dead(manifest: Manifest, snapshot: Snapshot, *, listening_since: f
         return False
     if snapshot.now < manifest.deadline + KILL_SECONDS or max(listening_since, manifest.at) > quiet_since:
         return False
-    pods = (pod.at for pod in snapshot.pods if pod.heartbeat.pod.id == manifest.pod.id)
+    pods = (pod.at for pod in snapshot.pods if pod.id == manifest.pod.id)
     voices = (
         worker.voice.heard_at
         for worker in snapshot.workers

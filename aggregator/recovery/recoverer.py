@@ -21,6 +21,7 @@ from heartbeat.keys import Keys
 
 log = logging.getLogger(__name__)
 
+RECOVER_SECONDS = 0.5
 MAX_DEATHS = 10
 """A task that kills every worker that runs it would otherwise go round the fleet in seconds."""
 _DEATHS_SECONDS = 3600

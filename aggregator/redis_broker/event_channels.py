@@ -1,19 +1,24 @@
 """Celery's events, as kombu publishes them on Redis."""
 
 import asyncio
+import math
 from collections.abc import Callable, Iterable
-from itertools import count
+from contextlib import suppress
+from typing import cast
 
 from redis import exceptions
-from redis.asyncio import Redis
+from redis.asyncio import Connection, Redis
 
 from aggregator.broker import MalformedError
 from aggregator.redis_broker.layout import Layout
 from aggregator.redis_broker.messages import UnreadableError, unwrap
 from aggregator.skips import Skips
+from heartbeat.connection import rest
 
 _SILENCE_SECONDS = 2.0
 _BURST = 20
+_REST_SECONDS = 0.05
+"""A large fleet would otherwise wake us for each of thousands of heartbeats a second."""
 
 
 class EventChannels:
@@ -30,23 +35,32 @@ class EventChannels:
         # By exact name: managed services often deny PSUBSCRIBE.
         async with self._redis.pubsub() as subscription:
             await subscription.subscribe(*channels)
-            pinged, counter = False, count()
+            connection, pinged = cast(Connection, subscription.connection), False
             while True:
-                message = await subscription.get_message(timeout=_SILENCE_SECONDS)
-                if message is None:
+                if not (replies := await _burst(connection)):
                     if pinged:
                         raise exceptions.TimeoutError("the subscription does not answer")
                     await subscription.ping()
-                elif message["type"] == "subscribe":
-                    on_start()
-                elif message["type"] == "message":
-                    self._pass_on(message["data"], on_event)
-                    if not next(counter) % _BURST:
-                        await asyncio.sleep(0)  # A full buffer would otherwise never yield to a request.
-                pinged = message is None
+                pinged = not replies
+                for kind, *_, text in replies:
+                    if kind == b"subscribe":
+                        on_start()
+                    elif kind == b"message":
+                        self._pass_on(text, on_event)
+                await (asyncio.sleep(0) if len(replies) == _BURST else rest(connection, _REST_SECONDS))
 
     def _pass_on(self, text: bytes, on_event: Callable[[object], None]) -> None:
         try:
             on_event(unwrap(text)[1])
         except (MalformedError, UnreadableError):
             self._skips.note("event", "on Celery's event channel; event_serializer must be json")
+
+
+async def _burst(connection: Connection) -> list[list[bytes]]:
+    """The next reply, and those that have come with it. One timer for all costs far less than one each."""
+    replies: list[list[bytes]] = []
+    with suppress(TimeoutError):
+        async with asyncio.timeout(_SILENCE_SECONDS):
+            while not replies or (len(replies) < _BURST and await connection.can_read()):
+                replies.append(await connection.read_response(timeout=math.inf, disconnect_on_error=False))
+    return replies

@@ -14,7 +14,7 @@ from aggregator.keda.scaler import MAX_STREAMS
 from aggregator.keda.server import MAX_REQUEST_BYTES, SERVICE
 from aggregator.redis_broker.held_tasks import MAX_NAMES
 from aggregator.skips import Skips
-from aggregator.voices import MAX_VOICES, Voices
+from aggregator.voices import MAX_VOICES, Voices, event_of
 from headroom.local.processes import wait_until
 from heartbeat.models import HEARTBEAT, MAX_HEARTBEAT_BYTES
 from heartbeat.readings import MAX_NAME_LENGTH
@@ -113,5 +113,5 @@ def test_held_tasks_past_the_limit_of_names_still_count(stage):
 def test_workers_heard():
     voices = Voices(skips := Skips())
     for node in names(MAX_VOICES + 1):
-        voices.hear(heartbeat_event(node), 0)
+        voices.hear(event_of(heartbeat_event(node), skips), 0)
     assert (len(voices.all()), skips.counts) == (MAX_VOICES, {"event": 1})

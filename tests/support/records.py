@@ -29,7 +29,8 @@ def report(*, state=State.READY, pid=7, age=100.0, source=Source.PROCESS_TABLE, 
 def seen_pod(*reports, name=None, pool="pool", at=NOW, state=None, age=100.0, drain=None):
     name = name or f"pod-{next(_numbers)}"
     state = state or (reports[0].state if reports else State.STARTING)
-    return SeenPod(Heartbeat(VERSION, Pod("ns", name, "uid", name), pool, state, 30, age, reports, drain), at)
+    pod = Pod("ns", name, "uid", name)
+    return SeenPod(pod.id, Heartbeat(VERSION, pod, pool, state, 30, age, reports, drain), at)
 
 
 def worker(*, pool="pool", answer=None, heard=False, **values):
@@ -38,7 +39,7 @@ def worker(*, pool="pool", answer=None, heard=False, **values):
     voice = Voice(one.reading.node.value, one.pid, 0, None, 0, heard_at=NOW, beating=is_up) if heard else None
     if voice:
         voice.active = one.reading.running.value
-    return worker_of(Member(seen_pod(one, pool=pool), one, voice), answer, NOW)
+    return worker_of(Member.reported(seen_pod(one, pool=pool), one, voice), answer, NOW)
 
 
 def snapshot(*workers, tasks=None, flow=None, **fields):

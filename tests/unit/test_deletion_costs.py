@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from aggregator.kubernetes.costs import PATCHES_PER_SECOND, PATIENCE_SECONDS, Pacer, cost_of
+from aggregator.pods import SeenPod
 from aggregator.pools import Pool
 from aggregator.registry import Registration
 from aggregator.triggers import parse_trigger
@@ -16,7 +17,7 @@ def pool_of(*running, triggers=({"queue": "q"},), at=NOW, name="web-{}x"):
         each = worker(running=count)
         pod = replace(each.pod.heartbeat.pod, name=name.format(number), hostname="")
         workers.append(
-            replace(each, pod=replace(each.pod, heartbeat=replace(each.pod.heartbeat, pod=pod), at=at))
+            each._replace(place=pod.id, pod=SeenPod(pod.id, replace(each.pod.heartbeat, pod=pod), at))
         )
     registrations = [Registration(parse_trigger(each), "ns/it", NOW) for each in triggers]
     return replace(
@@ -43,7 +44,7 @@ def test_a_pod_costs_more_the_more_work_it_would_interrupt():
         tapped(reserved=1),
         tapped(1, 1),
         tapped(600),
-        replace(worker(running=2), took_at=NOW - 900),
+        worker(running=2)._replace(took_at=NOW - 900),
     ]
     costs = [cost_of([each], NOW) for each in workers]
     assert costs[0] == 0 and costs == sorted(set(costs))

@@ -1,7 +1,6 @@
 """Joining, stuck verdicts and pool memory, as timelines."""
 
 from collections import Counter
-from dataclasses import replace
 
 from aggregator.answers import Answer
 from aggregator.broker import QueueSample
@@ -10,7 +9,7 @@ from aggregator.roster import roster
 from aggregator.skips import Skips
 from aggregator.stuck import StuckDetector
 from aggregator.vanishing import Vanishings
-from aggregator.voices import Voices
+from aggregator.voices import Event, Voices
 from heartbeat.models import DrainReport, Outcome, State
 from heartbeat.readings import Source
 from tests.support.records import NOW, report, seen_pod, worker
@@ -21,9 +20,7 @@ WAITING = {"q": QueueSample(queued=5)}
 def hearing(*events):
     voices = Voices(Skips())
     for kind, node, pid in events:
-        voices.hear(
-            {"type": f"worker-{kind}", "hostname": node, "pid": pid, "active": 0, "processed": 0}, NOW
-        )
+        voices.hear(Event(f"worker-{kind}", node, active=0, pid=pid), NOW)
     return voices
 
 
@@ -62,7 +59,7 @@ def test_a_verdict_takes_the_whole_time_and_an_outage_starts_it_again():
     assert [verdicts(detector, workers, NOW + at) for at in (0, 59, 60)] == [0, 0, 1]
     detector.reset()
     assert [verdicts(detector, workers, NOW + at) for at in (61, 120, 121)] == [0, 0, 1]
-    assert verdicts(detector, [replace(workers[0], took_at=NOW + 121)], NOW + 122) == 0
+    assert verdicts(detector, [workers[0]._replace(took_at=NOW + 121)], NOW + 122) == 0
 
 
 def test_a_disconnected_worker_is_stuck_only_if_its_heartbeats_reach_the_broker():
@@ -115,7 +112,7 @@ def test_a_pool_remembers_its_shape_start_time_and_drains_at_zero_pods():
 
 def test_a_goodbye_is_doubted_only_just_after_an_outage_and_longer_after_a_long_one():
     ready = worker()
-    leaving = replace(ready, state=State.DRAINING)
+    leaving = ready._replace(state=State.DRAINING)
 
     def doubted_seconds(outage_seconds):
         vanishings = Vanishings()

@@ -27,7 +27,7 @@ from aggregator.rabbit_broker.returns import message_of
 from aggregator.redis_broker import messages
 from aggregator.skips import Skips
 from aggregator.triggers import Trigger, parse_trigger
-from aggregator.voices import Voices
+from aggregator.voices import Voices, event_of
 from headroom.simulation.trace import read_trace
 from heartbeat.credentials import Login, read_password
 from heartbeat.errors import HeadroomError, UsageError
@@ -227,7 +227,8 @@ def test_any_message_is_read_or_called_malformed(value):
 )
 def test_any_event_is_heard_or_counted_as_skipped(event):
     voices = Voices(skips := Skips())
-    voices.hear(event, 0)
+    if valid := event_of(event, skips):
+        voices.hear(valid, 0)
     assert len(voices.all()) + skips.counts.total() == (not isinstance(event, list))
 
 
@@ -279,6 +280,7 @@ def test_only_json_is_read_from_an_amqp_message(body, content_type):
 def test_the_map_may_have_a_catch_all_and_gives_a_concurrency_that_the_heartbeat_lacks():
     voices = Voices(Skips(), queue_map=parse_queue_map("beat:none:0;:mapped:8"))
     info = {"queues": ["said"], "concurrency": None}
-    voices.hear({"type": "worker-heartbeat", "hostname": "w", "active": 0, "x_worker_info": info}, 0)
+    body = {"type": "worker-heartbeat", "hostname": "w", "active": 0, "x_worker_info": info}
+    voices.hear(event_of(body, Skips()), 0)
     [voice] = voices.all()
     assert (voice.declared.queues.value, voice.declared.concurrency.value) == (("said",), 8)

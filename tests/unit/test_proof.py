@@ -12,7 +12,7 @@ LONG_AGO = NOW - 60
 def verdict(*, pod_at=LONG_AGO, voice=None, listening_since=LONG_AGO, **changes):
     one = worker(heard=True)
     heard = {"heard_at": LONG_AGO} | (voice or {})
-    one = replace(one, pod=replace(one.pod, at=pod_at), voice=replace(one.voice, **heard))
+    one = one._replace(pod=one.pod._replace(at=pod_at), voice=replace(one.voice, **heard))
     manifest = Manifest(1, one.pod.heartbeat.pod, one.voice.node, one.pid, False, NOW - 10, LONG_AGO)
     return is_proven_dead(replace(manifest, **changes), snapshot(one), listening_since=listening_since)
 
