@@ -17,6 +17,9 @@ from heartbeat.outages import FAILURES, Outage
 log = logging.getLogger(__name__)
 
 SAMPLE_SECONDS = 1.0
+_SLOWEST_SAMPLE_SECONDS = 1.25
+_SAMPLING_SHARE = 0.2
+"""A fleet that would take more of the time is sampled less often, which leaves time for KEDA's calls."""
 _LEAST_SECONDS_BETWEEN_SAMPLES = 0.1
 _REPLY_SECONDS = 0.2
 _WATCH_SECONDS = 0.1
@@ -26,7 +29,7 @@ _RETRY_SECONDS = 0.5
 async def keep_sampling(sampler: Sampler, board: Board) -> None:
     outage = Outage(log, "read Redis and the broker")
     while True:
-        due_at = time.monotonic() + SAMPLE_SECONDS
+        began_at = time.monotonic()
         board.sample_wanted.clear()
         try:
             board.post(await sampler.sample())
@@ -35,6 +38,8 @@ async def keep_sampling(sampler: Sampler, board: Board) -> None:
             board.withdraw(outage.note(error))
         else:
             outage.end()
+        period = (time.monotonic() - began_at) / _SAMPLING_SHARE
+        due_at = began_at + min(max(SAMPLE_SECONDS, period), _SLOWEST_SAMPLE_SECONDS)
         await asyncio.sleep(_LEAST_SECONDS_BETWEEN_SAMPLES)
         pause = _REPLY_SECONDS if sampler.census.expects_replies else due_at - time.monotonic()
         with suppress(TimeoutError):

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from hashlib import sha256
 
 from redis.asyncio import Redis
 
@@ -33,20 +32,16 @@ def deciding(registrations: Sequence[Registration]) -> Sequence[Registration]:
     return [each for each in registrations if each.scaled_object != WATCH] or registrations
 
 
-def id_of(trigger: Trigger) -> str:
-    return sha256(trigger.model_dump_json(exclude_defaults=True).encode()).hexdigest()[:16]
-
-
 class Registry:
     def __init__(self, redis: Redis, key: str, skips: Skips) -> None:
         self._records = Records(redis, key, Registration, skips, ttl_seconds=EXPIRY_SECONDS)
-        self._known: dict[Trigger, Registration] = {}
+        self._known: dict[str, Registration] = {}
         self._queues: set[str] = set()
-        self._unsaved: dict[Trigger, Registration] = {}
+        self._unsaved: set[str] = set()
 
     def register(self, trigger: Trigger, scaled_object: str, now: float) -> None:
         """In memory only, so that a request never waits for Redis."""
-        known = self._known.get(trigger)
+        known = self._known.get(trigger.id)
         if known is None:
             queues = len(self._queues) + len(set(trigger.queue) - self._queues)
             if len(self._known) >= MAX_TRIGGERS or queues > MAX_QUEUES:
@@ -56,25 +51,24 @@ class Registry:
                 )
             self._queues.update(trigger.queue)
         if known is None or now - known.asked_at > _RENEW_SECONDS:
-            self._known[trigger] = self._unsaved[trigger] = Registration(trigger, scaled_object[:400], now)
+            self._known[trigger.id] = Registration(trigger, scaled_object[:400], now)
+            self._unsaved.add(trigger.id)
 
     async def sync(self, now: float) -> list[Registration]:
-        unsaved, self._unsaved = self._unsaved, {}
+        unsaved, self._unsaved = self._unsaved, set()
         stored = await self._records.read()
-        present = {each.trigger for each in stored.values()}
         for each in stored.values():
-            if each.trigger not in self._known or each.asked_at > self._known[each.trigger].asked_at:
-                self._known[each.trigger] = each
-        self._known = {key: each for key, each in self._known.items() if now - each.asked_at < EXPIRY_SECONDS}
-        self._queues = {queue for trigger in self._known for queue in trigger.queue}
-        known = list(self._known.values())
+            known = self._known.get(each.trigger.id)
+            if known is None or each.asked_at > known.asked_at:
+                self._known[each.trigger.id] = each
+        self._known = {
+            name: each for name, each in self._known.items() if now - each.asked_at < EXPIRY_SECONDS
+        }
+        self._queues = {queue for each in self._known.values() for queue in each.trigger.queue}
+        registrations = list(self._known.values())
         # What Redis lacks is written again, after a failed write as after a flush.
         await self._records.write(
-            {
-                id_of(each.trigger): each
-                for each in known
-                if each.trigger in unsaved or each.trigger not in present
-            },
-            removed=[name for name, each in stored.items() if each.trigger not in self._known],
+            {name: each for name, each in self._known.items() if name in unsaved or name not in stored},
+            removed=stored.keys() - self._known.keys(),
         )
-        return known
+        return registrations

@@ -53,10 +53,9 @@ def roster(pods: Sequence[SeenPod], voices: Voices, now: float) -> list[Member]:
     unclaimed = {(voice.node, voice.pid): voice for voice in voices.all()}
     for member in members:
         voice = unclaimed.get((member.node, member.pid))
-        # A StatefulSet's new pod has the name, and often the pid, of one that said goodbye.
-        if voice and voice.heard_at >= (member.started_at or 0) - 1:
+        if voice and _may_be_of(voice, member):
             member.voice = unclaimed.pop((member.node, member.pid))
-    contested = _join_by_pid([each for each in members if _has_assumed_name(each)], unclaimed)
+    contested = _join_by_pid([each for each in members if not each.voice], unclaimed)
     for member in members:
         if member.voice and member.pod:
             member.voice.pod_id, member.voice.pool = member.pod.id, member.pod.heartbeat.pool
@@ -73,21 +72,32 @@ def roster(pods: Sequence[SeenPod], voices: Voices, now: float) -> list[Member]:
     return members
 
 
-def _has_assumed_name(member: Member) -> bool:
-    return member.voice is None and member.report is not None and not member.report.reading.node.observed
+def _may_be_of(voice: Voice, member: Member) -> bool:
+    """A StatefulSet's new pod has the name, and often the pid, of one that said goodbye."""
+    return voice.heard_at >= (member.started_at or 0) - 1
 
 
-def _join_by_pid(nameless: Sequence[Member], unclaimed: dict[tuple[str, int], Voice]) -> set[int]:
-    """For workers that name themselves in-process. Returns the pids that stay in doubt."""
+def _join_by_pid(voiceless: Sequence[Member], unclaimed: dict[tuple[str, int], Voice]) -> set[int]:
+    """For workers that are named in-process, or by a variable. Returns the pids that stay in doubt."""
     by_pid: dict[int, list[Voice]] = defaultdict(list)
+    by_host: dict[tuple[int, str], list[Voice]] = defaultdict(list)
     for voice in unclaimed.values():
         by_pid[voice.pid].append(voice)
-    seekers = Counter(member.pid for member in nameless)
-    for member in nameless:
-        hostname = member.pod.heartbeat.pod.hostname.partition(".")[0] if member.pod else ""
-        same_pid = by_pid[member.pid]
-        same_host = [each for each in same_pid if each.node.rpartition("@")[2].partition(".")[0] == hostname]
-        matches = same_host or (same_pid if seekers[member.pid] == 1 else [])
-        if len(matches) == 1 and (match := unclaimed.pop((matches[0].node, member.pid), None)):
-            member.voice, member.node = match, match.node
-    return {member.pid for member in nameless if member.voice is None}
+        by_host[voice.pid, _short(voice.node.rpartition("@")[2])].append(voice)
+    seekers = Counter(member.pid for member in voiceless if _has_assumed_name(member))
+    for member in voiceless:
+        matches = by_host[member.pid, _short(member.pod.heartbeat.pod.hostname) if member.pod else ""]
+        if not matches and _has_assumed_name(member) and seekers[member.pid] == 1:
+            matches = by_pid[member.pid]
+        if len(matches) == 1 and _may_be_of(matches[0], member):
+            member.voice = unclaimed.pop((matches[0].node, member.pid), None)
+            member.node = member.voice.node if member.voice else member.node
+    return {member.pid for member in voiceless if member.voice is None and _has_assumed_name(member)}
+
+
+def _has_assumed_name(member: Member) -> bool:
+    return member.report is not None and not member.report.reading.node.observed
+
+
+def _short(hostname: str) -> str:
+    return hostname.partition(".")[0]

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple, TypeVar, cast
+from typing import NamedTuple
 
 from aggregator.counting import Tasks
 from aggregator.errors import NotReadError, UnknowableError
@@ -19,9 +19,7 @@ from aggregator.triggers import Trigger
 from aggregator.vanishing import Vanished, would_mislead
 from aggregator.workers import Worker, by_queue
 from heartbeat.models import State
-from heartbeat.readings import Ack
-
-N = TypeVar("N", int, float)
+from heartbeat.readings import Ack, hints, total
 
 NEVER_SEEN = (
     "has never been seen bound, consumed or filled, so it reads 0: "
@@ -76,13 +74,19 @@ class Demand:
     rates_by_broker: bool
     needs_holder: bool
     took_at: float | None
-    estimated: bool
+    has_estimates: bool
+    """Among the broker's counts."""
     doubt: str | None
     """Why these numbers are not to be trusted just now."""
 
     @property
     def waiting(self) -> float:
         return self.tasks.waiting + self.tasks.imminent
+
+    @property
+    def estimated(self) -> bool:
+        readings = (each.reading for each in self.workers if each.state is State.READY)
+        return self.has_estimates or any(map(hints, readings))
 
     @property
     def load(self) -> float | None:
@@ -186,25 +190,19 @@ class Snapshot:
         counts = [_running_on(each, tasks) for each in ready]
         slots = sum(each.slots for each in ready)
         by_broker = all(self.queues[queue].flow.by_broker for queue in queues)
-        facts = (
-            fact
-            for each in ready
-            for fact in (each.reading.queues, each.reading.concurrency, each.reading.running)
-        )
         return Demand(
             tasks=tasks,
             workers=workers,
             slots=slots,
-            running=_total(counts),
-            publish_rate=_total([self.queues[queue].flow.publish_rate for queue in queues]),
-            deliver_rate=_total([self.queues[queue].flow.deliver_rate for queue in queues]),
+            running=total(counts),
+            publish_rate=total([self.queues[queue].flow.publish_rate for queue in queues]),
+            deliver_rate=total([self.queues[queue].flow.deliver_rate for queue in queues]),
             rates_estimated=not by_broker
             and any(each.tallies is None and not each.queues <= queues for each in workers),
             rates_by_broker=by_broker,
             needs_holder=any(self.queues[queue].needs_holder for queue in queues),
             took_at=max((each.took_at for each in workers if each.took_at), default=None),
-            estimated=any(self.queues[queue].estimated for queue in queues)
-            or not all(fact.observed for fact in facts),
+            has_estimates=any(self.queues[queue].estimated for queue in queues),
             doubt=self._doubt(queues, slots),
         )
 
@@ -232,11 +230,6 @@ class Snapshot:
             not each.pod for each in self.workers
         )
         return would_mislead(missing=unheard, slots=slots) or (unplaced > 0 and not slots)
-
-
-def _total(parts: Sequence[N | None]) -> N | None:
-    """Unknown if any part is."""
-    return None if None in parts else cast(N, sum(filter(None, parts)))
 
 
 def _running_on(worker: Worker, tasks: Tasks) -> int | None:

@@ -101,6 +101,10 @@ class Trigger(BaseModel):
         )
 
     @cached_property
+    def id(self) -> str:
+        return sha256(self.model_dump_json(exclude_defaults=True).encode()).hexdigest()[:16]
+
+    @cached_property
     def plan_id(self) -> str:
         """Without the mode, so that what was learned while watching carries over."""
         given = (

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
 from enum import StrEnum
 from operator import attrgetter
-from typing import Annotated, Any, Generic, TypeVar
+from typing import Annotated, Any, Generic, TypeVar, cast
 
 from pydantic import Field, ValidationError, ValidatorFunctionWrapHandler, WrapValidator
 
@@ -18,6 +18,7 @@ Total = Annotated[int, Field(ge=0, lt=2**53)]
 Seconds = Annotated[float, Field(allow_inf_nan=False)]
 
 T = TypeVar("T")
+N = TypeVar("N", int, float)
 
 
 def _or_none(value: object, validate: ValidatorFunctionWrapHandler) -> object:
@@ -142,6 +143,11 @@ def merge(first: Reading, *others: Reading) -> Reading:
         # A solo worker reports the concurrency that it was given, and runs one task at a time.
         return replace(merged, concurrency=Fact(1, merged.pool_type.source))
     return merged
+
+
+def total(parts: Sequence[N | None]) -> N | None:
+    """Unknown if any part is."""
+    return None if None in parts else cast(N, sum(filter(None, parts)))
 
 
 def hints(reading: Reading) -> tuple[str, ...]:

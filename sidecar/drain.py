@@ -12,7 +12,7 @@ from signal import SIGQUIT, SIGTERM, Signals
 import psutil
 
 from heartbeat.models import DrainReport, Outcome
-from heartbeat.readings import Reading, Source
+from heartbeat.readings import Reading, Source, total
 from sidecar import procfs
 from sidecar.outcomes import if_killed, if_killed_with_tap, may_push_back
 from sidecar.run_dir import EARLY, RunDir
@@ -126,7 +126,7 @@ class Drain:
             id=f"{self._began_at:.3f}",
             seconds=round((now if counts else self._last_worker_at) - self._began_at, 2),
             deadline_in_seconds=round(self.deadline - now, 2),
-            tasks_left=None if None in counts else sum(count or 0 for count in counts),
+            tasks_left=total(counts),
             outcome=self._outcome(now),
         )
 

@@ -11,6 +11,7 @@ from aggregator.snapshot import Snapshot
 from aggregator.views import Json
 from aggregator.workers import Worker
 from heartbeat.models import DrainReport, State
+from heartbeat.readings import total
 
 PAGE_SIZE = 25
 _FACTS = ("queues", "concurrency", "running", "ack")
@@ -37,8 +38,7 @@ class _Row:
 
     @property
     def running(self) -> int | None:
-        counts = [each.running for each in self.workers]
-        return None if None in counts or self.state == "silent" else sum(filter(None, counts))
+        return None if self.state == "silent" else total([each.running for each in self.workers])
 
     def has(self, words: Sequence[str]) -> bool:
         queues = (queue for each in self.workers for queue in each.queues)

@@ -81,7 +81,7 @@ class RedisBroker:
                 self._declared.add(queue)
             sample.declared = queue in self._declared
             sample.estimated |= not self.caught_up
-            if not self._denied.isdisjoint(self._layout.lists(queue)):
+            if self._denied and not self._denied.isdisjoint(self._layout.lists(queue)):
                 sample.doubt = "the broker's ACL denies this queue's lists: add a pattern for them"
         return dict(samples)
 
@@ -152,15 +152,16 @@ class RedisBroker:
     async def _sample_lists(
         self, queues: list[str], samples: dict[str, QueueSample], horizon: Horizon
     ) -> None:
-        lengths = await self._lengths([key for queue in queues for key in self._layout.lists(queue)])
+        lists = [(queue, key) for queue in queues for key in self._layout.lists(queue)]
+        lengths = await self._lengths([key for _, key in lists])
         allowance, now = Allowance(_READING_SECONDS), horizon.now
-        for queue in queues:
-            for key in self._layout.lists(queue):
-                if key not in self._mirrors:
-                    self._mirrors[key] = ListMirror(
-                        key, self._scripts, self._skips, notice_key=self._notice_key(key)
-                    )
-                mirror = self._mirrors[key]
+        for queue, key in lists:
+            if key not in self._mirrors:
+                self._mirrors[key] = ListMirror(
+                    key, self._scripts, self._skips, notice_key=self._notice_key(key)
+                )
+            mirror = self._mirrors[key]
+            if lengths[key] or mirror.length:  # Most priority levels stay empty.
                 await mirror.refresh(is_empty=not lengths[key], now=now, allowance=allowance)
                 mirror.add_to(samples[queue], now=now, imminent_until=now + horizon.lead_seconds(queue))
 

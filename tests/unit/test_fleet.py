@@ -44,6 +44,16 @@ def test_a_worker_that_names_itself_is_joined_by_host_and_pid():
     assert [member.node for member in members] == ["x@a", "x@b"]
 
 
+def test_a_worker_that_a_variable_names_counts_once_and_takes_no_voice_from_another_host():
+    pods = [seen_pod(report(node=f"celery@{name}"), name=name) for name in "ab"]
+    members = roster(pods, hearing(("heartbeat", "mail@a", 7), ("heartbeat", "mail@c", 7)), NOW)
+    assert [(each.node, bool(each.pod), each.ambiguous) for each in members] == [
+        ("mail@a", True, False),
+        ("celery@b", True, False),
+        ("mail@c", False, False),
+    ]
+
+
 def test_a_new_pod_does_not_inherit_its_namesakes_goodbye():
     voices = hearing(("offline", "w@a", 7))
     members = roster([seen_pod(report(node="w@a", age=1), at=NOW + 5)], voices, NOW + 5)
