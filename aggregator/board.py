@@ -25,6 +25,12 @@ class Board:
     def age_seconds(self) -> float:
         return time.monotonic() - self._posted_at
 
+    @property
+    def is_ready(self) -> bool:
+        with suppress(UnavailableError):
+            return not self.current().warming_up
+        return False
+
     def current(self) -> Snapshot:
         if self._snapshot is None:
             raise UnavailableError(self._failure)

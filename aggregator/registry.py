@@ -51,7 +51,7 @@ class Registry:
                 )
             self._queues.update(trigger.queue)
         if known is None or now - known.asked_at > _RENEW_SECONDS:
-            self._known[trigger.id] = Registration(trigger, scaled_object[:400], now)
+            self._known[trigger.id] = Registration(trigger, scaled_object, now)
             self._unsaved.add(trigger.id)
 
     async def sync(self, now: float) -> list[Registration]:

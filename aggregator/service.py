@@ -13,8 +13,9 @@ from aggregator.board import Board
 from aggregator.dashboard.routes import Dashboard
 from aggregator.dashboard.timelines import STEP_SECONDS, Timelines
 from aggregator.diagnoses.doctor import Doctor
+from aggregator.keda.peers import keep_stepping_aside
 from aggregator.keda.scaler import Scaler
-from aggregator.keda.server import serve_grpc
+from aggregator.keda.server import KedaPort
 from aggregator.keda.tls import server_credentials
 from aggregator.kubernetes.marker import Marker
 from aggregator.loops import keep_listening, keep_sampling, keep_watching, while_leading
@@ -50,15 +51,15 @@ async def run(settings: AggregatorSettings) -> None:
         new_orderer = None
         if isinstance(broker, RedisBroker):
             new_orderer = partial(Orderer, settings, redis, broker, sampler.clock, skips)
-        doctor = Doctor(settings, board, skips, marker)
         scaler = Scaler(board, sampler.registry, sampler.clock)
+        doctor = Doctor(settings, board, skips, marker, scaler.refusals)
         keys = Keys(settings.key_prefix)
         timelines = Timelines(redis, keys)
         app = application(board, skips, doctor, Exporter(board, sampler, doctor, skips, scaler.calls))
         app.add_routes(Dashboard(board, doctor, timelines, Parking(redis, keys)).routes())
         async with (
             serve_http(app, host=settings.host, port=settings.http_port, flag="--http-port"),
-            serve_grpc(scaler, host=settings.host, port=settings.grpc_port, credentials=credentials),
+            KedaPort(scaler, host=settings.host, port=settings.grpc_port, credentials=credentials) as port,
             asyncio.TaskGroup() as tasks,
         ):
             log.info("serving KEDA on port %d, and HTTP on port %d", settings.grpc_port, settings.http_port)
@@ -67,6 +68,7 @@ async def run(settings: AggregatorSettings) -> None:
                 "listener": keep_listening(sampler, broker),
                 "sampler": keep_sampling(sampler, board),
                 "watcher": keep_watching(broker, board),
+                "usher": keep_stepping_aside(port, board, settings.peers),
                 "orderer": duty.keep(new_orderer),
                 "marker": marker.keep(board, sampler.lease),
                 "recoverer": repeat(

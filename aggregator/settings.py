@@ -21,7 +21,9 @@ from heartbeat.models import STALE_SECONDS
 from heartbeat.readings import Name
 from heartbeat.redis_address import RedisAddress
 from heartbeat.settings import FromJson, Names, PasswordFile, Port, ServiceSettings, split_names
-from heartbeat.urls import scheme_of
+from heartbeat.urls import Server, scheme_of, split_url
+
+HTTP_PORT = 8080
 
 
 def _wait_targets(text: Any) -> Any:
@@ -36,6 +38,18 @@ def _wait_targets(text: Any) -> Any:
     except BadTriggerError:
         pass
     raise ValueError("should be like celery=5,mail=30")
+
+
+def _http_servers(text: Any) -> Any:
+    if not isinstance(text, str):
+        return text
+    try:
+        urls = [
+            split_url(each if "://" in each else f"http://{each}", example="") for each in split_names(text)
+        ]
+    except ValueError:
+        raise ValueError("should be like headroom.my-namespace.svc:8080") from None
+    return [server for url in urls for server in url.servers(default_port=HTTP_PORT)]
 
 
 def _parse_broker_url(url: SecretStr, options: TransportOptions) -> RedisAddress | rabbit.RabbitAddress:
@@ -70,7 +84,10 @@ class AggregatorSettings(ServiceSettings):
     grpc_client_ca_file: Path | None = Field(
         None, description="a CA, to require a client certificate from it"
     )
-    http_port: Port = Field(8080, description="the port for the API and the probes")
+    http_port: Port = Field(HTTP_PORT, description="the port for the API and the probes")
+    peers: Annotated[tuple[Server, ...], NoDecode, BeforeValidator(_http_servers)] = Field(
+        (), description="HOST:PORT of every replica's HTTP port, or their headless Service; with commas"
+    )
     ask_workers: bool = Field(
         True, description="ask each new worker for its queues and ack modes, by remote control"
     )

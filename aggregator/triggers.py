@@ -118,6 +118,9 @@ class Trigger(BaseModel):
 _KEYS = {to_camel(name).lower(): to_camel(name) for name in Trigger.model_fields}
 # What KEDA's own RabbitMQ and Redis scalers call it. Ignoring these would scale on the default queue.
 _KEYS |= {"queuename": "queue", "listname": "queue"}
+_LENGTH_KEYS = {"queuelength": "value", "listlength": "value", "activationlistlength": "activationValue"}
+"""With which those scalers need no mode."""
+_OWN_MODE = {"mode", "targetWaitSeconds", "scaleLoadValue", "activationLoadValue", "value"}
 
 
 def parse_trigger(metadata: Mapping[str, str]) -> Trigger:
@@ -125,15 +128,22 @@ def parse_trigger(metadata: Mapping[str, str]) -> Trigger:
     if len(metadata) > MAX_KEYS:
         raise BadTriggerError(f"the trigger has more than {MAX_KEYS} metadata keys")
     given: dict[str, str] = {}
+    lengths: dict[str, str] = {}
     for spelling, text in metadata.items():
         key, value = spelling[:100].strip().lower().removesuffix("fromenv"), unquote(text)
-        if key not in _KEYS:
+        if key in _LENGTH_KEYS:
+            lengths |= {"mode": Mode.QUEUE_LENGTH, _LENGTH_KEYS[key]: value} if value else {}
+        elif key == "useregex" and value.lower() == "true":
+            raise BadTriggerError(
+                "useRegex: a pattern is not supported; list the queues in `queue`, with commas"
+            )
+        elif key not in _KEYS:
             if meant := get_close_matches(key, _KEYS, n=1, cutoff=0.8):
                 raise BadTriggerError(f"{spelling[:100]}: no such key; did you mean {_KEYS[meant[0]]}?")
         elif value and given.setdefault(_KEYS[key], value) != value:
             raise BadTriggerError(f"{_KEYS[key]}: given twice, with different values")
     try:
-        return Trigger.model_validate(given)
+        return Trigger.model_validate(lengths | given if _OWN_MODE.isdisjoint(given) else given)
     except ValidationError as error:
         raise BadTriggerError("; ".join(map(_describe, error.errors()))) from None
 

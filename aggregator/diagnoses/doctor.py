@@ -6,6 +6,7 @@ from aggregator.board import Board
 from aggregator.diagnoses import fleet, queues
 from aggregator.diagnoses.diagnosis import Diagnosis, Severity, fault, some, warning
 from aggregator.errors import UnavailableError
+from aggregator.keda.refusals import Refusals
 from aggregator.kubernetes.marker import Marker
 from aggregator.settings import AggregatorSettings
 from aggregator.skips import Skips
@@ -33,7 +34,10 @@ def diagnose(snapshot: Snapshot, *, key_prefix: str, visibility_timeout: float |
 
 
 class Doctor:
-    def __init__(self, settings: AggregatorSettings, board: Board, skips: Skips, marker: Marker) -> None:
+    def __init__(
+        self, settings: AggregatorSettings, board: Board, skips: Skips, marker: Marker, refusals: Refusals
+    ) -> None:
+        self._refusals = refusals
         self._board = board
         self._skips = skips
         self._marker = marker
@@ -57,6 +61,9 @@ class Doctor:
             )
 
     def _of_this_replica(self) -> Iterator[Diagnosis]:
+        for scaled_object, reason in self._refusals.current().items():
+            fix = "mend its metadata; this is shown for five minutes after KEDA last sent it"
+            yield fault("bad-trigger", f"trigger {scaled_object}", reason, fix)
         fix = "list the namespace in the chart's deletionCost.namespaces, which adds the Role"
         if refused := self._marker.refused:
             problem = "the aggregator may not patch pods there, so a busy one may go before an idle one"

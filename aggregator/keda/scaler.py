@@ -9,15 +9,17 @@ from typing import TypeVar
 from aggregator import modes
 from aggregator.board import Board
 from aggregator.clock import Clock
-from aggregator.errors import LimitError, NotReadError, UnavailableError, UnknowableError
+from aggregator.errors import BadTriggerError, LimitError, NotReadError, UnavailableError, UnknowableError
 from aggregator.keda import externalscaler_pb2 as wire
 from aggregator.keda.calls import Calls, Context
+from aggregator.keda.refusals import Refusals
 from aggregator.registry import MAX_TRIGGERS, Registry
 from aggregator.snapshot import Snapshot
 from aggregator.triggers import Trigger, parse_trigger
 
 MAX_STREAMS = 2 * MAX_TRIGGERS
 _PATIENCE_SECONDS = 1.5
+_MAX_NAME = 400
 
 T = TypeVar("T")
 
@@ -29,6 +31,7 @@ class Scaler:
         self._clock = clock
         self._streams = 0
         self.calls = Calls()
+        self.refusals = Refusals()
         self.closing = False
 
     async def get_metric_spec(
@@ -36,7 +39,7 @@ class Scaler:
     ) -> wire.GetMetricSpecResponse:
         """Never needs Redis: if this call fails, KEDA's fallback does not start."""
         async with self.calls.serving("GetMetricSpec", context):
-            name, target = modes.spec(trigger := _trigger_of(ref))
+            name, target = modes.spec(trigger := self._trigger_of(ref))
             with suppress(LimitError):
                 self._register(trigger, ref)
         spec = wire.MetricSpec(metricName=name, targetSize=max(1, round(target)), targetSizeFloat=target)
@@ -45,7 +48,7 @@ class Scaler:
     async def get_metrics(self, request: wire.GetMetricsRequest, context: Context) -> wire.GetMetricsResponse:
         async with self.calls.serving("GetMetrics", context):
             value = await self._answer(modes.metric, request.scaledObjectRef)
-        name = request.metricName or modes.spec(_trigger_of(request.scaledObjectRef)).metric_name
+        name = request.metricName or modes.spec(self._trigger_of(request.scaledObjectRef)).metric_name
         metric = wire.MetricValue(metricName=name, metricValue=round(value), metricValueFloat=value)
         return wire.GetMetricsResponse(metricValues=[metric])
 
@@ -68,7 +71,7 @@ class Scaler:
     async def _push_changes(
         self, ref: wire.ScaledObjectRef, push: Callable[[wire.IsActiveResponse], Awaitable[None]]
     ) -> None:
-        pushed, trigger = None, _trigger_of(ref)
+        pushed, trigger = None, self._trigger_of(ref)
         while not self.closing:
             with suppress(UnavailableError, UnknowableError):
                 active = await self._answer(modes.is_active, ref)
@@ -79,7 +82,7 @@ class Scaler:
                 await self._board.wait_for_news(_PATIENCE_SECONDS)
 
     async def _answer(self, question: Callable[[Trigger, Snapshot], T], ref: wire.ScaledObjectRef) -> T:
-        self._register(trigger := _trigger_of(ref), ref)
+        self._register(trigger := self._trigger_of(ref), ref)
         give_up_at = time.monotonic() + _PATIENCE_SECONDS
         while True:
             try:
@@ -91,11 +94,18 @@ class Scaler:
             await self._board.wait_for_news(give_up_at - time.monotonic())
 
     def _register(self, trigger: Trigger, ref: wire.ScaledObjectRef) -> None:
-        self._registry.register(trigger, f"{ref.namespace}/{ref.name}", self._clock.now())
+        self._registry.register(trigger, _name_of(ref), self._clock.now())
+
+    def _trigger_of(self, ref: wire.ScaledObjectRef) -> Trigger:
+        try:
+            return _parse(frozenset(ref.scalerMetadata.items()))
+        except BadTriggerError as error:
+            self.refusals.note(_name_of(ref), str(error))
+            raise
 
 
-def _trigger_of(ref: wire.ScaledObjectRef) -> Trigger:
-    return _parse(frozenset(ref.scalerMetadata.items()))
+def _name_of(ref: wire.ScaledObjectRef) -> str:
+    return f"{ref.namespace}/{ref.name}"[:_MAX_NAME]
 
 
 @lru_cache(MAX_TRIGGERS)

@@ -45,10 +45,10 @@ scaledObjectDefaults:
   targetWaitSeconds: 10
   minReplicas: 0
   maxReplicas: 10
-  # At least this many, while the aggregator has no answer.
+  # At least this many, while the aggregator has no answer. With 0, the pool keeps its size.
   fallbackReplicas: 2
   cooldownSeconds: 300
-  # AverageValue, except in the mode Load, whose fallback then needs KEDA 2.18.
+  # AverageValue, except in the mode Load.
   metricType: ""
   # More trigger metadata, such as another `mode`.
   metadata: {}
@@ -77,10 +77,10 @@ networkPolicy:
   grpcFrom:
     - namespaceSelector:
         matchLabels: {kubernetes.io/metadata.name: keda}
-  # Who may call the HTTP port. The kubelet's probes and port-forward need no rule.
+  # Who may call the HTTP port. The replicas, the kubelet's probes and port-forward need no rule.
   httpFrom: []
-  # If any are given, all other egress but DNS is denied. Cover Redis, the broker and, for deletionCost,
-  # Kubernetes' API.
+  # If any are given, all other egress but to DNS and the replicas is denied. Cover Redis, the broker and,
+  # for deletionCost, Kubernetes' API.
   egress: []
 
 # For the Prometheus Operator. With a NetworkPolicy, list Prometheus in httpFrom.

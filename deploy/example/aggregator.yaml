@@ -22,6 +22,7 @@ spec:
           args: [aggregator]
           env:
             - {name: HEADROOM_REDIS_URL, value: "redis://redis:6379/0"}
+            - {name: HEADROOM_PEERS, value: "aggregator:8080"}
           ports:
             - {name: grpc, containerPort: 6000}
             - {name: http, containerPort: 8080}

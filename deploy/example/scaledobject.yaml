@@ -7,6 +7,8 @@ spec:
     name: worker
   minReplicaCount: 0
   maxReplicaCount: 10
+  # Otherwise KEDA takes a new, idle workload to zero at once.
+  initialCooldownPeriod: 300
   fallback:
     failureThreshold: 6
     replicas: 2

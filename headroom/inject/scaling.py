@@ -58,6 +58,7 @@ def scaled_object(
             "scaleTargetRef": {"apiVersion": "apps/v1", "kind": workload.kind, "name": workload.name},
             "minReplicaCount": settings.min_replicas,
             "maxReplicaCount": settings.max_replicas,
+            "initialCooldownPeriod": 300,  # Otherwise KEDA takes a new, idle workload to zero at once.
             "fallback": {
                 "failureThreshold": 6,
                 "replicas": min(max(2, settings.min_replicas), settings.max_replicas),

@@ -91,13 +91,18 @@ def test_the_chart_and_inject_make_the_same_scaled_object():
     assert (trigger["metricType"], parse_trigger(trigger["metadata"]).scale_load_value) == ("Value", 1000000)
 
 
+def test_a_fallback_of_zero_is_left_out_since_keda_would_take_a_busy_pool_there():
+    assert "fallback" not in rendered(scaledObjects={"a": {"fallbackReplicas": 0}})["ScaledObject"]["spec"]
+
+
 def test_a_network_policy_admits_only_those_named():
     policy = rendered(networkPolicy={"enabled": True})["NetworkPolicy"]["spec"]
-    assert [(rule["ports"], len(rule["from"])) for rule in policy["ingress"]] == [([{"port": "grpc"}], 1)]
+    callers = {rule["ports"][0]["port"]: rule["from"] for rule in policy["ingress"]}
+    assert (len(callers["grpc"]), callers["http"]) == (1, [{"podSelector": policy["podSelector"]}])
     policy = rendered(networkPolicy={"enabled": True, "egress": [{"ports": [{"port": 6379}]}]})[
         "NetworkPolicy"
     ]["spec"]
-    assert (policy["policyTypes"], len(policy["egress"])) == (["Ingress", "Egress"], 2)
+    assert (policy["policyTypes"], len(policy["egress"])) == (["Ingress", "Egress"], 3)
 
 
 def test_the_service_monitor_finds_the_http_port():

@@ -8,8 +8,9 @@ import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from aggregator.keda import externalscaler_pb2 as wire
+from aggregator.keda.server import SERVICE
 from headroom.local.http import get
-from headroom.local.processes import HEADROOM, free_port
+from headroom.local.processes import HEADROOM, free_port, is_listening
 from heartbeat.models import HEARTBEAT
 from tests.support.records import report, seen_pod
 from tests.support.stage import eventually
@@ -42,6 +43,8 @@ def test_with_no_redis_it_gives_specs_and_errors_but_no_number(stage):
         aggregator.keda.spec({"scaleLoadValue": "lots"})
     assert refusal.value.code() is grpc.StatusCode.INVALID_ARGUMENT
     assert "scaleLoadValue" in refusal.value.details()
+    diagnoses = {each["kind"]: each["problem"] for each in aggregator.api("diagnoses")["diagnoses"]}
+    assert diagnoses["bad-trigger"] == refusal.value.details()
     health = health_pb2_grpc.HealthStub(aggregator.keda.channel).Check(health_pb2.HealthCheckRequest())
     assert health.status == health_pb2.HealthCheckResponse.SERVING
     assert [get(aggregator.http_port, path)[0] for path in ("/healthz", "/readyz", "/api/queues")] == [
@@ -62,6 +65,28 @@ def test_a_replica_that_loses_the_broker_leaves_the_planning_to_one_that_has_it(
     relay.cut()
 
     eventually(lambda: (first.value(**plan), second.value(**plan)), ("UNAVAILABLE", 0))
+
+
+def test_a_replica_that_cannot_answer_leaves_kedas_rotation_only_while_another_can(stage):
+    relay, healthy = stage.relay_to(stage.port), stage.aggregator().ready()
+    url = f"redis://127.0.0.1:{relay.port}/1"
+    sick = stage.aggregator(f"--peers=localhost:{healthy.http_port}", url=url).ready()
+    both = f"ipv4:127.0.0.1:{healthy.grpc_port},127.0.0.1:{sick.grpc_port}"
+    options = [("grpc.enable_http_proxy", 0), ("grpc.lb_policy_name", "round_robin")]
+    is_active = stage.enter_context(grpc.insecure_channel(both, options)).unary_unary(f"/{SERVICE}/IsActive")
+
+    def state():
+        answers = [is_active.future(b"", timeout=10).exception() is None for _ in range(2)]
+        return all(answers), is_listening(sick.grpc_port)
+
+    eventually(state, (True, True))
+    relay.cut()
+    eventually(state, (True, False))
+
+    stage.stop_redis()
+    eventually(state, (False, True))
+    grpc.channel_ready_future(sick.keda.channel).result(45)
+    assert sick.keda.spec({}).metricName == "workerLoad"
 
 
 def test_while_it_cannot_listen_only_a_queue_whose_workers_all_have_sidecars_is_known(stage):

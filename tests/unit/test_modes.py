@@ -111,6 +111,16 @@ def test_metadata_as_people_type_it_means_the_same():
     assert parse_trigger({}).queue == ("celery",)
 
 
+def test_a_length_from_kedas_own_scalers_gives_the_mode_unless_another_is_chosen():
+    redis = {"listName": "q", "listLength": "5", "activationListLength": "2"}
+    ours = {"queue": "q", "mode": "QueueLength", "value": "5"}
+    assert parse_trigger(redis) == parse_trigger(ours | {"activationValue": "2"})
+    assert parse_trigger({"queueName": "q", "queueLength": "5"}) == parse_trigger(ours)
+    assert parse_trigger(redis | {"scaleLoadValue": "70"}) == parse_trigger(
+        {"queue": "q", "scaleLoadValue": "70"}
+    )
+
+
 def test_what_was_learned_while_watching_carries_over():
     watching, acting = (
         parse_trigger({"mode": mode, "targetWaitSeconds": "5"}) for mode in ("Load", "TargetWait")
@@ -129,6 +139,7 @@ def test_what_was_learned_while_watching_carries_over():
         ({"mode": "MessageRate"}, "value"),
         ({"mode": "TargetWait"}, "targetWaitSeconds"),
         ({"queue": ","}, "queue"),
+        ({"queueName": "mail.*", "useRegex": "true"}, "useRegex"),
         ({"queues": "a"}, "did you mean queue"),
         ({"queue": "a", "queueName": "b"}, "queue"),
         ({"queue": ",".join(map(str, range(MAX_QUEUES + 1)))}, "queue"),

@@ -3,8 +3,12 @@
 {{- .Values.fullnameOverride | default $name | trunc 63 | trimSuffix "-" -}}
 {{- end }}
 
+{{- define "headroom.host" -}}
+{{ include "headroom.name" . }}.{{ .Release.Namespace }}.svc
+{{- end }}
+
 {{- define "headroom.address" -}}
-{{ include "headroom.name" . }}.{{ .Release.Namespace }}.svc:6000
+{{ include "headroom.host" . }}:6000
 {{- end }}
 
 {{- define "headroom.selector" -}}

@@ -52,6 +52,7 @@ spec:
             {{- nindent 12 . }}
             {{- end }}
             {{- end }}
+            - {name: HEADROOM_PEERS, value: "{{ include "headroom.host" . }}:8080"}
             {{- with .Values.transportOptions }}
             - {name: HEADROOM_TRANSPORT_OPTIONS, value: {{ toJson . | quote }}}
             {{- end }}

@@ -1,5 +1,6 @@
 {{- with .Values.networkPolicy }}
 {{- if .enabled }}
+{{- $replicas := dict "podSelector" (dict "matchLabels" (include "headroom.selector" $ | fromYaml)) }}
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata: {{- include "headroom.metadata" $ | nindent 2 }}
@@ -9,7 +10,7 @@ spec:
   policyTypes: [Ingress{{ if .egress }}, Egress{{ end }}]
   # A rule with no peers would admit everyone.
   ingress:
-    {{- range $port, $peers := dict "grpc" .grpcFrom "http" .httpFrom }}
+    {{- range $port, $peers := dict "grpc" .grpcFrom "http" (prepend (.httpFrom | default list) $replicas) }}
     {{- with $peers }}
     - ports: [{port: {{ $port }}}]
       from: {{- toYaml . | nindent 8 }}
@@ -18,6 +19,7 @@ spec:
   {{- with .egress }}
   egress:
     - ports: [{port: 53, protocol: UDP}, {port: 53, protocol: TCP}]
+    - {ports: [{port: http}], to: [{{ toJson $replicas }}]}
     {{- toYaml . | nindent 4 }}
   {{- end }}
 {{- end }}

@@ -22,10 +22,14 @@ spec:
   minReplicaCount: {{ int $it.minReplicas }}
   maxReplicaCount: {{ int $it.maxReplicas }}
   cooldownPeriod: {{ int $it.cooldownSeconds }}
+  initialCooldownPeriod: {{ int $it.cooldownSeconds }}
+  {{- /* With a fallback of 0, KEDA would take a busy pool to zero on errors. With none, it holds. */}}
+  {{- with min $it.maxReplicas (max $it.minReplicas $it.fallbackReplicas) }}
   fallback:
     failureThreshold: 6
-    replicas: {{ min $it.maxReplicas (max $it.minReplicas $it.fallbackReplicas) }}
+    replicas: {{ . }}
     behavior: currentReplicasIfHigher
+  {{- end }}
   advanced:
     restoreToOriginalReplicaCount: true
     horizontalPodAutoscalerConfig:
