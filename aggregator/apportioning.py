@@ -15,6 +15,8 @@ from aggregator.workers import Worker, by_queue
 from heartbeat.models import State
 from heartbeat.readings import Ack, Tally
 
+_NO_LEADER = "RabbitMQ shows neither its backlog nor its workers any more: check that the queue has a leader"
+
 
 def apportion(samples: Mapping[str, QueueSample], workers: Sequence[Worker]) -> Mapping[str, QueueSample]:
     if not any(sample.totals for sample in samples.values()):
@@ -45,8 +47,10 @@ def _with_held_tasks(
     has_strangers = totals.consumers > len(workers)
     rest = max(0, (totals.unacknowledged or 0) - due - scheduled) if unseen or has_strangers else 0
     held = due + max(least, min(rest, room))
+    is_leaderless = totals.has_gone_blank and any(worker.state is State.READY for worker in workers)
     return replace(
         sample,
+        doubt=sample.doubt or (_NO_LEADER if is_leaderless else None),
         held=Counter({"": round(held)}),
         held_lately=held,
         held_long=due + room * is_backed_up if totals.unacknowledged is None else totals.unacknowledged,

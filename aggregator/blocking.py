@@ -1,7 +1,7 @@
 """Workers that have free slots and can take nothing, because tasks with an ETA fill their prefetch.
 
-Celery raises its limit for each such task, but on a quorum queue, and on any queue from RabbitMQ 4.0, the
-new limit has no effect. A restart would only fetch the same tasks again, so these workers are not stuck.
+Celery raises its limit for each such task, but on a quorum queue, and with kombu 5.7 on any queue of RabbitMQ
+4, the new limit has no effect. A restart would only fetch the same tasks again, so these are not stuck.
 """
 
 from collections.abc import Mapping, Sequence

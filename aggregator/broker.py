@@ -23,6 +23,8 @@ class Totals:
     rates: Rates | None = None
     lag_seconds: float = 0
     """How old the last two may be."""
+    has_gone_blank: bool = False
+    """It had a backlog and consumers, and has shown neither since: as does a quorum queue with no leader."""
 
 
 @dataclass(slots=True)

@@ -47,12 +47,15 @@ def count_tasks(samples: Mapping[str, QueueSample], workers: Sequence[Worker]) -
     room: Claims = defaultdict(float)
     room_lately: Claims = defaultdict(float)
     largest_prefetch: dict[str, int] = defaultdict(int)
+    # On a quorum queue, and from RabbitMQ 4.0, the limit holds for each queue apart.
+    is_limit_shared = not any(sample.totals for sample in samples.values())
     for worker in workers:
         late = _late_ack_running(worker, samples)
         _add(running_late, late)
         # A new worker takes tasks a moment before its sidecar can tell that it is ready.
         if worker.state is State.READY or (worker.state is State.STARTING and worker.running != 0):
-            limit = max(0, worker.prefetch - sum(late.values()))
+            prefetch = worker.prefetch if is_limit_shared else worker.prefetch * len(worker.queues)
+            limit = max(0, prefetch - sum(late.values()))
             claims = _reserved(worker, limit)
             _add(room, claims)
             if not worker.blocked and may_hold_due_tasks(worker, samples):

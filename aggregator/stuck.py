@@ -55,7 +55,11 @@ class StuckDetector:
         ):
             overdue = now - since[worker.key] >= self._patience_seconds + _lag_seconds(worker, samples)
             has_place = taken[worker.pool] < max(1, int(MAX_STUCK_SHARE * sizes[worker.pool]))
-            if overdue and has_place and not _may_be_held_back(worker, workers, samples):
+            if (
+                overdue
+                and has_place
+                and not (_may_be_at_eta_limit(worker, samples) or _may_be_held_back(worker, workers, samples))
+            ):
                 taken[worker.pool] += 1
                 self._restarting.add(worker.place)
                 stuck[worker.key] = (
@@ -93,6 +97,18 @@ def _ignores_work(worker: Worker, samples: Mapping[str, QueueSample], now: float
         and worker.running is not None
         and not worker.blocked
         and any(samples[queue].queued >= 1 for queue in queues & samples.keys())
+    )
+
+
+def _may_be_at_eta_limit(worker: Worker, samples: Mapping[str, QueueSample]) -> bool:
+    """No source tells worker_eta_task_limit, so it may be as low as a prefetch."""
+    if worker.reading.celery_version.value and not worker.reading.has_celery(5, 6):
+        return False
+    if worker.tallies is not None:
+        return sum(tally.scheduled for tally in worker.tallies.values()) >= worker.usual_prefetch
+    return (
+        sum(samples[queue].held_scheduled for queue in worker.queues & samples.keys())
+        >= worker.usual_prefetch
     )
 
 

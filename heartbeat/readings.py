@@ -1,5 +1,6 @@
 """What is known about a worker, where each value came from, and how partial views combine."""
 
+import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
@@ -114,6 +115,10 @@ class Reading:
     finished: Fact[tuple[Task, ...]] = UNKNOWN
     longest_seconds: Fact[Seconds] = UNKNOWN
     """Of any task so far, ended or not."""
+
+    def has_celery(self, *oldest: int) -> bool:
+        """That version or a later one. Not if its version is unknown."""
+        return tuple(map(int, re.findall(r"\d{1,9}", self.celery_version.value or "")[:2])) >= oldest
 
 
 _facts_of: Callable[[Reading], Sequence[Fact[Any]]] = attrgetter(*(each.name for each in fields(Reading)))

@@ -1,6 +1,5 @@
 """When a cold shutdown is safe, and what becomes of the tasks that a worker does not finish."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -8,20 +7,17 @@ from heartbeat.models import Outcome
 from heartbeat.readings import Ack, Reading
 from sidecar.journals import Slot
 
-_FIRST_SAFE_VERSION = (5, 5)
-
 
 def may_push_back(reading: Reading) -> bool:
     """Whether SIGQUIT returns running tasks to their queue.
 
-    Earlier versions, gevent and solo lose them, threads requeues them while they still run, and an
+    Celery before 5.5, gevent and solo lose them, threads requeues them while they still run, and an
     early-ack task is lost on every pool. So every value must have been observed. RabbitMQ needs no help.
     """
-    version = tuple(map(int, re.findall(r"\d+", reading.celery_version.value or "")[:2]))
     return (
         (reading.pool_type.observed and reading.pool_type.value == "prefork")
         and (reading.ack.observed and reading.ack.value is Ack.LATE)
-        and version >= _FIRST_SAFE_VERSION
+        and reading.has_celery(5, 5)
         and reading.transport.value != "amqp"
     )
 

@@ -33,6 +33,7 @@ class RabbitBroker:
         self._returns = Returns(address)
         self._management = Management(settings.management, address) if settings.management else None
         self._last: dict[str, Depth] = {}
+        self._blank: set[str] = set()
         self._turns: deque[str] = deque()
 
     async def aclose(self) -> None:
@@ -43,10 +44,14 @@ class RabbitBroker:
 
     async def sample(self, queues: Collection[str], horizon: Horizon) -> dict[str, QueueSample]:
         statistics = await self._management.read(queues) if self._management else {}
+        busy = self._blank | {queue for queue, depth in self._last.items() if depth.ready and depth.consumers}
         self._last = await self._link.call(partial(self._depths.read, queues))
+        self._blank = {queue for queue in busy if self._last.get(queue) == Depth(exists=True)}
         warning = self._management.outage.description if self._management else None
         return {
-            queue: _sample_of(depth, statistics.get(queue, Statistics()), warning)
+            queue: _sample_of(
+                depth, statistics.get(queue, Statistics()), warning, is_blank=queue in self._blank
+            )
             for queue, depth in self._last.items()
         }
 
@@ -77,12 +82,12 @@ class RabbitBroker:
         await self._returns.publish(message, queue)
 
 
-def _sample_of(depth: Depth, statistics: Statistics, warning: str | None) -> QueueSample:
+def _sample_of(depth: Depth, statistics: Statistics, warning: str | None, *, is_blank: bool) -> QueueSample:
     unacknowledged = statistics.unacknowledged if depth.exists else 0
     return QueueSample(
         queued=depth.ready,
         declared=depth.exists or depth.refusal is not None,
-        totals=Totals(depth.consumers, unacknowledged, statistics.rates, LAG_SECONDS),
+        totals=Totals(depth.consumers, unacknowledged, statistics.rates, LAG_SECONDS, is_blank),
         doubt=depth.refusal and f"RabbitMQ does not tell this queue's depth: {depth.refusal}",
         warning=warning,
     )

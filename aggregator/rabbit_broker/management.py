@@ -28,7 +28,8 @@ _POLL_SECONDS = 1.5
 _WAIT_SECONDS = 0.3
 _TIMEOUT_SECONDS = 5.0
 _PAGE_QUEUES = 500
-_PATTERN_BYTES = 4000
+_PATTERN_BYTES = 1024
+"""RabbitMQ refuses a longer one from 4.2.6."""
 _ADVICE = {
     401: "check its user, who needs the management tag and access to the vhost",
     404: "check --management-url, and the vhost",
@@ -146,15 +147,13 @@ def statistics_of(answer: bytes) -> dict[str, Statistics]:
 
 
 def name_patterns(queues: Collection[str]) -> Iterator[str]:
-    """By name, since each worker has queues of its own; and few enough at a time for one request line."""
+    """By name, since each worker has queues of its own."""
     names = [re.escape(queue) for queue in sorted(queues) if len(queue.encode()) <= MAX_NAME_BYTES]
-    batch: list[str] = []
-    size = 0
+    batch = ""
     for name in names:
-        if size > _PATTERN_BYTES or len(batch) == _PAGE_QUEUES // 2:
-            yield f"^({'|'.join(batch)})$"
-            batch, size = [], 0
-        batch.append(name)
-        size += len(quote(name)) + 3
+        if len(f"^({batch}|{name})$".encode()) > _PATTERN_BYTES:
+            yield f"^({batch})$"
+            batch = ""
+        batch = f"{batch}|{name}" if batch else name
     if batch:
-        yield f"^({'|'.join(batch)})$"
+        yield f"^({batch})$"

@@ -144,6 +144,19 @@ def test_a_restarted_aggregator_with_no_pods_is_active_at_the_first_task(stage):
     assert aggregator.process.wait(10) == 0
 
 
+def test_a_worker_that_a_variable_names_counts_once(stage):
+    aggregator = stage.aggregator()
+    unnamed = [word for word in celery("-c 2") if word not in ("-n", "w@%h")]
+    stage.pod(command=unnamed, env={"CELERY_WORKER_HOSTNAME": "mail@%h"}).ready()
+
+    def names():
+        return [
+            (node["value"].partition("@")[0], bool(pod)) for node, pod in aggregator.workers("node", "pod")
+        ]
+
+    eventually(names, [("mail", True)])
+
+
 def test_a_worker_with_no_sidecar_counts_and_one_that_cannot_be_placed_is_shown(stage):
     stage.bare_worker("-c 3")
     stage.bare_worker(config=NO_REMOTE_CONTROL)

@@ -79,6 +79,20 @@ def test_a_worker_whose_prefetch_is_full_of_eta_tasks_is_blocked_and_not_restart
     assert "is stuck" not in pod.log("sidecar")
 
 
+def test_the_tap_gives_a_quorum_queue_its_tasks_back_in_order(stage):
+    stage.configure(**QUORUM)
+    pod = stage.tapped_pod("-c 1", grace=120).ready()
+    stage.send(600)
+    stage.wait_for("started", 1)
+    waiting = stage.send(0, 3)
+    eventually(lambda: pod.tally("reserved"), [3])
+
+    pod.start_drain()
+
+    eventually(stage.broker.queued, 3)
+    assert stage.queued_ids() == waiting
+
+
 @pytest.mark.every_server
 def test_tls_an_odd_vhost_a_failover_list_and_the_manuals_permissions(stage):
     rabbit, vhost, user = stage.broker.rabbit, quote(f"a/b {stage.broker.name}", safe=""), stage.broker.name

@@ -2,6 +2,7 @@
 
 import signal
 import socket
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -29,14 +30,15 @@ HOST = socket.gethostname()
 def test_every_task_is_seen_by_queue_with_its_name_age_and_outcome(stage, pool):
     slots = 1 if pool == "solo" else 2
     config = {"worker_concurrency": 2, "task_queues": {"a": {}, "b": {}}, "task_default_queue": "a"}
-    pod = stage.tapped_pod(f"-P {pool}", config=config, env={"APP_LATE_TASK": "1"}, wrap=in_shell).ready()
+    env = {"APP_LATE_TASK": "1", "TZ": "JST-9"}
+    pod = stage.tapped_pod(f"-P {pool}", config=config, env=env, wrap=in_shell).ready()
     assert pod.facts("node", "queues", "concurrency", "pool_type", "ack") == [
         [(value, "tap") for value in (f"{pod.name}@{HOST}", ["a", "b"], slots, pool, "mixed")]
     ]
     stage.send(0.3, queue="a")
     stage.send(0, task="fail", queue="a")
     eventually(lambda: pod.tally("outcomes", queue="a"), [{"succeeded": 1, "retried": 1, "failed": 1}])
-    stage.send(0, 3, queue="b", countdown=3600)
+    stage.send(0, 3, queue="b", eta=datetime.now(UTC).replace(tzinfo=None) + timedelta(hours=1))
     eventually(lambda: pod.tally("scheduled", queue="b"), [3])
     stage.send(600, slots, task="late", queue="b")
     stage.wait_for("started", 1 + slots)

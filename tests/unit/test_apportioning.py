@@ -6,6 +6,7 @@ from aggregator.apportioning import apportion
 from aggregator.blocking import LAPSE_SECONDS, PATIENCE_SECONDS, Blockages
 from aggregator.broker import QueueSample, Totals
 from aggregator.counting import count_tasks
+from heartbeat.models import State
 from heartbeat.readings import Ack, Source, Tally
 from tests.support.records import NOW, worker
 
@@ -40,6 +41,18 @@ def test_unacknowledged_tasks_are_due_only_where_a_worker_could_be_sitting_on_th
 ):
     tasks = count_tasks(apportion(samples, workers), workers)["q"]
     assert (tasks.reserved, tasks.scheduled, tasks.stranded) == (reserved, scheduled, 0)
+
+
+def test_a_worker_may_hold_a_whole_prefetch_from_each_of_its_queues():
+    samples, workers = dict.fromkeys("abc", totals(16)["q"]), [worker(running=4, queues=tuple("abc"))]
+    counts = count_tasks(apportion(samples, workers), workers)
+    assert [(each.reserved, each.stranded) for each in counts.values()] == [(16, 0)] * 3
+
+
+def test_a_queue_that_goes_blank_under_ready_workers_is_in_doubt():
+    blank = {"q": QueueSample(totals=Totals(0, has_gone_blank=True))}
+    assert "leader" in apportion(blank, [worker()])["q"].doubt
+    assert apportion(blank, [worker(state=State.DRAINING)])["q"].doubt is None
 
 
 def test_a_blockage_takes_time_to_show_and_lasts_while_the_prefetch_is_full():

@@ -2,6 +2,8 @@
 
 from collections import Counter
 
+import pytest
+
 from aggregator.answers import Answer
 from aggregator.broker import QueueSample
 from aggregator.pools import PoolHistorian
@@ -11,7 +13,7 @@ from aggregator.stuck import StuckDetector
 from aggregator.vanishing import Vanishings
 from aggregator.voices import Event, Voices
 from heartbeat.models import DrainReport, Outcome, State
-from heartbeat.readings import Source
+from heartbeat.readings import Source, Tally
 from tests.support.records import NOW, report, seen_pod, worker
 
 WAITING = {"q": QueueSample(queued=5)}
@@ -77,6 +79,16 @@ def test_a_disconnected_worker_is_stuck_only_if_its_heartbeats_reach_the_broker(
     assert [verdicts(detector, [one], NOW + at) for at in (0, 60)] == [0, 0]
     one.voice.heard_at = NOW + 200
     assert [verdicts(detector, [one], NOW + at) for at in (140, 200)] == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("version", "scheduled", "stuck"), [("5.6.0", 16, 0), ("5.6.0", 15, 1), ("5.5.3", 16, 1)]
+)
+def test_a_worker_that_may_be_at_its_limit_of_scheduled_tasks_passes(version, scheduled, stuck):
+    samples = {"q": QueueSample(queued=5, held_scheduled=scheduled)}
+    for seen in ({}, {"tallies": {"q": Tally(scheduled=scheduled)}}):
+        detector, workers = StuckDetector(patience_seconds=60), [worker(celery_version=version, **seen)]
+        assert [verdicts(detector, workers, NOW + at, samples) for at in (0, 60)] == [0, stuck]
 
 
 def test_only_a_tenth_of_a_pool_is_stuck_at_once():

@@ -265,7 +265,7 @@ def test_any_answer_of_the_management_api_gives_sound_numbers_or_is_refused(queu
 @given(st.text(min_size=1, max_size=60), st.integers(1, 600))
 def test_the_management_api_is_asked_for_each_queue_once_in_short_requests(stem, count):
     patterns = list(name_patterns([f"{stem}{number}" for number in range(count)]))
-    assert all(len(quote(pattern)) < 6000 for pattern in patterns)
+    assert all(len(pattern.encode()) <= 1024 for pattern in patterns)
     for number, matches in ((0, 1), (count - 1, 1), (count, 0)):
         assert sum(bool(re.match(pattern, f"{stem}{number}")) for pattern in patterns) == matches
 

@@ -19,6 +19,9 @@ LetGo = Callable[[Optional[Task], bool], None]
 
 
 class RedisChannel:
+    in_return_order = reversed
+    """Newest first, since each goes to the head of its queue."""
+
     def __init__(self, consumer: Any, receive: Receive, let_go: LetGo) -> None:
         self.held: dict[object, Task] = {}
         """By delivery tag: what the broker has given on this channel, and still keeps."""
@@ -75,6 +78,8 @@ class RedisChannel:
 
 class AmqpChannel:
     is_fetching = False
+    in_return_order = list
+    """Oldest first, since a quorum queue hands them out again as they came back."""
 
     def __init__(self, consumer: Any, receive: Receive, let_go: LetGo) -> None:
         self.held: dict[object, Task] = {}

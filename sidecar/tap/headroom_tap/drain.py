@@ -79,8 +79,7 @@ class Drain:
             signals.worker_shutting_down.send(self._worker.hostname, sig="SIGTERM", how="Warm", exitcode=0)
         if channel and not (channel.is_fetching and now - self._began_at < POLL_SECONDS):
             with suppress(*self._worker.consumer.connection_errors):
-                # Newest first, since each goes to the head of its queue.
-                for task in reversed(list(self.held.values())):
+                for task in channel.in_return_order(list(self.held.values())):
                     if channel is self.channel and self._take_from_pool(task):
                         self._give_back(task, channel)
                 self._meet_deadline(channel)
@@ -105,6 +104,6 @@ class Drain:
         is_late = self._push_back_at is not None and time.time() >= self._push_back_at
         if is_late and running and not any(task.copy_size for task in running):
             say(f"out of time: pushing back late-ack tasks ({len(running)}), and exiting")
-            for task in reversed(running):
+            for task in channel.in_return_order(running):
                 self._give_back(task, channel)
             os._exit(1)  # Nothing else stops a thread. Prefork's children die with their parent.

@@ -38,13 +38,14 @@ def lasting_facts(worker: Any) -> dict[str, Any]:
     }
 
 
-def changing_facts(worker: Any, pool_type: str) -> dict[str, Any]:
+def changing_facts(worker: Any, pool_type: str, transport: str) -> dict[str, Any]:
     """Remote control can change these."""
     consumer, autoscaler = worker.consumer.task_consumer, getattr(worker, "autoscaler", None)
     slots = getattr(worker.pool._pool, "_processes", None) or worker.pool.limit
     if autoscaler and pool_type in ("prefork", "gevent", "eventlet"):
         slots = autoscaler.max_concurrency
-    multiplier = 1 if worker.app.conf.get("worker_disable_prefetch") else worker.prefetch_multiplier
+    is_off = transport == "redis" and worker.app.conf.get("worker_disable_prefetch")
+    multiplier = 1 if is_off else worker.prefetch_multiplier
     queues = [each.name for each in consumer.queues] if consumer else worker.app.amqp.queues.consume_from
     return {"queues": list(queues), "concurrency": slots, "prefetch": slots * multiplier}
 

@@ -13,7 +13,7 @@ from contextlib import suppress
 from typing import Any, Callable
 
 from celery.exceptions import WorkerShutdown
-from celery.utils.time import maybe_iso8601
+from celery.utils.time import maybe_iso8601, maybe_make_aware
 from celery.worker import state
 from kombu.utils.json import JSONEncoder
 
@@ -62,7 +62,8 @@ class Tap:
         self.journal.close()
 
     def _describe(self) -> dict[str, object]:
-        return {**self._facts, **changing_facts(self._worker, self._facts["pool_type"]), "phase": self._phase}
+        changing = changing_facts(self._worker, self._facts["pool_type"], self._facts["transport"])
+        return {**self._facts, **changing, "phase": self._phase}
 
     def _wrap_event_loop(self, consumer: Any) -> None:
         loop, maybe_shutdown = consumer.loop, state.maybe_shutdown
@@ -109,7 +110,7 @@ class Tap:
         task.delivery_tag, task.payload_bytes = message.delivery_tag, self._channel_type.size_of(message)
         if message.headers.get("eta"):
             with suppress(Exception):  # Celery is about to refuse it.
-                task.due_at = maybe_iso8601(message.headers["eta"]).timestamp()
+                task.due_at = maybe_make_aware(maybe_iso8601(message.headers["eta"])).timestamp()
         self.journal.receive(task)
         return task
 
