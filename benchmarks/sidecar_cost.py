@@ -12,7 +12,7 @@ from headroom.local.processes import is_listening, wait_until
 from headroom.local.traffic import Traffic
 from tests.support.stage import celery, supervisord
 
-SECONDS, SOAK_SECONDS, STARTS = 60, 300, 15
+SECONDS, SOAK_SECONDS, STARTS = 60, 300, 41
 PROBES = ("startupz", "readyz", "livez")
 IMPORTS = """
 import aiohttp.web, psutil, redis.asyncio

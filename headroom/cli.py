@@ -1,8 +1,10 @@
 """The `headroom` command. It imports only the command that runs, which keeps the sidecar small."""
 
 import argparse
+import gc
 import sys
 from importlib import import_module
+from types import ModuleType
 from typing import NoReturn
 
 from heartbeat.errors import HeadroomError, UsageError
@@ -45,13 +47,22 @@ def main() -> int:
         if name not in COMMANDS:
             _explain(name)
         parser = _Parser(prog=f"headroom {name}", description=COMMANDS[name], allow_abbrev=False)
-        exit_code: int = import_module(f"headroom.commands.{name}").main(parser, arguments)
+        exit_code: int = _load(name).main(parser, arguments)
     except HeadroomError as error:
         print(f"headroom: {error}", file=sys.stderr)
         return EXIT_USAGE if isinstance(error, UsageError) else EXIT_FAILURE
     except KeyboardInterrupt:
         return EXIT_INTERRUPTED
     return exit_code
+
+
+def _load(command: str) -> ModuleType:
+    """What imports make is there for good, so collections that walk it would only cost time."""
+    gc.disable()
+    module = import_module(f"headroom.commands.{command}")
+    gc.freeze()
+    gc.enable()
+    return module
 
 
 def _explain(word: str) -> NoReturn:

@@ -48,7 +48,9 @@ PasswordFile = Annotated[Path, AfterValidator(check_password_file)]
 
 
 class CommandSettings(BaseSettings):
-    model_config = SettingsConfigDict(env_prefix=ENV_PREFIX, env_ignore_empty=True, frozen=True)
+    model_config = SettingsConfigDict(
+        env_prefix=ENV_PREFIX, env_ignore_empty=True, frozen=True, defer_build=True
+    )
 
     @field_validator("*", mode="before")
     @classmethod

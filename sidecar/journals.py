@@ -31,7 +31,7 @@ class Run(NamedTuple):
     """This and the id are whatever the producer sent."""
 
 
-class Status(BaseModel):
+class Status(BaseModel, defer_build=True):
     format: Literal[1]
     node: Clipped
     pid: int

@@ -20,7 +20,6 @@ def main(parser: ArgumentParser, arguments: list[str]) -> int:
     # The sampler's thread must hand over quickly to a call from KEDA.
     sys.setswitchinterval(_SWITCH_SECONDS)
     # Snapshots have no cycles, and each collection would stop everything to walk them.
-    gc.freeze()
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     asyncio.run(service.run(settings))
     return 0
