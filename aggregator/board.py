@@ -26,10 +26,11 @@ class Board:
         return time.monotonic() - self._posted_at
 
     @property
-    def is_ready(self) -> bool:
-        with suppress(UnavailableError):
-            return not self.current().warming_up
-        return False
+    def why_unready(self) -> str | None:
+        try:
+            return "listening for the workers" if self.current().warming_up else None
+        except UnavailableError as error:
+            return str(error)
 
     def current(self) -> Snapshot:
         if self._snapshot is None:

@@ -32,7 +32,7 @@ class Fleet(NamedTuple):
 class Census:
     def __init__(self, settings: AggregatorSettings, redis: Redis, broker: Broker, skips: Skips) -> None:
         keys = Keys(settings.key_prefix)
-        self.questions = Questions(redis, broker, skips, key_prefix=keys.answers)
+        self._questions = Questions(redis, broker, skips, key_prefix=keys.answers)
         self.listening = Outage(log, "listen to Celery's heartbeats")
         self.expects_replies = False
         self._skips = skips
@@ -52,13 +52,16 @@ class Census:
         self._inbox.clear()
         self._has_been_deaf = True
 
+    def has_heard_answers(self, now: float) -> bool:
+        return self._questions.all_have_had_their_turn(now)
+
     async def take(self, now: float, *, may_ask: bool, scheduled_tasks: int) -> Fleet:
         pods = await self._pods.refresh(now)
         if self._has_been_deaf:
             self._voices.forget_all()
         heard, self._inbox, self._has_been_deaf = self._inbox, deque(maxlen=MAX_VOICES), False
         members = await to_thread(self._members, pods, heard, now)
-        await self.questions.read_answers()
+        await self._questions.read_answers()
         self.expects_replies = may_ask and await self._ask(now, scheduled_tasks)
         return Fleet(pods, await to_thread(self._merge, members, now), self._pods.newer)
 
@@ -68,12 +71,12 @@ class Census:
         for event, at in heard:
             self._voices.hear(event, at)
         members = roster(pods, self._voices, now)
-        self.questions.take_stock(members)
+        self._questions.take_stock(members)
         return members
 
     async def _ask(self, now: float, scheduled_tasks: int) -> bool:
         try:
-            has_asked = await self.questions.pursue(now, scheduled_tasks=scheduled_tasks)
+            has_asked = await self._questions.pursue(now, scheduled_tasks=scheduled_tasks)
         except FAILURES as error:  # A user who may not ask can still count.
             self._asking.note(error)
             return False
@@ -82,7 +85,7 @@ class Census:
         return has_asked
 
     def _merge(self, members: Sequence[Member], now: float) -> list[Worker]:
-        answer_of, before = self.questions.answer_of, self._workers
+        answer_of, before = self._questions.answer_of, self._workers
         workers = [worker_of(each, answer_of(each), now, before.get(each.key)) for each in members]
         self._workers = {worker.key: worker for worker in workers}
         return workers

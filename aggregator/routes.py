@@ -36,11 +36,8 @@ def application(board: Board, skips: Skips, doctor: Doctor, exporter: Exporter) 
         return verdict(True, "the aggregator is running")
 
     async def readyz(_: web.Request) -> web.Response:
-        try:
-            warming_up = board.current().warming_up
-        except UnavailableError as error:
-            return verdict(False, str(error))
-        return verdict(not warming_up, "listening for the workers" if warming_up else "the snapshot is fresh")
+        unready = board.why_unready
+        return verdict(not unready, unready or "the snapshot is fresh")
 
     app = web.Application()
     app.add_routes(

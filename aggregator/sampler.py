@@ -170,7 +170,7 @@ class Sampler:
             return False
         if not self._settings.ask_workers or elapsed > _MOST_WAIT_FOR_ANSWERS_SECONDS:
             return True
-        return self.census.questions.all_have_had_their_turn(now)
+        return self.census.has_heard_answers(now)
 
     async def _leave_findings(
         self,

@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -157,13 +158,12 @@ class AggregatorSettings(ServiceSettings):
 
     @model_validator(mode="after")
     def _has_a_whole_certificate(self) -> Self:
-        if any(files := (self.grpc_cert_file, self.grpc_key_file, self.grpc_client_ca_file)) and not all(
-            files[:2]
-        ):
+        pair = self.grpc_cert_file, self.grpc_key_file
+        if (any(pair) or self.grpc_client_ca_file) and not all(pair):
             raise ValueError("TLS for KEDA needs both --grpc-cert-file and --grpc-key-file")
         return self
 
-    @property
+    @cached_property
     def broker(self) -> RedisAddress | rabbit.RabbitAddress:
         address = (
             _parse_broker_url(self.broker_url, self.transport_options) if self.broker_url else self.redis
@@ -172,7 +172,7 @@ class AggregatorSettings(ServiceSettings):
             address, login=address.login.overridden(self.broker_password, self.broker_password_file)
         )
 
-    @property
+    @cached_property
     def management(self) -> rabbit.ManagementAddress | None:
         url = self.management_url
         return rabbit.parse_management_url(url.get_secret_value()) if url else None

@@ -14,10 +14,9 @@ from pydantic.alias_generators import to_camel
 
 from aggregator.errors import BadTriggerError
 from aggregator.planning.inputs import MEMORY_SECONDS, Goal
-from heartbeat.readings import MAX_COUNT, Name
+from heartbeat.readings import DEFAULT_QUEUE, MAX_COUNT, Name
 from heartbeat.settings import Names, unquote
 
-DEFAULT_QUEUE = "celery"
 MAX_QUEUES = 100
 MAX_KEYS = 100
 MAX_MEMORY_SECONDS = 7200

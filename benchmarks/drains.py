@@ -7,8 +7,8 @@ from random import Random
 
 from benchmarks.bench import fresh_stage, show
 from headroom.local.processes import wait_until
-from headroom.local.traffic import Traffic
 from tests.support.stage import LATE, eventually, in_shell
+from tests.support.traffic import Traffic
 
 POOLS = ("prefork", "threads", "gevent", "solo")
 AT_ONCE = 4

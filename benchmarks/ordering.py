@@ -14,7 +14,7 @@ from typing import NamedTuple
 from benchmarks.bench import fresh_stage, show
 from headroom.local.lane import Lane
 from headroom.simulation.jobs import Job, Workload, at_load, by_name, by_payload, draw, sped_up
-from headroom.simulation.ordering import OrderedQueue, Policy
+from tests.support.ordered_queue import OrderedQueue, Policy
 
 LESSONS, SPEED, OVERTAKE_SECONDS = 800, 10, 60
 starting_line = Barrier(len(Policy), timeout=300)

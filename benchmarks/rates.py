@@ -5,8 +5,8 @@ from collections import defaultdict
 from statistics import median
 
 from benchmarks.bench import fresh_stage, show
-from headroom.local.traffic import Traffic
 from tests.support.stage import LATE, eventually
+from tests.support.traffic import Traffic
 
 STREAMS = {"50 ms tasks": (30, 0.05), "60 s tasks": (1, 60), "overloaded, purged": (10, 0.5)}
 MODES = ("MessageRate", "DeliverGetRate")

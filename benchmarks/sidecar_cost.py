@@ -9,8 +9,8 @@ from statistics import median
 from benchmarks.bench import anonymous_mib, fresh_stage, judge, millicores, show, spread
 from headroom.local.ledger import CELERY
 from headroom.local.processes import is_listening, wait_until
-from headroom.local.traffic import Traffic
 from tests.support.stage import celery, supervisord
+from tests.support.traffic import Traffic
 
 SECONDS, SOAK_SECONDS, STARTS = 60, 300, 41
 PROBES = ("startupz", "readyz", "livez")

@@ -65,11 +65,8 @@ def tell_the_story(aggregator: LocalAggregator, deployment: LocalDeployment, led
 
 def send_waves(aggregator: LocalAggregator, deployment: LocalDeployment, ledger: Ledger) -> NoReturn:
     _say("\nNow tasks come in waves, for the dashboard to show, until Ctrl-C.")
-    controller, random, began_at = (
-        Controller(aggregator.keda, deployment, TRIGGER, BEHAVIOUR),
-        Random(1),
-        time.monotonic(),
-    )
+    controller = Controller(aggregator.keda, deployment, TRIGGER, BEHAVIOUR)
+    random, began_at = Random(1), time.monotonic()
     while True:
         height = math.sin(math.pi * (time.monotonic() - began_at) / _WAVE_SECONDS) ** 2
         for _ in range(int(_WAVE_RATE * height * _TICK_SECONDS + random.random())):

@@ -10,6 +10,7 @@ from typing import Annotated, Any, Generic, TypeVar, cast
 
 from pydantic import Field, ValidationError, ValidatorFunctionWrapHandler, WrapValidator
 
+DEFAULT_QUEUE = "celery"
 MAX_NAME_LENGTH = 512
 MAX_COUNT = 10_000_000
 

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -81,7 +82,7 @@ class StoreSettings(CommandSettings):
         parse_redis_url(url.get_secret_value(), info.data.get("transport_options", SentinelOptions()))
         return url
 
-    @property
+    @cached_property
     def redis(self) -> RedisAddress:
         address = parse_redis_url(self.redis_url.get_secret_value(), self.transport_options)
         return replace(address, login=address.login.overridden(self.redis_password, self.redis_password_file))

@@ -1,23 +1,17 @@
 #!/bin/sh
 # Install redis-server if there is none on PATH. The Makefile has .tools/bin on its PATH.
 set -eu
+. "$(dirname "$0")/apt.sh"
 
-has() { command -v "$1" >/dev/null 2>&1; }
 announce() { echo "redis-server is not on PATH: installing it $1"; }
 
-if has redis-server; then
-  exit 0
-fi
-
-sudo=
-[ "$(id -u)" = 0 ] || sudo=sudo
+has redis-server && exit 0
 conda=$(command -v micromamba || command -v mamba || command -v conda || true)
 
 # Ask for a password only when there is no other way.
 if has apt-get && { [ -z "$sudo" ] || sudo -n true 2>/dev/null || { has sudo && ! has brew && [ -z "$conda" ]; }; }; then
-  announce "with apt-get"
-  $sudo apt-get update -qq
-  $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq redis-server >/dev/null
+  apt_for redis-server
+  apt_install redis-server
 elif has brew; then
   announce "with Homebrew"
   brew install redis

@@ -6,9 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import PurePath
 
-from heartbeat.readings import MAX_COUNT, MAX_NAME_LENGTH, Reading, Source, merge, reading_from
-
-DEFAULT_QUEUE = "celery"
+from heartbeat.readings import DEFAULT_QUEUE, MAX_COUNT, MAX_NAME_LENGTH, Reading, Source, merge, reading_from
 
 # With setproctitle installed, Celery replaces its command line with this.
 _TITLE = re.compile(r"\[celeryd: (?P<node>.+):MainProcess\](?: -\w+-)?(?: \((?P<arguments>.*?)\)?)?$")

@@ -2,6 +2,7 @@
 
 import re
 from base64 import b64encode
+from collections.abc import Sequence
 from contextlib import suppress
 from hashlib import sha256
 from importlib.resources import files
@@ -14,7 +15,7 @@ from aggregator.backstage import backstage
 from aggregator.board import Board
 from aggregator.dashboard.overview import RECENT, overview, parked_view
 from aggregator.dashboard.pods import Query, pods_page
-from aggregator.dashboard.timelines import QUIET_STEP_SECONDS, STEP_SECONDS, Timelines
+from aggregator.dashboard.timelines import QUIET_STEP_SECONDS, STEP_SECONDS, Row, Timelines
 from aggregator.diagnoses.doctor import Doctor
 from aggregator.errors import UnavailableError
 from aggregator.recovery.parking import Parking
@@ -74,15 +75,12 @@ class Dashboard:
         return self._latest[1] | {"pod_table": pods_page(snapshot, query)}
 
     async def _from_redis(self, snapshot: Snapshot, queue: str | None) -> Json:
-        timeline: Json = {
-            "queue": queue,
-            "columns": ("at", *Signals._fields),
-            **_SPACING,
-        }
-        parked, timeline["rows"] = [], []
+        rows: Sequence[Row] = []
+        parked = []
         with suppress(*FAILURES):  # The next snapshot reports those.
-            timeline["rows"] = await self._timelines.read(queue, snapshot.now) if queue else []
+            rows = await self._timelines.read(queue, snapshot.now) if queue else []
             parked = await self._parking.some(RECENT) if snapshot.parked else []
+        timeline = {"queue": queue, "columns": ("at", *Signals._fields), "rows": rows, **_SPACING}
         return {"timeline": timeline, "parked_tasks": list(map(parked_view, parked))}
 
 

@@ -25,7 +25,8 @@ async def keep_stepping_aside(port: KedaPort, board: Board, peers: Sequence[Serv
     async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(_LOOK_SECONDS)) as session:
         while peers:
             await asyncio.sleep(_LOOK_SECONDS)
-            is_spare = not board.is_ready and await _any_is_ready(session, peers) and not board.is_ready
+            # Asked twice, since the one that is ready may be this replica, by now.
+            is_spare = board.why_unready and await _any_is_ready(session, peers) and board.why_unready
             if is_spare and port.is_open:
                 log.warning("this replica is not ready and another is, so it closes KEDA's port for now")
                 await port.close()

@@ -39,18 +39,22 @@ def _add_queue(families: Families, queue: str, snapshot: Snapshot) -> None:
     def add(name: str, meaning: str, value: float | None, **labels: str) -> None:
         families.add(name, meaning, value, queue=queue, **labels)
 
-    now, demand = signals_of(queue, snapshot), snapshot.demand(frozenset([queue]))
-    counts = {state: getattr(now, state) for state in ("queued", "reserved", "scheduled", "running")}
+    signals, demand = signals_of(queue, snapshot), snapshot.demand(frozenset([queue]))
+    counts = {state: getattr(signals, state) for state in ("queued", "reserved", "scheduled", "running")}
     for state, count in (counts | {"stranded": demand.tasks.stranded}).items():
         add("queue_tasks", "Each task, once.", None if snapshot.queues[queue].unread else count, state=state)
-    add("queue_load_ratio", "Running and waiting tasks for each ready slot.", now.load and now.load / 100)
+    add(
+        "queue_load_ratio",
+        "Running and waiting tasks for each ready slot.",
+        signals.load and signals.load / 100,
+    )
     add("queue_slots", "The slots of its ready workers.", demand.slots)
-    add("queue_published_per_second", "The rate at which tasks arrive.", now.publish_rate)
+    add("queue_published_per_second", "The rate at which tasks arrive.", signals.publish_rate)
     add("queue_started_per_second", "The rate at which they start.", demand.deliver_rate)
-    add("queue_finished_per_second", "The rate at which they end.", now.finish_rate)
-    add("queue_wait_seconds", "An estimate of how long a task waits.", now.wait_seconds)
-    add("queue_pods", "The pods that serve it or are starting to.", now.pods)
-    add("queue_wanted_pods", "The pods that its triggers ask for.", now.wanted_pods)
+    add("queue_finished_per_second", "The rate at which they end.", signals.finish_rate)
+    add("queue_wait_seconds", "An estimate of how long a task waits.", signals.wait_seconds)
+    add("queue_pods", "The pods that serve it or are starting to.", signals.pods)
+    add("queue_wanted_pods", "The pods that its triggers ask for.", signals.wanted_pods)
     for mode, (name, meaning) in _AS_KEDA.items():
         add(name, meaning, _value(Trigger.model_construct(mode=mode, queue=(queue,)), snapshot))
     report = snapshot.orderings.get(queue)

@@ -14,6 +14,7 @@ from aggregator.ordering.predictor import HISTORY, Predictor
 from aggregator.records import Records
 from aggregator.skips import Skips
 from heartbeat.keys import Keys
+from heartbeat.store import batches
 
 KEEP_SECONDS = 30 * 86400
 _PAGE = 500
@@ -56,8 +57,8 @@ class Memory:
         )
         self._names = set(recent)
         pipeline = self._redis.pipeline(transaction=False)
-        for start in range(max(0, len(examples) - HISTORY), len(examples), _PAGE):
-            pipeline.rpush(self._keys.completions, *map(_EXAMPLE.dump_json, examples[start : start + _PAGE]))
+        for batch in batches(examples[-HISTORY:], _PAGE):
+            pipeline.rpush(self._keys.completions, *map(_EXAMPLE.dump_json, batch))
         pipeline.ltrim(self._keys.completions, -HISTORY, -1)
         pipeline.expire(self._keys.completions, KEEP_SECONDS)
         await pipeline.execute()

@@ -9,13 +9,12 @@ from kombu import Producer
 from kombu.pidbox import Mailbox
 
 from aggregator.broker import MalformedError, Reply
-from aggregator.envelopes import command_of
+from aggregator.envelopes import MOST_REPLIES, NOT_JSON, command_of, replies_in
 from aggregator.rabbit_broker.link import Channel, Link
 from aggregator.rabbit_broker.own_queues import body_of, declare_own_queue
 from aggregator.skips import Skips
 
 _KEEP_SECONDS = 30
-_MOST_REPLIES = 300
 
 
 class RemoteControl:
@@ -42,10 +41,9 @@ class RemoteControl:
             self._channel = channel
         producer = Producer(channel, self._mailbox.exchange)
         for name, arguments in commands.items():
+            command = command_of(name, arguments, nodes, exchange=replies.name, routing_key=self._queue)
             producer.publish(
-                json.dumps(
-                    command_of(name, arguments, nodes, exchange=replies.name, routing_key=self._queue)
-                ),
+                json.dumps(command),
                 content_type="application/json",
                 content_encoding="utf-8",
                 headers={"clock": 1, "expires": 0},
@@ -53,7 +51,7 @@ class RemoteControl:
 
     def _fetch(self, channel: Channel) -> list[Any]:
         messages: list[Any] = []
-        while channel is self._channel and len(messages) < _MOST_REPLIES:
+        while channel is self._channel and len(messages) < MOST_REPLIES:
             if (message := channel.basic_get(self._queue, no_ack=True)) is None:
                 break
             messages.append(message)
@@ -61,11 +59,7 @@ class RemoteControl:
 
     def _parse(self, message: Any) -> list[Reply]:
         try:
-            body = body_of(message)
+            return replies_in(message.headers or {}, body_of(message))
         except MalformedError:
-            self._skips.note("reply", "it is not JSON: set the sidecar's --queues and --concurrency")
+            self._skips.note("reply", NOT_JSON)
             return []
-        command = str((message.headers or {}).get("ticket"))
-        return (
-            [Reply(node, command, answer) for node, answer in body.items()] if isinstance(body, dict) else []
-        )

@@ -16,7 +16,7 @@ from aggregator.redis_broker.paging import Scripts
 _SPAN_TAGS = 500
 
 
-class Delivery(NamedTuple):
+class DatedTag(NamedTuple):
     at: float
     """By the clock of the worker that took it."""
     tag: bytes
@@ -26,7 +26,7 @@ class Delivery(NamedTuple):
 class _Span:
     start: float
     count: int = 0
-    deliveries: set[Delivery] = field(default_factory=set)
+    deliveries: set[DatedTag] = field(default_factory=set)
 
 
 class HeldIndex:
@@ -37,13 +37,13 @@ class HeldIndex:
         self._spans = [_Span(-math.inf)]
         self._turn = 0
 
-    async def changes(self) -> tuple[set[Delivery], set[Delivery]]:
+    async def changes(self) -> tuple[set[DatedTag], set[DatedTag]]:
         """The deliveries that have come, and those that have gone, since the last call."""
         self._turn = (self._turn + 1) % len(self._spans)
         suspects = await self._miscounted() | {self._turn, len(self._spans) - 1}
         spans: list[_Span] = []
-        came: set[Delivery] = set()
-        gone: set[Delivery] = set()
+        came: set[DatedTag] = set()
+        gone: set[DatedTag] = set()
         for position, (span, end) in enumerate(self._with_ends()):
             if position not in suspects:
                 spans.append(span)
@@ -90,6 +90,6 @@ class HeldIndex:
                 last, ties = at, ties + 1 if at == last else 1
                 parts[-1].count += 1
                 if is_held:
-                    parts[-1].deliveries.add(Delivery(at, tag))
+                    parts[-1].deliveries.add(DatedTag(at, tag))
             if len(page) <= _SPAN_TAGS:
                 return parts

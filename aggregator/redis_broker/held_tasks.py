@@ -6,7 +6,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from aggregator.broker import MalformedError
-from aggregator.redis_broker.held_index import Delivery, HeldIndex
+from aggregator.redis_broker.held_index import DatedTag, HeldIndex
 from aggregator.redis_broker.messages import Route, held_task
 from aggregator.redis_broker.paging import PAGE_BYTES, PAGE_MESSAGES, Allowance, Scripts
 from aggregator.redis_broker.timetable import Timetable
@@ -45,8 +45,8 @@ class HeldTasks:
         self._skips = skips
         self._key = key
         self._visibility_timeout = visibility_timeout
-        self._entries: dict[Delivery, _Entry] = {}
-        self._unread: dict[Delivery, None] = {}
+        self._entries: dict[DatedTag, _Entry] = {}
+        self._unread: dict[DatedTag, None] = {}
         self.groups: dict[tuple[Route, str], Group] = {}
         self.newly_held: Counter[Route] = Counter()
 
@@ -71,7 +71,7 @@ class HeldTasks:
             if allowance.spent:
                 break
 
-    def _remember(self, delivery: Delivery, text: bytes, now: float) -> None:
+    def _remember(self, delivery: DatedTag, text: bytes, now: float) -> None:
         try:
             route, task = held_task(text)
         except MalformedError:
@@ -89,7 +89,7 @@ class HeldTasks:
         self._entries[delivery] = entry
         self.newly_held[route] += 1
 
-    def _forget(self, delivery: Delivery) -> None:
+    def _forget(self, delivery: DatedTag) -> None:
         self._unread.pop(delivery, None)
         if entry := self._entries.pop(delivery, None):
             entry.group.far_off -= entry.is_far_off

@@ -10,13 +10,12 @@ from collections.abc import Collection, Mapping
 from redis.asyncio import Redis
 
 from aggregator.broker import MalformedError, Reply
-from aggregator.envelopes import command_of
+from aggregator.envelopes import MOST_REPLIES, NOT_JSON, command_of, replies_in
 from aggregator.redis_broker.layout import Layout
 from aggregator.redis_broker.messages import UnreadableError, unwrap, wrap
 from aggregator.skips import Skips
 
 _ROUTE_SECONDS = 30
-_MOST_REPLIES = 300
 _PLACEHOLDER = b"-"
 
 
@@ -40,7 +39,7 @@ class RemoteControl:
 
     async def replies(self) -> list[Reply]:
         await self._keep_route_open()
-        count = min(await self._redis.llen(self._list) - 1, _MOST_REPLIES)
+        count = min(await self._redis.llen(self._list) - 1, MOST_REPLIES)
         texts = await self._redis.lpop(self._list, count) if count > 0 else None
         return [reply for text in texts or () if isinstance(text, bytes) for reply in self._parse(text)]
 
@@ -56,12 +55,9 @@ class RemoteControl:
 
     def _parse(self, text: bytes) -> list[Reply]:
         try:
-            headers, body = unwrap(text)
+            return replies_in(*unwrap(text))
         except UnreadableError:
-            self._skips.note("reply", "it is not JSON: set the sidecar's --queues and --concurrency")
+            self._skips.note("reply", NOT_JSON)
         except MalformedError:
             self._skips.note("reply", f"in the list {self._list!r}")
-        else:
-            if isinstance(body, dict):
-                return [Reply(node, str(headers.get("ticket")), answer) for node, answer in body.items()]
         return []

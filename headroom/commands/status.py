@@ -66,10 +66,8 @@ def _frames(settings: StatusSettings) -> Iterator[Group]:
         else:
             # A screen cannot scroll, so what matters most comes first.
             status["queues"] = sorted(status["queues"], key=lambda each: -(each["load"] or 0))[:_MOST_QUEUES]
-            view, read_at = (
-                Group(diagnosed(diagnoses, most=_MOST_DIAGNOSES), render(status)),
-                time.strftime("at %X"),
-            )
+            view = Group(diagnosed(diagnoses, most=_MOST_DIAGNOSES), render(status))
+            read_at = time.strftime("at %X")
             heading = Text(f"Live, read {read_at}", "bold")
         yield Group(heading, Text(), view)
         time.sleep(_REFRESH_SECONDS)

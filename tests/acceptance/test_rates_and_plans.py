@@ -6,8 +6,8 @@ import time
 import pytest
 
 from headroom.local.processes import HEADROOM
-from headroom.local.traffic import Traffic
 from tests.support.stage import LATE, QUIET, eventually, throughout
+from tests.support.traffic import Traffic
 
 pytestmark = pytest.mark.every_broker
 

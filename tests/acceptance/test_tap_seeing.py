@@ -6,7 +6,6 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from headroom.local.traffic import Traffic
 from tests.support.stage import (
     EVERY_POOL,
     NO_REMOTE_CONTROL,
@@ -20,6 +19,7 @@ from tests.support.stage import (
     supervisord,
     throughout,
 )
+from tests.support.traffic import Traffic
 
 pytestmark = [pytest.mark.optional, pytest.mark.every_broker]
 

@@ -19,8 +19,8 @@ from aggregator.ordering.seeds import read_seeds
 from aggregator.ordering.sources import Events, Taps
 from aggregator.skips import Skips
 from headroom.simulation.jobs import Job, at_load, by_name, by_payload, draw
-from headroom.simulation.ordering import OrderedQueue, Policy
 from heartbeat.readings import Task
+from tests.support.ordered_queue import OrderedQueue, Policy
 from tests.support.records import NOW, snapshot, worker
 
 

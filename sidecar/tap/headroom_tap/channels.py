@@ -109,10 +109,8 @@ class AmqpChannel:
             collect()
 
         channel.message_to_python, channel.collect = on_deliver, on_close
-        channel.basic_ack, channel.basic_reject = (
-            self._settling(channel.basic_ack),
-            self._settling(self._reject),
-        )
+        channel.basic_ack = self._settling(channel.basic_ack)
+        channel.basic_reject = self._settling(self._reject)
         self._share(channel.connection)
 
     def _settling(self, method: Callable[..., None]) -> Callable[..., None]:
