@@ -57,13 +57,15 @@ class BrokerLink:
             self._lost_at = now if self.consuming else self._lost_at
             self.consuming = None if self.consuming is None else False
             return
+        # On a busy node its start takes longer, by as much as it is kept waiting.
+        own_time = now - (procfs.seconds_starved(self._process.pid) or 0)
         if self._polled_since is None:
-            self._polled_since = now
+            self._polled_since = own_time
         # A prefork worker polls its children's pipes only once its event loop runs.
         polls_pool = sum(name.startswith("pipe:") for name in (polled or {}).values()) > 1
         # A solo worker with a backlog runs tasks from its first moment, and is never seen waiting.
         event_loop_runs = in_event_loop or pool_type in ("solo", None)
-        if event_loop_runs and (polls_pool or now - self._polled_since >= self._settle_seconds):
+        if event_loop_runs and (polls_pool or own_time - self._polled_since >= self._settle_seconds):
             self.consuming, self._port = True, port
 
     def _same_sockets(self) -> bool:

@@ -47,6 +47,12 @@ def bytes_awaited(pid: int) -> int | None:
     return int(words[3], 16) if len(words) > 3 else None
 
 
+def seconds_starved(pid: int) -> float | None:
+    """How long the main thread has waited for a CPU, in all."""
+    words = (_read(pid, "schedstat") or "").split()
+    return int(words[1]) / 1e9 if words else None
+
+
 def start_ticks(pid: int) -> int | None:
     stat = _read(pid, "stat")
     return int(stat.rpartition(")")[2].split()[19]) if stat else None
