@@ -43,7 +43,7 @@ class Cost:
     latencies: list[float]
     baseline: list[float]
     errors: int
-    round_trips_a_heartbeat: float
+    round_trips_a_second: float
     slowest_command: tuple[float, str]
     redis_millicores: float
 
@@ -69,10 +69,20 @@ def open_loop(channel: grpc.Channel, seconds: float) -> tuple[list[float], int]:
     return latencies, errors
 
 
+def reads_a_second(redis, since: float) -> float:
+    """Each of Redis's reads is a round trip, or a part of a long one."""
+    return redis.info("stats")["total_reads_processed"] / (time.monotonic() - since)
+
+
 def measure(stage, specimen: Specimen, pods: int) -> Cost:
     stage.redis.flushall()
     fleet = _PROCESSES.Process(target=generate, args=(stage.url, specimen, pods, QUEUES), daemon=True)
     fleet.start()
+    eventually(lambda: stage.redis.hlen("headroom:heartbeats"), pods, 60)
+    stage.redis.config_resetstat()
+    began_at = time.monotonic()
+    time.sleep(10)
+    generators_reads = reads_a_second(stage.redis, began_at)
     aggregator, port, ages = stage.aggregator(), free_port(), []
     constant = stage.processes.start("constant", [sys.executable, "-c", CONSTANT_SERVER, str(port)])
     try:
@@ -92,14 +102,13 @@ def measure(stage, specimen: Specimen, pods: int) -> Cost:
                 time.sleep(0.1)
 
         stage.redis.config_resetstat()
+        began_at = time.monotonic()
         (watcher := Thread(target=watch_age)).start()
         with millicores(aggregator.process.pid, stage.server.pid) as cpu:
             latencies, errors = open_loop(aggregator.keda.channel, SECONDS)
         watcher.join()
-        # Every read is a round trip. The generator's pipelines stand for one from each sidecar.
-        reads = stage.redis.info("stats")["total_reads_processed"]
+        round_trips = reads_a_second(stage.redis, began_at) - generators_reads - len(ages) / SECONDS
         slowest = slowest_command(stage.redis)
-        round_trips = reads / (pods * SECONDS / BEAT_SECONDS)
         mib = anonymous_mib(aggregator.process.pid)
         return Cost(cpu[0], mib, max(ages), latencies, baseline, errors, round_trips, slowest, cpu[1])
     finally:
@@ -145,10 +154,11 @@ def main() -> None:
             under=5,
             baseline=cost.slowest_command[1],
         )
+        trips = cost.round_trips_a_second
         show(
-            f"{name}: Redis's CPU; its reads for each heartbeat",
-            f"{cost.redis_millicores:.0f} millicores; {cost.round_trips_a_heartbeat:.2f}",
+            f"{name}: its round trips", f"{trips:.0f} a second, {trips * BEAT_SECONDS / pods:.2f} a heartbeat"
         )
+        show(f"{name}: Redis's CPU", f"{cost.redis_millicores:.0f} millicores")
     if len(sizes) > 1:
         growth = costs[sizes[-1]].millicores / costs[sizes[0]].millicores
         judge(
