@@ -10,6 +10,7 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from functools import cache
 from itertools import accumulate, groupby
+from operator import sub
 
 from aggregator.planning.history import BUCKET_SECONDS
 
@@ -18,6 +19,8 @@ MISSES = 0.01
 INSURANCE = 4.0
 """For a burst that has come only once, hold at most this many times the mean load."""
 LEAST_SILENCE_SECONDS = 90.0
+_OVERLAP = 1.5
+"""Tasks that arrive within this many mean durations of each other may well run at the same time."""
 _REACTION_BUCKETS = 12
 _REACTION_MARGIN = 1.3
 _STEPS = 64
@@ -46,6 +49,15 @@ def standing_rate(counts: Sequence[float], *, wait_seconds: float, lead_seconds:
     )
     insurance = min(candidates[for_all], INSURANCE * sum(counts) / len(counts))
     return max(candidates[for_repeats], insurance) / BUCKET_SECONDS
+
+
+def standing_slots(counts: Sequence[float], *, rate: float, task_seconds: float) -> float:
+    """A burst that is shorter than its tasks needs a slot for each, and not the slots to keep its rate up."""
+    if (slots := rate * task_seconds) <= max(counts):
+        return slots
+    window = min(math.ceil(_OVERLAP * task_seconds / BUCKET_SECONDS) + 1, len(counts))
+    totals = [0.0, *accumulate(counts)]
+    return min(slots, max(map(sub, totals[window:], totals)))
 
 
 def _reactive_capacities(counts: Sequence[float], lead: int) -> list[float]:

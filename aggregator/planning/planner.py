@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, field
 
-from aggregator.planning.bursts import standing_rate
+from aggregator.planning.bursts import standing_rate, standing_slots
 from aggregator.planning.correction import Correction
 from aggregator.planning.history import Arrivals, Durations
 from aggregator.planning.inputs import Goal, Observation
@@ -108,6 +108,7 @@ class Planner:
                 wait_seconds=goal.wait_seconds,
                 lead_seconds=start_seconds + HPA_SYNC_SECONDS,
             )
+        burst_slots = standing_slots(self.arrivals.counts, rate=self.standing_rate, task_seconds=task_seconds)
         given = goal.arrival_rate
         arrival_rate, sure_rate = (
             self._rates(task_seconds, goal.wait_seconds) if given is None else (given, given)
@@ -121,7 +122,7 @@ class Planner:
             slots_per_pod=goal.slots_per_pod or self.slots_per_pod or 1,
             prefetching=self.prefetching,
             reserved=self.reserved,
-            burst_slots=self.standing_rate * task_seconds if goal.burst_slots is None else goal.burst_slots,
+            burst_slots=burst_slots if goal.burst_slots is None else goal.burst_slots,
         )
 
     def _rates(self, task_seconds: float, wait_seconds: float) -> tuple[float, float]:

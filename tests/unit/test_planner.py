@@ -129,6 +129,21 @@ def test_bursts_every_six_minutes_with_slow_pods_do_not_collapse_the_fleet():
     assert percentile(result.waits[len(result.waits) // 2 :], 0.95) <= 30
 
 
+@pytest.mark.parametrize(("task_seconds", "most_pods"), [(60, 6), (280, 10)])
+def test_batches_of_long_tasks_get_slots_for_their_tasks_and_not_for_their_rate(task_seconds, most_pods):
+    arrivals = [Arrival(60 + 300 * batch + at / 20, task_seconds) for batch in range(8) for at in range(20)]
+    policy, result = run(SCENARIOS["steady"], pods=5, policy=Recorded(Goal(10)), arrivals=arrivals)
+    assert max(policy.pods) <= most_pods
+    assert max(result.waits[80:]) <= 10
+
+
+def test_two_long_tasks_on_a_new_queue_need_one_pod():
+    planner, pod = Planner(), Capacity(1, 0, 4)
+    steadily(GOAL, 1, planner, arrived=2, started=2, running=2, capacity=pod)
+    plans = steadily(GOAL, 120, planner, arrived=0, started=0, running=2, capacity=pod)
+    assert {plan.replicas for plan in plans} == {1}
+
+
 def test_it_goes_to_zero_and_wakes_remembering_the_pods_size():
     policy, _ = run(Scenario(2000, 2, lambda at: at < 300 or at > 1900), pods=0)
     assert (policy.pods[1800], policy.plans[1800].replicas) == (0, 0)
