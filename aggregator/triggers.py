@@ -137,14 +137,21 @@ def parse_trigger(metadata: Mapping[str, str]) -> Trigger:
                 "useRegex: a pattern is not supported; list the queues in `queue`, with commas"
             )
         elif key not in _KEYS:
-            if meant := get_close_matches(key, _KEYS, n=1, cutoff=0.8):
-                raise BadTriggerError(f"{spelling[:100]}: no such key; did you mean {_KEYS[meant[0]]}?")
+            if meant := _meant_by(key):
+                raise BadTriggerError(f"{spelling[:100]}: no such key; did you mean {meant}?")
         elif value and given.setdefault(_KEYS[key], value) != value:
             raise BadTriggerError(f"{_KEYS[key]}: given twice, with different values")
     try:
         return Trigger.model_validate(lengths | given if _OWN_MODE.isdisjoint(given) else given)
     except ValidationError as error:
         raise BadTriggerError("; ".join(map(_describe, error.errors()))) from None
+
+
+def _meant_by(key: str) -> str | None:
+    """Any word for the wait counts, since without that key the trigger would quietly have mode Load."""
+    if "wait" in key:
+        return "targetWaitSeconds"
+    return next((_KEYS[near] for near in get_close_matches(key, _KEYS, n=1, cutoff=0.8)), None)
 
 
 def _describe(error: Mapping[str, Any]) -> str:

@@ -102,6 +102,13 @@ def of_pools(snapshot: Snapshot, *, visibility_timeout: float | None) -> Iterato
 
 def of_prefixes(snapshot: Snapshot, *, key_prefix: str) -> Iterator[Diagnosis]:
     """Each side is seen, and there is no sign of the other where it should be."""
+    if not (snapshot.workers or snapshot.pods or snapshot.pools or snapshot.queues):
+        yield warning(
+            "nothing-seen",
+            "aggregator",
+            "it has no sign of any worker, sidecar or queue",
+            "if workers are running, give it their Redis, broker, database and --key-prefix",
+        )
     if snapshot.workers and not snapshot.pods:
         yield warning(
             "key-prefix",

@@ -10,6 +10,7 @@ from aggregator.ordering.modes import Mode
 from aggregator.snapshot import AT_RISK, NEVER_SEEN, Queue, Snapshot
 from aggregator.workers import Worker
 from heartbeat.models import State
+from heartbeat.readings import Ack
 
 _LESS_PREFETCH = "set worker_prefetch_multiplier to 1, and task_acks_late if the tasks can safely run twice"
 
@@ -89,6 +90,11 @@ def _of_ordering(name: str, workers: Sequence[Worker], snapshot: Snapshot) -> It
         return
     for text in report.warnings:
         yield warning("ordering", f"queue {name}", *split_fix(text))
-    if spare := sum(max(0, each.usual_prefetch - each.slots) for each in workers):
+    if spare := sum(_most_waiting(each) for each in workers if each.usual_prefetch > each.slots):
         problem = f"is ordered, but its workers prefetch up to {spare} tasks, and those keep their order"
         yield warning("prefetch-eats-ordering", f"queue {name}", problem, _LESS_PREFETCH)
+
+
+def _most_waiting(worker: Worker) -> int:
+    """Only with late ack do the running tasks count against the limit."""
+    return worker.usual_prefetch - (worker.slots if worker.reading.ack.value is Ack.LATE else 0)

@@ -32,6 +32,7 @@ def pool(**fields):
     ("fleet", "expected"),
     [
         (snapshot(), []),
+        (replace(snapshot(), queues={}), ["warning nothing-seen"]),
         (snapshot(worker(running=4), worker(running=4), tasks=Tasks(queued=90, reserved=30)), []),
         (snapshot(tasks=Tasks(scheduled=5)), []),
         (snapshot(tasks=Tasks(queued=5)), ["fault no-worker"]),
@@ -67,3 +68,10 @@ def pool(**fields):
 )
 def test_a_fleet_gets_just_its_diagnoses(fleet, expected):
     assert found(fleet) == expected
+
+
+@pytest.mark.parametrize(("ack", "waiting"), [(Ack.EARLY, 16), (Ack.LATE, 12)])
+def test_prefetch_that_escapes_ordering_is_counted_as_status_counts_it(ack, waiting):
+    fleet = snapshot(worker(prefetch=16, ack=ack), orderings=ORDERED)
+    [diagnosis] = diagnose(fleet, key_prefix="p", visibility_timeout=3600)
+    assert f"up to {waiting} tasks" in diagnosis.problem

@@ -141,6 +141,8 @@ def test_what_was_learned_while_watching_carries_over():
         ({"queue": ","}, "queue"),
         ({"queueName": "mail.*", "useRegex": "true"}, "useRegex"),
         ({"queues": "a"}, "did you mean queue"),
+        ({"targetWait": "10"}, "did you mean targetWaitSeconds"),
+        ({"wait-seconds": "10"}, "did you mean targetWaitSeconds"),
         ({"queue": "a", "queueName": "b"}, "queue"),
         ({"queue": ",".join(map(str, range(MAX_QUEUES + 1)))}, "queue"),
     ],
