@@ -2,6 +2,7 @@
 
 import argparse
 import gc
+import re
 import sys
 from importlib import import_module
 from types import ModuleType
@@ -13,6 +14,7 @@ EXIT_FAILURE = 1
 EXIT_USAGE = 2
 EXIT_INTERRUPTED = 130
 
+_OWN_FLAGS = ("--help", "--version")
 COMMANDS = {
     "sidecar": "watch a pod's Celery workers: publish heartbeats, answer probes, drain",
     "aggregator": "compute load for the whole fleet, and serve it to KEDA",
@@ -49,11 +51,19 @@ def main() -> int:
         parser = _Parser(prog=f"headroom {name}", description=COMMANDS[name], allow_abbrev=False)
         exit_code: int = _load(name).main(parser, arguments)
     except HeadroomError as error:
-        print(f"headroom: {error}", file=sys.stderr)
+        print(f"headroom: {_without_logins(str(error))}", file=sys.stderr)
         return EXIT_USAGE if isinstance(error, UsageError) else EXIT_FAILURE
     except KeyboardInterrupt:
         return EXIT_INTERRUPTED
     return exit_code
+
+
+def _without_logins(message: str) -> str:
+    """A URL that is given in the wrong place would be quoted back, with its password."""
+    for word in sys.argv:
+        if "://" in word and ("@" in word or "password" in word):
+            message = re.sub(re.escape(word), "a URL", message, flags=re.IGNORECASE)
+    return message
 
 
 def _load(command: str) -> ModuleType:
@@ -74,5 +84,7 @@ def _explain(word: str) -> NoReturn:
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name, summary in COMMANDS.items():
         commands.add_parser(name, help=summary)
+    if word.startswith("--") and not COMMANDS.keys().isdisjoint(sys.argv) and word not in _OWN_FLAGS:
+        parser.error("name the command first, and its flags after it")
     parser.parse_known_args([word])
     parser.error("name a command")

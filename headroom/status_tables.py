@@ -1,6 +1,6 @@
 """The aggregator's API, laid out for a terminal."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from rich.console import Console, Group, RenderableType
@@ -13,7 +13,9 @@ from heartbeat.models import Outcome
 Json = Mapping[str, Any]
 
 _PIPE_WIDTH = 200
-_QUEUE_HEADERS = "QUEUE|LOAD|SLOTS|RUNNING|QUEUED|RESERVED|SCHEDULED|STRANDED|IN/S|DONE/S|WAIT|PODS|WANTED"
+_ONE_QUEUE_TABLE_WIDTH = 120
+_TASK_HEADERS = "LOAD|SLOTS|RUNNING|QUEUED|RESERVED|SCHEDULED|STRANDED"
+_FLOW_HEADERS = "IN/S|DONE/S|WAIT|PODS|WANTED"
 
 
 def terminal() -> Console:
@@ -24,11 +26,16 @@ def show(content: RenderableType) -> None:
     terminal().print(content)
 
 
-def render(status: Json) -> Group:
+def render(status: Json, *, width: int) -> Group:
+    queue_tables: list[tuple[str, str, Callable[[Json], Sequence[object]]]] = (
+        [("queues", f"QUEUE|{_TASK_HEADERS}|{_FLOW_HEADERS}", lambda each: (*_tasks(each), *_flow(each)[1:]))]
+        if width >= _ONE_QUEUE_TABLE_WIDTH
+        else [("queues", f"QUEUE|{_TASK_HEADERS}", _tasks), ("queues", f"QUEUE|{_FLOW_HEADERS}", _flow)]
+    )
     sections: list[RenderableType] = [
         table(headers.split("|"), map(row, status[name]))
         for name, headers, row in (
-            ("queues", _QUEUE_HEADERS, _queue),
+            *queue_tables,
             ("triggers", "SCALEDOBJECT|MODE|ON|VALUE|TARGET|ACTIVE", _trigger),
             ("pools", "POOL|PODS|SLOTS/POD|GRACE|RECOMMENDED|RECENT DRAINS", _pool),
             ("workers", "WORKER|POD|STATE|QUEUES|SLOTS|RUNNING|MEMORY", _worker),
@@ -85,12 +92,15 @@ def _fact(fact: Json) -> str:
     return _text(fact["value"]) + (" (assumed)" if fact["source"] == "assumed" else "")
 
 
-def _queue(queue: Json) -> Sequence[object]:
+def _tasks(queue: Json) -> Sequence[object]:
     counts = (queue[kind] for kind in ("slots", "running", "queued", "reserved", "scheduled", "stranded"))
+    return queue["name"], _estimate(queue["load"], queue["estimated"]), *counts
+
+
+def _flow(queue: Json) -> Sequence[object]:
     rates = (_estimate(queue[name], queue["rates_estimated"]) for name in ("publish_rate", "finish_rate"))
     wait = queue["wait_seconds"]
-    size = wait and f"~{wait:.0f} s", queue["pods"], queue["wanted_pods"]
-    return queue["name"], _estimate(queue["load"], queue["estimated"]), *counts, *rates, *size
+    return queue["name"], *rates, wait and f"~{wait:.0f} s", queue["pods"], queue["wanted_pods"]
 
 
 def _ordering(queue: Json) -> Sequence[object]:

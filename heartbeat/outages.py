@@ -17,6 +17,7 @@ _REMEDIES = {
     "certificate required": "give a client certificate, in ssl_certfile and ssl_keyfile",
     "invalid username-password|Authentication required|ACCESS_REFUSED - Login": "check the user and password",
     "has no permissions|No permissions to|user executing the script": "the manual has the ACL that it needs",
+    "^Timeout connecting to server$": "check its host and port, and use rediss:// only if it has TLS",
     "maxmemory": "it is out of memory",
     "read only replica": "this is a replica, and Headroom needs the master",
     "^No master found for '[^']*'$": "check master_name, unless a failover is under way",

@@ -18,6 +18,8 @@ def main(parser: ArgumentParser, arguments: list[str]) -> int:
     notes: list[str] = []
     if settings.has_plain_password and not settings.remove:
         notes.append("warning: the Redis password will be in the manifest: prefer --redis-url-secret")
+    if (idle := settings.idle_scaling_flags) and not settings.remove:
+        notes.append(f"warning: without --scaled-object, there is no use for {', '.join(idle)}")
     stream = Stream(read_documents(_read(parser.parse_args(arguments).file)), settings, notes.append)
     if settings.remove:
         stream.remove()

@@ -27,6 +27,8 @@ def main(parser: ArgumentParser, arguments: list[str]) -> int:
     chosen = parser.parse_args(arguments)
     if not 0 < len(chosen.queue) <= MAX_NAME_LENGTH or "," in chosen.queue or not chosen.queue.isprintable():
         raise UsageError(f"QUEUE should be one queue's name, of at most {MAX_NAME_LENGTH} characters")
+    if "://" in chosen.queue:
+        raise UsageError("QUEUE should be a queue's name: a URL goes after --redis-url")
     asyncio.run(_set(settings, chosen.queue, chosen.mode))
     return 0
 

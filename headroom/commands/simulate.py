@@ -3,6 +3,7 @@
 import json
 import math
 import re
+import sys
 from argparse import ArgumentParser
 from dataclasses import asdict
 from pathlib import Path
@@ -62,6 +63,8 @@ class SimulateSettings(CommandSettings):
     def _has_one_workload(self) -> Self:
         if (self.trace is None) == (self.scenario is None):
             raise ValueError(f"give either --trace FILE or --scenario NAME ({', '.join(SCENARIOS)})")
+        if self.trace and self.plot and self.trace.resolve() == self.plot.resolve():
+            raise ValueError("--plot would overwrite the trace: name another file")
         return self
 
 
@@ -102,6 +105,11 @@ def _arrivals(settings: SimulateSettings, scenario: Scenario | None) -> list[lis
         return [scenario.arrivals(random, settings.task_seconds, settings.task_sigma) for random in randoms]
     rows = read_trace(settings.trace or Path())
     is_random = any(row.seconds is None for row in rows)
+    if all(row.seconds is None for row in rows) and "task_seconds" not in settings.model_fields_set:
+        note = (
+            f"the trace has no `duration`, so each is drawn around --task-seconds {settings.task_seconds:g}"
+        )
+        print(f"headroom: {note}", file=sys.stderr)
     return [
         trace_arrivals(rows, random, settings.task_seconds, settings.task_sigma)
         for random in randoms[: None if is_random else 1]

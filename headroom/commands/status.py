@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from pydantic import Field
-from rich.console import Group
+from rich.console import Console, Group
 from rich.live import Live
 from rich.text import Text
 
@@ -38,7 +38,7 @@ def main(parser: ArgumentParser, arguments: list[str]) -> int:
     elif settings.json_:
         print(json.dumps(_status(settings), indent=2))
     else:
-        show(render(_status(settings)))
+        show(render(_status(settings), width=terminal().width))
     return 0
 
 
@@ -48,14 +48,14 @@ def _status(settings: StatusSettings) -> dict[str, Any]:
 
 def _watch(settings: StatusSettings) -> None:
     with Live(console=(console := terminal()), screen=console.is_terminal, auto_refresh=False) as live:
-        for frame in _frames(settings):
+        for frame in _frames(settings, console):
             if console.is_terminal:
                 live.update(frame, refresh=True)
             else:
                 console.print(frame)
 
 
-def _frames(settings: StatusSettings) -> Iterator[Group]:
+def _frames(settings: StatusSettings, console: Console) -> Iterator[Group]:
     """The last good view stays through an outage, and is called stale."""
     view, read_at = Group(), "never"
     while True:
@@ -66,8 +66,10 @@ def _frames(settings: StatusSettings) -> Iterator[Group]:
         else:
             # A screen cannot scroll, so what matters most comes first.
             status["queues"] = sorted(status["queues"], key=lambda each: -(each["load"] or 0))[:_MOST_QUEUES]
-            view = Group(diagnosed(diagnoses, most=_MOST_DIAGNOSES), render(status))
+            view = Group(diagnosed(diagnoses, most=_MOST_DIAGNOSES), render(status, width=console.width))
             read_at = time.strftime("at %X")
             heading = Text(f"Live, read {read_at}", "bold")
-        yield Group(heading, Text(), view)
+        hidden = len(console.render_lines(Group(heading, Text(), view))) - console.height
+        cut = f"{hidden} lines do not fit: without --watch, it prints them all"
+        yield Group(heading, Text(cut if console.is_terminal and hidden > 0 else "", "dim"), view)
         time.sleep(_REFRESH_SECONDS)

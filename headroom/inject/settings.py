@@ -16,6 +16,7 @@ from heartbeat.urls import split_url
 from sidecar.run_dir import DEFAULT_PORT
 
 ASSIGNED = "assigned"
+_FOR_SCALED_OBJECT = {"target_wait", "min_replicas", "max_replicas", "scaler_authentication"}
 
 Verdict = Annotated[Literal["keep", "replace"] | None, Lowered]
 
@@ -125,6 +126,11 @@ class InjectSettings(CommandSettings):
         if found := [problem for problem, applies in problems.items() if applies]:
             raise ValueError("; ".join(found))
         return self
+
+    @property
+    def idle_scaling_flags(self) -> list[str]:
+        given = () if self.scaled_object else sorted(self.model_fields_set & _FOR_SCALED_OBJECT)
+        return [f"--{name.replace('_', '-')}" for name in given]
 
     @property
     def plain_url(self) -> str:

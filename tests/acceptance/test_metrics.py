@@ -54,6 +54,15 @@ def test_signals_drains_and_errors_are_counted_and_the_unknown_is_absent(stage):
     eventually(lambda: values(port, "snapshot_age_seconds")[0] > 2, True)
 
 
+def test_status_on_a_small_screen_splits_no_word_and_says_what_it_hides(stage):
+    aggregator = stage.aggregator("--watch=reports=5").ready()
+    command = [*HEADROOM, "status", "--watch", f"--url=127.0.0.1:{aggregator.http_port}"]
+    screen = {"TTY_COMPATIBLE": "1", "TERM": "xterm", "COLUMNS": "80", "LINES": "13"}
+    stage.processes.start("watch", command, screen)
+    words = ("SCHEDULED", "STRANDED", "WANTED", "lines do not fit")
+    eventually(lambda: [word for word in words if word not in stage.processes.log("watch")], [])
+
+
 def test_status_keeps_watching_and_says_when_it_is_stale(stage):
     aggregator = stage.aggregator("--watch=celery=5").ready()
     command = [*HEADROOM, "status", "--watch", f"--url=127.0.0.1:{aggregator.http_port}"]

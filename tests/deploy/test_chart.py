@@ -48,6 +48,7 @@ def test_the_least_values_give_two_replicas_a_budget_and_no_rights():
     [
         ({"image": ""}, "set image"),
         ({"redis": {}}, "set redis.url"),
+        ({"redis": {"url": "redis:6379"}}, "should be a URL"),
         ({"redis": {"urlKey": "url"}}, "redis.secretName is required"),
         ({"broker": {"url": "amqp://rabbit", "passwordKey": "password"}}, "broker.secretName is required"),
         ({"tls": {"mutual": True}}, "tls.secretName"),
@@ -59,6 +60,15 @@ def test_the_least_values_give_two_replicas_a_budget_and_no_rights():
 def test_a_wrong_value_is_named(values, cause):
     output = helm("template", "headroom", CHART, values=LEAST | values)
     assert output.startswith("Error") and cause in output
+
+
+@pytest.mark.parametrize(
+    ("login", "is_plain"), [("me:s3cret@", True), ("me:$(PASSWORD)@", False), ("", False)]
+)
+def test_a_password_in_a_url_is_warned_of(login, is_plain):
+    values = LEAST | {"redis": {"url": f"redis://{login}redis:6379/0"}}
+    notes = helm("install", "headroom", CHART, "--dry-run=client", values=values).partition("NOTES:")[2]
+    assert ("headroom inject" in notes, "Warning" in notes) == (True, is_plain)
 
 
 def test_credentials_come_as_a_url_or_as_separate_keys_and_every_variable_is_a_setting():

@@ -58,6 +58,11 @@ def test_help_and_version():
         (["simulate", "--trace=missing.csv"], "No such file"),
         (["drain", "--run-dir=missing"], "--run-dir"),
         (["sidekick"], "invalid choice"),
+        (["redis://:s3cret@host"], "invalid choice"),
+        (["parked", "redis://:s3cret@HOST"], "invalid choice"),
+        (["order", URL, "redis://:s3cret@host", "active"], "--redis-url"),
+        (["--redis-url", "redis://:s3cret@host", "parked", "list"], "the command first"),
+        (["simulate", "--trace=a.csv", "--plot=./a.csv"], "overwrite"),
     ],
 )
 def test_a_wrong_setting_is_one_line_and_exit_code_2(arguments, cause):
@@ -124,6 +129,13 @@ def test_simulate_prints_a_table_or_json_and_writes_a_plot(tmp_path):
     by_policy = {each["policy"]: each for each in results}
     assert by_policy["fixed-fleet-best"]["pod_hours"] == pytest.approx(3 * 899 / 3600, abs=0.001)
     assert by_policy["headroom"]["p95_wait_seconds"] <= 5
+
+
+@pytest.mark.parametrize("column", ["duration", "duration_s"])
+def test_simulate_says_when_it_has_to_draw_the_durations(tmp_path, column):
+    (tmp_path / "a.csv").write_text(f"timestamp,{column}\n0,1\n5,1\n")
+    result = headroom("simulate", "--trace=a.csv", "--json", "--seeds=1", cwd=tmp_path)
+    assert (result.returncode, "has no `duration`" in result.stderr) == (0, column != "duration")
 
 
 def test_the_manual_names_every_flag_and_trigger_key():

@@ -302,6 +302,13 @@ spec:
     assert "renamed" in refusal(once.replace("name: worker", "name: main"))
 
 
+def test_a_scaling_flag_with_no_scaled_object_is_warned_of():
+    assert "no use for --max-replicas" in run([workload()], *USUAL, "--max-replicas=50").stderr
+    assert (
+        "no use for" not in run([workload()], *USUAL, "--max-replicas=50", "--scaled-object=it:6000").stderr
+    )
+
+
 def test_namesakes_get_pools_of_their_own_and_a_long_name_is_cut_for_keda():
     twins = [workload("w" * 63) for _ in "ab"]
     for namespace, each in zip("ab", twins, strict=True):

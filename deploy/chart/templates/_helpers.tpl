@@ -35,6 +35,9 @@ labels: {{- include "headroom.labels" . | nindent 2 }}
 {{- if and $server.url $server.urlKey }}
 {{- fail (printf "give %s.url or %s.urlKey, not both" .name .name) }}
 {{- end }}
+{{- if and $server.url (not (regexMatch "://|\\$\\(" $server.url)) }}
+{{- fail (printf "%s.url should be a URL, like redis://redis:6379/0" .name) }}
+{{- end }}
 {{- $keys := list
   (list (printf "%s_HOST" $prefix) $server.hostKey)
   (list (printf "%s_PORT" $prefix) $server.portKey)
