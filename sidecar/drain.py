@@ -171,9 +171,11 @@ class Drain:
         reading = max(readings, key=lambda each: each.running.value or 0)
         # The kubelet's clock started a little before ours.
         in_time = now < self.deadline - LAST_WORD_SECONDS
-        if leaver.pushed_back:  # Under worker_soft_shutdown_timeout, it waits before it requeues anything.
-            tasks = leaver.pushed_back
-            return Outcome(requeued=tasks) if in_time else Outcome(delayed=tasks, estimated=True)
+        if tasks := leaver.pushed_back:
+            # Under worker_soft_shutdown_timeout, the tasks run on until the kill.
+            if in_time or not reading.running.value:
+                return Outcome(requeued=tasks, estimated=not in_time)
+            return Outcome(delayed=tasks, estimated=True)
         # A prefork worker outlives its busy children, unless it is killed. Other pools leave no such trace.
         counted = reading.pool_type.value == "prefork" and reading.running.source is Source.PROCESS_TABLE
         return if_killed(reading) if counted or not in_time else Outcome()

@@ -85,6 +85,19 @@ def test_a_task_longer_than_the_grace_period_is_pushed_back_only_where_that_is_s
     assert aggregator.pool()["recommended_grace_seconds"] >= 6
 
 
+def test_a_soft_shutdown_that_holds_up_the_push_is_reported_as_a_delay(stage):
+    aggregator = stage.aggregator()
+    pod = stage.pod(config=LATE | {"worker_soft_shutdown_timeout": 60}, wrap=in_shell, grace=7)
+    eventually(lambda: pod.values("ack"), [["late"]])
+    stage.send(600, 2)
+    eventually(lambda: pod.values("running"), [[2]])
+
+    pod.delete()
+
+    eventually(lambda: unfinished(aggregator.pool().get("outcome", {})), {"delayed": 2})
+    assert ("SIGQUIT" in pod.log("sidecar"), stage.in_broker()) == (True, (0, 2))
+
+
 @pytest.mark.every_celery
 @pytest.mark.redis_only("RabbitMQ needs no push")
 def test_a_task_that_is_pushed_back_finishes_elsewhere_though_the_aggregator_restarts(stage):
