@@ -42,14 +42,13 @@ class Need(NamedTuple):
     reason: str
 
 
-def needs(known: Estimates, seen: Observation, wait_seconds: float) -> list[Need]:
+def needs(known: Estimates, seen: Observation, wait_seconds: float, *, lasting: float) -> list[Need]:
     """For all the workers of the queues together."""
-    running = seen.running - seen.running_draining
     return [
         _steady(known, wait_seconds),
         Need(known.burst_slots, f"recent bursts needed {known.burst_slots:.0f} slots to be there already"),
         _backlog(known, seen, wait_seconds),
-        Need(max(running, min(1, seen.reserved)), f"{running:.0f} tasks are running"),
+        _running(known, seen, lasting),
         _no_retreat(known, seen, wait_seconds),
     ]
 
@@ -92,6 +91,13 @@ def _backlog(known: Estimates, seen: Observation, wait_seconds: float) -> Need:
         f"{seen.queued:.0f} queued tasks{soon} are to be cleared in {seconds:g} s, "
         f"at {known.task_seconds:.3g} s each and with {known.arrival_rate:.3g} more a second",
     )
+
+
+def _running(known: Estimates, seen: Observation, lasting: float) -> Need:
+    """A batch of short tasks fills any fleet for a moment, which must not keep that fleet for good."""
+    running = seen.running - seen.running_draining
+    kept = lasting if known.task_seconds < HPA_SYNC_SECONDS else running
+    return Need(max(kept, min(1, running), min(1, seen.reserved)), f"{running:.0f} tasks are running")
 
 
 def _no_retreat(known: Estimates, seen: Observation, wait_seconds: float) -> Need:

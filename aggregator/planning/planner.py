@@ -43,6 +43,8 @@ class Planner:
     slots_per_pod: int | None = None
     prefetching: bool = True
     reserved: float = 0
+    lasting: float = 0
+    """The running tasks, followed at once as they fall and slowly as they rise."""
     standing_rate: float = 0
     standing_age: float = HPA_SYNC_SECONDS
     peers_short_for: float = 0
@@ -56,7 +58,7 @@ class Planner:
         self._learn(goal, seen, seconds)
         known = self._estimates(goal, seen, seconds)
         need = max(
-            needs(known, seen, goal.wait_seconds),
+            needs(known, seen, goal.wait_seconds, lasting=self.lasting),
             key=lambda each: math.ceil(each.slots / known.slots_per_pod),
         )
         assumed = self._assumed(goal, seen)
@@ -91,7 +93,9 @@ class Planner:
                 arrival_rate=self.plan.estimates.arrival_rate,
                 wait_seconds=goal.wait_seconds,
             )
-        self.reserved += (seen.reserved - self.reserved) * min(1, seconds / _SMOOTHING_SECONDS)
+        running, share = seen.running - seen.running_draining, min(1, seconds / _SMOOTHING_SECONDS)
+        self.lasting = min(running, self.lasting + (running - self.lasting) * share) if self.plan else running
+        self.reserved += (seen.reserved - self.reserved) * share
         self.reserved = self.reserved if seen.reserved or (seen.running and self.reserved > 0.01) else 0
         self.prefetching = (
             self.prefetching if seen.capacity.prefetching is None else seen.capacity.prefetching

@@ -137,6 +137,13 @@ def test_batches_of_long_tasks_get_slots_for_their_tasks_and_not_for_their_rate(
     assert max(result.waits[80:]) <= 10
 
 
+def test_batches_of_short_tasks_do_not_keep_a_fleet_only_because_they_fill_it():
+    arrivals = [Arrival(60 * batch, 1) for batch in range(1, 30) for _ in range(200)]
+    policy, result = run(SCENARIOS["steady"], pods=20, policy=Recorded(Goal(30)), arrivals=arrivals)
+    assert max(policy.pods[-300:]) <= 3
+    assert percentile(result.waits, 0.95) <= 30
+
+
 def test_two_long_tasks_on_a_new_queue_need_one_pod():
     planner, pod = Planner(), Capacity(1, 0, 4)
     steadily(GOAL, 1, planner, arrived=2, started=2, running=2, capacity=pod)
