@@ -3,6 +3,7 @@
 import asyncio
 from collections import deque
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from importlib.resources import files
 from typing import Any, cast
 
@@ -39,10 +40,13 @@ def load_script(redis: Redis, package: str, *names: str) -> AsyncScript:
 
 async def rest(connection: Connection, seconds: float) -> None:
     """Meanwhile, what is sent to it stays in the kernel and wakes nobody."""
-    transport = cast(asyncio.Transport, cast(asyncio.StreamWriter, connection._writer).transport)
+    if not (writer := connection._writer):  # Another user of the pool may close it at any time.
+        return
+    transport = cast(asyncio.Transport, writer.transport)
     transport.pause_reading()
     await asyncio.sleep(seconds)
-    transport.resume_reading()
+    with suppress(AttributeError):  # Raised by a TLS transport that has been reset, and then closed.
+        transport.resume_reading()
 
 
 def _options(address: RedisAddress, login: Login) -> dict[str, Any]:
