@@ -51,7 +51,7 @@ class Api:
             raise OSError("the aggregator is not in a pod")
         server = Server(host, int(os.environ.get("KUBERNETES_SERVICE_PORT", 443)))
         token = (ACCOUNT / "token").read_text("utf-8")  # The kubelet rotates it.
-        self._tls = self._tls or ssl.create_default_context(cafile=ACCOUNT / "ca.crt")
+        self._tls = self._tls or _trusting(ACCOUNT / "ca.crt")
         headers = {"Authorization": f"Bearer {token}", "Content-Type": f"application/{kind}"}
         try:
             async with self._session.request(
@@ -66,3 +66,9 @@ class Api:
             error_type = RefusedError if response.status in _REFUSALS else OSError
             raise error_type(f"Kubernetes answered {response.status} ({message})")
         return answer
+
+
+def _trusting(ca_file: Path) -> ssl.SSLContext:
+    context = ssl.create_default_context(cafile=ca_file)
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # From Python 3.13, it refuses the CA of an older EKS.
+    return context
