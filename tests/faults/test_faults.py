@@ -12,7 +12,7 @@ from heartbeat.keys import Keys
 from tests.support.fleet import STEADY, STEADY_PLAN, Fleet
 from tests.support.rabbit import RabbitServer
 from tests.support.redis_setups import SentinelGroup
-from tests.support.stage import Stage, eventually
+from tests.support.stage import QUIET, Stage, eventually, throughout
 
 pytestmark = [pytest.mark.faults, pytest.mark.timeout(300)]
 
@@ -224,3 +224,17 @@ def test_rabbitmq_restarted_and_then_behind_a_black_hole(own_rabbit):
     fleet.assert_well_within(10)
     fleet.assert_no_harm(may_repeat=True)
     assert not any("Traceback" in each.log() for each in fleet.aggregators)
+
+
+def test_rabbitmq_in_alarm_blocks_our_question_and_not_our_answers(own_rabbit):
+    stage, server = own_rabbit
+    aggregator = stage.aggregator().ready()
+    stage.send(600, 30)
+    server.sound_alarm()
+
+    pod = stage.pod(f"-c 2 {QUIET}").ready()
+
+    eventually(lambda: "cannot ask the workers" in aggregator.log(), True)
+    eventually(aggregator.value, 1500)
+    throughout(8, lambda: (aggregator.value(), pod.state()), (1500, "ready"))
+    server.sound_alarm(on=False)

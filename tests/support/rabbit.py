@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import signal
+import subprocess
 from dataclasses import dataclass
 from http.client import HTTPConnection
 from pathlib import Path
@@ -106,6 +107,11 @@ class RabbitServer:
         self._server = self._processes.start("rabbitmq", [self._program], self._env)
         ports = self.rabbit.amqp, self.rabbit.amqps, self.rabbit.http, self.rabbit.https
         wait_until(lambda: all(map(is_listening, ports)), "RabbitMQ to listen", seconds=120)
+
+    def sound_alarm(self, *, on=True):
+        """The disk alarm, which blocks every connection that publishes, as the memory alarm does."""
+        command = [self._program.with_name("rabbitmqctl"), "set_disk_free_limit", "900000GB" if on else "1MB"]
+        subprocess.run(command, env=self._env | {"LANG": "C.UTF-8"}, check=True, capture_output=True)
 
     def stop(self):
         self._server.send_signal(signal.SIGTERM)
