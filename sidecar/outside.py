@@ -77,7 +77,9 @@ class OutsideView:
         )
         waits = self._awaits_last_tasks(pool_type, before, idle_slots=len(slots) - (running or 0))
         self._outside_loop_since = (self._outside_loop_since or now) if waits else None
-        self.is_leaving = now - (self._outside_loop_since or now) >= _LEAVING_SECONDS
+        # It wakes now and then while it waits. Only a return to its loop shows that it was not leaving.
+        stays_out = self.is_leaving and not self._main.in_event_loop
+        self.is_leaving = stays_out or now - (self._outside_loop_since or now) >= _LEAVING_SECONDS
 
     def _count_running(
         self,

@@ -234,16 +234,39 @@ def test_a_shutdown_from_elsewhere_is_noticed_and_not_signalled_again(stage, poo
     pod = stage.pod(f"-P {pool} -c 2", env=REMAP).ready()
     if aggregator:
         aggregator.ready()
-    stage.send(12)
+    gate = stage.folder / "gate"
+    stage.send(str(gate), task="until")
     stage.wait_for("started", 1)
 
     pod.worker.send_signal(signal.SIGINT)
 
     eventually(pod.state, "draining")
     assert "not at this sidecar's request" in pod.probe("readyz")[1]
-    assert pod.start_drain().wait(30) == 0
+    drain = pod.start_drain()
+    eventually(lambda: "the pod is draining" in pod.log("sidecar"), True)
+    # As on a busy node, some looks find it anywhere but in its wait for the task.
+    pod.worker.send_signal(signal.SIGSTOP)
+    time.sleep(1)
+    pod.worker.send_signal(signal.SIGCONT)
+    gate.touch()
+
+    assert drain.wait(30) == 0
     assert "sending" not in pod.log("sidecar")
     stage.assert_each_ran_once()
+
+
+def test_a_worker_that_only_looked_like_leaving_is_ready_again(stage):
+    pause = stage.folder / "pause"
+    pod = stage.pod("-c 1", env={"APP_PAUSES_WHILE": str(pause)}).ready()
+    stage.send(600)
+    stage.wait_for("started", 1)
+    pause.touch()
+    stage.send(0)
+    eventually(pod.state, "draining")
+
+    pause.unlink()
+
+    eventually(pod.state, "ready")
 
 
 def test_a_worker_that_is_killed_in_a_drain_is_not_reported_as_finished(stage):

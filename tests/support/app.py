@@ -7,7 +7,7 @@ import subprocess
 import sys
 import time
 
-from celery.signals import worker_shutting_down
+from celery.signals import task_received, worker_shutting_down
 from celery.worker.state import SOFTWARE_INFO
 
 from headroom.local.app import app, record
@@ -22,6 +22,13 @@ if gate := os.environ.get("APP_IMPORT_GATE"):
     print("at the gate", flush=True)
     while not os.path.exists(gate):  # noqa: PTH110
         time.sleep(0.05)
+
+if pause := os.environ.get("APP_PAUSES_WHILE"):
+
+    @task_received.connect
+    def on_received(**_):
+        while os.path.exists(pause):  # noqa: PTH110
+            time.sleep(0.05)
 
 
 @app.task(name="shell_out", bind=True)
