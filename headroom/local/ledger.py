@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from celery import Celery
 from kombu import pools
+from kombu.utils.collections import eqhash
 
 CELERY = (sys.executable, "-m", "celery", "-A", "headroom.local.app")
 
@@ -46,8 +47,10 @@ class Ledger:
         self.sent: dict[str, float] = {}
 
     def close(self) -> None:
-        # kombu keeps its pools by URL, so a closed one would be handed to a later ledger on this port.
-        pools.reset()
+        self.app.pool.force_close_all()
+        # kombu shares pools by URL. A later ledger must not get this one, and other brokers' are in use.
+        for shared in (pools.connections, pools.producers):
+            shared.pop(eqhash(self.app.connection_for_write()), None)
         self.app.close()
 
     def worker_env(self, **config: Any) -> dict[str, str]:
