@@ -29,6 +29,11 @@ class MainThread:
         return self._waits_in("nanosleep", "do_wait", "do_select")
 
     @property
+    def in_select_or_poll(self) -> bool:
+        """Some kernels have one name for both. Before Python 3.11, time.sleep is a select."""
+        return self._waits_in("poll_schedule_timeout")
+
+    @property
     def awaits_threads(self) -> bool:
         return self._waits_in("futex")
 

@@ -111,9 +111,14 @@ class OutsideView:
         if not self._link.consuming:
             return False
         if pool_type == "prefork":
-            return idle_slots == 0 and self._main.awaits_children
+            return idle_slots == 0 and (self._main.awaits_children or self._naps(before))
         # A thread that waits for the interpreter lock keeps waking; one that joins the pool does not.
         return pool_type == "threads" and self._main.awaits_threads and self._main == before
+
+    def _naps(self, before: MainThread) -> bool:
+        """A wait for its children wakes twice a second. A wait for a slow socket does not."""
+        has_woken = self._main.sleeps != before.sleeps or self._outside_loop_since is not None
+        return before.in_select_or_poll and self._main.in_select_or_poll and has_woken
 
 
 def _remap_is_unset(process: Process) -> bool:

@@ -9,6 +9,7 @@ import time
 import pytest
 
 from headroom.local.processes import free_port
+from heartbeat.models import BEAT_SECONDS
 from tests.support.stage import (
     LATE,
     QUIET,
@@ -267,6 +268,18 @@ def test_a_worker_that_only_looked_like_leaving_is_ready_again(stage):
     pause.unlink()
 
     eventually(pod.state, "ready")
+
+
+def test_a_busy_worker_that_waits_for_a_socket_is_not_leaving(stage):
+    pod = stage.pod("-c 1", env={"APP_BLOCKS_ON_RECEIPT": "1"}).ready()
+    stage.send(600)
+    stage.wait_for("started", 1)
+    stage.send(0, task="nothing")
+    eventually(lambda: "blocked" in pod.log("worker"), True)
+
+    time.sleep(5 * BEAT_SECONDS)
+
+    assert pod.state() == "ready"
 
 
 def test_a_worker_that_is_killed_in_a_drain_is_not_reported_as_finished(stage):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import select
 import signal
 import subprocess
 import sys
@@ -29,6 +30,15 @@ if pause := os.environ.get("APP_PAUSES_WHILE"):
     def on_received(**_):
         while os.path.exists(pause):  # noqa: PTH110
             time.sleep(0.05)
+
+
+if os.environ.get("APP_BLOCKS_ON_RECEIPT"):
+
+    @task_received.connect
+    def block(request, **_):
+        if request.name == "nothing":
+            os.write(2, b"blocked\n")
+            select.poll().poll(600_000)
 
 
 @app.task(name="shell_out", bind=True)
