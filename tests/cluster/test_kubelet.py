@@ -32,12 +32,31 @@ def run_sidecar_as_another_user(example):
 def delete_busy_pod(example):
     """Returns how long the pod took to go."""
     pod = example.only_pod()
+    [started] = example.ledger("started")
     example.send(4, 8)
     example.send(6, 0)
-    eventually(lambda: example.ledger("started"), [4])
+    eventually(lambda: example.ledger("started"), [started + 4])
     began_at = time.monotonic()
     example.kubectl("delete", "pod", pod)
     return time.monotonic() - began_at
+
+
+def drains_of(example):
+    pools = example.ask("api('aggregator', 'queues')")["pools"]
+    return [drain for pool in pools for drain in pool["drains"]]
+
+
+def assert_a_busy_pod_goes_promptly(example):
+    grace = example.spec["terminationGracePeriodSeconds"]
+    seconds = delete_busy_pod(example)
+    if seconds >= grace:
+        # containerd can fail to stop a container that is just exiting ("ttrpc: closed"), and the kubelet
+        # then waits out the grace period. Only a drain that ended in good time gets a second try.
+        eventually(lambda: [each["seconds"] < grace / 2 for each in drains_of(example)], [True])
+        example.roll_out()
+        example.assert_each_ran_once()
+        seconds = delete_busy_pod(example)
+    assert seconds < grace / 2
 
 
 def test_a_rolling_update_under_load_loses_nothing_and_never_leaves_the_queue_unserved(example):
@@ -57,8 +76,7 @@ def test_a_rolling_update_under_load_loses_nothing_and_never_leaves_the_queue_un
     example.assert_each_ran_once()
     starts = sorted(example.ask("list(map(float, ledger.lrange('ledger:starts', 0, -1)))"))
     assert max(later - earlier for earlier, later in pairwise(starts)) < 6
-    [pool] = example.ask("api('aggregator', 'queues')")["pools"]
-    assert [(each["pod"], each["outcome"]["cut_off"]) for each in pool["drains"]] == [(old, 0)]
+    assert [(each["pod"], each["outcome"]["cut_off"]) for each in drains_of(example)] == [(old, 0)]
 
 
 @pytest.mark.parametrize(
@@ -73,7 +91,7 @@ def test_a_deleted_pod_finishes_its_tasks_and_then_goes(example, rewire):
     warned = "runAsUser" in example.kubectl("logs", example.only_pod(), "-c", "headroom")
     assert warned is (rewire is run_sidecar_as_another_user)
 
-    assert delete_busy_pod(example) < example.spec["terminationGracePeriodSeconds"] / 2
+    assert_a_busy_pod_goes_promptly(example)
     example.assert_each_ran_once()
 
 
