@@ -45,12 +45,14 @@ class Fleet:
         # With gossip, garbage on the heartbeat channel ends Celery's own workers.
         stream = "-c 2 --without-gossip --without-mingle"
         steady = f"{stream} -Q steady --prefetch-multiplier 1"
+        # On RabbitMQ, Celery's threads pool can hang as it restores its prefetch after reconnecting.
+        threads = {"worker_enable_prefetch_count_reduction": not stage.on_rabbit}
         self.pods = [
             self._new_pod(stage.pod, "steady", steady, envs[0]),
-            self._new_pod(stage.tapped_pod, "steady", f"-P threads {steady}", envs[1]),
+            self._new_pod(stage.tapped_pod, "steady", f"-P threads {steady}", envs[1], config=threads),
             self._new_pod(stage.pod, "stream", stream, envs[2], config=LATE),
         ]
-        self._bare = stage.bare_worker(f"-P threads {steady}")
+        self._bare = stage.bare_worker(f"-P threads {steady}", config=threads)
         self.send_backlog()
         for aggregator in self.aggregators:
             eventually(lambda each=aggregator: (each.value(**STEADY), each.queue("slots")), (LOAD, [2]), 90)
@@ -108,10 +110,7 @@ class Fleet:
         assert [each.poll() for each in (self._bare, *(pod.worker for pod in self.pods))] == [None] * 4
         self._gate.touch()
         ledger = self.stage.ledger
-        if self.stage.on_rabbit:
-            # After reconnecting, Celery's own threads pool can sit on what it holds, and start none of it.
-            self._bare.terminate()
-        elif may_repeat:  # It restores what workers dropped on losing the broker.
+        if may_repeat and not self.stage.on_rabbit:  # It restores what workers dropped on losing the broker.
             options = ledger.app.conf.broker_transport_options | {"visibility_timeout": 0.1}
             self.stage.bare_worker(
                 "-P threads -Q steady,celery", config={"broker_transport_options": options}
