@@ -153,8 +153,8 @@ def test_a_statefulset_that_runs_as_root_drains(namespace):
     namespace.ask("ledger.sadd('released', 'worker-0')")
 
     namespace.assert_each_ran_once()
-    [pool] = namespace.ask("api('headroom', 'queues')")["pools"]
-    assert [(each["pod"], each["outcome"]["cut_off"]) for each in pool["drains"]] == [("worker-0", 0)]
+    drains = namespace.drains("headroom")
+    assert [(each["pod"], each["outcome"]["cut_off"]) for each in drains] == [("worker-0", 0)]
 
 
 def test_the_tap_works_with_no_shared_pids_across_users_and_beside_an_ordinary_sidecar(namespace):

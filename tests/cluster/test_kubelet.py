@@ -41,18 +41,13 @@ def delete_busy_pod(example):
     return time.monotonic() - began_at
 
 
-def drains_of(example):
-    pools = example.ask("api('aggregator', 'queues')")["pools"]
-    return [drain for pool in pools for drain in pool["drains"]]
-
-
 def assert_a_busy_pod_goes_promptly(example):
     grace = example.spec["terminationGracePeriodSeconds"]
     seconds = delete_busy_pod(example)
     if seconds >= grace:
         # containerd can fail to stop a container that is just exiting ("ttrpc: closed"), and the kubelet
         # then waits out the grace period. Only a drain that ended in good time gets a second try.
-        eventually(lambda: [each["seconds"] < grace / 2 for each in drains_of(example)], [True])
+        eventually(lambda: [each["seconds"] < grace / 2 for each in example.drains("aggregator")], [True])
         example.roll_out()
         example.assert_each_ran_once()
         seconds = delete_busy_pod(example)
@@ -76,7 +71,7 @@ def test_a_rolling_update_under_load_loses_nothing_and_never_leaves_the_queue_un
     example.assert_each_ran_once()
     starts = sorted(example.ask("list(map(float, ledger.lrange('ledger:starts', 0, -1)))"))
     assert max(later - earlier for earlier, later in pairwise(starts)) < 6
-    assert [(each["pod"], each["outcome"]["cut_off"]) for each in drains_of(example)] == [(old, 0)]
+    assert [(each["pod"], each["outcome"]["cut_off"]) for each in example.drains("aggregator")] == [(old, 0)]
 
 
 @pytest.mark.parametrize(

@@ -164,6 +164,10 @@ class Namespace(ExitStack):
         balance = self.ask("balance()")
         return [balance[field] for field in fields]
 
+    def drains(self, aggregator):
+        [pool] = self.ask(f"api({aggregator!r}, 'queues')")["pools"]
+        return pool["drains"]
+
     def assert_each_ran_once(self):
         eventually(lambda: self.ledger("unfinished", "duplicated"), [0, 0], seconds=120)
         sent, started = self.ledger("sent", "started")
