@@ -1,101 +1,116 @@
-"""The aggregator's life: its parts, wired together and run until SIGTERM."""
+"""Wires the aggregator's parts together, gives each its settings, and runs them until SIGTERM."""
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator
-from contextlib import aclosing, asynccontextmanager, nullcontext, suppress
+from collections.abc import Mapping
+from contextlib import AsyncExitStack, aclosing
 from functools import partial
 from signal import SIGTERM
 
-from redis.asyncio import Redis
+from aiohttp import web
 
-from aggregator.board import Board
-from aggregator.dashboard.routes import Dashboard
-from aggregator.dashboard.timelines import STEP_SECONDS, Timelines
+from aggregator.brokers.protocols import Broker
 from aggregator.diagnoses.doctor import Doctor
-from aggregator.keda.peers import keep_stepping_aside
+from aggregator.keda.peers import PEER_CHECK_SECONDS, close_port_while_unready
 from aggregator.keda.scaler import Scaler
 from aggregator.keda.server import KedaPort
 from aggregator.keda.tls import server_credentials
-from aggregator.kubernetes.marker import Marker
-from aggregator.loops import keep_listening, keep_sampling, keep_watching, while_leading
-from aggregator.metrics.exporter import Exporter
-from aggregator.ordering.duty import Duty
-from aggregator.ordering.orderer import Orderer
-from aggregator.rabbit_broker.broker import RabbitBroker
+from aggregator.kinds import open_kind
+from aggregator.kubernetes.patcher import PATCH_RETRY_SECONDS, CostPatcher
+from aggregator.model.ordering import OrderingReport
+from aggregator.ordering.job import OrderingJob
+from aggregator.ordering.orderer import OrderingSettings
 from aggregator.recovery.parking import Parking
 from aggregator.recovery.recoverer import RECOVER_SECONDS, Recoverer
-from aggregator.redis_broker.broker import RedisBroker
-from aggregator.routes import application
-from aggregator.sampler import Sampler
+from aggregator.runtime.jobs import Jobs
+from aggregator.runtime.malformed import MalformedInput
+from aggregator.runtime.replica import Replica
+from aggregator.runtime.store import StateStore
+from aggregator.sampling.loops import SAMPLE_SECONDS, WATCH_SECONDS, keep_sampling, watch_for_first_tasks
+from aggregator.sampling.optional import OptionalRead
+from aggregator.sampling.sampler import SamplingSettings, Sources
+from aggregator.scaling.registry import Registry
 from aggregator.settings import AggregatorSettings
-from aggregator.skips import Skips
+from aggregator.web.dashboard.routes import Dashboard
+from aggregator.web.dashboard.timelines import STEP_SECONDS, Timelines
+from aggregator.web.metrics.drains import DrainCounts
+from aggregator.web.metrics.exporter import Exporter
+from aggregator.web.routes import application
 from heartbeat.connection import connect
 from heartbeat.keys import Keys
-from heartbeat.outages import FAILURES
-from heartbeat.redis_address import RedisAddress
-from heartbeat.serving import cancel, serve_http
+from heartbeat.outages import Outage
+from heartbeat.serving import serve_http
 
 log = logging.getLogger(__name__)
 
+_RELISTEN_SECONDS = 0.5
+"""Short, since workers that have no sidecar are unknown until we listen again."""
+
 
 async def run(settings: AggregatorSettings) -> None:
+    """Run one replica."""
     stop = asyncio.Event()
     asyncio.get_running_loop().add_signal_handler(SIGTERM, stop.set)
-    skips, board, credentials = Skips(), Board(), server_credentials(settings)
-    marker = Marker(settings.deletion_cost_namespaces)
-    async with connect(settings.redis) as redis, _open_broker(settings, redis, skips) as broker:
-        sampler = Sampler(settings, redis, broker, skips)
-        recoverer = Recoverer(settings, redis, broker, skips)
-        duty = Duty(settings, redis, board, sampler.lease, skips)
-        new_orderer = None
-        if isinstance(broker, RedisBroker):
-            new_orderer = partial(Orderer, settings, redis, broker, sampler.clock, skips)
-        scaler = Scaler(board, sampler.registry, sampler.clock)
-        doctor = Doctor(settings, board, skips, marker, scaler.refusals)
-        keys = Keys(settings.key_prefix)
-        timelines = Timelines(redis, keys)
-        app = application(board, skips, doctor, Exporter(board, sampler, doctor, skips, scaler.calls))
-        app.add_routes(Dashboard(board, doctor, timelines, Parking(redis, keys)).routes())
-        async with (
-            serve_http(app, host=settings.host, port=settings.http_port, flag="--http-port"),
-            KedaPort(scaler, host=settings.host, port=settings.grpc_port, credentials=credentials) as port,
-            asyncio.TaskGroup() as tasks,
-        ):
-            log.info("serving KEDA on port %d, and HTTP on port %d", settings.grpc_port, settings.http_port)
-            repeat = partial(while_leading, lease=sampler.lease, board=board)
-            loops = {
-                "listener": keep_listening(sampler, broker),
-                "sampler": keep_sampling(sampler, board),
-                "watcher": keep_watching(broker, board),
-                "usher": keep_stepping_aside(port, board, settings.peers),
-                "orderer": duty.keep(new_orderer),
-                "marker": marker.keep(board, sampler.lease),
-                "recoverer": repeat(
-                    lambda snapshot: recoverer.work(snapshot, listening_since=sampler.reading_since),
-                    every_seconds=RECOVER_SECONDS,
-                    to="recover dead workers' tasks",
-                ),
-                "recorder": repeat(timelines.record, every_seconds=STEP_SECONDS, to="record the charts"),
-            }
-            running = [tasks.create_task(loop, name=name) for name, loop in loops.items()]
-            await stop.wait()
-            await cancel(*running)
-        with suppress(*FAILURES):
-            await sampler.lease.release()
+    credentials = server_credentials(
+        settings.grpc_cert_file, settings.grpc_key_file, settings.grpc_client_ca_file
+    )
+    async with AsyncExitStack() as stack:
+        enter = stack.enter_async_context
+        store = StateStore(await enter(connect(settings.redis)), Keys(settings.key_prefix), MalformedInput())
+        replica, registry, jobs = Replica(store), Registry(store), Jobs()
+        broker, kind, check = await enter(open_kind(settings, replica))
+        scaler, patcher = Scaler(replica, registry), CostPatcher(settings.deletion_cost_namespaces)
+        app = _start_web(jobs, replica, Doctor(replica, check, jobs, scaler.refusals, patcher), scaler)
+        stack.push_async_callback(replica.lease.release)
+        await enter(serve_http(app, host=settings.host, port=settings.http_port, flag="--http-port"))
+        port = await enter(
+            KedaPort(scaler, host=settings.host, port=settings.grpc_port, credentials=credentials)
+        )
+        await enter(aclosing(jobs))
+        log.info("serving KEDA on port %d, and HTTP on port %d", settings.grpc_port, settings.http_port)
+        ordering = OrderingJob(settings.part(OrderingSettings), replica, broker.reorderer)
+        parked = OptionalRead[int | None]("count the parked tasks", Parking(store).count)
+        orderings = OptionalRead[Mapping[str, OrderingReport]](
+            "read the queues' order", ordering.reports.read
+        )
+        sources = Sources(kind, broker.queues, registry, parked, orderings)
+        _start_sampling(jobs, settings.part(SamplingSettings), replica, sources)
+        _start_recovery(jobs, settings, replica, broker)
+        jobs.start(ordering.outage, ordering.run, pause_seconds=SAMPLE_SECONDS)
+        if settings.deletion_cost_namespaces:
+            jobs.start(patcher.outage, partial(patcher.run, replica), pause_seconds=PATCH_RETRY_SECONDS)
+        if settings.peers:
+            step = partial(close_port_while_unready, port, replica.latest, settings.peers)
+            jobs.start(Outage(log, "open or close KEDA's port"), step, pause_seconds=PEER_CHECK_SECONDS)
+        await stop.wait()
 
 
-@asynccontextmanager
-async def _open_broker(
-    settings: AggregatorSettings, redis: Redis, skips: Skips
-) -> AsyncIterator[RedisBroker | RabbitBroker]:
-    address = settings.broker
-    if isinstance(address, RedisAddress):
-        # Sharing the client keeps both on one server through a failover.
-        async with nullcontext(redis) if address == settings.redis else connect(address) as client:
-            yield RedisBroker(client, address, settings, skips)
-        return
-    if not settings.management:
-        log.info("with no --management-url, prefetched tasks and rates are estimated from the workers")
-    async with aclosing(RabbitBroker(address, settings, skips)) as broker:
-        yield broker
+def _start_sampling(jobs: Jobs, settings: SamplingSettings, replica: Replica, sources: Sources) -> None:
+    outage = Outage(log, "read Redis and the broker")
+    jobs.start(sources.kind.listening, sources.kind.listen, pause_seconds=_RELISTEN_SECONDS)
+    jobs.start(
+        outage, partial(keep_sampling, settings, replica, sources, outage), pause_seconds=SAMPLE_SECONDS
+    )
+    watch = partial(watch_for_first_tasks, sources.queues, replica.latest)
+    jobs.start(Outage(log, "watch idle queues"), watch, pause_seconds=WATCH_SECONDS)
+
+
+def _start_recovery(jobs: Jobs, settings: AggregatorSettings, replica: Replica, broker: Broker) -> None:
+    is_shared = settings.broker_is_state_redis
+    recoverer = Recoverer(
+        replica.store, broker, requeue_parked=settings.requeue_parked, broker_is_state_redis=is_shared
+    )
+    outage = Outage(log, "recover dead workers' tasks")
+    jobs.start(outage, lambda: recoverer.work(replica.snapshot_if_leading()), pause_seconds=RECOVER_SECONDS)
+
+
+def _start_web(jobs: Jobs, replica: Replica, doctor: Doctor, scaler: Scaler) -> web.Application:
+    timelines, drains = Timelines(replica.store), DrainCounts()
+    outage = Outage(log, "record the charts")
+    jobs.start(outage, lambda: timelines.record(replica.snapshot_if_leading()), pause_seconds=STEP_SECONDS)
+    jobs.start(
+        Outage(log, "count drains"), partial(drains.update, replica.latest), pause_seconds=SAMPLE_SECONDS
+    )
+    app = application(replica, doctor, Exporter(replica, doctor, drains, scaler.calls))
+    app.add_routes(Dashboard(replica, doctor, timelines).routes())
+    return app

@@ -4,19 +4,20 @@ import os
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, NamedTuple, Self, TypeVar
 
 from pydantic import BeforeValidator, Field, SecretStr, ValidationInfo, field_validator, model_validator
 from pydantic_settings import NoDecode
 
-from aggregator import kcs
-from aggregator.errors import BadTriggerError
-from aggregator.ordering.modes import REFUSAL, Mode, parse_modes
+from aggregator import keda_celery_scaler
+from aggregator.brokers.rabbitmq import address as rabbit
+from aggregator.brokers.redis.layout import TransportOptions
+from aggregator.fleet.celery.queue_map import Entry, parse_queue_map
+from aggregator.model.errors import BadTriggerError
+from aggregator.model.ordering import OrderMode
+from aggregator.model.trigger import Trigger, parse_trigger
+from aggregator.ordering.modes import REFUSAL, parse_modes
 from aggregator.ordering.seeds import read_seeds
-from aggregator.queue_map import Entry, parse_queue_map
-from aggregator.rabbit_broker import address as rabbit
-from aggregator.redis_broker.layout import TransportOptions
-from aggregator.triggers import Trigger, parse_trigger
 from heartbeat import redis_address
 from heartbeat.models import STALE_SECONDS
 from heartbeat.readings import Name
@@ -25,6 +26,7 @@ from heartbeat.settings import FromJson, Names, PasswordFile, Port, ServiceSetti
 from heartbeat.urls import Server, scheme_of, split_url
 
 HTTP_PORT = 8080
+Part = TypeVar("Part", bound=NamedTuple)
 
 
 def _wait_targets(text: Any) -> Any:
@@ -66,6 +68,8 @@ def _parse_broker_url(url: SecretStr, options: TransportOptions) -> RedisAddress
 
 
 class AggregatorSettings(ServiceSettings):
+    """The flags and variables of `headroom aggregator`."""
+
     broker_url: SecretStr | None = Field(None, description="Celery's broker_url (default: the same Redis)")
     broker_password: SecretStr | None = Field(None, description="its password, in place of any in the URL")
     broker_password_file: PasswordFile | None = Field(
@@ -117,7 +121,7 @@ class AggregatorSettings(ServiceSettings):
     deletion_cost_namespaces: Names = Field(
         (), description="where to mark busy pods before a scale-in, so that idle ones go first"
     )
-    order: Annotated[tuple[tuple[Name, Mode], ...], NoDecode, BeforeValidator(parse_modes)] = Field(
+    order: Annotated[tuple[tuple[Name, OrderMode], ...], NoDecode, BeforeValidator(parse_modes)] = Field(
         (), description="QUEUE=MODE, comma-separated: fifo, shadow, or active for shortest job first"
     )
     overtake_seconds: float = Field(
@@ -131,7 +135,7 @@ class AggregatorSettings(ServiceSettings):
     @model_validator(mode="before")
     @classmethod
     def _with_kcs_variables(cls, given: dict[str, object]) -> dict[str, object]:
-        return kcs.translate(os.environ, given=set(given)) | given
+        return keda_celery_scaler.translate(os.environ, given=set(given)) | given
 
     @field_validator("broker_url")
     @classmethod
@@ -152,7 +156,7 @@ class AggregatorSettings(ServiceSettings):
         is_redis = isinstance(self.broker, RedisAddress)
         if is_redis and self.management_url:
             raise ValueError("--management-url is for RabbitMQ: give its amqp:// URL in --broker-url too")
-        if not is_redis and any(mode is not Mode.FIFO for _, mode in self.order):
+        if not is_redis and any(mode is not OrderMode.FIFO for _, mode in self.order):
             raise ValueError(f"--order cannot be followed: {REFUSAL}")
         return self
 
@@ -165,6 +169,7 @@ class AggregatorSettings(ServiceSettings):
 
     @cached_property
     def broker(self) -> RedisAddress | rabbit.RabbitAddress:
+        """The broker's address, with any password that is given apart from its URL."""
         address = (
             _parse_broker_url(self.broker_url, self.transport_options) if self.broker_url else self.redis
         )
@@ -174,10 +179,16 @@ class AggregatorSettings(ServiceSettings):
 
     @cached_property
     def management(self) -> rabbit.ManagementAddress | None:
+        """The address of RabbitMQ's management API, if one is given."""
         url = self.management_url
         return rabbit.parse_management_url(url.get_secret_value()) if url else None
 
     @property
     def broker_is_state_redis(self) -> bool:
+        """Whether the broker and the state are one database of one Redis."""
         broker = self.broker
         return isinstance(broker, RedisAddress) and broker.identity == self.redis.identity
+
+    def part(self, settings: type[Part]) -> Part:
+        """The settings of one part of the aggregator, each taken from the flag of its name."""
+        return settings._make(getattr(self, name) for name in settings._fields)

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from random import Random
 from statistics import fmean
 
-from aggregator.planning.inputs import Goal
+from aggregator.planner.inputs import Goal
 from benchmarks.bench import fresh_stage, show
 from headroom.autoscaler import Behaviour
 from headroom.local.controller import Controller

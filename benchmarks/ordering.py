@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 from benchmarks.bench import fresh_stage, show
 from headroom.local.lane import Lane
-from headroom.simulation.jobs import Job, Workload, at_load, by_name, by_payload, draw, sped_up
-from tests.support.ordered_queue import OrderedQueue, Policy
+from headroom.simulation.jobs import Job, Workload, by_name, draw, sped_up
+from tests.support.ordered_queue import OrderedQueue, Policy, at_load, by_payload
 
 LESSONS, SPEED, OVERTAKE_SECONDS = 800, 10, 60
 starting_line = Barrier(len(Policy), timeout=300)

@@ -1,3 +1,5 @@
+"""Runs the command line as `python -m headroom`."""
+
 from headroom.cli import main
 
 raise SystemExit(main())

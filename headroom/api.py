@@ -13,9 +13,12 @@ from heartbeat.errors import HeadroomError
 from heartbeat.settings import CommandSettings
 
 _TIMEOUT_SECONDS = 10
+"""Enough for the view of a large fleet through a port-forward."""
 
 
 class ApiSettings(CommandSettings):
+    """The settings of a command that asks an aggregator."""
+
     url: str = Field("http://localhost:8080", description="the aggregator's HTTP address")
     json_: JsonFlag = False
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, slots=True)
 class Behaviour:
-    """The defaults are those of KEDA and Kubernetes."""
+    """The settings of a ScaledObject and its HPA. The defaults are those of KEDA and Kubernetes."""
 
     sync_seconds: float = 15
     tolerance: float = 0.1
@@ -19,6 +19,8 @@ class Behaviour:
 
 @dataclass(frozen=True, slots=True)
 class Metric:
+    """A metric's value and target, as the HPA gets them."""
+
     value: float
     target: float
     per_pod: bool
@@ -26,6 +28,8 @@ class Metric:
 
 
 class Autoscaler:
+    """The number of replicas, as KEDA and the HPA set it."""
+
     def __init__(self, behaviour: Behaviour, *, replicas: int) -> None:
         self._behaviour = behaviour
         self._proposals: deque[tuple[float, int]] = deque()
@@ -33,7 +37,7 @@ class Autoscaler:
         self.replicas = replicas
 
     def note_activity(self, active: bool, now: float) -> None:
-        """KEDA's part: it wakes the workload, and takes it to zero without asking the HPA."""
+        """Do KEDA's part: wake the workload, or take it to zero without asking the HPA."""
         if active:
             self._active_at = now
             self.replicas = max(self.replicas, 1)
@@ -42,7 +46,7 @@ class Autoscaler:
             self._proposals.clear()
 
     def sync(self, metric: Metric, *, ready_pods: int, now: float) -> None:
-        """The HPA's part."""
+        """Do one sync of the HPA."""
         if not self.replicas:
             return
         behaviour, pods = self._behaviour, self.replicas if metric.per_pod else ready_pods

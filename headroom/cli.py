@@ -44,6 +44,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 def main() -> int:
+    """Run the command that the arguments name, and return its exit code."""
     name, *arguments = sys.argv[1:] or ["--help"]
     try:
         if name not in COMMANDS:
@@ -59,7 +60,7 @@ def main() -> int:
 
 
 def _without_logins(message: str) -> str:
-    """A URL that is given in the wrong place would be quoted back, with its password."""
+    """A message with any URL of the arguments taken out, which could otherwise show its password."""
     for word in sys.argv:
         if "://" in word and ("@" in word or "password" in word):
             message = re.sub(re.escape(word), "a URL", message, flags=re.IGNORECASE)
@@ -67,7 +68,7 @@ def _without_logins(message: str) -> str:
 
 
 def _load(command: str) -> ModuleType:
-    """What imports make is there for good, so collections that walk it would only cost time."""
+    """Import a command. The collector is kept off what imports make, which is there for good."""
     gc.disable()
     module = import_module(f"headroom.commands.{command}")
     gc.freeze()

@@ -1,4 +1,4 @@
-"""The demo's story: a burst arrives at zero pods, and the pool scales out and back to zero."""
+"""The demo: a burst arrives at zero pods, and the pool scales out and back to zero."""
 
 import math
 import time
@@ -21,7 +21,8 @@ _WAVE_SECONDS, _WAVE_RATE = 180, 4
 _ROW = "{:>5}  {:>6} {:>8} {:>7} {:>5}  {:>4} {:>5} {:>8} {:>8}  {}"
 
 
-def tell_the_story(aggregator: LocalAggregator, deployment: LocalDeployment, ledger: Ledger) -> Balance:
+def run(aggregator: LocalAggregator, deployment: LocalDeployment, ledger: Ledger) -> Balance:
+    """Send a burst, and print what happens until the pool is back at zero. Returns the ledger's balance."""
     began_at = time.monotonic()
     _say("Redis and the aggregator are starting. There are no workers yet.")
     aggregator.wait_until_ready()
@@ -64,6 +65,7 @@ def tell_the_story(aggregator: LocalAggregator, deployment: LocalDeployment, led
 
 
 def send_waves(aggregator: LocalAggregator, deployment: LocalDeployment, ledger: Ledger) -> NoReturn:
+    """Send waves of tasks and scale to them, for ever."""
     _say("\nNow tasks come in waves, for the dashboard to show, until Ctrl-C.")
     controller = Controller(aggregator.keda, deployment, TRIGGER, BEHAVIOUR)
     random, began_at = Random(1), time.monotonic()

@@ -17,7 +17,7 @@ JsonFlag = Annotated[bool, Field(validation_alias=f"{ENV_PREFIX}JSON", descripti
 
 
 class _Join(argparse.Action):
-    """A list's flag may be repeated."""
+    """Joins the values of a list's flag that is repeated."""
 
     def __call__(self, _: object, given: argparse.Namespace, value: object, __: object = None) -> None:
         earlier = getattr(given, self.dest, None)
@@ -31,7 +31,7 @@ def _action(field: FieldInfo) -> str | type[argparse.Action]:
 
 
 def read_settings(settings: type[S], parser: argparse.ArgumentParser, arguments: Sequence[str]) -> S:
-    """From the flags, and then from the environment."""
+    """Read a command's settings from its flags, and then from the environment. Raises UsageError."""
     parser.epilog = f"Every flag is also a variable: --some-flag is {ENV_PREFIX}SOME_FLAG."
     names = {str(field.validation_alias or name) for name, field in settings.model_fields.items()}
     for name, field in settings.model_fields.items():
@@ -56,7 +56,7 @@ def _flag(name: str) -> str:
 
 
 def _describe(error: ValidationError) -> list[str]:
-    """Never with the value, which may hold a password."""
+    """One line for each error. None has the value, which may hold a password."""
     lines = []
     for each in error.errors():
         problem = each["msg"].removeprefix("Value error, ").removeprefix("Input ")

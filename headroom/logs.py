@@ -21,11 +21,12 @@ class _Formatter(logging.Formatter):
 
 
 def printable(text: str) -> str:
-    """With control characters escaped, so that a name cannot forge a line or steer a terminal."""
+    """Escape control characters, so that a name cannot forge a line or steer a terminal."""
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 
 def set_up_logging(settings: ServiceSettings) -> None:
+    """Send the logs to standard error, at the level and in the format that are set."""
     handler = logging.StreamHandler()
     handler.setFormatter(_Formatter(as_json=settings.log_format == "json"))
     logging.basicConfig(level=logging.WARNING, handlers=[handler])

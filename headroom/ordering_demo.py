@@ -1,4 +1,4 @@
-"""The ordering demo's story: the same tasks go to two queues, one left alone and one ordered."""
+"""The ordering demo: the same tasks go to two queues, one left alone and one ordered."""
 
 import time
 from random import Random
@@ -19,7 +19,8 @@ _MOST_SECONDS = 60
 _ROW = "{:>5}  {:<32}  {}"
 
 
-def tell_the_story(aggregator: LocalAggregator, processes: Processes, ledger: Ledger) -> Balance:
+def run(aggregator: LocalAggregator, processes: Processes, ledger: Ledger) -> Balance:
+    """Send both queues one burst, and print how each gets through it. Returns the ledger's balance."""
     print("Two queues, named fifo and active, each get a real Celery worker with one slot.", flush=True)
     lanes = [Lane(queue, processes, ledger) for queue in ("fifo", "active")]
     for lane in lanes:

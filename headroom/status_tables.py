@@ -19,14 +19,17 @@ _FLOW_HEADERS = "IN/S|DONE/S|WAIT|PODS|WANTED"
 
 
 def terminal() -> Console:
+    """A console for standard output. In a pipe it is wide, so that rows stay whole."""
     return console if (console := Console()).is_terminal else Console(width=_PIPE_WIDTH)
 
 
 def show(content: RenderableType) -> None:
+    """Print to standard output."""
     terminal().print(content)
 
 
 def render(status: Json, *, width: int) -> Group:
+    """The tables and notes of `headroom status`, for a terminal of this width."""
     queue_tables: list[tuple[str, str, Callable[[Json], Sequence[object]]]] = (
         [("queues", f"QUEUE|{_TASK_HEADERS}|{_FLOW_HEADERS}", lambda each: (*_tasks(each), *_flow(each)[1:]))]
         if width >= _ONE_QUEUE_TABLE_WIDTH
@@ -53,6 +56,7 @@ def render(status: Json, *, width: int) -> Group:
 
 
 def diagnosed(diagnoses: Sequence[Json], *, most: int | None = None) -> Text:
+    """Diagnoses with their fixes, and a count of them all."""
     text = Text()
     for each in diagnoses[:most]:
         text.append(f"{each['severity'].upper():9}", "bold red" if each["severity"] == "fault" else "yellow")
@@ -65,7 +69,7 @@ def diagnosed(diagnoses: Sequence[Json], *, most: int | None = None) -> Text:
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
-    """Cells are plain text, never markup."""
+    """A table whose cells are plain text, never markup."""
     result = Table(box=None, pad_edge=False)
     for header in headers:
         result.add_column(header, overflow="fold")

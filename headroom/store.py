@@ -3,8 +3,8 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from redis.asyncio import Redis
-
+from aggregator.runtime.malformed import MalformedInput
+from aggregator.runtime.store import StateStore
 from heartbeat.connection import connect
 from heartbeat.errors import HeadroomError
 from heartbeat.keys import Keys
@@ -13,9 +13,10 @@ from heartbeat.settings import StoreSettings
 
 
 @asynccontextmanager
-async def open_store(settings: StoreSettings) -> AsyncIterator[tuple[Redis, Keys]]:
+async def open_store(settings: StoreSettings) -> AsyncIterator[StateStore]:
+    """Connect to the state Redis. Any failure inside becomes a HeadroomError."""
     try:
         async with connect(settings.redis) as redis:
-            yield redis, Keys(settings.key_prefix)
+            yield StateStore(redis, Keys(settings.key_prefix), MalformedInput())
     except FAILURES as error:
         raise HeadroomError(f"cannot use Redis ({explain(error)}): check --redis-url") from None

@@ -4,6 +4,7 @@ import asyncio
 from collections import deque
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from functools import cache
 from importlib.resources import files
 from typing import Any, cast
 
@@ -35,11 +36,11 @@ def connect(address: RedisAddress) -> Redis:
 
 def load_script(redis: Redis, package: str, *names: str) -> AsyncScript:
     """The named Lua files, joined into one script."""
-    return redis.register_script("".join(files(package).joinpath(name).read_text("utf-8") for name in names))
+    return redis.register_script(_read_script(package, names))
 
 
 async def rest(connection: Connection, seconds: float) -> None:
-    """Meanwhile, what is sent to it stays in the kernel and wakes nobody."""
+    """Stop reading a connection for a while, so that its input stays in the kernel and wakes nobody."""
     if not (writer := connection._writer):  # Another user of the pool may close it at any time.
         return
     transport = cast(asyncio.Transport, writer.transport)
@@ -70,7 +71,9 @@ class _Credentials(CredentialProvider):
 
 
 class _Securable(Connection):
-    """redis-py's own TLS has no setting for the server's name, and reads its files only once."""
+    """A connection with our own TLS. redis-py's has no setting for the server's name, and reads its files
+    once.
+    """
 
     def __init__(self, *, tls: Tls | None, **options: Any) -> None:
         super().__init__(**options)
@@ -115,7 +118,7 @@ class _Direct(_Securable):
 
 
 class _DirectPool(ConnectionPool):
-    """As Celery does, it stays with one server until that fails, and then tries the next."""
+    """A pool that stays with one server until that fails and then tries the next, as Celery does."""
 
     def __init__(self, servers: Iterable[Server], **options: Any) -> None:
         super().__init__(_Direct, pool=self, **options)
@@ -128,7 +131,7 @@ class _ToMaster(SentinelManagedConnection, _Securable):
 
 class _SentinelClient(Redis):
     def __repr__(self) -> str:
-        """It is quoted in the error when no sentinel names a master."""
+        """The sentinel's address alone, which is quoted in the error when none names a master."""
         return str(self.connection_pool.connection_kwargs["pool"].servers[0])
 
 
@@ -144,3 +147,8 @@ class _MasterPool(SentinelConnectionPool):
     async def aclose(self) -> None:
         await super().aclose()
         await self.sentinel_manager.aclose()
+
+
+@cache
+def _read_script(package: str, names: tuple[str, ...]) -> str:
+    return "".join(files(package).joinpath(name).read_text("utf-8") for name in names)

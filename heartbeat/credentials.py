@@ -10,6 +10,7 @@ from pydantic import SecretStr
 from heartbeat.urls import boolean
 
 MAX_PASSWORD_BYTES = 64 * 1024
+"""Above the largest tokens that cloud providers use as passwords."""
 TLS_OPTIONS = frozenset(
     f"ssl_{name}"
     for name in ("ca_certs", "certfile", "keyfile", "cert_reqs", "check_hostname", "server_hostname")
@@ -19,19 +20,24 @@ _VERIFIES = {"required": True, "2": True, "optional": True, "1": True, "none": F
 
 @dataclass(frozen=True, slots=True)
 class Login:
+    """A user, and a password or the file that holds it."""
+
     username: str | None = None
     password: str | None = field(default=None, repr=False)
     password_file: Path | None = None
 
     def overridden(self, password: SecretStr | None, password_file: Path | None) -> "Login":
+        """This login, with any password that is given apart from the URL."""
         text = password.get_secret_value() if password else self.password
         return replace(self, password=text, password_file=password_file or self.password_file)
 
     def current_password(self) -> str | None:
+        """The password, read afresh if it is in a file."""
         return read_password(self.password_file) if self.password_file else self.password
 
 
 def read_password(path: Path) -> str:
+    """The password in a file. Raises OSError, without quoting the file."""
     with path.open("rb") as file:
         data = file.read(MAX_PASSWORD_BYTES + 1)
     try:
@@ -44,6 +50,7 @@ def read_password(path: Path) -> str:
 
 
 def check_password_file(path: Path) -> Path:
+    """Return a path if its password can be read, and otherwise raise ValueError."""
     try:
         read_password(path)
     except OSError as error:
@@ -53,6 +60,8 @@ def check_password_file(path: Path) -> Path:
 
 @dataclass(frozen=True, slots=True)
 class Tls:
+    """The files and checks for a TLS connection."""
+
     ca_file: str | None = None
     cert_file: str | None = None
     key_file: str | None = None
@@ -61,6 +70,7 @@ class Tls:
     server_name: str | None = None
 
     def context(self) -> ssl.SSLContext:
+        """A client's SSL context, from the files as they are now."""
         context = ssl.create_default_context(cafile=self.ca_file)
         context.check_hostname = self.verifies and self.checks_name
         context.verify_mode = ssl.CERT_REQUIRED if self.verifies else ssl.CERT_NONE
@@ -71,7 +81,10 @@ class Tls:
 
 
 def tls_from(options: Mapping[str, str], *, is_asked_for: bool) -> Tls | None:
-    """As in Celery, any ssl_ option turns it on. Unlike there, the server is verified by default."""
+    """The TLS that a URL's options ask for.
+
+    Any ssl_ option turns it on, and servers are verified by default.
+    """
     if not is_asked_for and TLS_OPTIONS.isdisjoint(options):
         return None
     requirement = options.get("ssl_cert_reqs", "required").lower().removeprefix("ssl.").removeprefix("cert_")

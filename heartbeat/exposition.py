@@ -15,7 +15,7 @@ class Families:
         self._families: dict[str, Metric] = {}
 
     def add(self, name: str, meaning: str, value: float | None, **labels: str) -> None:
-        """A name that ends in _total is a counter's."""
+        """Add a sample, unless its value is None. A name that ends in _total is a counter's."""
         name = f"{self._prefix}_{name}"
         if name not in self._families:
             kind = "counter" if name.endswith("_total") else "gauge"
@@ -24,10 +24,12 @@ class Families:
             self._families[name].add_sample(name, labels, value)
 
     def collect(self) -> Iterable[Metric]:
+        """The metrics, as prometheus_client asks a collector for them."""
         return self._families.values()
 
 
 def exposition(families: Families, *others: CollectorRegistry) -> web.Response:
+    """The answer to a scrape: these metrics, and the process's own."""
     ProcessCollector(registry=(process := CollectorRegistry()))
     body = generate_latest(families) + b"".join(map(generate_latest, (*others, process)))
     response = web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})

@@ -1,9 +1,12 @@
 """The name of every key that Headroom keeps in Redis."""
 
 KEY_TTL_SECONDS = 600
+"""The heartbeats and findings go by themselves, this long after the last sidecar or aggregator."""
 
 
 class Keys:
+    """The keys under one prefix. Some are prefixes themselves, to which a name is added."""
+
     def __init__(self, prefix: str) -> None:
         self.heartbeats = f"{prefix}:heartbeats"
         self.seen = f"{prefix}:seen"
@@ -37,7 +40,7 @@ class Keys:
         self.unorderable = f"{prefix}:unorderable"
 
     def types(self) -> dict[str, str]:
-        """Of the keys that have fixed names."""
+        """The Redis type of each key that has a fixed name."""
         fleet = self.heartbeats, self.findings, self.triggers, self.pools, self.plans, self.planners
         tasks = self.manifests, self.parked, self.parked_messages, self.orders, self.order_reports
         return {

@@ -14,13 +14,18 @@ from pydantic import Field, TypeAdapter
 from heartbeat.readings import Count, Name, Reading, Seconds
 
 BEAT_SECONDS = 2.0
+"""Between heartbeats: the same as Celery's own, and about 2 millicores of the sidecar's."""
 STALE_SECONDS = 10.0
+"""A pod is stale after five missed heartbeats, which a short stall does not cause."""
 MAX_HEARTBEAT_BYTES = 1024 * 1024
+"""Far above a pod of many tapped workers. A larger heartbeat is skipped."""
 
 VERSION: Literal[1] = 1
 
 
 class State(StrEnum):
+    """The state of a worker, or of a pod."""
+
     STARTING = "starting"
     READY = "ready"
     DISCONNECTED = "disconnected"
@@ -30,7 +35,9 @@ class State(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
-class Pod:
+class PodIdentity:
+    """Which pod a sidecar is in."""
+
     namespace: Name
     name: Name
     uid: Name
@@ -38,11 +45,14 @@ class Pod:
 
     @property
     def id(self) -> str:
+        """A key that no other pod has, not even a later one of the same name."""
         return f"{self.namespace}/{self.name}/{self.uid}"
 
 
 @dataclass(frozen=True, slots=True)
 class WorkerReport:
+    """What a sidecar says about one worker."""
+
     id: Name
     """Tells this run of the worker from any other in the pod."""
     pid: int
@@ -51,7 +61,7 @@ class WorkerReport:
     age_seconds: Seconds
     reading: Reading
     idle_seconds: Seconds | None = None
-    """Since a task last started or ended, where the sidecar can tell."""
+    """The time since a task last started or ended, where the sidecar can tell."""
     memory_bytes: Annotated[int, Field(ge=0)] | None = None
     cpu_millicores: Count | None = None
     hints: tuple[str, ...] = ()
@@ -78,11 +88,12 @@ class Outcome:
 
     @property
     def by_fate(self) -> dict[str, int]:
-        """The worst comes last."""
+        """The count for each fate, from the mildest to the worst."""
         return {fate: getattr(self, fate) for fate in ("requeued", "delayed", "parked", "cut_off")}
 
     @property
     def unfinished(self) -> int:
+        """All the tasks that did not finish."""
         return sum(self.by_fate.values())
 
     def __str__(self) -> str:
@@ -95,6 +106,8 @@ class Outcome:
 
 @dataclass(frozen=True, slots=True)
 class DrainReport:
+    """How far a drain has got."""
+
     id: Name
     seconds: Seconds
     deadline_in_seconds: Seconds
@@ -105,8 +118,10 @@ class DrainReport:
 
 @dataclass(frozen=True, slots=True)
 class Heartbeat:
+    """All that a sidecar says about its pod."""
+
     version: Literal[1]
-    pod: Pod
+    pod: PodIdentity
     pool: Name
     state: State
     grace_seconds: Seconds
@@ -128,7 +143,7 @@ class Finding:
 
 
 Findings = dict[str, Finding]
-"""By worker id."""
+"""The findings for one pod, by worker id."""
 
 HEARTBEAT = TypeAdapter(Heartbeat)
 FINDINGS = TypeAdapter(Findings)

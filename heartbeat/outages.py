@@ -8,7 +8,7 @@ from redis import RedisError, exceptions
 from heartbeat.redis_address import CLUSTER_REFUSAL
 
 FAILURES = (RedisError, OSError)
-"""All that a loop must outlive."""
+"""The errors that mean a server has failed, and not that we have a bug."""
 
 _CLUSTER_ERRORS = (exceptions.AskError, exceptions.ClusterDownError, exceptions.ClusterCrossSlotError)
 _REMEDIES = {
@@ -25,6 +25,7 @@ _REMEDIES = {
 
 
 def explain(error: BaseException) -> str:
+    """An error's text, with the fix if we know one."""
     text = str(error).rstrip(". ") or type(error).__name__
     if isinstance(error, _CLUSTER_ERRORS):
         return f"{text}: {CLUSTER_REFUSAL}"
@@ -33,21 +34,23 @@ def explain(error: BaseException) -> str:
 
 
 class Outage:
-    """One line when something begins to fail, and one when it works again."""
+    """Logs one line when something begins to fail, and one when it works again."""
 
     def __init__(self, log: logging.Logger, doing: str) -> None:
         self._log = log
-        self._doing = doing
+        self.doing = doing
         self.description: str | None = None
 
     def note(self, error: BaseException) -> str:
+        """Note a failure, and return its description."""
         is_news = self.description is None
-        self.description = f"cannot {self._doing}, and will keep trying: {explain(error)}"
+        self.description = f"cannot {self.doing}, and will keep trying: {explain(error)}"
         if is_news:
             self._log.warning("%s", self.description)
         return self.description
 
     def end(self) -> None:
+        """Note a success."""
         if self.description:
-            self._log.info("can %s again", self._doing)
+            self._log.info("can %s again", self.doing)
         self.description = None

@@ -1,18 +1,28 @@
 """What is known about a worker, where each value came from, and how partial views combine."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
 from enum import StrEnum
 from operator import attrgetter
+from types import MappingProxyType
 from typing import Annotated, Any, Generic, TypeVar, cast
 
-from pydantic import Field, ValidationError, ValidatorFunctionWrapHandler, WrapValidator
+from pydantic import (
+    AfterValidator,
+    Field,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    WrapSerializer,
+    WrapValidator,
+)
 
 DEFAULT_QUEUE = "celery"
 MAX_NAME_LENGTH = 512
+"""Of a queue, task, pool or node: twice what AMQP and Kubernetes allow."""
 MAX_COUNT = 10_000_000
+"""Of one worker's tasks or slots. Anything larger is garbage, and would swamp a sum."""
 
 Name = Annotated[str, Field(max_length=MAX_NAME_LENGTH)]
 Count = Annotated[int, Field(ge=0, le=MAX_COUNT)]
@@ -21,6 +31,11 @@ Seconds = Annotated[float, Field(allow_inf_nan=False)]
 
 T = TypeVar("T")
 N = TypeVar("N", int, float)
+K = TypeVar("K")
+FrozenMap = Annotated[
+    Mapping[K, T], AfterValidator(MappingProxyType), WrapSerializer(lambda items, write: write(dict(items)))
+]
+"""A JSON object that is read-only once parsed, so that threads can share it."""
 
 
 def _or_none(value: object, validate: ValidatorFunctionWrapHandler) -> object:
@@ -30,7 +45,7 @@ def _or_none(value: object, validate: ValidatorFunctionWrapHandler) -> object:
 
 
 OrNone = WrapValidator(_or_none)
-"""For a field that is the user's to fill, and should not spoil the rest."""
+"""Makes an invalid value None, for a field that is the user's to fill and should not spoil the rest."""
 
 
 class Source(StrEnum):
@@ -48,6 +63,8 @@ _UNOBSERVED = frozenset({Source.ASSUMED, Source.UNKNOWN})
 
 
 class Ack(StrEnum):
+    """When a worker acknowledges its tasks: as they start, as they end, or some of each."""
+
     EARLY = "early"
     LATE = "late"
     MIXED = "mixed"
@@ -55,11 +72,14 @@ class Ack(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Fact(Generic[T]):
+    """A value, and where it came from."""
+
     value: T | None
     source: Source
 
     @property
     def observed(self) -> bool:
+        """Whether some source has really seen or been told the value."""
         return self.source not in _UNOBSERVED
 
 
@@ -75,12 +95,12 @@ class Task:
     state: Name
     """Running, reserved or scheduled; or how it ended."""
     age_seconds: Seconds
-    """Since it started, came or ended."""
+    """The time since it started, came or ended."""
     duration_seconds: Seconds | None = None
     id: Name | None = None
     payload_bytes: Total | None = None
     retries: Count | None = None
-    """These four are given once it has ended."""
+    """Like the duration, the id and the size, this is given once it has ended."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,7 +113,7 @@ class Tally:
     unacknowledged: Count = 0
     """Those of the running tasks that the broker still has."""
     started: Total = 0
-    outcomes: dict[Name, Total] = field(default_factory=dict)
+    outcomes: FrozenMap[Name, Total] = field(default_factory=lambda: MappingProxyType({}))
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,17 +129,13 @@ class Reading:
     ack: Fact[Ack] = UNKNOWN
     celery_version: Fact[Name] = UNKNOWN
     transport: Fact[Name] = UNKNOWN
-    """redis or amqp."""
-    tallies: Fact[dict[Name, Tally]] = UNKNOWN
-    """By queue."""
+    """The broker's kind: redis or amqp."""
+    tallies: Fact[FrozenMap[Name, Tally]] = UNKNOWN
+    """The worker's tasks, counted by queue."""
     tasks: Fact[tuple[Task, ...]] = UNKNOWN
     finished: Fact[tuple[Task, ...]] = UNKNOWN
     longest_seconds: Fact[Seconds] = UNKNOWN
-    """Of any task so far, ended or not."""
-
-    def has_celery(self, *oldest: int) -> bool:
-        """That version or a later one. Not if its version is unknown."""
-        return tuple(map(int, re.findall(r"\d{1,9}", self.celery_version.value or "")[:2])) >= oldest
+    """The duration of its longest task so far, ended or not."""
 
 
 _facts_of: Callable[[Reading], Sequence[Fact[Any]]] = attrgetter(*(each.name for each in fields(Reading)))
@@ -133,6 +149,7 @@ def reading_from(source: Source, **values: object) -> Reading:
 
 
 def strongest(first: Fact[T], second: Fact[T]) -> Fact[T]:
+    """The fact from the stronger source, or the first of two equals."""
     return second if _RANK[second.source] < _RANK[first.source] else first
 
 
@@ -152,7 +169,7 @@ def merge(first: Reading, *others: Reading) -> Reading:
 
 
 def total(parts: Sequence[N | None]) -> N | None:
-    """Unknown if any part is."""
+    """The sum of some counts, or None if any of them is unknown."""
     return None if None in parts else cast(N, sum(filter(None, parts)))
 
 
@@ -169,3 +186,8 @@ def hints(reading: Reading) -> tuple[str, ...]:
     return tuple(
         f"{name} {fact.source}: {remedy}" for name, (fact, remedy) in remedies.items() if not fact.observed
     )
+
+
+def is_at_least(version: str | None, *oldest: int) -> bool:
+    """Whether a version such as "5.7.0" is this major and minor or later. An unknown one is not."""
+    return tuple(map(int, re.findall(r"\d{1,9}", version or "")[:2])) >= oldest

@@ -10,7 +10,9 @@ from heartbeat.credentials import TLS_OPTIONS, Login, Tls, check_password_file, 
 from heartbeat.urls import Server, Url, boolean, scheme_of, split_url
 
 TIMEOUT_SECONDS = 2.0
+"""Every caller tries again at its next turn, so a call fails within one heartbeat."""
 MAX_TIMEOUT_SECONDS = 60.0
+"""A URL that is shared with workers may have a timeout of hours, which would hide an outage."""
 CLUSTER_REFUSAL = (
     "Redis Cluster is not supported, as Celery's Redis transport does not support it either: "
     "use one Redis, with Sentinel or your provider's failover"
@@ -41,6 +43,8 @@ class SentinelOptions(BaseModel):
 
 @dataclass(frozen=True, slots=True)
 class Sentinels:
+    """How to ask Redis's sentinels for the master."""
+
     master_name: str
     login: Login
     tls: Tls | None
@@ -48,6 +52,8 @@ class Sentinels:
 
 @dataclass(frozen=True, slots=True)
 class RedisAddress:
+    """All that it takes to connect to one Redis database."""
+
     servers: tuple[Server, ...]
     """The sentinels; or the one server, and any others to fail over to. None with a socket."""
     socket_path: str | None
@@ -60,13 +66,13 @@ class RedisAddress:
 
     @property
     def identity(self) -> object:
-        """The same for any user of one database."""
+        """A value that is equal for all addresses of one database, whatever their logins."""
         master_name = self.sentinels and self.sentinels.master_name
         return frozenset(self.servers), self.socket_path, master_name, self.database
 
 
 def parse_redis_url(text: str, given: SentinelOptions) -> RedisAddress:
-    """Refuses a URL that would fail later, or silently mean something else."""
+    """Read a Redis URL. Raises ValueError for one that would fail later, or silently mean something else."""
     if "cluster" in scheme_of(text) and "://" in text:
         raise ValueError(f"names a cluster, and {CLUSTER_REFUSAL}")
     if scheme_of(text) not in SCHEMES:

@@ -17,13 +17,14 @@ ENV_PREFIX = "HEADROOM_"
 
 
 def unquote(text: str) -> str:
-    """Without the spaces, line ends and quotes that a manifest or an env file leaves around a value."""
+    """Strip the spaces, line ends and quotes that a manifest or an env file leaves around a value."""
     text = text.strip().lstrip("\ufeff")
     quoted = len(text) >= 2 and text[0] == text[-1] and text[0] in "'\"" and text[0] not in text[1:-1]
     return text[1:-1].strip() if quoted else text
 
 
 def split_names(names: Any) -> Any:
+    """Split a text at its commas into names, each once. Anything but text is passed through."""
     if not isinstance(names, str):
         return names
     return tuple(dict.fromkeys(name for name in map(unquote, names.split(",")) if name))
@@ -49,6 +50,8 @@ PasswordFile = Annotated[Path, AfterValidator(check_password_file)]
 
 
 class CommandSettings(BaseSettings):
+    """The base of every command's settings. Each field is a flag and a HEADROOM_ variable."""
+
     model_config = SettingsConfigDict(
         env_prefix=ENV_PREFIX, env_ignore_empty=True, frozen=True, defer_build=True
     )
@@ -66,6 +69,8 @@ class CommandSettings(BaseSettings):
 
 
 class StoreSettings(CommandSettings):
+    """The settings of a command that uses the state Redis."""
+
     transport_options: Annotated[SentinelOptions, NoDecode, FromJson] = Field(
         SentinelOptions(), description="Celery's broker_transport_options, as JSON, for a sentinel:// URL"
     )
@@ -84,11 +89,14 @@ class StoreSettings(CommandSettings):
 
     @cached_property
     def redis(self) -> RedisAddress:
+        """Its address, with any password that is given apart from its URL."""
         address = parse_redis_url(self.redis_url.get_secret_value(), self.transport_options)
         return replace(address, login=address.login.overridden(self.redis_password, self.redis_password_file))
 
 
 class ServiceSettings(StoreSettings):
+    """The settings that the sidecar and the aggregator share."""
+
     host: str = Field("", description="the address to listen on (default: every address)")
     log_level: Annotated[Literal["debug", "info", "warning", "error"], Lowered] = Field(
         "info", description="debug, info, warning or error"

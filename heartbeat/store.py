@@ -12,14 +12,17 @@ from heartbeat.models import FINDINGS, HEARTBEAT, STALE_SECONDS, Findings, Heart
 T = TypeVar("T")
 
 _PAGE = 100
+"""Items in one command, which then takes Redis well under a millisecond."""
 
 
 def batches(items: Sequence[T], size: int = _PAGE) -> Iterator[Sequence[T]]:
-    """Pieces small enough that one command holds up neither Redis nor our event loop."""
+    """Cut items into pieces small enough that one command holds up neither Redis nor our event loop."""
     return (items[start : start + size] for start in range(0, len(items), size))
 
 
-class Store:
+class HeartbeatStore:
+    """Writes and reads the heartbeats and the findings."""
+
     def __init__(self, redis: Redis, keys: Keys) -> None:
         self._redis = redis
         self._keys = keys
@@ -35,6 +38,7 @@ class Store:
         return FINDINGS.validate_json(findings) if findings else {}
 
     async def now(self) -> float:
+        """Redis's time, in seconds since 1970."""
         seconds, microseconds = await self._redis.time()
         return seconds + microseconds / 1e6
 
@@ -56,6 +60,7 @@ class Store:
             start = f"({seen[-1][1]!r}"  # A script takes longer than the microsecond in which times are told.
 
     async def forget(self, *, silent_since: float) -> None:
+        """Remove a page of the pods that have been silent since then."""
         pod_ids: list[bytes] = await self._redis.zrangebyscore(  # type: ignore[assignment]
             self._keys.seen, "-inf", silent_since, start=0, num=100
         )
@@ -67,6 +72,7 @@ class Store:
             await pipeline.execute()
 
     async def findings_are_fresh(self) -> bool:
+        """Whether an aggregator has kept the findings up to date lately."""
         return bool(await self._redis.exists(self._keys.findings_fresh))
 
     async def leave_findings(self, changed: Mapping[str, Findings]) -> None:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 MAX_SERVERS = 32
+"""Far more than any list of sentinels or nodes, each of which may be tried in turn."""
 ENCODING_ADVICE = "with any / ? # ; or & in the password percent-encoded"
 _BOOLEANS = {
     **dict.fromkeys(("true", "t", "yes", "on", "1"), True),
@@ -15,6 +16,8 @@ _BOOLEANS = {
 
 
 class Server(NamedTuple):
+    """A host and a port."""
+
     host: str
     port: int
 
@@ -24,7 +27,7 @@ class Server(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Url:
-    """Of several joined by semicolons, the first gives all but the further hosts."""
+    """A URL's parts. Of several joined by semicolons, the first gives everything but the further hosts."""
 
     scheme: str
     hosts: tuple[tuple[str, int | None], ...]
@@ -34,9 +37,11 @@ class Url:
     options: dict[str, str] = field(repr=False)
 
     def servers(self, *, default_port: int) -> tuple[Server, ...]:
+        """Its servers, with this port for any that has none."""
         return tuple(Server(host, port or default_port) for host, port in self.hosts)
 
     def allow_options(self, known: Collection[str]) -> None:
+        """Raise ValueError if it has an option that is not among these."""
         for name in self.options.keys() - known:
             meant = get_close_matches(name[:100], known, n=1, cutoff=0.7)
             advice = f"did you mean {meant[0]}?" if meant else f"the options are {', '.join(sorted(known))}"
@@ -44,10 +49,12 @@ class Url:
 
 
 def scheme_of(text: str) -> str:
+    """A URL's scheme, in lower case."""
     return text.partition("://")[0].strip().lower()
 
 
 def split_url(text: str, *, example: str) -> Url:
+    """Split a URL into its parts. Raises ValueError, showing the example and never the URL."""
     pieces = [piece.strip() for piece in text.split(";") if piece.strip()]
     if len(pieces) > MAX_SERVERS:
         raise ValueError(f"should name at most {MAX_SERVERS} servers")
@@ -83,6 +90,7 @@ def split_url(text: str, *, example: str) -> Url:
 
 
 def boolean(text: str, name: str) -> bool:
+    """Read a word such as true, no or 1. Raises ValueError, naming the option."""
     if text.lower() not in _BOOLEANS:
         raise ValueError(f"should have true or false for {name}")
     return _BOOLEANS[text.lower()]

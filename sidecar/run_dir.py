@@ -21,6 +21,7 @@ import uuid
 from contextlib import suppress
 from importlib.resources import files
 from pathlib import Path
+from typing import NamedTuple
 
 from heartbeat.errors import HeadroomError
 from sidecar.tap.headroom_tap import journal
@@ -31,7 +32,7 @@ DOORBELL = "doorbell"
 REQUEST = "drain"
 TAP = "tap"
 EARLY = "-early"
-"""A worker that is still starting may swallow a signal, so that one is not counted as its warm signal."""
+"""Marks a signal to a worker that is still starting. It may be swallowed, so it is not the warm signal."""
 
 # OpenTelemetry puts its own sitecustomize first and runs no other, but it does call this entry point.
 _TAP_METADATA = {
@@ -40,7 +41,18 @@ _TAP_METADATA = {
 }
 
 
+class DrainTerms(NamedTuple):
+    """Which workers a drain covers, and when they should push back what they are still running."""
+
+    containers_until: float
+    """A container that started later is a restart: the pod is staying."""
+    workers_until: float
+    """Until then, a worker that a supervisor starts in a covered container is drained too."""
+    push_back_at: float
+
+
 def default_path(port: int = DEFAULT_PORT) -> Path:
+    """The run directory of a sidecar that is given none."""
     return Path(os.environ.get("TMPDIR", "/tmp"), f"headroom-{port}")
 
 
@@ -52,6 +64,8 @@ def _open_pipe(path: Path) -> int:
 
 
 class RunDir:
+    """The run directory, which one sidecar at a time owns."""
+
     def __init__(self, path: Path) -> None:
         """Take the folder over, from an earlier run of this pod's sidecar if there was one."""
         self._path = path
@@ -76,34 +90,36 @@ class RunDir:
                 f"cannot write to {path} ({error.strerror}): set --run-dir to a writable volume"
             ) from None
 
-    def show(self, name: str, text: str | None) -> bool:
-        """Make a file hold this text, or not exist. False on a full volume, which must not stop a drain."""
-        if name in self._written and self._written[name] == text:
-            return True
-        with suppress(OSError):
-            if text is None:
-                (self._path / name).unlink(missing_ok=True)
-            else:
-                self._write(name, text)
-            self._written[name] = text
-            return True
-        return False
+    def show(self, name: str, text: str | None) -> None:
+        """Make a file hold this text, or not exist. A full volume is ignored: it must not stop a drain."""
+        if name not in self._written or self._written[name] != text:
+            self._written.pop(name, None)
+            with suppress(OSError):
+                if text is None:
+                    (self._path / name).unlink(missing_ok=True)
+                else:
+                    self._write(name, text)
+                self._written[name] = text
 
     def drain_requested_at(self) -> float | None:
+        """When a drain was last asked for, if it has been."""
         try:
             return self._request.stat().st_mtime
         except OSError:
             return None
 
     def forget_drain(self, *, requested_at: float | None) -> None:
-        """Remove that request, but not a newer one."""
+        """Remove the request of that time, but not a newer one."""
         if self.drain_requested_at() == requested_at:
             self._request.unlink(missing_ok=True)
         # The hook removes the markers itself, so what we last wrote says nothing about them.
         self._written.clear()
 
     def claim_signal(self, worker_id: str) -> bool:
-        """True for the first to ask, among this sidecar, its earlier runs and the hook."""
+        """Claim the right to send a signal.
+
+        Only the first of this sidecar, its earlier runs and the hook gets it.
+        """
         try:
             (self._path / f"signalled-{worker_id}").touch(exist_ok=False)
         except FileExistsError:
@@ -113,10 +129,14 @@ class RunDir:
         return True
 
     def has_signalled(self, worker_id: str) -> bool:
-        """An exiting worker has dropped its handlers, so a new sidecar would take it to be starting."""
+        """Whether a worker has had its warm signal.
+
+        One that is exiting otherwise looks like one that is starting.
+        """
         return (self._path / f"signalled-{worker_id}").exists()
 
     def forget_signal(self, worker_id: str) -> None:
+        """Remove the claims for a worker that has gone."""
         for name in (worker_id, worker_id + EARLY):
             with suppress(OSError):
                 (self._path / f"signalled-{name}").unlink()
@@ -134,8 +154,12 @@ class RunDir:
             self._write(f"{TAP}/{name}", text)
 
     def _write(self, name: str, text: str, *, mode: int = 0o644) -> None:
-        """In one step, since the hook may be reading."""
+        """Replace a file in one step, since the hook may be reading it."""
         draft = self._path / "draft"
         draft.write_text(text, "utf-8")
         draft.chmod(mode)
         draft.replace(self._path / name)
+
+    def is_shown(self, name: str) -> bool:
+        """Whether the last text that was given for this file has been written."""
+        return self._written.get(name) is not None

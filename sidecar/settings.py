@@ -16,6 +16,8 @@ _GENERATED_SUFFIX = re.compile(r"((-[b-df-hj-np-tv-xz24-9]{6,10})?-[b-df-hj-np-t
 
 
 class SidecarSettings(ServiceSettings):
+    """The flags and variables of `headroom sidecar`."""
+
     port: Port = Field(DEFAULT_PORT, description="the port for probes and /status")
     pod_name: Name = Field(default_factory=socket.gethostname, description="(default: the host name)")
     pod_namespace: Name = Field("", description="from the downward API")
@@ -40,4 +42,5 @@ class SidecarSettings(ServiceSettings):
 
     @property
     def pool_name(self) -> str:
+        """The pool that is given, or else the name of the pod's workload."""
         return self.pool or _GENERATED_SUFFIX.sub("", self.pod_name)

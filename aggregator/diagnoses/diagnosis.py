@@ -1,13 +1,16 @@
-"""One thing that is wrong."""
+"""One thing that is wrong with a fleet, and helpers for wording it."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
 from enum import StrEnum
 
 _NAMES_SHOWN = 3
+"""Enough to start looking, and few enough for one line."""
 
 
 class Severity(StrEnum):
+    """How bad a diagnosis is. `headroom doctor` fails on a fault."""
+
     FAULT = "fault"
     """Scaling is wrong, or tasks are being lost, repeated or left waiting."""
     WARNING = "warning"
@@ -15,30 +18,34 @@ class Severity(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Diagnosis:
+    """What is wrong, with what, and how to fix it."""
+
     severity: Severity
     kind: str
-    """Stable, for scripts and alerts."""
+    """A name that never changes, for scripts and alerts."""
     subject: str
     problem: str
     fix: str
 
 
 def fault(kind: str, subject: str, problem: str, fix: str) -> Diagnosis:
+    """A diagnosis of something that is doing harm."""
     return Diagnosis(Severity.FAULT, kind, subject, problem, fix)
 
 
 def warning(kind: str, subject: str, problem: str, fix: str) -> Diagnosis:
+    """A diagnosis of something that may do harm."""
     return Diagnosis(Severity.WARNING, kind, subject, problem, fix)
 
 
 def split_fix(text: str, otherwise: str = "see the aggregator's log") -> tuple[str, str]:
-    """Our messages are a cause, a colon and a fix."""
+    """Split a message of the form "cause: fix" in two."""
     problem, colon, fix = text.partition(": ")
     return problem, fix if colon else otherwise
 
 
 def some(noun: str, names: Collection[str]) -> str:
-    """So that a fault of 5,000 pods is one line."""
+    """Name a few and count the rest, as in "pods a, b, c and 4997 more"."""
     shown = ", ".join(sorted(names)[:_NAMES_SHOWN])
     more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
     return f"{noun}{'s' * (len(names) > 1)} {shown}{more}"

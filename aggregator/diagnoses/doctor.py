@@ -1,80 +1,77 @@
 """All the diagnoses of one replica, the worst first."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 
-from aggregator.board import Board
-from aggregator.diagnoses import fleet, queues
 from aggregator.diagnoses.diagnosis import Diagnosis, Severity, fault, some, warning
-from aggregator.errors import UnavailableError
+from aggregator.diagnoses.fleet import of_pods, of_pools, of_workers
+from aggregator.diagnoses.queues import of_queues, of_triggers
 from aggregator.keda.refusals import Refusals
-from aggregator.kubernetes.marker import Marker
-from aggregator.settings import AggregatorSettings
-from aggregator.skips import Skips
-from aggregator.snapshot import Snapshot
-from heartbeat.redis_address import RedisAddress
+from aggregator.kubernetes.patcher import CostPatcher
+from aggregator.model.errors import UnavailableError
+from aggregator.model.snapshot import Snapshot
+from aggregator.runtime.jobs import Jobs
+from aggregator.runtime.replica import Replica
+
+Check = Callable[[Snapshot], Iterable[Diagnosis]]
 
 
-def diagnose(snapshot: Snapshot, *, key_prefix: str, visibility_timeout: float | None) -> Iterator[Diagnosis]:
+def diagnose(snapshot: Snapshot, of_kind: Check) -> Iterator[Diagnosis]:
+    """What is wrong with a snapshot's fleet. `of_kind` adds what is particular to its kind of worker."""
     if snapshot.warming_up:
         yield warning(
             "warming-up", "aggregator", "it has only just started reading", "ask again in a few seconds"
         )
         return
-    yield from fleet.of_prefixes(snapshot, key_prefix=key_prefix)
-    yield from queues.of_queues(snapshot)
-    yield from queues.of_triggers(snapshot)
-    yield from fleet.of_pools(snapshot, visibility_timeout=visibility_timeout)
-    yield from fleet.of_pods(snapshot)
-    yield from fleet.of_workers(snapshot)
+    for check in (of_kind, of_queues, of_triggers, of_pools, of_pods, of_workers):
+        yield from check(snapshot)
     if snapshot.parked:
         problem = f"{snapshot.parked} were cut off, and wait for a decision"
         yield warning(
             "parked", "parked tasks", problem, "see `headroom parked list`, and requeue or drop them"
         )
+    for problem in snapshot.unread:
+        yield warning(
+            "unread", "aggregator", problem, "scaling goes on meanwhile; check the state Redis's ACL"
+        )
 
 
+@dataclass(frozen=True)
 class Doctor:
-    def __init__(
-        self, settings: AggregatorSettings, board: Board, skips: Skips, marker: Marker, refusals: Refusals
-    ) -> None:
-        self._refusals = refusals
-        self._board = board
-        self._skips = skips
-        self._marker = marker
-        self._key_prefix = settings.key_prefix
-        is_redis = isinstance(settings.broker, RedisAddress)
-        self._visibility_timeout = settings.transport_options.visibility_timeout if is_redis else None
+    """Diagnoses the latest snapshot, and this replica's own jobs."""
+
+    replica: Replica
+    of_kind: Check
+    jobs: Jobs
+    refusals: Refusals
+    patcher: CostPatcher
 
     def diagnose(self) -> list[Diagnosis]:
-        found = [*self._of_snapshot(), *self._of_this_replica()]
-        return sorted(found, key=lambda each: each.severity is not Severity.FAULT)
-
-    def _of_snapshot(self) -> Iterator[Diagnosis]:
+        """Every diagnosis, with the faults before the warnings."""
         try:
-            snapshot = self._board.current()
+            found = list(diagnose(self.replica.latest.current(), self.of_kind))
         except UnavailableError as error:
             fix = "check --redis-url and --broker-url, their passwords, and any NetworkPolicy"
-            yield fault("unreachable", "aggregator", str(error), fix)
-        else:
-            yield from diagnose(
-                snapshot, key_prefix=self._key_prefix, visibility_timeout=self._visibility_timeout
-            )
+            found = [fault("unreachable", "aggregator", str(error), fix)]
+        return sorted(
+            [*found, *self._of_this_replica()], key=lambda each: each.severity is not Severity.FAULT
+        )
 
     def _of_this_replica(self) -> Iterator[Diagnosis]:
-        for scaled_object, reason in self._refusals.current().items():
+        for problem in self.jobs.crashes:
+            yield fault(
+                "crashed", "aggregator", problem, "this is a bug: report it, with the log's traceback"
+            )
+        for scaled_object, reason in self.refusals.current().items():
             fix = "mend its metadata; this is shown for five minutes after KEDA last sent it"
             yield fault("bad-trigger", f"trigger {scaled_object}", reason, fix)
-        fix = "list the namespace in the chart's deletionCost.namespaces, which adds the Role"
-        if refused := self._marker.refused:
+        if refused := self.patcher.refused:
             problem = "the aggregator may not patch pods there, so a busy one may go before an idle one"
+            fix = "list the namespace in the chart's deletionCost.namespaces, which adds the Role"
             yield warning("deletion-cost", some("namespace", refused), problem, fix)
-        if outage := self._marker.outage.description:
+        if outage := self.patcher.outage.description:
             fix = "it needs a way to Kubernetes' API, its token, and no policy against patching pods"
             yield warning("deletion-cost", "aggregator", outage, fix)
-        for kind, count in self._skips.counts.copy().items():
-            yield warning(
-                "skipped",
-                "aggregator",
-                f"it has skipped {count} malformed {kind}s",
-                "its log names the first",
-            )
+        for kind, count in self.replica.store.malformed.counts.copy().items():
+            problem = f"it has skipped {count} malformed {kind}s"
+            yield warning("skipped", "aggregator", problem, "its log names the first")

@@ -5,35 +5,24 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from aggregator.diagnoses.diagnosis import Diagnosis, fault, some, split_fix, warning
-from aggregator.snapshot import Snapshot
-from aggregator.workers import Worker
+from aggregator.model.grouping import grouped
+from aggregator.model.snapshot import Snapshot
+from aggregator.model.worker import Worker
 from heartbeat.models import State
-from heartbeat.readings import Ack, hints
+from heartbeat.readings import hints
 
 _RECENT_SECONDS = 86400
+"""A cut-off task is shown for a day, so that one in the night is still there in the morning."""
 _ANSWER_SECONDS = 15
-"""A new worker's values are assumed until it has answered."""
+"""How long a new worker may have assumed values with no warning, while it is being inspected."""
+_LATE_SHARE = 0.25
+"""A drain that still has tasks with only this share of its time left is unlikely to finish them."""
 
 
 def of_workers(snapshot: Snapshot) -> Iterator[Diagnosis]:
-    """Workers with the same trouble share a diagnosis."""
-    named, found = defaultdict(list), defaultdict(list)
-    for worker in snapshot.workers:
-        node = worker.reading.node.value or worker.key
-        if worker.state is not State.DRAINING:
-            named[node].append(worker)
-        for diagnosis in _of_worker(worker):
-            found[diagnosis].append(node)
-    yield from (replace(diagnosis, subject=some("worker", nodes)) for diagnosis, nodes in found.items())
-    for node, workers in named.items():
-        if len(workers) > 1:
-            # The tap needs no name, though Celery's remote control still does.
-            yield (warning if all(each.tallies is not None for each in workers) else fault)(
-                "duplicate-node",
-                f"worker {node}",
-                f"{len(workers)} workers have this node name, so their heartbeats and answers are mixed up",
-                "start each with -n NAME@%h, and a NAME of its own within a pod",
-            )
+    """Diagnoses of single workers. Workers with the same trouble share one."""
+    found = grouped((each, worker.name) for worker in snapshot.workers for each in _of_worker(worker))
+    return (replace(diagnosis, subject=some("worker", names)) for diagnosis, names in found.items())
 
 
 def _of_worker(worker: Worker) -> Iterator[Diagnosis]:
@@ -50,17 +39,15 @@ def _of_worker(worker: Worker) -> Iterator[Diagnosis]:
 
 
 def of_pods(snapshot: Snapshot) -> Iterator[Diagnosis]:
+    """Diagnoses of pods that have problems, drain slowly, are silent or cannot be read."""
     problems, silent, late = defaultdict(list), [], []
     for pod in snapshot.pods:
         beat = pod.heartbeat
         if not pod.is_stale(snapshot.now):
             for problem in beat.problems:
                 problems[problem].append(beat.pod.name)
-            if (
-                (drain := beat.drain)
-                and drain.tasks_left
-                and drain.deadline_in_seconds < beat.grace_seconds / 4
-            ):
+            drain = beat.drain
+            if drain and drain.tasks_left and drain.deadline_in_seconds < _LATE_SHARE * beat.grace_seconds:
                 late.append(beat.pod.name)
         elif beat.state not in (State.STOPPED, State.DRAINING):
             silent.append(beat.pod.name)
@@ -76,8 +63,8 @@ def of_pods(snapshot: Snapshot) -> Iterator[Diagnosis]:
         yield fault("newer-sidecar", some("pool", snapshot.newer_pods), problem, "upgrade the aggregator")
 
 
-def of_pools(snapshot: Snapshot, *, visibility_timeout: float | None) -> Iterator[Diagnosis]:
-    late = {each.pool for each in snapshot.workers if each.reading.ack.value in (Ack.LATE, Ack.MIXED)}
+def of_pools(snapshot: Snapshot) -> Iterator[Diagnosis]:
+    """Diagnoses of each pool's grace period and recent drains."""
     for name, pool in snapshot.pools.items():
         subject, longest, advised = f"pool {name}", pool.longest_seconds, pool.recommended_grace_seconds
         if pool.grace_seconds and advised and advised > pool.grace_seconds:
@@ -87,42 +74,7 @@ def of_pools(snapshot: Snapshot, *, visibility_timeout: float | None) -> Iterato
                 f"its grace period is {pool.grace_seconds:g} s, and a task has taken {longest:.0f} s",
                 f"inject it again with --grace-seconds {advised}",
             )
-        if visibility_timeout and name in late and longest > visibility_timeout:
-            yield fault(
-                "visibility-timeout",
-                subject,
-                f"a task has taken {longest:.0f} s, and late ack repeats one after {visibility_timeout:g} s",
-                f"raise visibility_timeout to {advised}, for every worker and in --transport-options",
-            )
         recent = [each.outcome for each in pool.drains if snapshot.now - each.began_at < _RECENT_SECONDS]
         if cut_off := sum(each.cut_off for each in recent):
             fix = "lengthen the grace period, and add the tap so that such tasks are kept"
             yield warning("cut-off", subject, f"its drains have cut off {cut_off} tasks in the last day", fix)
-
-
-def of_prefixes(snapshot: Snapshot, *, key_prefix: str) -> Iterator[Diagnosis]:
-    """Each side is seen, and there is no sign of the other where it should be."""
-    if not (snapshot.workers or snapshot.pods or snapshot.pools or snapshot.queues):
-        yield warning(
-            "nothing-seen",
-            "aggregator",
-            "it has no sign of any worker, sidecar or queue",
-            "if workers are running, give it their Redis, broker, database and --key-prefix",
-        )
-    if snapshot.workers and not snapshot.pods:
-        yield warning(
-            "key-prefix",
-            f"prefix {key_prefix}",
-            "Celery's workers are heard, and not one sidecar",
-            "if they have sidecars, give those the aggregator's --key-prefix, Redis and database",
-        )
-    ready = [each for each in snapshot.workers if each.state is State.READY]
-    queues = [snapshot.queues[name] for each in ready for name in each.queues & snapshot.queues.keys()]
-    is_seen = any(each.voice or (each.answer and each.answer.complete) for each in ready)
-    if queues and not is_seen and not any(queue.declared for queue in queues):
-        yield fault(
-            "broker-prefix",
-            "broker",
-            "sidecars report ready workers, and the broker shows neither them nor their queues",
-            "give the aggregator Celery's --broker-url, and its global_keyprefix in --transport-options",
-        )

@@ -8,7 +8,13 @@ from typing import Any
 import grpc
 from prometheus_client import CollectorRegistry, Counter, Histogram, disable_created_metrics
 
-from aggregator.errors import BadTriggerError, LimitError, NotReadError, UnavailableError, UnknowableError
+from aggregator.model.errors import (
+    BadTriggerError,
+    LimitError,
+    NotReadError,
+    UnavailableError,
+    UnknowableError,
+)
 from heartbeat.errors import HeadroomError
 
 _STATUS = {
@@ -21,11 +27,14 @@ _STATUS = {
 _STREAM = "StreamIsActive"
 _TIMED = ("GetMetricSpec", "GetMetrics", "IsActive")
 _BUCKETS = (0.0001, 0.00025, 0.001, 0.0025, 0.01, 0.025, 0.1, 0.25, 1, 2)
+"""In seconds: from an answer out of the snapshot to one that waited for the next."""
 
 Context = grpc.aio.ServicerContext[Any, Any]
 
 
 class Calls:
+    """The metrics of KEDA's calls."""
+
     def __init__(self) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self.registry = registry = CollectorRegistry()
@@ -50,6 +59,7 @@ class Calls:
 
     @asynccontextmanager
     async def serving(self, method: str, context: Context) -> AsyncIterator[None]:
+        """Count and time one call, and turn a HeadroomError in it into its gRPC status."""
         began_at, code = time.perf_counter(), grpc.StatusCode.OK
         try:
             yield

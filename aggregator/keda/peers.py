@@ -12,37 +12,37 @@ from contextlib import suppress
 
 import aiohttp
 
-from aggregator.board import Board
 from aggregator.keda.server import KedaPort
+from aggregator.runtime.latest_snapshot import LatestSnapshot
 from heartbeat.urls import Server
 
 log = logging.getLogger(__name__)
 
-_LOOK_SECONDS = 1.0
+PEER_CHECK_SECONDS = 1.0
+"""Between checks, and the most that a peer's answer may take: KEDA's queries fail meanwhile."""
 
 
-async def keep_stepping_aside(port: KedaPort, board: Board, peers: Sequence[Server]) -> None:
-    async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(_LOOK_SECONDS)) as session:
-        while peers:
-            await asyncio.sleep(_LOOK_SECONDS)
-            # Asked twice, since the one that is ready may be this replica, by now.
-            is_spare = board.why_unready and await _any_is_ready(session, peers) and board.why_unready
-            if is_spare and port.is_open:
-                log.warning("this replica is not ready and another is, so it closes KEDA's port for now")
-                await port.close()
-            elif not (is_spare or port.is_open):
-                log.info("opening KEDA's port again")
-                await port.open()
+async def close_port_while_unready(port: KedaPort, latest: LatestSnapshot, peers: Sequence[Server]) -> None:
+    """Close KEDA's port if this replica is unready and a peer is ready. Otherwise open it."""
+    # Asked twice, since the one that is ready may be this replica, by now.
+    is_spare = latest.why_unready and await _any_is_ready(peers) and latest.why_unready
+    if is_spare and port.is_open:
+        log.warning("this replica is not ready and another is, so it closes KEDA's port for now")
+        await port.close()
+    elif not (is_spare or port.is_open):
+        log.info("opening KEDA's port again")
+        await port.open()
 
 
-async def _any_is_ready(session: aiohttp.ClientSession, peers: Sequence[Server]) -> bool:
+async def _any_is_ready(peers: Sequence[Server]) -> bool:
     replicas = {replica for peer in peers for replica in await _replicas_behind(peer)}
-    return any(await asyncio.gather(*(_is_ready(session, replica) for replica in replicas)))
+    async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(PEER_CHECK_SECONDS)) as session:
+        return any(await asyncio.gather(*(_is_ready(session, replica) for replica in replicas)))
 
 
 async def _replicas_behind(name: Server) -> list[Server]:
     with suppress(OSError):
-        async with asyncio.timeout(_LOOK_SECONDS):
+        async with asyncio.timeout(PEER_CHECK_SECONDS):
             found = await asyncio.get_running_loop().getaddrinfo(*name, type=socket.SOCK_STREAM)
         return [Server(str(address[0]), name.port) for *_, address in found]
     return []

@@ -1,21 +1,24 @@
-"""The triggers whose metadata is wrong. KEDA tells that only to its own log, so we keep them for doctor."""
+"""Keeps the errors in triggers' metadata for `headroom doctor`. KEDA itself only logs them."""
 
 import logging
 import time
 
-from aggregator.registry import MAX_TRIGGERS
+from aggregator.scaling.registry import MAX_TRIGGERS
 
 log = logging.getLogger(__name__)
 
 KEEP_SECONDS = 300
-"""Nothing tells us that a trigger has been mended."""
+"""Ten of KEDA's polls. Nothing tells us that a trigger has been mended, so a refusal just expires."""
 
 
 class Refusals:
+    """The latest refusal of each ScaledObject."""
+
     def __init__(self) -> None:
         self._latest: dict[str, tuple[str, float]] = {}
 
     def note(self, scaled_object: str, reason: str) -> None:
+        """Remember a refusal, and log it if it is new."""
         if (before := self._latest.pop(scaled_object, None)) is None or before[0] != reason:
             log.warning("refused a trigger of %s: %s", scaled_object, reason)
         if len(self._latest) == MAX_TRIGGERS:
@@ -23,5 +26,6 @@ class Refusals:
         self._latest[scaled_object] = reason, time.monotonic()
 
     def current(self) -> dict[str, str]:
+        """The reason for each recent refusal, by ScaledObject."""
         since = time.monotonic() - KEEP_SECONDS
         return {name: reason for name, (reason, at) in self._latest.copy().items() if at > since}

@@ -6,29 +6,39 @@ from contextlib import nullcontext, suppress
 from functools import lru_cache
 from typing import TypeVar
 
-from aggregator import modes
-from aggregator.board import Board
-from aggregator.clock import Clock
-from aggregator.errors import BadTriggerError, LimitError, NotReadError, UnavailableError, UnknowableError
 from aggregator.keda import externalscaler_pb2 as wire
 from aggregator.keda.calls import Calls, Context
 from aggregator.keda.refusals import Refusals
-from aggregator.registry import MAX_TRIGGERS, Registry
-from aggregator.snapshot import Snapshot
-from aggregator.triggers import Trigger, parse_trigger
+from aggregator.model.errors import (
+    BadTriggerError,
+    LimitError,
+    NotReadError,
+    UnavailableError,
+    UnknowableError,
+)
+from aggregator.model.snapshot import Snapshot
+from aggregator.model.trigger import Trigger, parse_trigger
+from aggregator.runtime.replica import Replica
+from aggregator.scaling import modes
+from aggregator.scaling.registry import MAX_TRIGGERS, Registry
 
 MAX_STREAMS = 2 * MAX_TRIGGERS
+"""Two for each trigger, since an old stream may linger while KEDA opens a new one."""
 _PATIENCE_SECONDS = 1.5
+"""How long a call about a new trigger waits for a snapshot that covers it: a little over one sample."""
 _MAX_NAME = 400
+"""Above Kubernetes' own limits on a namespace and a name together."""
 
 T = TypeVar("T")
 
 
 class Scaler:
-    def __init__(self, board: Board, registry: Registry, clock: Clock) -> None:
-        self._board = board
+    """KEDA's ExternalScaler service, answered from the latest snapshot."""
+
+    def __init__(self, replica: Replica, registry: Registry) -> None:
+        self._latest = replica.latest
+        self._clock = replica.clock
         self._registry = registry
-        self._clock = clock
         self._streams = 0
         self.calls = Calls()
         self.refusals = Refusals()
@@ -37,7 +47,7 @@ class Scaler:
     async def get_metric_spec(
         self, ref: wire.ScaledObjectRef, context: Context
     ) -> wire.GetMetricSpecResponse:
-        """Never needs Redis: if this call fails, KEDA's fallback does not start."""
+        """A trigger's metric name and target. It needs no Redis, since KEDA's fallback depends on it."""
         async with self.calls.serving("GetMetricSpec", context):
             name, target = modes.spec(trigger := self._trigger_of(ref))
             with suppress(LimitError):
@@ -46,6 +56,7 @@ class Scaler:
         return wire.GetMetricSpecResponse(metricSpecs=[spec])
 
     async def get_metrics(self, request: wire.GetMetricsRequest, context: Context) -> wire.GetMetricsResponse:
+        """A trigger's metric."""
         async with self.calls.serving("GetMetrics", context):
             value = await self._answer(modes.metric, request.scaledObjectRef)
         name = request.metricName or modes.spec(self._trigger_of(request.scaledObjectRef)).metric_name
@@ -53,12 +64,16 @@ class Scaler:
         return wire.GetMetricsResponse(metricValues=[metric])
 
     async def is_active(self, ref: wire.ScaledObjectRef, context: Context) -> wire.IsActiveResponse:
+        """Whether a trigger needs at least one pod."""
         async with self.calls.serving("IsActive", context):
             active = await self._answer(modes.is_active, ref)
         return wire.IsActiveResponse(result=active)
 
     async def stream_is_active(self, ref: wire.ScaledObjectRef, context: Context) -> None:
-        """Pushes each change. It stays silent while it cannot tell, since KEDA is slow to reconnect."""
+        """Push each change of `is_active`.
+
+        While that is unknown it stays open, since KEDA is slow to reconnect.
+        """
         async with self.calls.serving("StreamIsActive", context):
             if self._streams >= MAX_STREAMS:
                 raise LimitError(f"one aggregator serves at most {MAX_STREAMS} streams")
@@ -78,20 +93,20 @@ class Scaler:
                 if active != pushed:
                     await push(wire.IsActiveResponse(result=(pushed := active)))
                     continue  # There may have been news while we wrote.
-            with nullcontext() if pushed else self._board.watching(trigger):
-                await self._board.wait_for_news(_PATIENCE_SECONDS)
+            with nullcontext() if pushed else self._latest.watching(trigger):
+                await self._latest.wait_for_news(_PATIENCE_SECONDS)
 
     async def _answer(self, question: Callable[[Trigger, Snapshot], T], ref: wire.ScaledObjectRef) -> T:
         self._register(trigger := self._trigger_of(ref), ref)
         give_up_at = time.monotonic() + _PATIENCE_SECONDS
         while True:
             try:
-                return question(trigger, self._board.current())
+                return question(trigger, self._latest.current())
             except NotReadError:
                 if time.monotonic() >= give_up_at:
                     raise
-            self._board.sample_wanted.set()
-            await self._board.wait_for_news(give_up_at - time.monotonic())
+            self._latest.sample_wanted.set()
+            await self._latest.wait_for_news(give_up_at - time.monotonic())
 
     def _register(self, trigger: Trigger, ref: wire.ScaledObjectRef) -> None:
         self._registry.register(trigger, _name_of(ref), self._clock.now())

@@ -14,10 +14,14 @@ from heartbeat.urls import Server
 
 SERVICE = wire.DESCRIPTOR.services_by_name["ExternalScaler"].full_name
 MAX_REQUEST_BYTES = 128 * 1024
+"""Room for the most queues that a trigger may name, at their longest."""
 _SHUTDOWN_SECONDS = 2.0
+"""For the calls under way, none of which waits this long."""
 
 
 class KedaPort:
+    """The gRPC port, which can be closed and opened again."""
+
     def __init__(
         self, scaler: Scaler, *, host: str, port: int, credentials: grpc.ServerCredentials | None
     ) -> None:
@@ -35,9 +39,11 @@ class KedaPort:
 
     @property
     def is_open(self) -> bool:
+        """Whether it is listening."""
         return self._serving is not None
 
     async def open(self) -> None:
+        """Start listening. Raises HeadroomError if the port is taken."""
         server = grpc.aio.server(
             handlers=[_handler(self._scaler)],
             # By default, a second server on the port would silently take half of the calls.
@@ -57,6 +63,7 @@ class KedaPort:
         await server.start()
 
     async def close(self) -> None:
+        """End the streams cleanly, and stop listening."""
         if self._serving:
             server, checks = self._serving
             self._scaler.closing = True  # KEDA reconnects promptly only after a stream that ends cleanly.

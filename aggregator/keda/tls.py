@@ -7,15 +7,14 @@ from typing import Any
 
 import grpc
 
-from aggregator.settings import AggregatorSettings
 from heartbeat.errors import UsageError
 from heartbeat.outages import Outage
 
 log = logging.getLogger(__name__)
 
 
-def server_credentials(settings: AggregatorSettings) -> grpc.ServerCredentials | None:
-    cert, key, ca = settings.grpc_cert_file, settings.grpc_key_file, settings.grpc_client_ca_file
+def server_credentials(cert: Path | None, key: Path | None, ca: Path | None) -> grpc.ServerCredentials | None:
+    """gRPC's credentials from these PEM files, or None for no TLS. With a CA, clients need a certificate."""
     if not (cert and key):
         return None
     outage = Outage(log, "read the new certificate for KEDA")

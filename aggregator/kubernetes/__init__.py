@@ -1,1 +1,1 @@
-"""Has idle pods go first in a scale-in."""
+"""The job that sets pods' deletion costs, so that idle pods go first in a scale-in."""

@@ -10,7 +10,7 @@ from typing import Any
 
 import aiohttp
 
-from heartbeat.models import Pod
+from heartbeat.models import PodIdentity
 from heartbeat.urls import Server
 
 ANNOTATION = "controller.kubernetes.io/pod-deletion-cost"
@@ -21,24 +21,26 @@ _GONE = (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT)
 _REFUSALS = (HTTPStatus.BAD_REQUEST, HTTPStatus.FORBIDDEN, HTTPStatus.UNPROCESSABLE_ENTITY)
 
 
-class RefusedError(OSError):
-    """As by an admission policy, which may be about this pod alone."""
+class PatchRefusedError(OSError):
+    """Kubernetes has refused a patch, as an admission policy may do for one pod alone."""
 
 
-class Api:
-    """Every failure is an OSError."""
+class KubernetesApi:
+    """Calls the API server with the pod's service account. Every failure is an OSError."""
 
     def __init__(self, session: aiohttp.ClientSession) -> None:
         self._session = session
         self._tls: ssl.SSLContext | None = None
 
     async def may_patch_pods(self, namespace: str) -> bool:
+        """Whether our service account may patch pods in this namespace."""
         attributes = {"namespace": namespace, "verb": "patch", "resource": "pods"}
         path = "apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
         review = await self._call("POST", path, {"spec": {"resourceAttributes": attributes}}, "json")
         return bool(review.get("status", {}).get("allowed"))
 
-    async def set_deletion_cost(self, pod: Pod, cost: int) -> None:
+    async def set_deletion_cost(self, pod: PodIdentity, cost: int) -> None:
+        """Annotate a pod with its deletion cost. A pod that has gone is no error."""
         if not _NAME.fullmatch(pod.name):
             return
         # A UID from the downward API has dashes, and keeps the patch from a later pod of this name.
@@ -63,7 +65,7 @@ class Api:
         message = str(answer.get("message"))[:300]
         is_gone = method == "PATCH" and (response.status in _GONE or "metadata.uid" in message)
         if not (response.ok or is_gone):
-            error_type = RefusedError if response.status in _REFUSALS else OSError
+            error_type = PatchRefusedError if response.status in _REFUSALS else OSError
             raise error_type(f"Kubernetes answered {response.status} ({message})")
         return answer
 

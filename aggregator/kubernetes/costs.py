@@ -2,18 +2,21 @@
 
 import math
 import re
-from collections import defaultdict
 from collections.abc import Collection, Sequence
 
-from aggregator.registry import deciding
-from aggregator.sizing import pods_in, pools_of, trigger_size
-from aggregator.snapshot import Snapshot
-from aggregator.workers import Worker
-from heartbeat.models import Heartbeat, Pod, State
+from aggregator.model.grouping import grouped
+from aggregator.model.snapshot import Snapshot
+from aggregator.model.trigger import deciding
+from aggregator.model.worker import Worker
+from aggregator.scaling.sizing import pods_in, pools_of, trigger_size
+from heartbeat.models import Heartbeat, PodIdentity, State
 
 PATCHES_PER_SECOND = 5
+"""Kubernetes advises against frequent updates of the cost, which load its API server."""
 POD_SECONDS = 3.0
+"""The least time between two patches of one pod, whose cost cannot be fresher than its heartbeat."""
 SLOW_POD_SECONDS = 60.0
+"""The same, for a pool that has not shrunk in PATIENCE_SECONDS."""
 PATIENCE_SECONDS = 900.0
 """A pool that does not shrink in this time is being held, as by minReplicaCount."""
 
@@ -21,12 +24,16 @@ _ORDINAL = re.compile(r"-\d{1,4}$")
 
 
 def cost_of(workers: Sequence[Worker], now: float) -> int:
-    """0 when idle, and one more each time that the work doubles, so that it seldom changes."""
+    """A pod's deletion cost: 0 when idle, and one more each time that its work doubles, so that it seldom
+    changes.
+    """
     return math.ceil(sum(_work(worker, now) for worker in workers)).bit_length()
 
 
 def _work(worker: Worker, now: float) -> float:
-    """One for each task that it holds, and one for each second that its tasks have run."""
+    """What a deletion would interrupt: one for each task that it holds, and one for each second that they
+    have run.
+    """
     running = worker.slots if worker.running is None else worker.running
     held = sum(tally.reserved + tally.scheduled for tally in (worker.tallies or {}).values())
     if (tasks := worker.reading.tasks.value) is not None:
@@ -35,11 +42,10 @@ def _work(worker: Worker, now: float) -> float:
 
 
 def shrinking_pools(snapshot: Snapshot) -> dict[str, int]:
-    """Those that every trigger would have smaller, with their sizes. The HPA follows after its window."""
-    registered = defaultdict(list)
-    for each in snapshot.registrations:
-        for pool in pools_of(each.trigger, snapshot):
-            registered[pool].append(each)
+    """The pools that every trigger would have smaller, with their sizes. The HPA follows after its window."""
+    registered = grouped(
+        (pool, each) for each in snapshot.registrations for pool in pools_of(each.trigger, snapshot)
+    )
     return {
         pool: pods
         for pool, found in registered.items()
@@ -48,18 +54,17 @@ def shrinking_pools(snapshot: Snapshot) -> dict[str, int]:
     }
 
 
-class Pacer:
+class PatchScheduler:
     """Chooses the patches to make in one second."""
 
     def __init__(self, namespaces: Collection[str]) -> None:
         self._namespaces = namespaces
-        self._marked: dict[Pod, tuple[int, float]] = {}
+        self._marked: dict[PodIdentity, tuple[int, float]] = {}
         self._shrinking: dict[tuple[str, int], float] = {}
 
-    def due(self, snapshot: Snapshot) -> list[tuple[Pod, int]]:
-        now, workers = snapshot.now, defaultdict(list)
-        for worker in snapshot.workers:
-            workers[worker.place].append(worker)
+    def due(self, snapshot: Snapshot) -> list[tuple[PodIdentity, int]]:
+        """The pods whose costs are most out of date, each with its right cost."""
+        now = snapshot.now
         present = {pod.heartbeat.pod for pod in snapshot.pods}
         self._marked = {pod: mark for pod, mark in self._marked.items() if pod in present}
         self._shrinking = {each: self._shrinking.get(each, now) for each in shrinking_pools(snapshot).items()}
@@ -69,18 +74,22 @@ class Pacer:
             for pod in (
                 each.heartbeat.pod for each in snapshot.pods_of(pool) if self._counts(each.heartbeat)
             ):
-                cost = cost_of(workers[pod.id], now)
+                cost = cost_of(snapshot.workers_by_pod.get(pod.id, ()), now)
                 # An earlier lease holder may have left any cost.
                 marked, at = self._marked.get(pod, (None, -math.inf))
                 if cost != marked and abs(now - at) >= pause:
                     wrong.append((-abs(cost - (marked or 0)), at, pod.id, pod, cost))
         return [(pod, cost) for *_, pod, cost in sorted(wrong)[:PATCHES_PER_SECOND]]
 
-    def note(self, pod: Pod, cost: int, now: float) -> None:
+    def note(self, pod: PodIdentity, cost: int, now: float) -> None:
+        """Remember a patch that has been made."""
         self._marked[pod] = cost, now
 
     def _counts(self, heartbeat: Heartbeat) -> bool:
-        """An unready pod goes first whatever its cost, and a StatefulSet ignores it."""
+        """Whether a cost matters for this pod.
+
+        An unready pod goes first anyway, and a StatefulSet ignores it.
+        """
         pod = heartbeat.pod
         return (
             heartbeat.state is State.READY

@@ -1,1 +1,1 @@
-"""Shortest job first, in the broker."""
+"""The job that runs a queue's shortest tasks first, by reordering it in the broker."""

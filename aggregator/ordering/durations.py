@@ -7,19 +7,26 @@ from statistics import fmean, median
 from typing import NamedTuple
 
 WINDOW = 100
+"""Runs of each name to keep: enough for a steady mean, and few enough to follow a change."""
 MAX_NAMES = 2_000
+"""Bounds memory, at more names than a large app has."""
 MAX_SECONDS = 30 * 86400
+"""Anything longer is a mistake, and would swamp a mean."""
 
 
 class Typical(NamedTuple):
+    """The mean and the standard deviation of a task's duration."""
+
     mean: float
     spread: float = 0.0
 
 
 class Durations:
+    """The recent durations of each task name, or its seed until it has any."""
+
     def __init__(self, seeds: Mapping[str, float]) -> None:
         self.recent: dict[str, Sequence[float]] = {}
-        """The name that was heard of longest ago comes first."""
+        """By name, starting with the one that was heard of longest ago."""
         self._seeds = {name: Typical(seconds) for name, seconds in seeds.items()}
         self._typical: dict[str, Typical] = {}
 
@@ -30,6 +37,7 @@ class Durations:
         return name in self._typical or name in self._seeds
 
     def add(self, name: str, *seconds: float) -> None:
+        """Remember some runs of one name."""
         recent = self.recent[name] = (*self.recent.pop(name, ()), *seconds)[-WINDOW:]
         mean = fmean(recent)
         self._typical[name] = Typical(mean, math.dist(recent, [mean] * len(recent)) / math.sqrt(len(recent)))
@@ -39,9 +47,10 @@ class Durations:
         vars(self).pop("_neutral", None)
 
     def of(self, name: str) -> Typical:
+        """What is typical of a name."""
         return self._typical.get(name) or self._seeds.get(name) or self._neutral
 
     @cached_property
     def _neutral(self) -> Typical:
-        """Half of the known kinds go before an unknown one, and half after."""
+        """For an unknown name: the median of the known ones, so that it goes neither first nor last."""
         return Typical(median([each.mean for each in (self._seeds | self._typical).values()] or [0.0]))

@@ -10,9 +10,11 @@ from heartbeat.readings import Count, Name, Seconds, Total
 
 
 class Features(NamedTuple):
+    """What is known about a task before it runs."""
+
     name: Name
     mean: Seconds
-    """Of that name, when this task came."""
+    """The mean duration of its name, when this task came."""
     spread: Seconds
     payload_bytes: Total | None
     retries: Count
@@ -20,6 +22,8 @@ class Features(NamedTuple):
 
 
 class Example(NamedTuple):
+    """A task's features, and how long it took. Stored data."""
+
     features: Features
     seconds: Seconds
 
@@ -35,7 +39,10 @@ def advantage(examples: Sequence[Example], expected: Sequence[float], means: Dur
 
 
 def _total_completion(expected: Sequence[float], seconds: Sequence[float]) -> float:
-    """Equals count as if shuffled, since they ended in an order that may already have been sorted."""
+    """The sum of the tasks' completion times, when run in order of `expected`.
+
+    Equals count as if shuffled, since they ended in an order that may already have been sorted.
+    """
     total = elapsed = 0.0
     for _, equals in groupby(sorted(zip(expected, seconds, strict=True)), key=itemgetter(0)):
         durations = [duration for _, duration in equals]

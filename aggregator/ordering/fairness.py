@@ -6,11 +6,15 @@ from typing import Protocol, TypeVar
 
 
 class Waiting(Protocol):
-    @property
-    def seen_at(self) -> float: ...
+    """A task, as far as its place in the order goes."""
 
     @property
-    def expected_seconds(self) -> float: ...
+    def seen_at(self) -> float:
+        """When it was first seen in the queue."""
+
+    @property
+    def expected_seconds(self) -> float:
+        """How long it is expected to run."""
 
 
 W = TypeVar("W", bound=Waiting)
@@ -18,7 +22,7 @@ _EXPECTED = attrgetter("expected_seconds")
 
 
 def arrange(tasks: Iterable[W], *, overdue_until: float) -> list[W]:
-    """Equals keep their order. A task first seen by `overdue_until` ends a stretch that sorts alone."""
+    """Sort tasks by expected duration, but move none ahead of one that was first seen by `overdue_until`."""
     arranged: list[W] = []
     stretch: list[W] = []
     for task in tasks:

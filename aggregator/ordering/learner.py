@@ -4,56 +4,63 @@ import asyncio
 import logging
 from collections.abc import Mapping, Sequence, Set
 
-from aggregator.broker import OrderableBroker
-from aggregator.clock import Clock
-from aggregator.ordering.line import Line
-from aggregator.ordering.memory import Memory
+from aggregator.brokers.protocols import EventStream
+from aggregator.model.snapshot import Snapshot
+from aggregator.ordering.completions import EventCompletions, TapCompletions
+from aggregator.ordering.history import HistoryStore
 from aggregator.ordering.predictor import Completion, Predictor
-from aggregator.ordering.sources import Events, Taps
-from aggregator.skips import Skips
-from aggregator.snapshot import Snapshot
+from aggregator.ordering.waiting_tasks import WaitingTasks
+from aggregator.runtime.clock import Clock
+from aggregator.runtime.malformed import MalformedInput
 from heartbeat.outages import FAILURES, Outage
 
 log = logging.getLogger(__name__)
 
 _RETRY_SECONDS = 1.0
+"""Between tries to subscribe. Events that are missed only slow the learning."""
 
 
 class Learner:
-    def __init__(self, predictor: Predictor, memory: Memory, skips: Skips) -> None:
+    """Collects completions from the taps and the task events, for the predictor."""
+
+    def __init__(self, predictor: Predictor, history: HistoryStore, malformed: MalformedInput) -> None:
         self._predictor = predictor
-        self._memory = memory
-        self._taps = Taps(since=0)
-        self._events = Events(skips)
+        self._history = history
+        self._taps = TapCompletions(since=0)
+        self._events = EventCompletions(malformed)
 
     async def recall(self) -> None:
-        await self._memory.recall(self._predictor)
-        self._taps = Taps(since=max((each.features.at for each in self._predictor.history), default=0))
+        """Take up what earlier lease holders have learned."""
+        await self._history.recall(self._predictor)
+        self._taps = TapCompletions(
+            since=max((each.features.at for each in self._predictor.history), default=0)
+        )
 
-    async def listen(self, broker: OrderableBroker, clock: Clock) -> None:
+    async def listen(self, events: EventStream, clock: Clock) -> None:
+        """Hear task events for ever. Ordering goes on while they cannot be heard."""
         outage = Outage(log, "listen to Celery's task events")
-
-        def on_event(event: object) -> None:
-            outage.end()
-            self._events.hear(event, clock.now())
 
         while True:
             try:
-                await broker.listen_to_tasks(on_event=on_event)
+                await events.listen(
+                    on_start=outage.end, on_event=lambda body: self._events.hear(body, clock.now())
+                )
             except FAILURES as error:
                 outage.note(error)
             await asyncio.sleep(_RETRY_SECONDS)
 
     def completions(self, snapshot: Snapshot, queues: Set[str]) -> list[Completion]:
-        """Since the last call."""
+        """The tasks of these queues that have succeeded since the last call."""
         return [*self._taps.take(snapshot, queues), *self._events.take(snapshot, queues)]
 
-    async def learn(self, ended: Sequence[Completion], lines: Mapping[str, Line]) -> None:
-        known = (_with_its_message(each, lines) for each in sorted(ended, key=lambda each: each.at))
+    async def learn(self, ended: Sequence[Completion], waiting: Mapping[str, WaitingTasks]) -> None:
+        """Teach the predictor these completions, with what their messages said, and store the result."""
+        known = (_with_its_message(each, waiting) for each in sorted(ended, key=lambda each: each.at))
         if examples := [self._predictor.learn(each) for each in known if each.name]:
-            await self._memory.keep(self._predictor, examples)
+            await self._history.keep(self._predictor, examples)
 
     def sources_of(self, queue: str, snapshot: Snapshot) -> list[str]:
+        """Where a queue's durations come from: the tap, events, both or neither."""
         workers = snapshot.workers_of(frozenset([queue]))
         untapped = {worker.reading.node.value for worker in workers if worker.tallies is None}
         found = {
@@ -63,5 +70,5 @@ class Learner:
         return [source for source, is_found in found.items() if is_found]
 
 
-def _with_its_message(completion: Completion, lines: Mapping[str, Line]) -> Completion:
-    return next(filter(None, (line.close(completion) for line in lines.values())), completion)
+def _with_its_message(completion: Completion, waiting: Mapping[str, WaitingTasks]) -> Completion:
+    return next(filter(None, (each.close(completion) for each in waiting.values())), completion)

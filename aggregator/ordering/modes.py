@@ -1,35 +1,30 @@
-"""Which queues are ordered, and who said so."""
+"""The mode of each queue's order, from --order and from `headroom order`."""
 
-from enum import StrEnum
 from typing import Any
 
-from redis.asyncio import Redis
-
-from heartbeat.keys import Keys
+from aggregator.model.ordering import OrderMode
+from aggregator.runtime.store import StateStore
 from heartbeat.settings import split_names, unquote
 
 MAX_QUEUES = 100
+"""Each ordered queue is read ten times a second."""
 REFUSAL = "ordering needs a Redis broker, since RabbitMQ cannot reorder a queue: use its priorities instead"
 _NOTICE_SECONDS = 60
-
-
-class Mode(StrEnum):
-    FIFO = "fifo"
-    SHADOW = "shadow"
-    ACTIVE = "active"
+"""The note that ordering is refused expires soon, in case the broker is changed."""
 
 
 def parse_modes(text: Any) -> Any:
+    """Read --order, which is like "celery=active,mail=shadow"."""
     if not isinstance(text, str):
         return text
-    modes: dict[str, Mode] = {}
+    modes: dict[str, OrderMode] = {}
     for item in split_names(text):
         queue, _, word = map(unquote, item.rpartition("="))
-        if not queue or word.lower() not in set(Mode):
+        if not queue or word.lower() not in set(OrderMode):
             raise ValueError(
                 "should be like celery=active,mail=shadow; the modes are fifo, shadow and active"
             )
-        if modes.setdefault(queue, Mode(word.lower())) != word.lower():
+        if modes.setdefault(queue, OrderMode(word.lower())) != word.lower():
             raise ValueError(f"gives {queue!r} two modes")
     if len(modes) > MAX_QUEUES:
         raise ValueError(f"should name at most {MAX_QUEUES} queues")
@@ -39,28 +34,31 @@ def parse_modes(text: Any) -> Any:
 class Overrides:
     """The modes that an operator has set. They win over --order, and never expire."""
 
-    def __init__(self, redis: Redis, keys: Keys) -> None:
-        self._redis = redis
-        self._key = keys.orders
-        self._unorderable = keys.unorderable
+    def __init__(self, store: StateStore) -> None:
+        self._redis = store.redis
+        self._key = store.keys.orders
+        self._unorderable = store.keys.unorderable
 
     async def note_refusal(self) -> None:
-        """For `headroom order`, which does not know the broker."""
+        """Leave a note that the broker cannot be ordered, for `headroom order`, which does not know it."""
         await self._redis.set(self._unorderable, 1, ex=_NOTICE_SECONDS)
 
     async def are_refused(self) -> bool:
+        """Whether an aggregator has left that note lately."""
         return bool(await self._redis.exists(self._unorderable))
 
-    async def read(self) -> dict[str, Mode]:
-        """A later release's mode is taken as fifo."""
-        known = {mode.encode(): mode for mode in Mode}
+    async def read(self) -> dict[str, OrderMode]:
+        """Each queue's mode. One that only a later release knows is taken as fifo."""
+        known = {mode.encode(): mode for mode in OrderMode}
         return {
-            queue.decode(errors="replace"): known.get(word, Mode.FIFO)
+            queue.decode(errors="replace"): known.get(word, OrderMode.FIFO)
             async for queue, word in self._redis.hscan_iter(self._key, count=MAX_QUEUES)
         }
 
-    async def set(self, queue: str, mode: Mode) -> None:
+    async def set(self, queue: str, mode: OrderMode) -> None:
+        """Set a queue's mode."""
         await self._redis.hset(self._key, queue, mode)
 
     async def clear(self, queue: str) -> None:
+        """Leave a queue to --order again."""
         await self._redis.hdel(self._key, queue)

@@ -11,22 +11,32 @@ if TYPE_CHECKING:
     from aggregator.ordering.ranker import Ranker
 
 HISTORY = 5_000
+"""Examples to train on: about a second's work for the ranker."""
 RETRAIN_EVERY = 100
+"""New examples between two trainings. Fewer would hardly change the model."""
 LEAST_HISTORY = 200
+"""With fewer examples, the ranker's trial is mostly chance."""
 
 
 class Described(Protocol):
-    @property
-    def name(self) -> str: ...
+    """A queued or completed task, as far as predicting its duration goes."""
 
     @property
-    def payload_bytes(self) -> int | None: ...
+    def name(self) -> str:
+        """The task's name."""
 
     @property
-    def retries(self) -> int: ...
+    def payload_bytes(self) -> int | None:
+        """The size of its body, if that is known."""
+
+    @property
+    def retries(self) -> int:
+        """How often it has been retried."""
 
 
 class Completion(NamedTuple):
+    """A task that has succeeded, with how long it took and when it ended."""
+
     task_id: str
     name: str
     payload_bytes: int | None
@@ -34,10 +44,12 @@ class Completion(NamedTuple):
     seconds: float
     at: float
     typical: Typical | None = None
-    """When it was first seen. By its end, that would give away its place in an ordered queue."""
+    """Its name's durations when it was first seen. Later ones would give away its place in the order."""
 
 
 class Predictor:
+    """Learns from completions, and says how long queued tasks will take."""
+
     def __init__(self, seeds: Mapping[str, float]) -> None:
         self.durations = Durations(seeds)
         self.history: deque[Example] = deque(maxlen=HISTORY)
@@ -48,18 +60,21 @@ class Predictor:
 
     @property
     def edition(self) -> object:
-        """Changes whenever an expectation may have."""
+        """A value that changes whenever a prediction may have."""
         return self._learned, self.ranker
 
     @property
     def uses_ranker(self) -> bool:
+        """Whether there is a ranker that has beaten the rolling mean."""
         return self.ranker is not None and self.ranker.model.has_won
 
     @property
     def wants_training(self) -> bool:
+        """Whether there are enough examples, and enough new ones."""
         return len(self.history) >= LEAST_HISTORY and self.untrained >= RETRAIN_EVERY
 
     def learn(self, task: Completion) -> Example:
+        """Learn from one completion, and return it as an example."""
         self.history.append(example := Example(self._features(task, task.at, task.typical), task.seconds))
         self.durations.add(task.name, task.seconds)
         self.untrained += 1
@@ -67,10 +82,12 @@ class Predictor:
         return example
 
     def begin_training(self) -> list[Example]:
+        """The examples to train on. The count of new ones starts again."""
         self.untrained = 0
         return list(self.history)
 
     def expect(self, tasks: Sequence[Described], now: float) -> list[float]:
+        """The expected seconds of each task."""
         if not (tasks and self.ranker and self.uses_ranker):
             return [self.durations.of(task.name).mean for task in tasks]
         ranked = self.ranker.expect([self._features(task, now) for task in tasks])

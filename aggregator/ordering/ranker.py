@@ -9,13 +9,18 @@ from numpy.typing import NDArray
 
 from aggregator.ordering.durations import Durations
 from aggregator.ordering.examples import Example, Features, advantage
-from aggregator.ordering.model import Model
+from aggregator.ordering.ranker_model import RankerModel
 
 _GRADES = 16
+"""LambdaRank learns from whole grades. With this many, tasks of one grade differ little."""
 _GROUP = 25
+"""Tasks that are ranked against each other in training. Its cost grows with the square."""
 _TREES = 60
+"""Enough for six features, and few enough to train in about a second."""
 _TRIAL_SPAN = 600
+"""The newest examples, of which every third is kept back to try the model on."""
 _QUANTILES = np.linspace(0, 1, 41)
+"""The points at which scores are mapped to seconds."""
 _PARAMETERS = {
     "objective": "lambdarank",
     # Every place in a queue matters, and not only the first few as in a search.
@@ -30,20 +35,22 @@ _PARAMETERS = {
 
 
 class Ranker:
-    def __init__(self, model: Model) -> None:
+    """A trained model, ready to predict."""
+
+    def __init__(self, model: RankerModel) -> None:
         self.model = model
         self._booster = lightgbm.Booster(model_str=model.trees)
 
     def expect(self, tasks: Sequence[Features]) -> list[float]:
-        """In seconds."""
+        """The expected seconds of each task."""
         scores = _scores(self._booster, _matrix(tasks, self.model.names))
         return list(map(float, np.interp(scores, self.model.scores, self.model.seconds)))
 
 
 def train(history: Sequence[Example]) -> Ranker:
-    """It is tried on some of the newest examples, which are kept from it.
+    """Train a ranker, and try it on some of the newest examples, which are kept from it.
 
-    They are spread out, since tasks that an ordered queue ends together are alike.
+    Those are spread out, since tasks that an ordered queue ends together are alike.
     """
     kept_back = range(len(history))[-_TRIAL_SPAN::3]
     unseen = [history[index] for index in kept_back]
@@ -55,7 +62,7 @@ def train(history: Sequence[Example]) -> Ranker:
     return Ranker(replace(model, advantage=advantage(unseen, expected, means)))
 
 
-def _fit(examples: Sequence[Example]) -> Model:
+def _fit(examples: Sequence[Example]) -> RankerModel:
     # A group of neighbours would teach little, for the same reason.
     examples = [examples[index] for index in np.random.default_rng(0).permutation(len(examples))]
     names = tuple(sorted({each.features.name for each in examples}))
@@ -68,16 +75,16 @@ def _fit(examples: Sequence[Example]) -> Model:
     scores, scale = (
         tuple(np.quantile(each, _QUANTILES).tolist()) for each in (_scores(booster, matrix), seconds)
     )
-    return Model(1, booster.model_to_string(), names, scores, scale)
+    return RankerModel(1, booster.model_to_string(), names, scores, scale)
 
 
 def _scores(booster: lightgbm.Booster, matrix: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Low for a short task."""
+    """Score each task: the lower the score, the shorter the task is expected to be."""
     return -np.asarray(booster.predict(matrix, num_threads=1), dtype=float)
 
 
 def _matrix(tasks: Sequence[Features], names: Sequence[str]) -> NDArray[np.float64]:
-    """What is unknown becomes NaN, which the trees take as missing."""
+    """The features as numbers. What is unknown becomes NaN, which the trees take as missing."""
     codes = {name: code for code, name in enumerate(names)}
     rows = [
         (codes.get(each.name), each.mean, each.spread, each.payload_bytes, each.retries, each.at // 3600 % 24)

@@ -9,11 +9,13 @@ from pydantic import Field, TypeAdapter, ValidationError
 from aggregator.ordering.durations import MAX_NAMES, MAX_SECONDS
 
 _MAX_BYTES = 2**20
+"""Room for the most names that are kept, at their longest."""
 _SECONDS: TypeAdapter[float] = TypeAdapter(Annotated[float, Field(ge=0, le=MAX_SECONDS)])
 _SHAPE = 'should be a JSON file of task names and seconds, like {"mail.send": 0.2}'
 
 
 def read_seeds(path: Any) -> Any:
+    """Read the file that --seed-durations names. Raises ValueError, with the cause."""
     if not isinstance(path, str):
         return path
     seeds: dict[str, float] = {}

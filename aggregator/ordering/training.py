@@ -5,25 +5,28 @@ import logging
 import time
 from importlib import import_module
 
-from aggregator.ordering.memory import Memory
+from aggregator.ordering.history import HistoryStore
 from aggregator.ordering.predictor import LEAST_HISTORY, RETRAIN_EVERY, Predictor
 
 log = logging.getLogger(__name__)
 
 _LOOK_SECONDS = 0.5
+"""Between checks for enough new examples."""
 _REST_FACTOR = 9
-"""So that a flood of completions spends a tenth of a core on training."""
+"""Rest this many times as long as a training took, so that training uses a tenth of a core at most."""
 
 
 class Trainer:
-    def __init__(self, predictor: Predictor, memory: Memory) -> None:
+    """Loads the ranker if it is installed, and retrains it as examples come."""
+
+    def __init__(self, predictor: Predictor, history: HistoryStore) -> None:
         self._predictor = predictor
-        self._memory = memory
+        self._history = history
         self._obstacle: str | None = "is off, by --no-ranker"
 
     @property
     def state(self) -> str:
-        """Completes "the ranker ..."."""
+        """Words that complete "the ranker ...", for the report."""
         if self._obstacle:
             return self._obstacle
         if not self._predictor.ranker:
@@ -33,6 +36,7 @@ class Trainer:
         return f"{verdict}: it gains {model.advantage:.0%} over the rolling mean, on unseen completions"
 
     async def run(self) -> None:
+        """Train for ever. It returns at once if LightGBM is not installed."""
         self._obstacle = "is loading"
         try:
             await asyncio.to_thread(import_module, "aggregator.ordering.ranker")
@@ -43,7 +47,7 @@ class Trainer:
 
         from aggregator.ordering.ranker import Ranker, train
 
-        predictor, stored = self._predictor, await self._memory.recall_model()
+        predictor, stored = self._predictor, await self._history.recall_model()
         predictor.untrained += 0 if stored else RETRAIN_EVERY
         while True:
             began_at = time.monotonic()
@@ -53,7 +57,7 @@ class Trainer:
                     predictor.ranker = await asyncio.to_thread(Ranker, model)
                 elif predictor.wants_training:
                     predictor.ranker = await asyncio.to_thread(train, predictor.begin_training())
-                    await self._memory.keep_model(predictor.ranker.model)
+                    await self._history.keep_model(predictor.ranker.model)
             except LightGBMError as error:
                 log.warning(
                     "the ranker failed, so the rolling mean is used until its next training: %s", error

@@ -1,36 +1,43 @@
-"""When a worker counts as dead. A task taken from a live one would run twice, so every doubt waits."""
+"""When a worker counts as dead. A task taken from a live one would run twice, so any doubt means waiting."""
 
-from aggregator.snapshot import Snapshot
-from heartbeat.in_flight import Manifest
+from aggregator.model.snapshot import Snapshot
+from heartbeat.in_flight import InFlightHeader
 
 SILENCE_SECONDS = 5.0
+"""Two missed heartbeats, and longer than it takes to notice that our own subscription has failed."""
 KILL_SECONDS = 3.0
-"""After a hook that uses up the grace period, the kubelet waits another two seconds."""
+"""The kubelet waits another two seconds after a hook that uses up the grace period, and this allows one more.
+"""
+_DEADLINE_SLACK_SECONDS = 1.0
+"""The kubelet's clock starts a little before the sidecar's, so its kill can come this much early."""
 
 
-def is_proven_dead(manifest: Manifest, snapshot: Snapshot, *, listening_since: float | None) -> bool:
-    """Its sidecar saw it die, or its pod has fallen silent and is past the time when the kubelet kills it."""
-    if manifest.is_dead:
+def is_proven_dead(header: InFlightHeader, snapshot: Snapshot) -> bool:
+    """Whether its sidecar saw it die, or it is silent and past the time when the kubelet kills it."""
+    if header.is_dead:
         return True
-    quiet_since = snapshot.now - SILENCE_SECONDS
-    if manifest.deadline is None or listening_since is None:
+    if header.deadline is None or snapshot.listening_since is None:
         return False
-    if snapshot.now < manifest.deadline + KILL_SECONDS or max(listening_since, manifest.at) > quiet_since:
+    if snapshot.now < header.deadline + KILL_SECONDS:
         return False
-    pods = (pod.at for pod in snapshot.pods if pod.id == manifest.pod.id)
-    voices = (
-        worker.voice.heard_at
-        for worker in snapshot.workers
-        if worker.voice
-        and (worker.voice.node, worker.voice.pid) == (manifest.node, manifest.pid)
+    heard = [
+        each
+        for each in (worker.own_heartbeat for worker in snapshot.workers)
+        if each
+        and (each.node, each.pid) == (header.node, header.pid)
         # A StatefulSet's next pod has the same name, and often the same pid.
-        and worker.voice.pod_id in (None, manifest.pod.id)
-        and (worker.voice.started_at or 0) < manifest.at
-    )
-    return all(heard_at <= quiet_since for heard_at in (*pods, *voices))
+        and each.pod_id in (None, header.pod.id)
+        and (each.started_at or 0) < header.at
+    ]
+    pods = (pod.at for pod in snapshot.pods if pod.id == header.pod.id)
+    last_sign = max(snapshot.listening_since, header.at, *pods, *(each.heard_at for each in heard))
+    return snapshot.now - last_sign >= SILENCE_SECONDS and all(each.is_silent(snapshot.now) for each in heard)
 
 
-def cause_of_death(manifest: Manifest) -> str:
-    if manifest.deadline is not None and (not manifest.is_dead or manifest.at > manifest.deadline - 1):
+def cause_of_death(header: InFlightHeader) -> str:
+    """Why a dead worker's tasks were cut off, in words for the operator."""
+    if header.deadline is not None and (
+        not header.is_dead or header.at > header.deadline - _DEADLINE_SLACK_SECONDS
+    ):
         return "its pod's grace period ran out"
     return "its worker was killed"

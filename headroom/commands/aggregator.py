@@ -1,4 +1,4 @@
-"""`headroom aggregator`"""
+"""`headroom aggregator`: the central service."""
 
 import asyncio
 import gc
@@ -11,15 +11,16 @@ from headroom.flags import read_settings
 from headroom.logs import set_up_logging
 
 _SWITCH_SECONDS = 0.0005
+"""A tenth of Python's default, so that the sampler's thread hands over quickly to a call from KEDA."""
 _OBJECTS_BETWEEN_COLLECTIONS = 300_000
+"""Snapshots have no cycles, and each collection would stop everything to walk them."""
 
 
 def main(parser: ArgumentParser, arguments: list[str]) -> int:
+    """Run an aggregator until SIGTERM."""
     settings = read_settings(AggregatorSettings, parser, arguments)
     set_up_logging(settings)
-    # The sampler's thread must hand over quickly to a call from KEDA.
     sys.setswitchinterval(_SWITCH_SECONDS)
-    # Snapshots have no cycles, and each collection would stop everything to walk them.
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     asyncio.run(service.run(settings))
     return 0

@@ -1,4 +1,4 @@
-"""`headroom demo`"""
+"""`headroom demo`: real workers, scaled on this machine."""
 
 import signal
 import tempfile
@@ -16,6 +16,7 @@ _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 def main(parser: ArgumentParser, arguments: list[str]) -> int:
+    """Run a demo. It fails if any task was lost or ran twice."""
     parser.add_argument(
         "--ordering", action="store_true", help="show fifo against shortest job first instead"
     )
@@ -34,13 +35,13 @@ def main(parser: ArgumentParser, arguments: list[str]) -> int:
         ledger = stack.enter_context(closing(Ledger(folder, url)))
         print(f"The dashboard is at http://{LOOPBACK}:{aggregator.http_port}/", flush=True)
         if flags.ordering:
-            balance = ordering_demo.tell_the_story(aggregator, processes, ledger)
+            balance = ordering_demo.run(aggregator, processes, ledger)
             if flags.keep_running:
                 print("The dashboard stays up until Ctrl-C.", flush=True)
                 signal.pause()
         else:
             deployment = LocalDeployment(processes, ledger, url)
-            balance = demo.tell_the_story(aggregator, deployment, ledger)
+            balance = demo.run(aggregator, deployment, ledger)
             if flags.keep_running:
                 demo.send_waves(aggregator, deployment, ledger)
     return int(bool(balance.lost or balance.duplicated))
@@ -52,6 +53,6 @@ def _interrupt_once(*_: object) -> None:
 
 
 def _ignore_interrupts() -> None:
-    """A second Ctrl-C must not cut the cleaning up short."""
+    """Ignore Ctrl-C and its like, which must not cut the cleaning up short."""
     for number in _STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)

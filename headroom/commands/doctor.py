@@ -1,4 +1,4 @@
-"""`headroom doctor`"""
+"""`headroom doctor`: what is wrong with a fleet."""
 
 import json
 import time
@@ -11,9 +11,11 @@ from headroom.status_tables import diagnosed, show
 from heartbeat.errors import HeadroomError
 
 _PATIENCE_SECONDS = 15
+"""Longer than an aggregator's warm-up, unless it has a great many held tasks to read."""
 
 
 def main(parser: ArgumentParser, arguments: list[str]) -> int:
+    """Print the diagnoses. It fails if any is a fault."""
     settings = read_settings(ApiSettings, parser, arguments)
     diagnoses = _once_warm(settings)
     if settings.json_:
@@ -24,7 +26,7 @@ def main(parser: ArgumentParser, arguments: list[str]) -> int:
 
 
 def _once_warm(settings: ApiSettings) -> list[dict[str, Any]]:
-    """An aggregator that has just started would pass any fleet."""
+    """The diagnoses, once the aggregator has warmed up. Until then it would pass any fleet."""
     give_up_at = time.monotonic() + _PATIENCE_SECONDS
     while True:
         diagnoses: list[dict[str, Any]] = fetch(settings, "diagnoses")["diagnoses"]

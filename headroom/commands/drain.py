@@ -11,9 +11,11 @@ from heartbeat.errors import UsageError
 from sidecar.run_dir import DOORBELL, HOOK, REQUEST, default_path
 
 _OUTCOME_SECONDS = 2.0
+"""How long to wait for a sidecar that shows no sign of life: one of its looks at the pod."""
 
 
 def main(parser: ArgumentParser, arguments: list[str]) -> int:
+    """Drain the pod, and print the outcome."""
     parser.add_argument(
         "--run-dir",
         default=os.environ.get("HEADROOM_RUN_DIR") or str(default_path()),
@@ -29,7 +31,7 @@ def main(parser: ArgumentParser, arguments: list[str]) -> int:
 
 
 def _outcome(run_dir: Path) -> str:
-    """The hook may see the last worker go before the sidecar does, or not see a tapped worker at all."""
+    """Wait for the sidecar's outcome. The hook may return first, as it cannot see a tapped worker."""
     give_up_at = time.monotonic() + _OUTCOME_SECONDS
     while time.monotonic() < give_up_at:
         with suppress(OSError):

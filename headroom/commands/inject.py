@@ -1,4 +1,4 @@
-"""`headroom inject`"""
+"""`headroom inject`: wires the sidecar into manifests."""
 
 import sys
 from argparse import ArgumentParser
@@ -13,6 +13,7 @@ from heartbeat.errors import UsageError
 
 
 def main(parser: ArgumentParser, arguments: list[str]) -> int:
+    """Print the edited manifests, with notes on standard error."""
     parser.add_argument("file", metavar="FILE", help="manifests in YAML or JSON, or - for standard input")
     settings = read_settings(InjectSettings, parser, arguments)
     notes: list[str] = []

@@ -1,9 +1,10 @@
-"""`headroom order`"""
+"""`headroom order`: sets the mode of a queue's order."""
 
 import asyncio
 from argparse import ArgumentParser
 
-from aggregator.ordering.modes import MAX_QUEUES, REFUSAL, Mode, Overrides
+from aggregator.model.ordering import OrderMode
+from aggregator.ordering.modes import MAX_QUEUES, REFUSAL, Overrides
 from headroom.flags import read_settings
 from headroom.logs import printable
 from headroom.store import open_store
@@ -15,12 +16,13 @@ _DEFAULT = "default"
 
 
 def main(parser: ArgumentParser, arguments: list[str]) -> int:
+    """Set or clear one queue's mode."""
     parser.add_argument("queue", metavar="QUEUE", type=unquote)
     parser.add_argument(
         "mode",
         metavar="MODE",
         type=lambda word: unquote(word).lower(),
-        choices=[*map(str, Mode), _DEFAULT],
+        choices=[*map(str, OrderMode), _DEFAULT],
         help=f"fifo, shadow or active; or {_DEFAULT}, to leave it to the aggregator's --order again",
     )
     settings = read_settings(StoreSettings, parser, arguments)
@@ -34,17 +36,17 @@ def main(parser: ArgumentParser, arguments: list[str]) -> int:
 
 
 async def _set(settings: StoreSettings, queue: str, word: str) -> None:
-    async with open_store(settings) as (redis, keys):
-        overrides = Overrides(redis, keys)
+    async with open_store(settings) as store:
+        overrides = Overrides(store)
         if word == _DEFAULT:
             await overrides.clear(queue)
             print(f"{printable(queue)} follows the aggregator's --order")
-        elif word != Mode.FIFO and await overrides.are_refused():
+        elif word != OrderMode.FIFO and await overrides.are_refused():
             raise HeadroomError(REFUSAL)
         elif len({*await overrides.read(), queue}) > MAX_QUEUES:
             raise HeadroomError(f"{MAX_QUEUES} queues have a mode already: set one of them to {_DEFAULT}")
         else:
-            await overrides.set(queue, Mode(word))
+            await overrides.set(queue, OrderMode(word))
             print(f"{printable(queue)} is {word}")
-        if not await redis.exists(keys.lease):
+        if not await store.redis.exists(store.keys.lease):
             print("No aggregator is running on this Redis and --key-prefix. The next one will follow this.")

@@ -1,4 +1,4 @@
-"""`headroom parked`"""
+"""`headroom parked`: the tasks that dead workers were running."""
 
 import asyncio
 import json
@@ -9,17 +9,15 @@ from contextlib import suppress
 from dataclasses import asdict
 from datetime import UTC, datetime
 
-from redis.asyncio import Redis
-
-from aggregator.broker import MalformedError
+from aggregator.brokers.protocols import MalformedError
+from aggregator.brokers.redis.restoring import push_once
 from aggregator.recovery.parking import Parked, Parking
-from aggregator.redis_broker.returns import push_once
+from aggregator.runtime.store import StateStore
 from headroom.flags import JsonFlag, read_settings
 from headroom.logs import printable
 from headroom.status_tables import show, table
 from headroom.store import open_store
 from heartbeat.errors import HeadroomError, UsageError
-from heartbeat.keys import Keys
 from heartbeat.settings import StoreSettings, split_names
 
 _AGGREGATOR_SECONDS = 10.0
@@ -27,10 +25,13 @@ _AGGREGATOR_SECONDS = 10.0
 
 
 class ParkedSettings(StoreSettings):
+    """The flags of `headroom parked`."""
+
     json_: JsonFlag = False
 
 
 def main(parser: ArgumentParser, arguments: list[str]) -> int:
+    """List, requeue or drop parked tasks."""
     parser.add_argument("action", type=str.lower, choices=["list", "requeue", "drop"])
     parser.add_argument("ids", nargs="*", metavar="TASK_ID", help="for requeue and drop")
     parser.add_argument("--all", action="store_true", help="every parked task; this one has no variable")
@@ -44,13 +45,13 @@ def main(parser: ArgumentParser, arguments: list[str]) -> int:
 
 
 async def _run(settings: ParkedSettings, action: str, ids: tuple[str, ...]) -> None:
-    async with open_store(settings) as (redis, keys):
-        parking = Parking(redis, keys)
+    async with open_store(settings) as store:
+        parking = Parking(store)
         tasks = _choose(await parking.all(), ids)
         if action == "list":
             _list(list(tasks.values()), as_json=settings.json_)
         elif action == "requeue":
-            await _requeue(redis, keys, tasks)
+            await _requeue(store, tasks)
         else:
             for ticket in tasks:
                 await parking.drop(ticket)
@@ -58,7 +59,7 @@ async def _run(settings: ParkedSettings, action: str, ids: tuple[str, ...]) -> N
 
 
 def _choose(stored: dict[str, Parked | None], ids: tuple[str, ...]) -> dict[str, Parked]:
-    """Oldest first."""
+    """The parked tasks with these ids, or all of them, oldest first."""
     tasks = {ticket: task for ticket, task in stored.items() if task}
     if unknown := len(stored) - len(tasks):
         print(f"headroom: {unknown} of an unknown format left alone: use a newer release", file=sys.stderr)
@@ -84,14 +85,14 @@ def _when(task: Parked) -> str:
     return f"{datetime.fromtimestamp(task.parked_at, UTC):%Y-%m-%dT%H:%M:%SZ}"
 
 
-async def _requeue(redis: Redis, keys: Keys, tasks: dict[str, Parked]) -> None:
-    parking = Parking(redis, keys)
+async def _requeue(store: StateStore, tasks: dict[str, Parked]) -> None:
+    parking = Parking(store)
     # Newest first, since each goes to the head of its queue.
     for ticket, task in reversed(tasks.items()):
         _, message = await parking.get(ticket)
         if message and task.list_key:
             with suppress(MalformedError):
-                await push_once(redis, keys, message, list_key=task.list_key, ticket=ticket)
+                await push_once(store, message, task.list_key, ticket)
                 await parking.drop(ticket)
         elif message:
             await parking.ask_to_requeue(ticket)  # Only the aggregator knows the broker.
@@ -105,7 +106,7 @@ async def _requeue(redis: Redis, keys: Keys, tasks: dict[str, Parked]) -> None:
 
 
 async def _await_aggregator(parking: Parking, tickets: set[str]) -> int:
-    """Returns how many it has yet to requeue."""
+    """Wait while an aggregator requeues these tickets. Returns how many it has yet to requeue."""
     progress_at = time.monotonic()
     while pending := tickets.intersection(await parking.asked_to_requeue()):
         if pending != tickets:

@@ -1,4 +1,4 @@
-"""`headroom sidecar`"""
+"""`headroom sidecar`: the program beside each worker."""
 
 import asyncio
 from argparse import ArgumentParser
@@ -10,6 +10,7 @@ from sidecar.settings import SidecarSettings
 
 
 def main(parser: ArgumentParser, arguments: list[str]) -> int:
+    """Run a sidecar until its pod has been drained."""
     settings = read_settings(SidecarSettings, parser, arguments)
     set_up_logging(settings)
     asyncio.run(service.run(settings))

@@ -1,4 +1,4 @@
-"""`headroom simulate`"""
+"""`headroom simulate`: replays arrivals through the planner and its rivals."""
 
 import json
 import math
@@ -31,6 +31,8 @@ _DEFAULT_PLOT = Path("headroom-simulation.svg")
 
 
 class SimulateSettings(CommandSettings):
+    """The flags of `headroom simulate`."""
+
     trace: Path | None = Field(None, description="a CSV file: timestamp, and optionally duration and task")
     scenario: str | None = Field(None, description=f"instead of a trace: {', '.join(SCENARIOS)}")
     target_wait: float = Field(5, ge=0.001, le=86400, description="the p95 wait to keep under, in seconds")
@@ -69,6 +71,7 @@ class SimulateSettings(CommandSettings):
 
 
 def main(parser: ArgumentParser, arguments: list[str]) -> int:
+    """Print the comparison, and write its plot."""
     settings = read_settings(SimulateSettings, parser, arguments)
     scenario = SCENARIOS.get(settings.scenario or "")
     seeds = _arrivals(settings, scenario)

@@ -1,4 +1,4 @@
-"""`headroom status`"""
+"""`headroom status`: an aggregator's view of the fleet, in a terminal."""
 
 import json
 import time
@@ -19,10 +19,14 @@ from heartbeat.errors import HeadroomError, UsageError
 from heartbeat.settings import ENV_PREFIX
 
 _REFRESH_SECONDS = 2
+"""One heartbeat: nothing changes faster."""
 _MOST_QUEUES, _MOST_DIAGNOSES = 15, 3
+"""With --watch, about what fits on one screen."""
 
 
 class StatusSettings(ApiSettings):
+    """The flags of `headroom status`."""
+
     # HEADROOM_WATCH is the aggregator's, and this is often run in its pod.
     watch_: bool = Field(
         False, validation_alias=f"{ENV_PREFIX}STATUS_WATCH", description="keep it up to date, until Ctrl-C"
@@ -30,6 +34,7 @@ class StatusSettings(ApiSettings):
 
 
 def main(parser: ArgumentParser, arguments: list[str]) -> int:
+    """Print the status once, or keep it up to date."""
     settings = read_settings(StatusSettings, parser, arguments)
     if settings.watch_ and settings.json_:
         raise UsageError("--watch draws tables: leave out --json")
@@ -56,7 +61,7 @@ def _watch(settings: StatusSettings) -> None:
 
 
 def _frames(settings: StatusSettings, console: Console) -> Iterator[Group]:
-    """The last good view stays through an outage, and is called stale."""
+    """One screen after another. The last good view stays through an outage, and is called stale."""
     view, read_at = Group(), "never"
     while True:
         try:

@@ -11,18 +11,21 @@ RECORD = "celery-headroom/injected"
 """Stored data: a list of changes in the order made. Each has a path `at`, and what it `was`, if anything."""
 
 Path = tuple[str, ...]
-"""Within a list, a step is an item's name."""
+"""The steps to a value in a manifest. Within a list, a step is an item's name."""
 
 _ABSENT: Any = object()
 NAMED_LISTS = ("initContainers", "containers", "env", "volumes", "volumeMounts")
 
 
 class Changes:
+    """Edits one manifest, and notes each edit."""
+
     def __init__(self, manifest: Manifest) -> None:
         self._manifest = manifest
         self._made: list[dict[str, Any]] = []
 
     def put(self, path: Path, value: Any, *, before: str | None = None) -> None:
+        """Set a value, making any parent that is missing."""
         if (parent := _find(self._manifest, path[:-1])) in (_ABSENT, None):
             parent = [] if path[-2] in NAMED_LISTS else {}
             self.put(path[:-1], parent, before="containers" if path[-2] == "initContainers" else None)
@@ -33,16 +36,19 @@ class Changes:
             _set(parent, path[-1], value, _steps(parent).index(before) if before else len(parent))
 
     def prepend(self, path: Path, words: list[str]) -> None:
+        """Put words in front of a list."""
         _find(self._manifest, path)[:0] = words
         self._note(path, _ABSENT, {"prefix": words})
 
     def drop(self, path: Path) -> None:
+        """Remove a value, if it is there."""
         parent = _find(self._manifest, path[:-1])
         if (old := _child(parent, path[-1])) is not _ABSENT:
             self._note(path, old, {"position": _steps(parent).index(path[-1])})
             _delete(parent, path[-1])
 
     def leave_record(self) -> None:
+        """Write the notes into the manifest's annotation."""
         if self._manifest["metadata"].get("annotations") is None:
             self.put(("metadata", "annotations"), {})
         self._manifest["metadata"]["annotations"][RECORD] = json.dumps(
@@ -54,11 +60,12 @@ class Changes:
 
 
 def is_injected(manifest: Manifest) -> bool:
+    """Whether a manifest has that annotation."""
     return _find(manifest, ("metadata", "annotations", RECORD)) is not _ABSENT
 
 
 def undo(manifest: Manifest, *, name: str) -> list[Path]:
-    """Returns the paths that had been changed."""
+    """Undo the edits that a manifest's annotation notes. Returns the paths that had been changed."""
     paths = []
     try:
         for change in reversed(json.loads(manifest["metadata"]["annotations"].pop(RECORD))):

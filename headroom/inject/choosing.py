@@ -16,6 +16,8 @@ _YES, _NO = ("true", "yes", "on", "enabled"), ("false", "no", "off", "disabled")
 
 
 class Choice(NamedTuple):
+    """A workload to inject, and its containers that run workers."""
+
     workload: Workload
     workers: Sequence[Container]
 
@@ -23,7 +25,7 @@ class Choice(NamedTuple):
 def choose(
     workloads: Sequence[Workload], earlier: Mapping[Workload, Collection[str]], settings: InjectSettings
 ) -> list[Choice]:
-    """Earlier are those that had been injected, with their containers."""
+    """The workloads and containers to inject. `earlier` has those that had been injected before."""
     chosen = named(workloads, settings.workload) or [
         each for each in workloads if _wish(each) or (each in earlier and _wish(each) is None)
     ]
@@ -36,7 +38,7 @@ def choose(
 
 
 def named(workloads: Sequence[Workload], patterns: Sequence[str]) -> list[Workload]:
-    """A pattern passes over beat, Flower and what has opted out. A plain name is taken at its word."""
+    """The workloads that --workload names. A pattern passes over beat, Flower and what has opted out."""
     found = set()
     for pattern in map(str.lower, patterns):
         matches = [

@@ -20,8 +20,11 @@ from headroom.inject.rendering import block
 from heartbeat.errors import UsageError
 
 MAX_BYTES = 16 * 2**20
+"""Several times what the largest charts render."""
 MAX_DEPTH = 100
+"""Several times the depth of any manifest, and well within Python's limit on recursion."""
 MAX_VALUES_BY_ALIAS = 100_000
+"""A few lines of nested aliases can otherwise stand for gigabytes."""
 
 Manifest = dict[str, Any]
 
@@ -32,12 +35,15 @@ _TOO_DEEP = f"is nested more than {MAX_DEPTH} deep, which no manifest is"
 
 @dataclass(frozen=True, slots=True)
 class Document:
+    """One YAML document's text and content."""
+
     text: str
-    """With the --- before it, if it has one."""
+    """Its text, with the --- before it if it has one."""
     content: Any
 
 
 def read_documents(data: bytes) -> list[Document]:
+    """Split YAML or JSON into documents. Raises UsageError for input that is broken or past a limit."""
     if len(data) > MAX_BYTES:
         raise UsageError(f"the input is over {MAX_BYTES // 2**20} MiB: give only the workers' manifests")
     try:
@@ -55,7 +61,7 @@ def read_documents(data: bytes) -> list[Document]:
 
 
 def parse(text: str, *, first_line: int = 1, most_values: float = math.inf) -> tuple[Any, float]:
-    """Its content, with every alias copied out, and the number of values in that."""
+    """A document's content, with every alias copied out, and the number of values in that."""
     try:
         with warnings.catch_warnings(action="ignore"):
             yaml = reader()
@@ -81,6 +87,7 @@ def parse(text: str, *, first_line: int = 1, most_values: float = math.inf) -> t
 
 
 def reader() -> YAML:
+    """A YAML parser that reads values as Kubernetes does."""
     yaml = YAML(typ="safe", pure=True)
     yaml.version, yaml.max_depth = (1, 1), MAX_DEPTH + 1
     yaml.Constructor = _AsKubernetes
@@ -88,7 +95,7 @@ def reader() -> YAML:
 
 
 class _AsKubernetes(SafeConstructor):
-    """To it, a date, a time of day and = are strings, and the last of a repeated key counts."""
+    """Reads a date, a time of day and = as strings, and lets the last of a repeated key count."""
 
     def construct_object(self, node: Any, deep: bool = False) -> Any:
         kind = str(node.tag).rpartition(":")[2]
@@ -104,7 +111,7 @@ class _LimitError(Exception):
 
 
 def _size(node: Node, known: dict[int, float]) -> float:
-    """With its aliases written out, and without doing so."""
+    """The values under a node, counted as if its aliases were written out."""
     if id(node) not in known:
         known[id(node)] = math.inf  # For one that contains itself.
         pairs = node.value if isinstance(node, MappingNode) else ()
@@ -122,7 +129,7 @@ def _copy(value: Any, depth: int = 0) -> Any:
 
 
 def _json_as_yaml(text: str) -> list[str] | None:
-    """kubectl prints one JSON object after another, and jq may give an array."""
+    """JSON as YAML documents, or None if it is not JSON. It may be several objects, or an array."""
     try:
         with suppress(ValueError):
             return [f"---\n{block(_copy(each))}\n" for each in _json_values(text)]

@@ -6,10 +6,11 @@ from headroom.inject.changes import NAMED_LISTS
 from headroom.inject.documents import Manifest
 
 _WHOLE = ("startupProbe", "readinessProbe", "livenessProbe", "preStop")
-"""Merged, these would have two handlers."""
+"""Keys that are replaced whole, since a merge would give them two handlers."""
 
 
 def patch_between(old: Manifest, new: Manifest) -> Manifest:
+    """The patch that turns the old manifest into the new."""
     metadata = {key: old["metadata"][key] for key in ("name", "namespace") if old["metadata"].get(key)}
     return {
         "apiVersion": old["apiVersion"],

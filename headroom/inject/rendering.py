@@ -14,11 +14,12 @@ _NO_STRING = re.compile(r"y|n|yes|no|on|off|true|false|null|=|<<|[-+]?(?!\d+mi?$
 
 
 def block(value: Any) -> str:
+    """A value as block YAML."""
     return textwrap.dedent(_dump(value, flow=False)).rstrip("\n")
 
 
 def inline(value: Any) -> str:
-    """On one line, and fit to stand inside brackets."""
+    """A value as YAML on one line, fit to stand inside brackets."""
     return _dump(value, flow=True).strip() if isinstance(value, dict | list) else inline([value])[1:-1]
 
 

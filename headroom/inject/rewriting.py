@@ -46,6 +46,10 @@ class _Entry(NamedTuple):
 
 
 def rewrite(document: Document, wanted: Any, *, name: str) -> str:
+    """A document's text, edited to have the wanted content.
+
+    Raises UsageError if that cannot be done in place.
+    """
     text, content = document.text, document.content
     with suppress(UsageError), warnings.catch_warnings(action="ignore"):
         for _ in range(_PASSES):

@@ -8,7 +8,7 @@ from headroom.inject.documents import Manifest
 from headroom.inject.settings import InjectSettings
 from headroom.inject.workloads import Container, Workload
 from heartbeat.errors import UsageError
-from sidecar.launch import reading_of
+from sidecar.celery.command_line import reading_of
 
 _MAX_NAME = 54
 """KEDA puts keda-hpa- before it, and that must fit in a label."""
@@ -23,6 +23,7 @@ def scaled_object(
     *,
     pool: str,
 ) -> Manifest:
+    """A ScaledObject that scales a workload in the mode TargetWait."""
     if workload.kind == "Pod":
         raise UsageError(f"{workload} cannot be scaled: make it a Deployment, or leave out --scaled-object")
     if not (queues := settings.queues or _named_queues(workers)):
@@ -74,6 +75,7 @@ def scaled_object(
 
 
 def scales(manifest: Manifest, workload: Workload) -> bool:
+    """Whether a manifest is a ScaledObject or an HPA that targets this workload."""
     spec, namespace = manifest.get("spec"), manifest["metadata"].get("namespace")
     target = spec.get("scaleTargetRef") if isinstance(spec, dict) else None
     return (
@@ -85,7 +87,7 @@ def scales(manifest: Manifest, workload: Workload) -> bool:
 
 
 def _named_queues(workers: Sequence[Container]) -> tuple[str, ...]:
-    """Only if every worker's -Q spells them out. Otherwise they come from a variable or a config file."""
+    """The workers' queues, if every -Q spells them out. Otherwise they come from a variable or a file."""
     facts = [reading_of(each, hostname="").queues for worker in workers for each in worker.launches]
     queues = tuple(dict.fromkeys(queue for fact in facts for queue in fact.value or ()))
     is_plain = all(fact.observed for fact in facts) and set("$`{").isdisjoint("".join(queues))

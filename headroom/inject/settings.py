@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 from pydantic import BeforeValidator, Field, SecretStr, field_validator, model_validator
 from pydantic_settings import NoDecode
 
-from aggregator.triggers import Seconds
+from aggregator.model.trigger import Duration
 from heartbeat.readings import Name
 from heartbeat.redis_address import EXAMPLE, SCHEMES
 from heartbeat.settings import CommandSettings, FromJson, Lowered, Names, Port
@@ -22,6 +22,8 @@ Verdict = Annotated[Literal["keep", "replace"] | None, Lowered]
 
 
 class SecretKey(NamedTuple):
+    """One key of a Secret."""
+
     name: str
     key: str
 
@@ -38,6 +40,8 @@ FromSecret = Annotated[SecretKey | None, NoDecode, BeforeValidator(_secret_key)]
 
 
 class InjectSettings(CommandSettings):
+    """The flags of `headroom inject`."""
+
     image: str = Field("", description="the Headroom image, for the sidecar")
     transport_options: Annotated[dict[str, Any], NoDecode, FromJson] = Field(
         {}, description="the sidecar's, as JSON, for a sentinel:// URL"
@@ -75,7 +79,7 @@ class InjectSettings(CommandSettings):
     scaled_object: str = Field(
         "", description="add a ScaledObject that asks the aggregator at this HOST:PORT"
     )
-    target_wait: Seconds = Field(10, description="its p95 wait, in seconds")
+    target_wait: Duration = Field(10, description="its p95 wait, in seconds")
     min_replicas: int = Field(0, ge=0, description="its fewest pods (default: 0)")
     max_replicas: int = Field(10, ge=1, description="its most pods")
     scaler_authentication: str = Field("", description="its TriggerAuthentication, for TLS")
@@ -101,7 +105,7 @@ class InjectSettings(CommandSettings):
     @field_validator("redis_url")
     @classmethod
     def _is_redis(cls, url: SecretStr | None) -> SecretStr | None:
-        """Only its form: the files that it names are in the pod."""
+        """Check only the URL's form, since the files that it names are in the pod."""
         if url and split_url(url.get_secret_value(), example=EXAMPLE).scheme not in SCHEMES:
             raise ValueError(f"should look like {EXAMPLE}")
         return url
@@ -129,14 +133,17 @@ class InjectSettings(CommandSettings):
 
     @property
     def idle_scaling_flags(self) -> list[str]:
+        """The flags that were given for a ScaledObject, though none is asked for."""
         given = () if self.scaled_object else sorted(self.model_fields_set & _FOR_SCALED_OBJECT)
         return [f"--{name.replace('_', '-')}" for name in given]
 
     @property
     def plain_url(self) -> str:
+        """The Redis URL to write into the manifest, unless it comes from a Secret."""
         return self.redis_url.get_secret_value() if self.redis_url and not self.redis_url_secret else ""
 
     @property
     def has_plain_password(self) -> bool:
+        """Whether a password would be written into the manifest."""
         url = self.plain_url
         return bool(re.search(r'://[^/]*:[^/]+@|password["=]', url + json.dumps(self.transport_options)))

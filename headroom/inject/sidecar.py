@@ -22,6 +22,7 @@ def sidecar(
     mounts: Sequence[dict[str, Any]],
     drains_itself: bool,
 ) -> dict[str, Any]:
+    """The sidecar's container."""
     container = _container(NAME, ["sidecar"], settings, user)
     container["volumeMounts"] += mounts
     return {
@@ -39,11 +40,15 @@ def sidecar(
 
 
 def preparer(settings: InjectSettings, *, user: Mapping[str, Any]) -> dict[str, Any]:
+    """The init container that puts the tap in place, beside a sidecar that is not a native one."""
     return _container(PREPARE, ["prepare", f"--run-dir={RUN_DIR}"], settings, user)
 
 
 def volume(settings: InjectSettings) -> dict[str, Any]:
-    """In memory, since the cluster autoscaler leaves a node with a disk-backed one alone."""
+    """The shared volume.
+
+    It is in memory, since the cluster autoscaler leaves a node with one on disk alone.
+    """
     return {"name": NAME, "emptyDir": {"medium": "Memory", "sizeLimit": "64Mi" if settings.tap else "16Mi"}}
 
 

@@ -22,12 +22,16 @@ from heartbeat.errors import UsageError
 
 @dataclass(frozen=True, slots=True)
 class Added:
+    """A workload that has been injected, with what it was before and any ScaledObject for it."""
+
     workload: Workload
     original: Manifest
     scaled_object: Manifest | None
 
 
 class Stream:
+    """The manifests of one input, as they are edited."""
+
     def __init__(
         self, documents: Sequence[Document], settings: InjectSettings, say: Callable[[str], None]
     ) -> None:
@@ -41,6 +45,7 @@ class Stream:
         self.added: list[Added] = []
 
     def remove(self) -> None:
+        """Take Headroom out of the chosen workloads."""
         for workload in named(self._workloads, self._settings.workload) or self._workloads:
             if is_injected(workload.manifest):
                 self._take_out(workload)
@@ -49,6 +54,7 @@ class Stream:
             self._say("nothing in the input has been injected")
 
     def inject(self) -> None:
+        """Wire Headroom into the chosen workloads, in place of any earlier wiring."""
         settings = self._settings
         touched = named(self._workloads, settings.workload) or self._workloads
         earlier = {each: self._take_out(each) for each in touched if is_injected(each.manifest)}
@@ -62,13 +68,15 @@ class Stream:
             self.added.append(self._put_in(choice, pool))
 
     def text(self) -> str:
+        """The edited manifests."""
         return _joined(list(self._texts()))
 
     def patches(self) -> str:
+        """The edits, as Kustomize patches."""
         return as_yaml([patch_between(each.original, each.workload.manifest) for each in self.added])
 
     def _take_out(self, workload: Workload) -> list[str]:
-        """Returns the containers that had been wired."""
+        """Undo one workload's wiring. Returns the containers that had been wired."""
         paths = undo(workload.manifest, name=str(workload))
         if any(mount.name == NAME for each in workload.pod.containers for mount in each.volume_mounts):
             raise UsageError(f"{workload} has a container that was renamed since: give it its earlier name")
@@ -126,6 +134,7 @@ class Stream:
 
 
 def as_yaml(manifests: Sequence[Manifest]) -> str:
+    """Manifests as one stream of YAML."""
     return "".join(f"---\n{block(each)}\n" for each in manifests)
 
 

@@ -13,6 +13,7 @@ _ADVICE = "give what `id` shows in that container as --user UID:GID"
 def sidecar_user(
     workload: Workload, workers: Sequence[Container], told: str, warn: Callable[[str], None]
 ) -> dict[str, Any]:
+    """The part of the sidecar's securityContext that gives it the workers' user and group."""
     if told == ASSIGNED:
         return {}
     pod = workload.pod.security_context.model_dump(exclude_none=True)

@@ -13,6 +13,7 @@ from heartbeat.errors import UsageError
 from sidecar.run_dir import HOOK, TAP
 
 DEFAULT_GRACE_SECONDS = 30
+"""Kubernetes' own default."""
 _TAP = f"{RUN_DIR}/{TAP}"
 _OWN_PATH = "PYTHONPATH_BEFORE_HEADROOM"
 _SETS_PATH = re.compile(r"\bPYTHONPATH=(?!\S*\$[({]?PYTHONPATH)")
@@ -20,6 +21,8 @@ _PREPEND_TAP = f'export PYTHONPATH="{_TAP}${{PYTHONPATH:+:$PYTHONPATH}}"; exec "
 
 
 class Wiring:
+    """Wires one workload's pod."""
+
     def __init__(
         self,
         workload: Workload,
@@ -34,6 +37,7 @@ class Wiring:
         self._warn = warn
 
     def apply(self, changes: Changes, *, pool: str) -> None:
+        """Make every edit. Raises UsageError, before any, if something is in the way."""
         settings, pod, at = self._settings, self._pod, self._workload.pod_path
         if obstacles := list(self._obstacles()):
             raise UsageError(f"{self._workload}: {'; '.join(obstacles)}")

@@ -14,7 +14,7 @@ from pydantic.alias_generators import to_camel
 from headroom.inject.changes import Path
 from headroom.inject.documents import Manifest
 from heartbeat.errors import UsageError
-from sidecar import launch
+from sidecar.celery import command_line
 
 T = TypeVar("T")
 M = TypeVar("M", bound=BaseModel)
@@ -36,31 +36,43 @@ class _Model(BaseModel):
 
 
 class Named(_Model):
+    """An item of a list that Kubernetes merges by name."""
+
     model_config = ConfigDict(extra="allow")
 
     name: str
 
 
 class Variable(Named):
+    """An item of a container's env."""
+
     value: str | None = None
     value_from: dict[str, Any] | None = None
 
 
 class Port(_Model):
+    """An item of a container's ports."""
+
     container_port: int | None = None
 
 
 class Security(_Model):
+    """The user and group in a securityContext."""
+
     run_as_user: int | None = None
     run_as_group: int | None = None
     run_as_non_root: bool | None = None
 
 
 class ContainerSecurity(Security):
+    """A container's securityContext."""
+
     capabilities: Section[dict[str, Many[str]]] = {}
 
 
 class Container(Named):
+    """The parts of a container that wiring reads."""
+
     command: Many[str] = []
     args: Many[str] = []
     env: Many[Variable] = []
@@ -74,6 +86,7 @@ class Container(Named):
 
     @property
     def probes(self) -> dict[str, Any]:
+        """The probes that it has, by their keys."""
         probes = self.model_dump(
             by_alias=True, include={"startup_probe", "readiness_probe", "liveness_probe"}
         )
@@ -81,26 +94,29 @@ class Container(Named):
 
     @property
     def has_capabilities(self) -> bool:
-        """If it runs as root."""
+        """Whether it would have any capabilities, were it to run as root."""
         capabilities = self.security_context.capabilities
         return bool(capabilities.get("add")) or "ALL" not in map(str.upper, capabilities.get("drop", ()))
 
     def variable(self, name: str) -> Variable | None:
+        """Its variable of this name. Of two, the later counts."""
         return next((each for each in reversed(self.env) if each.name == name), None)
 
     @property
-    def launches(self) -> list[launch.Launch]:
+    def launches(self) -> list[command_line.Launch]:
         """The Celery workers that its command line plainly starts, by itself or in a shell."""
         found = []
         for words in (line := [*self.command, *self.args], *map(_shell_words, line)):
             for position, word in enumerate(words):
                 if PurePath(word).name == "celery":
                     rest = takewhile(lambda each: each.strip(_OPERATORS), words[position + 1 :])
-                    found.append(launch.parse(["python", "celery", *rest]))
+                    found.append(command_line.parse(("python", "celery", *rest)))
         return [each for each in found if each.is_worker]
 
 
 class PodSpec(_Model):
+    """The parts of a pod's spec that wiring reads."""
+
     containers: list[Container]
     init_containers: Many[Container] = []
     volumes: Many[Named] = []
@@ -111,46 +127,58 @@ class PodSpec(_Model):
 
 
 class Metadata(_Model):
+    """An object's name, namespace and annotations."""
+
     name: str = ""
     namespace: str | None = None
     annotations: Section[dict[str, Any]] = {}
 
 
 class Template(_Model):
+    """A pod, or a workload's template for one."""
+
     metadata: Section[Metadata] = Metadata()
     spec: PodSpec
 
 
 @dataclass(frozen=True, eq=False)
 class Workload:
+    """A Deployment, StatefulSet or Pod, read from its manifest as that now is."""
+
     manifest: Manifest
 
     @property
     def kind(self) -> str:
+        """Its kind."""
         return str(self.manifest["kind"])
 
     @property
     def name(self) -> str:
+        """Its name."""
         return str(self.manifest["metadata"]["name"])
 
     @property
     def namespace(self) -> str | None:
+        """Its namespace, if the manifest gives one."""
         return self._read(Metadata, ("metadata",)).namespace
 
     @property
     def pod_path(self) -> Path:
+        """The path to its pod's spec."""
         return (*_TEMPLATES[self.kind], "spec")
 
     @property
     def pod(self) -> PodSpec:
+        """Its pod's spec."""
         return self._read(Template, _TEMPLATES[self.kind]).spec
 
     @property
     def shares_host_pids(self) -> bool:
+        """Whether its pods see the node's processes."""
         return bool(self._at(self.pod_path).get("hostPID"))
 
     def annotation(self, key: str) -> Any:
-        """Its own, or its pods': a chart often offers only one of the two."""
+        """An annotation of its own or of its pods, since a chart often offers only one of the two."""
         own, template = self._read(Metadata, ("metadata",)), self._read(Template, _TEMPLATES[self.kind])
         return (own.annotations | template.metadata.annotations).get(key)
 
@@ -185,6 +213,7 @@ def manifests_in(content: Any) -> Iterator[Manifest]:
 
 
 def is_workload(manifest: Manifest) -> bool:
+    """Whether a manifest is of a kind that can be injected."""
     return str(manifest.get("kind")) in _TEMPLATES and manifest.get("apiVersion") in ("v1", "apps/v1")
 
 

@@ -10,6 +10,8 @@ from headroom.local.processes import HEADROOM, LOOPBACK, Processes, free_port, w
 
 
 class LocalAggregator:
+    """An aggregator process, and clients for its two ports."""
+
     def __init__(
         self,
         processes: Processes,
@@ -27,12 +29,14 @@ class LocalAggregator:
         self.keda = KedaClient(self.grpc_port)
 
     def close(self) -> None:
+        """Close the gRPC client."""
         self.keda.close()
 
     def wait_until_ready(self) -> None:
+        """Wait for its readiness probe to pass."""
         wait_until(lambda: get(self.http_port, "/readyz")[0] == 200, f"the {self.name} to be ready")
 
     def api(self, name: str) -> dict[str, Any]:
-        """Empty while the aggregator has no answer."""
+        """The answer of /api/NAME, which is empty while the aggregator has none."""
         status, body = get(self.http_port, f"/api/{name}")
         return dict(json.loads(body)) if status == 200 else {}

@@ -16,11 +16,13 @@ app.conf.update(json.loads(os.environ.get("APP_CONFIG", "{}")))
 
 
 def record(event: str, task: Any) -> None:
+    """Add a line to the ledger."""
     with Path(os.environ["APP_LEDGER"]).open("a", encoding="utf-8") as ledger:
         ledger.write(f"{event} {task.request.id} {time.time()} {task.request.hostname}\n")
 
 
 def work(task: Any, seconds: float, payload: str = "") -> None:
+    """Sleep, and record the start and the end."""
     record("started", task)
     time.sleep(seconds)
     record("finished", task)

@@ -12,7 +12,7 @@ from headroom.local.keda import KedaClient
 
 
 class Controller:
-    """For a trigger whose metricType is AverageValue."""
+    """Scales a local deployment on one trigger, whose metricType is AverageValue."""
 
     def __init__(
         self, keda: KedaClient, deployment: LocalDeployment, trigger: Mapping[str, str], behaviour: Behaviour
@@ -26,6 +26,7 @@ class Controller:
         self._synced_at = 0.0
 
     def tick(self) -> None:
+        """Ask the aggregator, and scale if a sync is due."""
         now = time.monotonic() - self._began_at
         with suppress(grpc.RpcError):  # On an error, both leave the workload as it is.
             self._autoscaler.note_activity(self._keda.is_active(self._trigger), now)

@@ -11,6 +11,8 @@ SLOTS = 4
 
 
 class LocalDeployment:
+    """Starts and deletes local pods, and counts their time."""
+
     def __init__(self, processes: Processes, ledger: Ledger, redis_url: str) -> None:
         self._processes = processes
         self._ledger = ledger
@@ -23,10 +25,11 @@ class LocalDeployment:
 
     @property
     def terminating(self) -> int:
+        """The pods that are being deleted."""
         return sum(deletion.is_alive() for deletion in self._deletions)
 
     def scale_to(self, replicas: int) -> None:
-        """The newest pod goes first, busy or not."""
+        """Start or delete pods. The newest goes first, busy or not."""
         now = time.monotonic()
         self.pod_seconds += (now - self._counted_at) * (len(self.pods) + self.terminating)
         self._counted_at = now

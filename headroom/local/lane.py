@@ -12,6 +12,8 @@ _NO_PREFETCH = {"task_acks_late": True, "worker_prefetch_multiplier": 1}
 
 
 class Lane:
+    """A queue, its workers, and the last jobs sent to it."""
+
     def __init__(self, queue: str, processes: Processes, ledger: Ledger) -> None:
         self.queue = queue
         self._processes = processes
@@ -19,7 +21,7 @@ class Lane:
         self._task_ids: set[str] = set()
 
     def start_worker(self, names: Collection[str], *, slots: int = 1) -> Child:
-        """It sends task events, which is how the aggregator learns durations."""
+        """Start a worker that sends task events, from which the aggregator learns durations."""
         name = f"{self.queue}-{slots}"
         flags = f"-Q {self.queue} -n {name} -c {slots} -E -l info --without-mingle --without-gossip".split()
         env = self._ledger.worker_env(**_NO_PREFETCH) | {"APP_TASK_NAMES": " ".join(names)}
@@ -28,7 +30,7 @@ class Lane:
         return worker
 
     def send(self, jobs: Sequence[Job]) -> None:
-        """Each at its time. Earlier ones are counted no more."""
+        """Send each job at its time. Earlier ones are counted no more."""
         began_at, self._task_ids = time.monotonic(), set()
         for job in jobs:
             time.sleep(max(0, began_at + job.at - time.monotonic()))
@@ -38,10 +40,11 @@ class Lane:
             )
 
     def completion_seconds(self) -> list[float]:
-        """From sending to finishing, of those that have finished."""
+        """The time from sending to finishing, of each job that has finished."""
         finished = (each for each in self._ledger.entries("finished") if each.task_id in self._task_ids)
         return [each.at - self._ledger.sent[each.task_id] for each in finished]
 
     def finish(self, seconds: float = 300) -> list[float]:
+        """Wait for every job to finish, and return those times."""
         wait_until(lambda: len(self.completion_seconds()) >= len(self._task_ids), "the tasks", seconds)
         return self.completion_seconds()

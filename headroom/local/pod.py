@@ -14,6 +14,8 @@ _LAST_SECONDS = 2.0
 
 
 class LocalPod:
+    """A worker's process and a sidecar's, with a run directory between them."""
+
     def __init__(
         self,
         processes: Processes,
@@ -39,6 +41,7 @@ class LocalPod:
         self.sidecar = self.start_sidecar()
 
     def start_sidecar(self) -> Child:
+        """Start the sidecar, as at first or after a kill."""
         flags = {
             "--pod-name": self.name,
             "--host": LOOPBACK,
@@ -53,13 +56,15 @@ class LocalPod:
         )
 
     def is_ready(self) -> bool:
+        """Whether its readiness probe passes."""
         return get(self.port, "/readyz")[0] == 200
 
     def start_hook(self) -> Child:
+        """Start the worker's preStop hook."""
         return self._processes.start(f"{self.name}.hook", ["/bin/sh", self.run_dir / HOOK])
 
     def delete(self, *, with_hook: bool = True) -> None:
-        """Returns when the pod has gone."""
+        """Run the hook, send SIGTERM and then SIGKILL, and return when the pod has gone."""
         deadline = time.monotonic() + self.grace_seconds
         if with_hook:
             hook = self.start_hook()

@@ -26,7 +26,7 @@ Child = subprocess.Popen[bytes]
 
 
 class Processes:
-    """Each child leads a session of its own, as a container does, and logs to a file in the folder."""
+    """Children that end with this context. Each leads a session, as a container does, and logs to a file."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -42,6 +42,7 @@ class Processes:
             self.kill(child)
 
     def start(self, name: str, command: Sequence[str | Path], env: Mapping[str, str] | None = None) -> Child:
+        """Start a child, whose log has this name."""
         if self._closed:
             raise HeadroomError(f"{name} was started too late")
         # The user's own settings could point a child at a real broker.
@@ -63,7 +64,10 @@ class Processes:
             )
 
     def kill(self, child: Child) -> None:
-        """With all that it started. Only once, since its id may later be another's."""
+        """Kill a child and all that it started.
+
+        It does so only once, since the pid may later be another's.
+        """
         if child not in self._children:
             return
         self._children.remove(child)
@@ -79,9 +83,11 @@ class Processes:
         child.wait()
 
     def log(self, name: str) -> str:
+        """All that the children of this name have printed."""
         return (self.folder / f"{name}.log").read_text("utf-8", errors="replace")
 
     def start_redis(self, port: int, *options: str) -> Child:
+        """Start a Redis on loopback, and wait until it listens."""
         if not shutil.which(REDIS_SERVER):
             raise HeadroomError(
                 "redis-server is not on PATH: install it with `apt install redis-server`, "
@@ -95,18 +101,20 @@ class Processes:
 
 
 def free_port() -> int:
-    """Left in TIME_WAIT, where a server can bind it but the kernel will not hand it to anyone else."""
+    """A port that is left in TIME_WAIT, where a server can bind it but the kernel gives it to nobody else."""
     with socket.create_server((LOOPBACK, 0)) as server, socket.create_connection(server.getsockname()):
         server.accept()[0].close()
         return int(server.getsockname()[1])
 
 
 def is_listening(port: int) -> bool:
+    """Whether a port of loopback takes connections."""
     with socket.socket() as probe:
         return probe.connect_ex((LOOPBACK, port)) == 0
 
 
 def wait_until(condition: Callable[[], T | None], what: str, seconds: float = 45) -> T:
+    """Wait for a condition's first true value, and return it. Raises HeadroomError in the end."""
     give_up_at = time.monotonic() + seconds
     while not (result := condition()):
         if time.monotonic() > give_up_at:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 from statistics import fmean
 
-from aggregator.planning.inputs import Goal
+from aggregator.planner.inputs import Goal
 from headroom.simulation.fleet import Arrival
 from headroom.simulation.policies import ListLength, LoadFormula, Policy, TargetWait
 from headroom.simulation.replay import Setup, percentile, replay
@@ -19,7 +19,7 @@ _LOADS = (150, 120, 100, 95, 90, 85, 80, 75, 70, 65, 60, 50, 40, 30, 20)
 
 @dataclass(frozen=True, slots=True)
 class Result:
-    """Means over the seeds."""
+    """One policy's figures, as means over the seeds."""
 
     policy: str
     setting: str
@@ -29,6 +29,8 @@ class Result:
 
 
 class Comparison:
+    """Replays the same arrivals under each policy."""
+
     def __init__(
         self,
         seeds: Sequence[Sequence[Arrival]],
@@ -45,9 +47,12 @@ class Comparison:
 
     @property
     def most_replays(self) -> int:
+        """How many replays it may take, for a progress bar."""
         return len(self._seeds) * (3 + len(_LOADS).bit_length() + len(self._sizes).bit_length())
 
     def results(self) -> list[Result]:
+        """One result for each policy, ours first."""
+
         @cache
         def load(target: int) -> Result:
             return self._measure("load-formula", f"at {target}", lambda: LoadFormula(target))

@@ -9,18 +9,23 @@ from typing import NamedTuple
 
 
 class Arrival(NamedTuple):
+    """A task: when it is sent, and how long it runs."""
+
     at: float
     seconds: float
 
 
 @dataclass(frozen=True, slots=True)
 class PodShape:
+    """What every simulated pod is like."""
+
     slots: int = 4
     start_seconds: float = 30
     prefetch_multiplier: int = 4
 
     @property
     def prefetch(self) -> int:
+        """The tasks that a pod may hold beside its running ones."""
         return self.slots * self.prefetch_multiplier
 
 
@@ -62,31 +67,36 @@ class Fleet:
 
     @property
     def ready_pods(self) -> int:
+        """The pods that take tasks."""
         return len(self._ready)
 
     @property
     def starting_pods(self) -> int:
+        """The pods that are not ready yet."""
         return len(self._starting)
 
     @property
     def queued(self) -> int:
+        """The tasks in the broker."""
         return len(self._queue)
 
     @property
     def reserved(self) -> int:
-        """On ready pods, as the aggregator counts them."""
+        """The tasks that ready pods have prefetched, as the aggregator counts them."""
         return sum(len(pod.reserved) for pod in self._ready)
 
     @property
     def running_on_ready(self) -> int:
+        """The tasks that run on ready pods."""
         return sum(pod.running for pod in self._ready)
 
     @property
     def running(self) -> int:
+        """The tasks that run on any pod."""
         return len(self._ends)
 
     def scale_to(self, replicas: int) -> None:
-        """Unready pods go first, then the newest, busy or not."""
+        """Add or remove pods. Unready ones go first, and then the newest, busy or not."""
         while self.ready_pods + self.starting_pods < replicas:
             self._starting.append(_Pod(self.now + self.shape.start_seconds))
         while self.ready_pods + self.starting_pods > replicas:
@@ -100,7 +110,7 @@ class Fleet:
                 self._consumers.remove(pod)
 
     def run_until(self, until: float) -> None:
-        """Or until the last task has started."""
+        """Run until this time, or until the last task has started."""
         arrivals, ends, starting, never = self._arrivals, self._ends, self._starting, float("inf")
         while len(self.waits) < len(arrivals):
             speed = min(1.0, self.shared_slots / len(ends)) if self.shared_slots and ends else 1.0
@@ -125,6 +135,7 @@ class Fleet:
             self._deliver()
 
     def unstarted(self) -> list[Arrival]:
+        """The tasks that have arrived and not started."""
         pods = {*self._ready, *(pod for _, _, pod in self._ends)}
         return [*self._queue, *(task for pod in pods for task in pod.reserved)]
 

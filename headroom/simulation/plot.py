@@ -13,6 +13,7 @@ _COLOURS = ("#0b6e4f", "#b3261e", "#b26a00", "#6a4fb3", "#1f6feb")
 
 
 def plot(results: Sequence[Result], *, title: str, target_wait: float) -> str:
+    """The SVG text of the picture."""
     step = _round_step(max(each.pod_hours for each in results) / 5)
     widest = step * (max(each.pod_hours for each in results) // step + 1)
     waits = [

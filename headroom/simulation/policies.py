@@ -2,18 +2,21 @@
 
 from typing import Protocol
 
-from aggregator.planning.inputs import Capacity, Goal, Observation
-from aggregator.planning.planner import Planner
+from aggregator.planner.inputs import Capacity, Goal, Observation
+from aggregator.planner.planner import Planner
 from headroom.autoscaler import Metric
 from headroom.simulation.fleet import Fleet
 
 
 class Policy(Protocol):
+    """A rule that gives the HPA its metric."""
+
     @property
     def period_seconds(self) -> int:
-        """Between two looks."""
+        """The time between two of its looks."""
 
-    def look(self, fleet: Fleet) -> Metric: ...
+    def look(self, fleet: Fleet) -> Metric:
+        """The metric for the fleet as it is now."""
 
 
 class TargetWait:
@@ -27,6 +30,7 @@ class TargetWait:
         self._arrived = self._started = 0
 
     def look(self, fleet: Fleet) -> Metric:
+        """The pods that the planner asks for."""
         shape, has_pods = fleet.shape, fleet.ready_pods > 0
         seen = Observation(
             now=fleet.now,
@@ -57,6 +61,7 @@ class ListLength:
         self._target = target
 
     def look(self, fleet: Fleet) -> Metric:
+        """The length of the list."""
         return Metric(fleet.queued, self._target, per_pod=True)
 
 
@@ -69,5 +74,6 @@ class LoadFormula:
         self._target = target
 
     def look(self, fleet: Fleet) -> Metric:
+        """The load."""
         slots = max(1, fleet.ready_pods * fleet.shape.slots)
         return Metric(100 * (fleet.running_on_ready + fleet.queued) / slots, self._target, per_pod=False)

@@ -12,6 +12,8 @@ _MOST_OVERTIME_SECONDS = 86400
 
 @dataclass(frozen=True, slots=True)
 class Setup:
+    """The pods and the autoscaler of a replay."""
+
     shape: PodShape
     behaviour: Behaviour
     initial_pods: int
@@ -20,6 +22,8 @@ class Setup:
 
 @dataclass(frozen=True, slots=True)
 class Run:
+    """What one replay gave."""
+
     waits: Sequence[float]
     pod_seconds: float
     seconds: float
@@ -27,7 +31,7 @@ class Run:
 
 
 def replay(arrivals: Sequence[Arrival], policy: Policy | None, setup: Setup) -> Run:
-    """Until the last task has started. With no policy, the fleet stays as it begins."""
+    """Replay arrivals until the last task has started. With no policy, the fleet stays as it begins."""
     fleet = Fleet(arrivals, setup.shape, pods=setup.initial_pods, shared_slots=setup.shared_slots)
     autoscaler = Autoscaler(setup.behaviour, replicas=setup.initial_pods)
     period, last_arrival = policy.period_seconds if policy else 15, arrivals[-1].at
@@ -45,4 +49,5 @@ def replay(arrivals: Sequence[Arrival], policy: Policy | None, setup: Setup) -> 
 
 
 def percentile(values: Sequence[float], share: float) -> float:
+    """The value that this share of the values do not exceed."""
     return sorted(values)[min(int(share * len(values)), len(values) - 1)]

@@ -23,13 +23,15 @@ _COLUMNS = ("timestamp", "duration", "task")
 
 
 class Row(NamedTuple):
+    """One task of a trace."""
+
     at: float
     seconds: float | None
     task: str
 
 
 def read_trace(path: Path) -> list[Row]:
-    """In order of arrival."""
+    """A trace's rows, in order of arrival. Raises UsageError, naming the line and the cause."""
     try:
         if path.stat().st_size > MAX_BYTES:
             raise ValueError(f"it is larger than {MAX_BYTES // 2**20} MiB: replay a part of it")

@@ -16,6 +16,8 @@ _DAY = 24 * _HOUR
 
 @dataclass(frozen=True, slots=True)
 class Scenario:
+    """A built-in workload: an arrival rate over time, and what its pods are like."""
+
     seconds: float
     peak_rate: float
     rate: Callable[[float], float]
@@ -25,7 +27,7 @@ class Scenario:
     shared_slots: float | None = None
 
     def arrivals(self, random: Random, mean_seconds: float, sigma: float = SIGMA) -> list[Arrival]:
-        """A Poisson process, by thinning."""
+        """Draw its tasks, as a Poisson process."""
         arrivals, at = [], 0.0
         while (at := at + random.expovariate(self.peak_rate)) < self.seconds:
             if random.random() < self.rate(at):

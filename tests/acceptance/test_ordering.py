@@ -8,7 +8,8 @@ import pytest
 
 from headroom.local.lane import Lane
 from headroom.local.processes import HEADROOM, wait_until
-from headroom.simulation.jobs import MEDIAN_SECONDS, Job, by_payload, draw, sped_up
+from headroom.simulation.jobs import MEDIAN_SECONDS, Job, draw, sped_up
+from tests.support.ordered_queue import by_payload
 from tests.support.stage import eventually, throughout
 
 pytestmark = pytest.mark.optional

@@ -6,7 +6,7 @@ from urllib.parse import quote, urlencode
 import pytest
 from amqp import Message
 
-from aggregator.envelopes import MAX_EVENT_BYTES
+from aggregator.brokers.kombu_format import MAX_EVENT_BYTES
 from headroom.local.processes import LOOPBACK, free_port
 from tests.support.certificates import SERVER_NAME
 from tests.support.stage import LATE, NO_REMOTE_CONTROL, QUIET, ROOT, eventually, throughout

@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 import yaml
 
+from aggregator.model.trigger import parse_trigger
 from aggregator.settings import AggregatorSettings
-from aggregator.triggers import parse_trigger
-from tests.integration.test_inject import PING, SCALED, SHOP, USUAL, injected, objects, pod_of, variables
+from tests.headroom.inject.test_inject import PING, SCALED, SHOP, USUAL, injected, objects, pod_of, variables
 from tests.support.cluster import run
 from tests.support.stage import ROOT
 

@@ -5,12 +5,17 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from itertools import accumulate
+from random import Random
+from statistics import fmean
 
+from aggregator.brokers.redis.window import WINDOW_MESSAGES
 from aggregator.ordering.durations import Typical
 from aggregator.ordering.fairness import arrange
 from aggregator.ordering.predictor import Completion, Predictor
-from aggregator.redis_broker.window import WINDOW_MESSAGES
-from headroom.simulation.jobs import Job
+from headroom.simulation.jobs import MEDIAN_SECONDS, Job
+
+_MEDIAN_PAYLOAD_BYTES = 300
 
 
 class Policy(StrEnum):
@@ -85,3 +90,17 @@ class OrderedQueue:
             from aggregator.ordering.ranker import train
 
             self._predictor.ranker = train(self._predictor.begin_training())
+
+
+def by_payload(random: Random) -> Job:
+    """Draw a job whose name tells a little, and whose duration grows with its payload."""
+    name, size = random.choice(["index", "report"]), random.lognormvariate(0, 1)
+    seconds = MEDIAN_SECONDS[name] * size * random.lognormvariate(0, 0.3)
+    return Job(name, seconds, math.ceil(_MEDIAN_PAYLOAD_BYTES * size))
+
+
+def at_load(jobs: Sequence[Job], random: Random, load: float) -> list[Job]:
+    """The jobs as Poisson arrivals that keep one slot busy for this share of the time."""
+    rate = load / fmean(job.seconds for job in jobs)
+    times = accumulate(random.expovariate(rate) for _ in jobs)
+    return [job._replace(at=at) for job, at in zip(jobs, times, strict=True)]

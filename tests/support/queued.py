@@ -5,11 +5,15 @@ import json
 import time
 import uuid
 
-from aggregator.broker import Horizon
-from aggregator.redis_broker.broker import RedisBroker
+from aggregator.brokers.kombu_format import Exchanges
+from aggregator.brokers.redis.broker import redis_broker
+from aggregator.brokers.redis.layout import Layout
+from aggregator.brokers.samples import Horizon
+from aggregator.runtime.malformed import MalformedInput
+from aggregator.runtime.store import StateStore
 from aggregator.settings import AggregatorSettings
-from aggregator.skips import Skips
 from heartbeat.connection import connect
+from heartbeat.keys import Keys
 
 
 def message(name="t", *, size=10, eta=None):
@@ -24,11 +28,14 @@ class Driver:
         settings = AggregatorSettings(redis_url=stage.url)
         self.client = connect(settings.redis)
         stage.callback(lambda: self.run(self.client.aclose()))
-        self.skips = Skips()
-        self.broker = RedisBroker(self.client, settings.redis, settings, self.skips)
+        self.malformed = MalformedInput()
+        self.store = StateStore(self.client, Keys("headroom"), self.malformed)
+        self.broker = redis_broker(
+            self.store, Layout(settings.transport_options, settings.redis.database), Exchanges()
+        )
 
     def windows(self, now=0.0):
-        return self.run(self.broker.windows(["q"], now))["q"]
+        return self.run(self.broker.reorderer.windows(["q"], now))["q"]
 
     def sample(self):
-        return self.run(self.broker.sample(["q"], Horizon(time.time(), lambda _: 60, 60)))["q"]
+        return self.run(self.broker.queues.sample(["q"], Horizon(time.time(), lambda _: 60, 60)))["q"]

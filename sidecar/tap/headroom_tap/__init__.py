@@ -3,7 +3,7 @@
 __init__  waits for that
 hooks     follows each task
 channels  knows each broker
-drain     gives tasks back, and ends the worker
+drain     hands tasks back, and ends the worker
 facts     describes the worker
 journal   writes the files that the sidecar reads
 """
@@ -13,12 +13,16 @@ import sys
 
 
 def arm() -> None:
-    if _Tripwire not in sys.meta_path:
-        sys.meta_path.insert(0, _Tripwire)
+    """Attach the tap to any Celery worker that this process later starts."""
+    if _ImportWatcher not in sys.meta_path:
+        sys.meta_path.insert(0, _ImportWatcher)
 
 
 def say(text: str) -> None:
-    """Past Celery's logging, which may not be set up, and may hide this or take it for a task's output."""
+    """Write a line to standard error.
+
+    Celery's logging may not be set up, or may take it for a task's output.
+    """
     try:  # noqa: SIM105 (contextlib would be imported by every Python in the container)
         os.write(2, f"headroom tap: {' '.join(text.split())}\n".encode(errors="replace"))
     except OSError:
@@ -26,11 +30,15 @@ def say(text: str) -> None:
 
 
 def say_off(error: Exception) -> None:
+    """Say that the tap has switched itself off, and why."""
     say(f"switched off, and the worker runs on without it ({type(error).__name__}: {error})")
 
 
-class _Tripwire:
-    """An import finder that finds nothing. Importing Celery ourselves would get ahead of gevent's patches."""
+class _ImportWatcher:
+    """Waits for Celery's worker to be imported.
+
+    Importing it ourselves would get ahead of gevent's patches.
+    """
 
     @staticmethod
     def find_spec(name: str, path: object = None, target: object = None, /) -> None:

@@ -1,4 +1,4 @@
-"""The channel that a worker consumes from: what comes in on it, what the broker lets go, and giving back.
+"""Follows the channel that a worker consumes from: its deliveries, its acknowledgements, and handing back.
 
 Each kind is told of deliveries on the worker's main thread, and drained from the tap's own.
 """
@@ -13,12 +13,14 @@ from typing import Any, Callable, Iterator, Optional
 from .journal import Task
 
 Receive = Callable[[Any, str, object], Optional[Task]]
-"""Given a message, its queue, and a tag that it keeps when it is queued again."""
+"""Called for each delivery with the message, its queue, and a tag that it keeps if it is queued again."""
 LetGo = Callable[[Optional[Task], bool], None]
-"""Given a task, and whether it is queued again."""
+"""Called when the broker no longer holds a task for this worker, with whether it is queued again."""
 
 
 class RedisChannel:
+    """Wraps the methods of kombu's Redis channel."""
+
     in_return_order = reversed
     """Newest first, since each goes to the head of its queue."""
 
@@ -56,12 +58,15 @@ class RedisChannel:
 
     @property
     def is_fetching(self) -> bool:
+        """Whether a BRPOP is under way."""
         return bool(self._channel._in_poll)
 
     def stop_intake(self) -> None:
+        """Start no further BRPOP."""
         self._channel._brpop_start = lambda *_: None
 
-    def give_back(self, tag: object) -> None:
+    def hand_back(self, tag: object) -> None:
+        """Put a held task at the head of its queue."""
         # Marked first, or kombu would restore it again at exit, from under the worker that has it by then.
         self._channel.qos._quick_ack(tag)
         if tag in self.held:
@@ -69,14 +74,18 @@ class RedisChannel:
 
     @staticmethod
     def copy_of(message: Any) -> object:
+        """A message in the form in which it can be requeued."""
         return message._raw
 
     @staticmethod
     def size_of(message: Any) -> int:
+        """The size of a message's body."""
         return len(message._raw["body"])
 
 
 class AmqpChannel:
+    """Wraps the methods of py-amqp's channel."""
+
     is_fetching = False
     in_return_order = list
     """Oldest first, since a quorum queue hands them out again as they came back."""
@@ -88,7 +97,7 @@ class AmqpChannel:
         self._let_go = let_go
         self._lock = RLock()
         self._cancelled: set[str] = set()
-        self._given_back: set[object] = set()
+        self._handed_back: set[object] = set()
         self._reject, to_python, collect = channel.basic_reject, channel.message_to_python, channel.collect
 
         def on_deliver(raw: Any) -> object:
@@ -117,7 +126,7 @@ class AmqpChannel:
         def run(tag: object, *arguments: object, **options: object) -> None:
             with self._lock:
                 # A second answer would close the channel, and so requeue the tasks that are running.
-                if tag not in self._given_back:
+                if tag not in self._handed_back:
                     # The journal first: a kill in between then repeats a task, and does not lose it.
                     self._let_go(self.held.pop(tag, None), False)
                     method(tag, *arguments, **options)
@@ -125,7 +134,7 @@ class AmqpChannel:
         return run
 
     def _share(self, connection: Any) -> None:
-        """py-amqp is for one thread: it has one buffer for writes, and changes the socket's mode to read."""
+        """Let two threads use a connection. py-amqp has one write buffer, and changes the socket's mode."""
         write, having_timeout = connection.frame_writer, connection.transport.having_timeout
 
         def write_alone(*frame: object) -> None:
@@ -140,19 +149,22 @@ class AmqpChannel:
         connection.frame_writer, connection.transport.having_timeout = write_alone, read_alone
 
     def stop_intake(self) -> None:
+        """Cancel the worker's consumers."""
         for tag in set(self._consumer._active_tags.copy().values()) - self._cancelled:
             self._channel.basic_cancel(tag, nowait=True)  # Only the main thread may read an answer.
             self._cancelled.add(tag)
 
-    def give_back(self, tag: object) -> None:
+    def hand_back(self, tag: object) -> None:
+        """Reject a held task, so that RabbitMQ requeues it."""
         with self._lock:
             if tag in self.held:
                 self._reject(tag, requeue=True)
-                self._given_back.add(tag)
+                self._handed_back.add(tag)
                 self._let_go(self.held.pop(tag), True)
 
     @staticmethod
     def copy_of(message: Any) -> object:
+        """A message in the form in which it can be requeued."""
         raw = message.headroom_raw
         properties = {name: value for name, value in raw.properties.items() if name != "application_headers"}
         body = raw.body.encode(raw.content_encoding) if isinstance(raw.body, str) else raw.body
@@ -160,6 +172,7 @@ class AmqpChannel:
 
     @staticmethod
     def size_of(message: Any) -> int:
+        """The size of a message's body."""
         return len(message.headroom_raw.body)
 
 

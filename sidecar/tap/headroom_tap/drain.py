@@ -1,4 +1,4 @@
-"""The drain, from inside: stop fetching, give back what has not started, and leave when the rest is done."""
+"""The drain, from inside: stop fetching, hand back what has not started, and leave when the rest is done."""
 
 from __future__ import annotations
 
@@ -12,61 +12,67 @@ from celery import signals
 from celery.worker import state
 
 from . import say
-from .journal import ORDER, Journal, Task
+from .journal import DRAIN_TERMS, Journal, Task
 
 POOL, BROKER = "pool", "broker"
 LOOK_SECONDS = 0.01
-"""Between looks for an order, so that a stream of very short tasks does not pay for one each."""
+"""Between looks for a drain's terms, so that a stream of very short tasks does not pay for one each."""
 POLL_SECONDS = 1.0
-"""For a poll of the broker that is under way, and would fetch the first task that we gave back."""
+"""How long to wait for a poll of the broker, which would fetch the first task that we handed back."""
 PATIENCE_SECONDS = 3.0
-"""For the last acknowledgements, some of which Celery never sends."""
+"""How long to wait for the last acknowledgements, some of which Celery never sends."""
 
 
 def is_set(exit_code: object) -> bool:
+    """Whether one of Celery's flags to stop is set. They hold an exit code, which may be 0."""
     return exit_code is not None and exit_code is not False
 
 
 def claim(task: Task, owner: str) -> object:
-    """A task goes to the pool or back to the broker, never both. In one step, the first claim wins."""
+    """Give a task to the pool or to the broker, and return who has it. The first claim wins, in one step."""
     return vars(task).setdefault("owner", owner)
 
 
-class Drain:
+class TapDrain:
+    """Drains the worker that the tap runs in."""
+
     def __init__(self, worker: Any, journal: Journal, run_dir: str, lineage_ticks: list[int]) -> None:
         self._worker = worker
         self._journal = journal
-        self._order_path = os.path.join(run_dir, ORDER)
+        self._terms_path = os.path.join(run_dir, DRAIN_TERMS)
         self._lineage_ticks = lineage_ticks
         self._push_back_at: float | None = None
         self._began_at = self._busy_at = self._looked_at = 0.0
         self.channel: Any = None
-        """While the worker consumes from it."""
+        """The channel that the worker consumes from, while it does."""
         self.held: dict[object, Task] = {}
-        """On the latest channel."""
+        """The tasks that are held on the latest channel."""
 
     def attach(self, channel: Any) -> None:
+        """Take the worker's new channel."""
         self.channel, self.held = channel, channel.held
 
     def is_due(self) -> bool:
-        """A warm shutdown from anywhere is a drain too, but only the sidecar's order has a deadline."""
+        """Whether to drain: the sidecar's terms cover this worker, or a warm shutdown has begun."""
         if self._push_back_at is None and (now := time.monotonic()) > self._looked_at + LOOK_SECONDS:
             self._looked_at = now
-            if os.access(self._order_path, os.F_OK):
-                self._read_order()
+            if os.access(self._terms_path, os.F_OK):
+                self._read_terms()
         return self._push_back_at is not None or is_set(state.should_stop)
 
-    def _read_order(self) -> None:
-        with suppress(FileNotFoundError), open(self._order_path, "rb") as file:
+    def _read_terms(self) -> None:
+        with suppress(FileNotFoundError), open(self._terms_path, "rb") as file:
             order, ticks = json.load(file), self._lineage_ticks
             if ticks[0] <= order["workers_until"] and ticks[-1] <= order["containers_until"]:
                 self._push_back_at = order["push_back_at"]
 
     def is_over(self) -> bool:
+        """Whether the worker may exit."""
         has_waited = self._began_at > 0 and time.time() - self._busy_at > PATIENCE_SECONDS
         return not self._journal.running and (has_waited or not self.held)
 
     def advance(self) -> None:
+        """Stop fetching, hand back what has not started, and push back the rest at the deadline."""
         channel, now = self.channel, time.time()
         if self._journal.running or not self._began_at:
             self._began_at, self._busy_at = self._began_at or now, now
@@ -81,7 +87,7 @@ class Drain:
             with suppress(*self._worker.consumer.connection_errors):
                 for task in channel.in_return_order(list(self.held.values())):
                     if channel is self.channel and self._take_from_pool(task):
-                        self._give_back(task, channel)
+                        self._hand_back(task, channel)
                 self._meet_deadline(channel)
 
     def _take_from_pool(self, task: Task) -> bool:
@@ -92,18 +98,18 @@ class Drain:
                 vars(task)["owner"] = BROKER
         return claim(task, BROKER) == BROKER
 
-    def _give_back(self, task: Task, channel: Any) -> None:
+    def _hand_back(self, task: Task, channel: Any) -> None:
         # A task from an earlier connection may have the tag of one from this.
         if channel.held.get(task.delivery_tag, task) is task:
-            channel.give_back(task.delivery_tag)
+            channel.hand_back(task.delivery_tag)
         self._busy_at = time.time()
 
     def _meet_deadline(self, channel: Any) -> None:
-        """An early-ack task gets every last second. The aggregator then recovers all that were cut off."""
+        """Push back late-ack tasks and exit, unless an early-ack task runs, which gets every last second."""
         running = list(self._journal.running)
         is_late = self._push_back_at is not None and time.time() >= self._push_back_at
         if is_late and running and not any(task.copy_size for task in running):
             say(f"out of time: pushing back late-ack tasks ({len(running)}), and exiting")
             for task in channel.in_return_order(running):
-                self._give_back(task, channel)
+                self._hand_back(task, channel)
             os._exit(1)  # Nothing else stops a thread. Prefork's children die with their parent.

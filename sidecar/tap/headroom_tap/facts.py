@@ -9,12 +9,13 @@ import celery
 from billiard.common import REMAP_SIGTERM
 
 OLDEST, NEWEST = (5, 3), (5, 7)
+"""The releases of Celery whose insides the hooks have been tested on."""
 POOLS = ("prefork", "thread", "gevent", "eventlet", "solo")
 DRIVERS = ("redis", "py-amqp")
 
 
 def lasting_facts(worker: Any) -> dict[str, Any]:
-    """Raises for a worker whose insides may not be what the hooks expect."""
+    """The facts that never change. Raises for a worker whose insides may not be what the hooks expect."""
     pool = type(worker.pool).__module__.replace("celery.concurrency.", "")
     tasks = [task for name, task in worker.app.tasks.items() if not name.startswith("celery.")]
     if not OLDEST <= celery.VERSION[:2] <= NEWEST:
@@ -39,7 +40,7 @@ def lasting_facts(worker: Any) -> dict[str, Any]:
 
 
 def changing_facts(worker: Any, pool_type: str, transport: str) -> dict[str, Any]:
-    """Remote control can change these."""
+    """The queues, slots and prefetch, which remote control can change."""
     consumer, autoscaler = worker.consumer.task_consumer, getattr(worker, "autoscaler", None)
     slots = getattr(worker.pool._pool, "_processes", None) or worker.pool.limit
     if autoscaler and pool_type in ("prefork", "gevent", "eventlet"):

@@ -19,17 +19,20 @@ from kombu.utils.json import JSONEncoder
 
 from . import say_off
 from .channels import CHANNELS
-from .drain import BROKER, POOL, Drain, claim, is_set
+from .drain import BROKER, POOL, TapDrain, claim, is_set
 from .facts import changing_facts, lasting_facts
 from .journal import MAX_COPY_BYTES, Journal, Task
 
 TICK_SECONDS = 0.2
+"""Between turns of the tap's thread, which is how soon an idle worker notices a drain."""
 OUTCOMES = {"Retry": "retried", "Ignore": "ignored", "Reject": "rejected"}
 
 encode = JSONEncoder(check_circular=False).encode
 
 
 def guarded(method: Callable[..., Any]) -> Callable[..., Any]:
+    """Make a method of the tap switch the tap off, and not raise, if anything in it fails."""
+
     def run(tap: Tap, *arguments: object) -> Any:
         try:
             return method(tap, *arguments) if tap.is_on else None
@@ -44,13 +47,15 @@ def guarded(method: Callable[..., Any]) -> Callable[..., Any]:
 
 
 class Tap:
+    """Attaches to one worker, and keeps its journal."""
+
     def __init__(self, worker: Any, run_dir: str) -> None:
         self._worker = worker
         self._facts = lasting_facts(worker)
         self._channel_type: Any = CHANNELS[self._facts["transport"]]
         self._phase = "starting"
         self.journal = Journal(run_dir, self._describe())
-        self._drain = Drain(worker, self.journal, run_dir, self._facts["lineage_ticks"])
+        self._drain = TapDrain(worker, self.journal, run_dir, self._facts["lineage_ticks"])
         self.is_on = True
         os.register_at_fork(after_in_child=self._stay_out_of_child)
         self._wrap_pool(worker.pool)
@@ -98,7 +103,7 @@ class Tap:
 
     @guarded
     def _lose_channel(self) -> None:
-        """Celery forgets the tasks that it has not started."""
+        """Note a lost connection, on which Celery forgets the tasks that it has not started."""
         self._drain.channel, self._phase = None, "disconnected"
         for task in list(self._drain.held.values()):
             if not task.started_at:
@@ -187,7 +192,10 @@ class Tap:
         self.journal.publish(self._describe())
 
     def _notice_silent_ends(self) -> None:
-        """A time limit, a revocation or a lost child gives no result. A cold shutdown's victims stay."""
+        """End the tasks that gave no result: a time limit, a revocation or a lost child.
+
+        Those that a cold shutdown cancelled stay in the journal, to be parked.
+        """
         for task, request in list(self.journal.running.items()):
             has_ended = request not in state.active_requests and time.time() - task.started_at > 1
             if has_ended and not (task.copy_size and request._already_cancelled):

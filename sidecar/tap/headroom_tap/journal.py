@@ -1,6 +1,6 @@
 """A worker's account of itself, in RUN_DIR/tapped. It is true at every moment, so that it survives a SIGKILL.
 
-ID.slots   a SLOT for each task that the worker has; locked for as long as the worker lives
+ID.slots   an ENTRY for each task that the worker has; locked for as long as the worker lives
 ID.copies  the message of each running early-ack task, which the broker no longer has
 ID.status  JSON: the worker's facts and totals, and the queue and name for each kind of task
 
@@ -21,22 +21,27 @@ from typing import Any
 
 FORMAT = 1
 FOLDER = "tapped"
-ORDER = "tap-order"
-"""In RUN_DIR: the sidecar's order to drain."""
+DRAIN_TERMS = "tap-order"
+"""The file in RUN_DIR by which the sidecar tells the taps to drain."""
 
-SLOT = struct.Struct("<cIIIddd91s")
+ENTRY = struct.Struct("<cIIIddd91s")
 """State, kind, the copy's place and size, the times received, due and started, and the tag.
 
 It divides a page, so a kill cannot leave half of one. The time received is 0 once the broker has let go.
 """
 FREE, WAITING, RUNNING, FINISHED = b"\0", b"W", b"R", b"F"
-MAX_SLOTS = 250_000
+MAX_ENTRIES = 250_000
+"""Bounds the file at 32 MB, which is half of the volume that `inject` gives."""
 MAX_COPY_BYTES = 4 * 2**20
+"""The largest message that is copied. Each running task has this much of a sparse file."""
 RUNS_KEPT = 50
+"""Ended tasks to list in the status, which is rewritten five times a second."""
 
 
 class Task:
-    slot: int | None = None
+    """One delivery of a task to this worker."""
+
+    entry: int | None = None
     delivery_tag: object = None
     copy_place = copy_size = payload_bytes = 0
     due_at = started_at = 0.0
@@ -48,15 +53,17 @@ class Task:
 
 
 class Journal:
+    """Writes the journal's files. Any thread may call it."""
+
     def __init__(self, run_dir: str, facts: dict[str, object]) -> None:
         self._path = os.path.join(run_dir, FOLDER, f"{os.getpid()}-{os.urandom(6).hex()}")
-        self._slots = os.open(f"{self._path}.slots", os.O_CREAT | os.O_WRONLY, 0o644)
-        fcntl.flock(self._slots, fcntl.LOCK_EX)
+        self._entries = os.open(f"{self._path}.slots", os.O_CREAT | os.O_WRONLY, 0o644)
+        fcntl.flock(self._entries, fcntl.LOCK_EX)
         self._copies = os.open(f"{self._path}.copies", os.O_CREAT | os.O_WRONLY, 0o644)
         self._lock = RLock()
-        self._free_slots: list[int] = []
+        self._free_entries: list[int] = []
         self._free_places: list[int] = []
-        self._slots_made = self._places_made = 0
+        self._entries_made = self._places_made = 0
         self._kinds: dict[tuple[str, str], int] = {}
         self._totals: Counter[tuple[str, str]] = Counter()
         self._runs: deque[tuple[object, ...]] = deque(maxlen=RUNS_KEPT)
@@ -65,13 +72,15 @@ class Journal:
         self._published_at: float | None = None
         self.changed_at = 0.0
         self.running: dict[Task, Any] = {}
-        """With Celery's request for each."""
+        """The running tasks, with Celery's request for each."""
 
     def receive(self, task: Task) -> None:
+        """Note a task that has been delivered."""
         with self._lock:
             self._save(task)
 
     def start(self, task: Task, request: Any, copy: bytes) -> None:
+        """Note that a task has started, and keep the copy of its message if there is one."""
         with self._lock:
             if copy:
                 if not self._free_places:
@@ -85,6 +94,7 @@ class Journal:
             self._save(task)
 
     def finish(self, task: Task, outcome: str, seconds: float | None = None) -> None:
+        """Note how a running task has ended."""
         with self._lock:
             request = self.running.pop(task, None)
             if request is not None:
@@ -98,6 +108,7 @@ class Journal:
                 self._save(task)
 
     def let_go(self, task: Task, *, is_queued_again: bool) -> None:
+        """Note that the broker no longer holds a task for this worker."""
         with self._lock:
             task.received_at = 0.0
             if is_queued_again:
@@ -105,13 +116,14 @@ class Journal:
             self._save(task)
 
     def publish(self, facts: dict[str, object]) -> None:
+        """Rewrite the status, if anything in it has changed."""
         with self._lock:
             if facts != self._facts or self.changed_at != self._published_at:
                 self._facts = facts
                 self._write_status()
 
     def withdraw(self) -> None:
-        """The status goes first: with it there, an unlocked journal means that the worker is dead."""
+        """Remove the files. The status goes first, since with it there an unlocked journal means a death."""
         with self._lock:
             for suffix in ("status", "draft", "copies", "slots"):
                 with suppress(OSError):
@@ -119,7 +131,8 @@ class Journal:
             self.close()
 
     def close(self) -> None:
-        files, self._slots, self._copies = (self._slots, self._copies), -1, -1
+        """Close the files, which gives up this process's share of the lock."""
+        files, self._entries, self._copies = (self._entries, self._copies), -1, -1
         for file in files:
             with suppress(OSError):
                 os.close(file)
@@ -135,29 +148,29 @@ class Journal:
         elif task.received_at:
             state = FINISHED if task.started_at else WAITING
         else:
-            if task.slot is not None:
-                _write(self._slots, FREE, task.slot * SLOT.size)
-                self._free_slots.append(task.slot)
-                task.slot = None
+            if task.entry is not None:
+                _write(self._entries, FREE, task.entry * ENTRY.size)
+                self._free_entries.append(task.entry)
+                task.entry = None
             return
-        if task.slot is None:
-            task.slot = self._free_slots.pop() if self._free_slots else self._make_slot()
+        if task.entry is None:
+            task.entry = self._free_entries.pop() if self._free_entries else self._make_entry()
         kind = self._kinds.get((task.queue, task.name))
         if kind is None:
             kind = self._kinds[task.queue, task.name] = len(self._kinds)
             self._write_status()
         times = task.received_at, task.due_at, task.started_at
-        slot = SLOT.pack(state, kind, task.copy_place, task.copy_size, *times, str(task.tag).encode())
-        _write(self._slots, slot, task.slot * SLOT.size)
+        entry = ENTRY.pack(state, kind, task.copy_place, task.copy_size, *times, str(task.tag).encode())
+        _write(self._entries, entry, task.entry * ENTRY.size)
 
-    def _make_slot(self) -> int:
-        if self._slots_made == MAX_SLOTS:
-            raise OverflowError(f"the worker holds more than {MAX_SLOTS} tasks")
-        self._slots_made += 1
-        return self._slots_made - 1
+    def _make_entry(self) -> int:
+        if self._entries_made == MAX_ENTRIES:
+            raise OverflowError(f"the worker holds more than {MAX_ENTRIES} tasks")
+        self._entries_made += 1
+        return self._entries_made - 1
 
     def _write_status(self) -> None:
-        if self._slots < 0:
+        if self._entries < 0:
             return  # Another thread has just withdrawn it.
         self._published_at = self.changed_at
         status = {

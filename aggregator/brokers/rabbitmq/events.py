@@ -1,0 +1,67 @@
+"""Celery's heartbeats, from its event exchange."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from kombu import Exchange
+
+from aggregator.brokers.kombu_format import WORKER_EVENTS
+from aggregator.brokers.protocols import MalformedError
+from aggregator.brokers.rabbitmq.connection import AmqpConnection, Channel, ping
+from aggregator.brokers.rabbitmq.own_queues import body_of, declare_own_queue
+from aggregator.runtime.malformed import MalformedInput
+from heartbeat.models import BEAT_SECONDS
+
+_BATCH_SECONDS = 0.2
+"""Events are passed on in batches, so that each does not cost a switch of threads."""
+_PING_SECONDS = 2.0
+"""A dead connection is as silent as an idle one, so it is tested this often."""
+
+
+class RabbitEvents:
+    """The EventStream of Celery's heartbeats, through a queue of our own."""
+
+    def __init__(
+        self, connection: AmqpConnection, malformed: MalformedInput, *, exchange: str, prefix: str
+    ) -> None:
+        self._connection = connection
+        self._malformed = malformed
+        self._exchange = Exchange(exchange, type="topic")
+        self._prefix = prefix
+        self._pinged_at = 0.0
+
+    async def listen(self, *, on_start: Callable[[], object], on_event: Callable[[object], None]) -> None:
+        """Pass on each event's body, until the connection fails."""
+        inbox: list[Any] = []
+        await self._connection.call(partial(self._subscribe, inbox))
+        on_start()
+        while True:
+            await self._connection.call(self._receive)
+            for message in inbox:
+                try:
+                    on_event(body_of(message))
+                except MalformedError:
+                    self._malformed.note("event", "on Celery's event exchange; event_serializer must be json")
+            inbox.clear()
+
+    def _subscribe(self, inbox: list[Any], channel: Channel) -> None:
+        queue = declare_own_queue(
+            channel,
+            self._exchange,
+            routing_keys=WORKER_EVENTS,
+            prefix=self._prefix,
+            keep_seconds=BEAT_SECONDS,
+        )
+        channel.basic_consume(queue, no_ack=True, callback=inbox.append)
+
+    def _receive(self, channel: Channel) -> None:
+        if time.monotonic() - self._pinged_at > _PING_SECONDS:
+            ping(channel)
+            self._pinged_at = time.monotonic()
+        ends_at = time.monotonic() + _BATCH_SECONDS
+        with suppress(TimeoutError):
+            while (seconds := ends_at - time.monotonic()) > 0:
+                channel.connection.drain_events(timeout=seconds)

@@ -1,0 +1,50 @@
+"""The queues in which events and replies reach us, and what is in their messages."""
+
+import json
+import uuid
+from typing import Any
+
+from kombu import Exchange, Queue
+
+from aggregator.brokers.kombu_format import MAX_EVENT_BYTES, parsing
+from aggregator.brokers.protocols import MalformedError
+from aggregator.brokers.rabbitmq.connection import Channel
+
+_MOST_MESSAGES = 50_000
+"""One heartbeat from each of the most workers that we follow. RabbitMQ drops older ones."""
+
+
+def declare_own_queue(
+    channel: Channel,
+    exchange: Exchange,
+    *,
+    routing_keys: tuple[str, ...] = (),
+    prefix: str,
+    keep_seconds: float,
+) -> str:
+    """Declare and bind a queue of our own, and return its name.
+
+    It is exclusive, so it goes with our connection. RabbitMQ 4.3 takes no other transient queue.
+    """
+    name = f"{prefix[:50]}.{uuid.uuid4()}"
+    queue = Queue(
+        name,
+        channel=channel,
+        exclusive=True,
+        durable=False,
+        message_ttl=keep_seconds,
+        max_length=_MOST_MESSAGES,
+    )
+    exchange(channel).declare()
+    queue.queue_declare()
+    for routing_key in routing_keys or (name,):
+        queue.bind_to(exchange, routing_key)
+    return name
+
+
+def body_of(message: Any) -> object:
+    """The body of an event or a reply. Anything but JSON raises MalformedError."""
+    if message.properties.get("content_type") != "application/json" or len(message.body) > MAX_EVENT_BYTES:
+        raise MalformedError
+    with parsing():
+        return json.loads(message.body)

@@ -1,0 +1,28 @@
+"""Puts the capabilities of a Redis broker together."""
+
+from functools import partial
+
+from aggregator.brokers.kombu_format import WORKER_EVENTS, CeleryBroker, Exchanges
+from aggregator.brokers.redis.events import RedisEvents
+from aggregator.brokers.redis.layout import Layout
+from aggregator.brokers.redis.queues import RedisQueues
+from aggregator.brokers.redis.remote_control import RedisRemoteControl
+from aggregator.brokers.redis.restoring import RedisRequeuer, RedisRestorer
+from aggregator.brokers.redis.window import RedisReorderer
+from aggregator.runtime.store import StateStore
+
+_TASK_EVENTS = ("task.multi", "task.received", "task.succeeded")
+
+
+def redis_broker(store: StateStore, layout: Layout, exchanges: Exchanges) -> CeleryBroker:
+    """A Celery broker on `store.redis`, which may or may not be the state Redis too."""
+    events = partial(RedisEvents, store, layout, exchanges.events)
+    return CeleryBroker(
+        queues=RedisQueues(store, layout),
+        requeuer=RedisRequeuer(store, layout),
+        restorer=RedisRestorer(store.redis, layout),
+        reorderer=RedisReorderer(store, layout, events(_TASK_EVENTS)),
+        heartbeats=events(WORKER_EVENTS),
+        control=RedisRemoteControl(store, layout, exchanges.control),
+        visibility_timeout=layout.options.visibility_timeout,
+    )

@@ -1,0 +1,66 @@
+"""Celery's events, as kombu publishes them on Redis."""
+
+import asyncio
+import math
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from typing import cast
+
+from redis import exceptions
+from redis.asyncio import Connection
+
+from aggregator.brokers.protocols import MalformedError
+from aggregator.brokers.redis.layout import Layout
+from aggregator.brokers.redis.messages import unwrap
+from aggregator.runtime.store import StateStore
+from heartbeat.connection import rest
+
+_SILENCE_SECONDS = 2.0
+"""A subscription that is silent for this long is pinged, and after as long again given up."""
+_BURST = 20
+"""Events to handle before the event loop gets a turn, so that KEDA's calls are not held up."""
+_REST_SECONDS = 0.05
+"""The pause between reads. A large fleet would otherwise wake us thousands of times a second."""
+
+
+class RedisEvents:
+    """An EventStream of some of Celery's events, by pub/sub."""
+
+    def __init__(self, store: StateStore, layout: Layout, exchange: str, events: Iterable[str]) -> None:
+        self._redis, _, self._malformed = store
+        self._channels = {name for event in events for name in layout.channels(exchange, event)}
+
+    async def listen(self, *, on_start: Callable[[], object], on_event: Callable[[object], None]) -> None:
+        """Pass on each event's body, until the connection fails."""
+        # By exact name: managed services often deny PSUBSCRIBE.
+        async with self._redis.pubsub() as subscription:
+            await subscription.subscribe(*self._channels)
+            connection, pinged = cast(Connection, subscription.connection), False
+            while True:
+                if not (replies := await _burst(connection)):
+                    if pinged:
+                        raise exceptions.TimeoutError("the subscription does not answer")
+                    await subscription.ping()
+                pinged = not replies
+                for kind, *_, text in replies:
+                    if kind == b"subscribe":
+                        on_start()
+                    elif kind == b"message":
+                        self._pass_on(text, on_event)
+                await (asyncio.sleep(0) if len(replies) == _BURST else rest(connection, _REST_SECONDS))
+
+    def _pass_on(self, text: bytes, on_event: Callable[[object], None]) -> None:
+        try:
+            on_event(unwrap(text)[1])
+        except MalformedError:
+            self._malformed.note("event", "on Celery's event channel; event_serializer must be json")
+
+
+async def _burst(connection: Connection) -> list[list[bytes]]:
+    """The next reply, and those that have come with it. One timer for all costs far less than one each."""
+    replies: list[list[bytes]] = []
+    with suppress(TimeoutError):
+        async with asyncio.timeout(_SILENCE_SECONDS):
+            while not replies or (len(replies) < _BURST and await connection.can_read()):
+                replies.append(await connection.read_response(timeout=math.inf, disconnect_on_error=False))
+    return replies

@@ -1,0 +1,102 @@
+"""What is in `unacked`, by route and task name, found by reading each entry once."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import NamedTuple
+
+from aggregator.brokers.protocols import MalformedError
+from aggregator.brokers.redis.held_index import DatedTag, HeldIndex
+from aggregator.brokers.redis.layout import Layout
+from aggregator.brokers.redis.messages import Route, held_task
+from aggregator.brokers.redis.paging import PAGE_BYTES, PAGE_MESSAGES, Scripts, TimeBudget
+from aggregator.brokers.redis.sorted_times import SortedTimes
+from aggregator.runtime.store import StateStore
+
+MAX_NAMES = 10_000
+"""The most groups to keep apart, which bounds memory. Further tasks are counted without their names."""
+
+
+@dataclass(slots=True)
+class Group:
+    """The held tasks of one route and name."""
+
+    route: Route
+    task: str
+    due: SortedTimes = field(default_factory=SortedTimes)
+    """When each falls due, or when we first saw it if that is later."""
+    restorable: SortedTimes = field(default_factory=SortedTimes)
+    far_off: int = 0
+    """Those whose ETA is beyond the visibility timeout."""
+
+
+class _Entry(NamedTuple):
+    group: Group
+    due_at: float
+    restorable_at: float
+    is_far_off: bool
+
+
+class HeldTasks:
+    """The tasks that workers hold, in groups by route and name."""
+
+    def __init__(self, store: StateStore, scripts: Scripts, layout: Layout) -> None:
+        self._key, index_key = layout.held_keys
+        self._index = HeldIndex(store.redis, scripts, index_key=index_key, hash_key=self._key)
+        self._scripts = scripts
+        self._malformed = store.malformed
+        self._visibility_timeout = layout.options.visibility_timeout
+        self._entries: dict[DatedTag, _Entry] = {}
+        self._unread: dict[DatedTag, None] = {}
+        self.groups: dict[tuple[Route, str], Group] = {}
+        self.newly_held: Counter[Route] = Counter()
+
+    @property
+    def caught_up(self) -> bool:
+        """Whether every held task has been read."""
+        return not self._unread
+
+    async def refresh(self, *, now: float, budget: TimeBudget) -> None:
+        """Forget the tasks that have gone, and read as many new ones as the budget allows."""
+        came, gone = await self._index.changes()
+        for delivery in gone:
+            self._forget(delivery)
+        self._unread.update(dict.fromkeys(sorted(came)))
+        self.newly_held = Counter()
+        while self._unread:
+            # Newest first: the due tasks are among those.
+            wanted = list(islice(reversed(self._unread), PAGE_MESSAGES))
+            texts = await self._scripts.read_held([self._key], [PAGE_BYTES, *(each.tag for each in wanted)])
+            for delivery, text in zip(wanted, texts, strict=False):
+                self._unread.popitem()
+                if text:
+                    self._remember(delivery, text, now)
+            if budget.spent:
+                break
+
+    def _remember(self, delivery: DatedTag, text: bytes, now: float) -> None:
+        try:
+            route, task = held_task(text)
+        except MalformedError:
+            self._malformed.note("message", f"in the hash {self._key!r}")
+            return
+        name = task.name if (route, task.name) in self.groups or len(self.groups) < MAX_NAMES else ""
+        if (route, name) not in self.groups:
+            self.groups[route, name] = Group(route, name)
+        group = self.groups[route, name]
+        expires_at = delivery.at + self._visibility_timeout
+        entry = _Entry(group, max(task.eta, now), max(task.eta, expires_at), task.eta > expires_at)
+        group.far_off += entry.is_far_off
+        group.due.add(entry.due_at)
+        group.restorable.add(entry.restorable_at)
+        self._entries[delivery] = entry
+        self.newly_held[route] += 1
+
+    def _forget(self, delivery: DatedTag) -> None:
+        self._unread.pop(delivery, None)
+        if entry := self._entries.pop(delivery, None):
+            entry.group.far_off -= entry.is_far_off
+            entry.group.due.remove(entry.due_at)
+            entry.group.restorable.remove(entry.restorable_at)
+            if not entry.group.due:
+                del self.groups[entry.group.route, entry.group.task]

@@ -1,0 +1,135 @@
+"""Which messages in one Redis list are scheduled for later, found by reading each message once.
+
+Messages are numbered in the order of their arrival. Producers push at the head and workers pop at the
+tail, so finding last time's newest message again tells how many came, and the length how many went.
+"""
+
+import math
+
+from aggregator.brokers.protocols import MalformedError
+from aggregator.brokers.redis.messages import queued_task
+from aggregator.brokers.redis.paging import PAGE_BYTES, PAGE_MESSAGES, Scripts, TimeBudget
+from aggregator.brokers.redis.sorted_times import SortedTimes
+from aggregator.brokers.samples import QueueSample
+from aggregator.runtime.store import StateStore
+
+MAX_DEPTH = 200_000
+"""Messages further from the head are not read, and are taken to be like the others."""
+_SEARCH_DEPTH = 50_000
+"""How far to look for the last sample's newest message: more than arrive between two samples."""
+_REST_SECONDS = 3.0
+"""A list whose tail has been still for this long has no worker, and is checked once more."""
+_NEVER = math.inf
+_ANY_TIME = 1e18
+"""Later than every real ETA, and earlier than _NEVER."""
+
+
+class ListTracker:
+    """Follows one list, and knows which of its messages are scheduled."""
+
+    def __init__(self, key: str, scripts: Scripts, store: StateStore) -> None:
+        self._key = key
+        self._notice_key = f"{store.keys.reordered}:{key}"
+        self._scripts = scripts
+        self._malformed = store.malformed
+        self._numbers = range(0)
+        self._newest = b""
+        self._oldest_digest = b""
+        self._tail_moved_at: float | None = None
+        self._etas: dict[int, float] = {}
+        self._scheduled = SortedTimes()
+        self._unread: list[range] = []
+        self._to_recheck = range(0)
+        self._pushed = self._popped = 0
+
+    @property
+    def length(self) -> int:
+        """The list's length at the last refresh."""
+        return len(self._numbers)
+
+    async def refresh(self, *, is_empty: bool, now: float, budget: TimeBudget) -> None:
+        """Find what has come and gone, and read as many new messages as the budget allows."""
+        length, moved, newest, oldest_digest, reordered = (
+            (0, -1, b"", b"", 0)
+            if is_empty
+            else await self._scripts.locate_list([self._key, self._notice_key], [self._newest, _SEARCH_DEPTH])
+        )
+        if reordered and (moved < 0 or length - moved <= reordered):
+            # Last time's newest message may have been moved, so its place says nothing.
+            growth = length - self.length
+            self._renumber(length, pushed=length)
+            self._pushed, self._popped = max(0, growth), max(0, -growth)
+        else:
+            self._renumber(length, pushed=length if moved < 0 else moved)
+            # Messages in a list that was empty may have been restored, and not published.
+            self._pushed = max(0, moved)
+        self._newest = self._newest if moved == 0 else newest
+        self._schedule_recheck(oldest_digest, now)
+        while await self._read_page(now) and not budget.spent:
+            pass
+
+    def add_to(self, sample: QueueSample, *, now: float, imminent_until: float) -> None:
+        """Add this list's counts to its queue's sample."""
+        unread = sum(map(len, self._unread))
+        scale = self.length / (self.length - unread) if unread < self.length else 1
+        due, imminent, scheduled = (self._scheduled.until(at) for at in (now, imminent_until, _ANY_TIME))
+        sample.queued += max(0, self.length - scale * (len(self._scheduled) - due))
+        sample.queued_scheduled += scale * (scheduled - due)
+        sample.queued_imminent += scale * (imminent - due)
+        sample.published += self._pushed
+        sample.delivered += self._popped
+        sample.estimated |= unread > 0 and scheduled > due
+
+    def _renumber(self, length: int, *, pushed: int) -> None:
+        before = self._numbers
+        self._numbers = after = range(before.stop + pushed - length, before.stop + pushed)
+        gone = range(before.start, min(after.start, before.stop))
+        for number in gone if len(gone) < len(self._etas) else [n for n in self._etas if n in gone]:
+            self._note(number, None)
+        restored, arrived = range(after.start, before.start), range(before.stop, after.stop)
+        self._unread = [live for part in (restored, *self._unread, arrived) if (live := self._live(part))]
+        self._to_recheck = self._live(self._to_recheck)
+        self._popped = len(gone)
+
+    def _live(self, numbers: range) -> range:
+        return range(max(numbers.start, self._numbers.start), numbers.stop)
+
+    def _schedule_recheck(self, oldest_digest: bytes, now: float) -> None:
+        """Plan to read the list again: a pop and a restore can put a due task in a scheduled one's place."""
+        if oldest_digest != self._oldest_digest:
+            self._tail_moved_at = now if self._oldest_digest else None
+            self._oldest_digest, self._to_recheck = oldest_digest, range(0)
+        elif self._tail_moved_at is not None and now - self._tail_moved_at >= _REST_SECONDS:
+            self._tail_moved_at = None
+            self._to_recheck = self._numbers if self._scheduled.until(_ANY_TIME) else range(0)
+
+    async def _read_page(self, now: float) -> bool:
+        """Read the newest of what is outstanding. Returns whether there was anything."""
+        wanted = self._unread[-1] if self._unread else self._to_recheck
+        offset = self._numbers.stop - wanted.stop
+        if not wanted or offset >= MAX_DEPTH:
+            return False
+        texts = await self._scripts.read_list(
+            [self._key], [self._newest, _SEARCH_DEPTH, offset, min(len(wanted), PAGE_MESSAGES), PAGE_BYTES]
+        )
+        for number, text in zip(reversed(wanted), texts, strict=False):
+            try:
+                eta = queued_task(text).eta
+            except MalformedError:
+                eta = _NEVER
+                if self._etas.get(number) != _NEVER:
+                    self._malformed.note("message", f"in the list {self._key!r}")
+            self._note(number, eta if eta > now else None)
+        rest = wanted[: len(wanted) - len(texts)]
+        if self._unread:
+            self._unread[-1:] = [rest] if rest else []
+        else:
+            self._to_recheck = rest
+        return bool(texts)
+
+    def _note(self, number: int, eta: float | None) -> None:
+        if (before := self._etas.pop(number, None)) is not None:
+            self._scheduled.remove(before)
+        if eta is not None:
+            self._etas[number] = eta
+            self._scheduled.add(eta)

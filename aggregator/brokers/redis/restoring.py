@@ -1,0 +1,64 @@
+"""Puts tasks back in their queues, as kombu itself would: at the head, and marked as redelivered."""
+
+from typing import NamedTuple
+
+from redis.asyncio import Redis
+
+from aggregator.brokers.kombu_format import identity_of
+from aggregator.brokers.protocols import Delivery, Envelope
+from aggregator.brokers.redis.layout import Layout
+from aggregator.brokers.redis.messages import held_message, priority_of, redelivered
+from aggregator.runtime.store import StateStore
+from heartbeat.connection import load_script
+from heartbeat.in_flight import KEEP_SECONDS
+
+_RECORDING_SECONDS = 1.0
+"""The most from the tap's note of a delivery to kombu's. A later one with that tag is another worker's."""
+
+
+class RedisRestorer:
+    """The Restorer for Redis. It touches a task only while it is still the dead worker's delivery."""
+
+    def __init__(self, redis: Redis, layout: Layout) -> None:
+        self._layout = layout
+        self._keys = layout.held_keys
+        self._script = load_script(redis, "aggregator.brokers.redis", "take_held.lua")
+
+    async def held_message(self, delivery: Delivery) -> bytes | None:
+        """The message of a held task. None once it has been acknowledged or restored."""
+        entry = await self._script(self._keys, [*_identity(delivery), "read"])
+        return held_message(entry) if entry else None
+
+    async def restore(self, delivery: Delivery, message: bytes) -> bool:
+        """Move a held task to the head of its list. Returns whether it was still held."""
+        keys = [*self._keys, self._layout.list_for(delivery.queue, priority_of(message))]
+        return bool(await self._script(keys, [*_identity(delivery), "restore", redelivered(message)]))
+
+    async def discard(self, delivery: Delivery) -> None:
+        """Acknowledge a held task, if it is still held."""
+        await self._script(self._keys, [*_identity(delivery), "discard"])
+
+
+def _identity(delivery: Delivery) -> tuple[str, float, float]:
+    return delivery.tag, delivery.received_at, delivery.received_at + _RECORDING_SECONDS
+
+
+class RedisRequeuer(NamedTuple):
+    """Puts parked tasks at the head of their lists."""
+
+    store: StateStore
+    layout: Layout
+
+    def envelope_of(self, message: bytes, queue: str) -> Envelope:
+        """The task's id, whether the message is whole, and the list that it would go back to."""
+        return Envelope(*identity_of(message), self.layout.list_for(queue, priority_of(message)))
+
+    async def requeue(self, message: bytes, *, queue: str, ticket: str) -> None:
+        """Queue a parked task, once for each ticket."""
+        await push_once(self.store, message, self.layout.list_for(queue, priority_of(message)), ticket)
+
+
+async def push_once(store: StateStore, message: bytes, list_key: str, ticket: str) -> None:
+    """Put a message at the head of a list, unless that has been done for this ticket before."""
+    script = load_script(store.redis, __package__, "push_once.lua")
+    await script([list_key, f"{store.keys.requeued}:{ticket}"], [redelivered(message), KEEP_SECONDS])

@@ -1,0 +1,103 @@
+"""Diagnoses that are particular to Celery: its node names, prefetch, visibility timeout and key prefix."""
+
+from collections.abc import Iterator, Sequence
+
+from aggregator.diagnoses.diagnosis import Diagnosis, fault, warning
+from aggregator.model.grouping import grouped
+from aggregator.model.ordering import UNORDERED, OrderMode
+from aggregator.model.queue import Queue
+from aggregator.model.snapshot import Snapshot
+from aggregator.model.worker import Worker
+from aggregator.queues import blocking
+from heartbeat.models import State
+from heartbeat.readings import Ack
+
+_LESS_PREFETCH = "set worker_prefetch_multiplier to 1, and task_acks_late if the tasks can safely run twice"
+
+
+def of_celery(
+    snapshot: Snapshot, *, key_prefix: str, visibility_timeout: float | None
+) -> Iterator[Diagnosis]:
+    """All of this module's diagnoses."""
+    yield from _of_prefixes(snapshot, key_prefix=key_prefix)
+    for name, queue in snapshot.queues.items():
+        workers: Sequence[Worker] = snapshot.demand(frozenset([name])).workers
+        yield from _of_prefetch(f"queue {name}", queue, workers)
+        spare = sum(_most_waiting(each) for each in workers if each.usual_prefetch > each.slots)
+        if spare and snapshot.orderings.get(name, UNORDERED).mode is not OrderMode.FIFO:
+            problem = f"is ordered, but its workers prefetch up to {spare} tasks, and those keep their order"
+            yield warning("prefetch-eats-ordering", f"queue {name}", problem, _LESS_PREFETCH)
+    late = {each.pool for each in snapshot.workers if each.reading.ack.value in (Ack.LATE, Ack.MIXED)}
+    for name, pool in snapshot.pools.items():
+        if visibility_timeout and name in late and (longest := pool.longest_seconds) > visibility_timeout:
+            advised = pool.recommended_grace_seconds
+            yield fault(
+                "visibility-timeout",
+                f"pool {name}",
+                f"a task has taken {longest:.0f} s, and late ack repeats one after {visibility_timeout:g} s",
+                f"raise visibility_timeout to {advised}, for every worker and in --transport-options",
+            )
+    staying = (each for each in snapshot.workers if each.state is not State.DRAINING)
+    for node, workers in grouped((each.name, each) for each in staying).items():
+        if len(workers) > 1:
+            # The tap needs no name, though Celery's remote control still does.
+            yield (warning if all(each.tallies is not None for each in workers) else fault)(
+                "duplicate-node",
+                f"worker {node}",
+                f"{len(workers)} workers have this node name, so their heartbeats and answers are mixed up",
+                "start each with -n NAME@%h, and a NAME of its own within a pod",
+            )
+
+
+def _of_prefixes(snapshot: Snapshot, *, key_prefix: str) -> Iterator[Diagnosis]:
+    """Diagnoses of an aggregator that looks in another place than the sidecars or the workers write to."""
+    if not (snapshot.workers or snapshot.pods or snapshot.pools or snapshot.queues):
+        yield warning(
+            "nothing-seen",
+            "aggregator",
+            "it has no sign of any worker, sidecar or queue",
+            "if workers are running, give it their Redis, broker, database and --key-prefix",
+        )
+    if snapshot.workers and not snapshot.pods:
+        yield warning(
+            "key-prefix",
+            f"prefix {key_prefix}",
+            "Celery's workers are heard, and not one sidecar",
+            "if they have sidecars, give those the aggregator's --key-prefix, Redis and database",
+        )
+    ready = [each for each in snapshot.workers if each.state is State.READY]
+    queues = [snapshot.queues[name] for each in ready for name in each.queues & snapshot.queues.keys()]
+    is_seen = any(each.own_heartbeat or (each.inspection and each.inspection.complete) for each in ready)
+    if queues and not is_seen and not any(queue.declared for queue in queues):
+        yield fault(
+            "broker-prefix",
+            "broker",
+            "sidecars report ready workers, and the broker shows neither them nor their queues",
+            "give the aggregator Celery's --broker-url, and its global_keyprefix in --transport-options",
+        )
+
+
+def _of_prefetch(subject: str, queue: Queue, workers: Sequence[Worker]) -> Iterator[Diagnosis]:
+    ready = [each for each in workers if each.state is State.READY and each.running is not None]
+    free = sum(max(0, each.slots - (each.running or 0)) for each in ready)
+    stranded = queue.tasks.stranded - queue.just_taken
+    held = queue.tasks.reserved + stranded
+    if any(each.blocked for each in workers):
+        yield warning(
+            "blocked", subject, "has workers whose prefetch is full of tasks with an ETA", blocking.FIX
+        )
+    elif held >= 1 and free and not queue.tasks.queued and any(each.is_full for each in ready):
+        problem = f"has {held:.0f} prefetched by busy workers, while {free} slots are free"
+        yield warning("prefetch-strands", subject, problem, _LESS_PREFETCH)
+    elif stranded >= 1:
+        yield warning(
+            "stranded",
+            subject,
+            f"has {stranded:.0f} due tasks that more pods would not help",
+            "one worker took them for their ETA, or a dead one left them: use shorter ETAs, or the tap",
+        )
+
+
+def _most_waiting(worker: Worker) -> int:
+    """How many tasks a worker can hold unstarted. With late ack, its running ones count against its limit."""
+    return worker.usual_prefetch - (worker.slots if worker.reading.ack.value is Ack.LATE else 0)

@@ -1,0 +1,1 @@
+"""Who is there, and in what state: the pods, their workers and their pools."""

@@ -1,0 +1,1 @@
+"""Celery as a kind of worker: its heartbeats, and what it answers to remote control."""

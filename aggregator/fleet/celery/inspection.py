@@ -1,0 +1,96 @@
+"""The remote control commands that each new Celery worker is sent, and what its replies mean."""
+
+import re
+from collections.abc import Hashable, Mapping
+from dataclasses import replace
+from functools import lru_cache
+
+from pydantic import AliasPath, BaseModel, Field, TypeAdapter
+
+from aggregator.brokers.protocols import Reply
+from aggregator.brokers.rabbitmq.address import SCHEMES as AMQP_SCHEMES
+from aggregator.model.worker import DEFAULT_PREFETCH_MULTIPLIER, Inspection
+from heartbeat.readings import MAX_COUNT, Ack, Count, Name, Reading, Source, reading_from
+
+COMMANDS: Mapping[str, Mapping[str, object]] = {
+    "active_queues": {},
+    "stats": {},
+    "registered": {"taskinfoitems": ["acks_late", "rate_limit"]},
+}
+CACHED_VALUES = 4096
+"""The workers of a pool say the same and share one value, so this is enough for every pool."""
+
+
+class _Queue(BaseModel):
+    name: Name
+
+
+class _ExecutionPool(BaseModel):
+    implementation: Name = "unknown"
+    concurrency: Count | None = Field(None, alias="max-concurrency")
+
+
+class _Autoscaler(BaseModel):
+    max: Count
+
+
+class _Stats(BaseModel):
+    pid: int
+    pool: _ExecutionPool
+    autoscaler: _Autoscaler | None = None
+    prefetch_count: int = Field(ge=0)
+    transport: Name | None = Field(None, validation_alias=AliasPath("broker", "transport"))
+
+
+_QUEUES = TypeAdapter(list[_Queue])
+_TASKS = TypeAdapter(list[str])
+_POOL_TYPES = {"thread": "threads"}
+
+
+def with_reply(inspection: Inspection, reply: Reply, *, scheduled_tasks: int) -> Inspection:
+    """An inspection with one more reply filled in. Raises ValidationError for a reply of the wrong shape."""
+    if reply.command == "active_queues":
+        return replace(inspection, queues=tuple(queue.name for queue in _QUEUES.validate_python(reply.body)))
+    if reply.command == "registered":
+        return _with_tasks(inspection, _TASKS.validate_python(reply.body))
+    stats = _Stats.model_validate(reply.body)
+    if stats.pid != inspection.pid:
+        return inspection
+    module = stats.pool.implementation.partition(":")[0].removeprefix("celery.concurrency.")
+    concurrency = stats.autoscaler.max if stats.autoscaler else stats.pool.concurrency
+    # The count includes every scheduled task that the worker holds, and 0 means no limit.
+    usual = min(stats.prefetch_count, DEFAULT_PREFETCH_MULTIPLIER * (concurrency or 1))
+    prefetch = min(max(usual, stats.prefetch_count - scheduled_tasks) or MAX_COUNT, MAX_COUNT)
+    return replace(
+        inspection,
+        pool_type=_POOL_TYPES.get(module, module),
+        concurrency=concurrency,
+        prefetch=prefetch,
+        transport=stats.transport and ("amqp" if stats.transport in AMQP_SCHEMES else "redis"),
+    )
+
+
+def _with_tasks(inspection: Inspection, tasks: list[str]) -> Inspection:
+    """Fill in the ack modes and rate limits, from lines like "name [acks_late=True rate_limit=1/m]"."""
+    late = frozenset(task.rpartition(" [")[0] for task in tasks if "[acks_late=True" in task)
+    ack = Ack.EARLY if not late else Ack.LATE if len(late) == len(tasks) else Ack.MIXED
+    return replace(
+        inspection,
+        ack=ack,
+        late_ack_tasks=late if ack is Ack.MIXED else frozenset(),
+        rate_limited=any(re.search(r"rate_limit=(?!0\])", task) for task in tasks),
+    )
+
+
+@lru_cache(CACHED_VALUES)
+def _shared_reading(**values: Hashable) -> Reading:
+    return reading_from(Source.CELERY, **values)
+
+
+def reading_of(inspection: Inspection) -> Reading:
+    """What an inspection says about its worker."""
+    # Only the reply to "stats" has a pid, to show that this worker and no namesake replied.
+    names = (
+        ("queues", "pool_type", "concurrency", "prefetch", "ack", "transport") if inspection.pool_type else ()
+    )
+    return _shared_reading(**{name: getattr(inspection, name) for name in names})

@@ -1,0 +1,59 @@
+"""Leaves for each sidecar what the aggregator has learned about its workers."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+from aggregator.model.worker import Worker
+from heartbeat.models import Finding, Findings
+from heartbeat.readings import Reading, Source, merge
+from heartbeat.store import HeartbeatStore
+
+_IN_THE_POD = (Source.TAP, Source.PROCESS_TABLE)
+
+_Values = tuple[Reading, bool | None, str | None, str | None]
+"""The fields of a Finding, which are quicker to make and compare as a tuple."""
+_ByPod = dict[str, dict[str, _Values]]
+
+
+class FindingsWriter:
+    """Writes the findings that have changed since it last wrote."""
+
+    def __init__(self, store: HeartbeatStore) -> None:
+        self._store = store
+        self._written: _ByPod = {}
+
+    def reset(self) -> None:
+        """Write every finding next time, since another replica may have written meanwhile."""
+        self._written = {}
+
+    async def write(self, workers: Sequence[Worker], stuck: Mapping[str, str], now: float) -> None:
+        """Store the changed findings. `stuck` has the reason for each stuck worker, by its key."""
+        if not await self._store.findings_are_fresh():
+            self.reset()
+        findings, changed = await asyncio.to_thread(self._compare, workers, stuck, now)
+        await self._store.leave_findings(changed)
+        self._written = findings
+
+    def _compare(
+        self, workers: Sequence[Worker], stuck: Mapping[str, str], now: float
+    ) -> tuple[_ByPod, dict[str, Findings]]:
+        findings: _ByPod = defaultdict(dict)
+        for worker in workers:
+            if worker.report:
+                findings[worker.place][worker.report.id] = _values(worker, stuck, now)
+        return findings, {
+            pod: {worker: Finding(*values) for worker, values in new.items()}
+            for pod, new in findings.items()
+            if new != self._written.get(pod)
+        }
+
+
+def _values(worker: Worker, stuck: Mapping[str, str], now: float) -> _Values:
+    reading, heard = worker.self_reported, worker.own_heartbeat
+    # The running count changes too fast to hand to a sidecar that can count for itself.
+    if worker.report and worker.report.reading.running.source not in _IN_THE_POD:
+        reading = merge(reading, worker.self_reported_running)
+    is_known = heard and (heard.has_left or (heard.is_periodic and heard.is_fresh(now)))
+    consuming = not heard.has_left if heard and is_known else None
+    return reading, consuming, stuck.get(worker.key), worker.reason if worker.blocked else None

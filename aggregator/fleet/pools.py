@@ -1,0 +1,105 @@
+"""What is remembered about each pool, even while it has no pods."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from statistics import median_low
+
+from aggregator.model.grouping import grouped
+from aggregator.model.pod import PastDrain, Pool, SeenPod
+from aggregator.model.worker import Worker, slots_by_pod
+from heartbeat.models import State
+
+POOL_MEMORY_SECONDS = 30 * 86400
+"""A pool may stay at zero between two runs of a monthly job."""
+MAX_POOLS = 1000
+"""All are read at every sample. Past this, those seen longest ago are forgotten."""
+_DRAINS_KEPT = 20
+"""About a scale-in's worth, for an operator to look through."""
+_STARTS_KEPT = 5
+"""Enough for a median to ignore an odd one, and few enough to follow a new image."""
+_TOUCH_SECONDS = 3600
+"""How often `seen_at` is renewed, since each change is a write."""
+_FIRST_START_SECONDS = 900
+"""No pod takes longer to start, so in an older one a starting worker is a restart."""
+
+
+class PoolTracker:
+    """Updates what is remembered about each pool from its pods."""
+
+    def __init__(self) -> None:
+        self._starting: set[str] = set()
+
+    def update(
+        self, pools: Mapping[str, Pool], pods: Sequence[SeenPod], workers: Sequence[Worker], now: float
+    ) -> dict[str, Pool]:
+        """The pools to remember from now on."""
+        kept = {name: pool for name, pool in pools.items() if now - pool.seen_at < POOL_MEMORY_SECONDS}
+        workers_of = grouped((worker.pool, worker) for worker in workers)
+        for name, members in grouped((pod.heartbeat.pool, pod) for pod in pods).items():
+            pool = kept.get(name, Pool())
+            if now - pool.seen_at > _TOUCH_SECONDS:
+                pool = replace(pool, seen_at=now)
+            pool = _with_shape(pool, workers_of.get(name, ()))
+            for pod in members:
+                if pod.heartbeat.drain or pod.id in self._starting:
+                    pool = _with_drain(self._with_start(pool, pod), pod)
+            kept[name] = _with_longest(
+                pool, max(map(_task_seconds, workers_of.get(name, ())), default=0), now
+            )
+        self._starting = {pod.id for pod in pods if _is_first_start(pod)}
+        return dict(sorted(kept.items(), key=lambda item: -item[1].seen_at)[:MAX_POOLS])
+
+    def _with_start(self, pool: Pool, pod: SeenPod) -> Pool:
+        beat = pod.heartbeat
+        if beat.state is not State.READY or pod.id not in self._starting:
+            return pool
+        return replace(pool, starts=(*pool.starts, (pod.id, beat.age_seconds))[-_STARTS_KEPT:])
+
+
+def _is_first_start(pod: SeenPod) -> bool:
+    """Whether a pod is starting for the first time, so that its age will tell how long a start takes."""
+    return pod.heartbeat.state is State.STARTING and pod.heartbeat.age_seconds < _FIRST_START_SECONDS
+
+
+def _with_shape(pool: Pool, workers: Sequence[Worker]) -> Pool:
+    ready = [each for each in workers if each.pod and each.pod.heartbeat.state is State.READY and each.placed]
+    # A new pod's queues are only assumed until it has answered, and must not replace what is known.
+    observed = [worker for worker in ready if worker.reading.queues.observed]
+    if not ready or (pool.queues and not observed):
+        return pool
+    return replace(
+        pool,
+        queues=tuple(sorted(frozenset().union(*{worker.queues for worker in observed or ready}))),
+        slots_per_pod=median_low(slots_by_pod(ready).values()),
+        grace_seconds=min(worker.pod.heartbeat.grace_seconds for worker in ready if worker.pod),
+    )
+
+
+def _with_drain(pool: Pool, pod: SeenPod) -> Pool:
+    report, identity = pod.heartbeat.drain, pod.heartbeat.pod
+    if report is None or report.outcome is None:
+        return pool
+    drain_id = f"{identity.id}/{report.id}"
+    began_at = pod.at - (pod.heartbeat.grace_seconds - report.deadline_in_seconds)
+    began_at = next((each.began_at for each in pool.drains if each.id == drain_id), began_at)
+    drain = PastDrain(drain_id, identity.name, began_at, report.seconds, report.outcome)
+    drains = sorted(
+        [*(each for each in pool.drains if each.id != drain_id), drain], key=lambda each: each.began_at
+    )
+    return _with_longest(replace(pool, drains=tuple(drains[-_DRAINS_KEPT:])), report.seconds, pod.at)
+
+
+def _task_seconds(worker: Worker) -> float:
+    """A worker's longest task. Without the tap it is a lower bound: the time since it last took one."""
+    if (longest := worker.reading.longest_seconds.value) is not None:
+        return math.ceil(longest)
+    if not (worker.running and worker.took_at and worker.pod and worker.reading.running.observed):
+        return 0
+    return math.floor(worker.pod.at - worker.took_at)
+
+
+def _with_longest(pool: Pool, seconds: float, now: float) -> Pool:
+    if seconds > pool.longest_seconds or (seconds > 0 and now - pool.longest_at > POOL_MEMORY_SECONDS):
+        return replace(pool, longest_seconds=seconds, longest_at=now)
+    return pool

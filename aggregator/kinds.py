@@ -1,0 +1,53 @@
+"""Opens a kind of worker: its broker, how its workers are heard, and its own diagnoses.
+
+This is the only module that chooses among brokers and kinds. A new one of either is added here.
+"""
+
+import logging
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, nullcontext
+from functools import partial
+
+from aggregator.brokers.kombu_format import CeleryBroker, Exchanges
+from aggregator.brokers.protocols import Broker
+from aggregator.brokers.rabbitmq.broker import open_rabbitmq
+from aggregator.brokers.redis.broker import redis_broker
+from aggregator.brokers.redis.layout import Layout
+from aggregator.diagnoses.celery import of_celery
+from aggregator.diagnoses.doctor import Check
+from aggregator.fleet.celery.kind import CeleryKind, CelerySettings
+from aggregator.fleet.kind import WorkerKind
+from aggregator.runtime.replica import Replica
+from aggregator.runtime.store import StateStore
+from aggregator.settings import AggregatorSettings
+from heartbeat.connection import connect
+from heartbeat.redis_address import RedisAddress
+
+log = logging.getLogger(__name__)
+
+
+@asynccontextmanager
+async def open_kind(
+    settings: AggregatorSettings, replica: Replica
+) -> AsyncIterator[tuple[Broker, WorkerKind, Check]]:
+    """The parts of the aggregator that are particular to Celery."""
+    async with _open_celery_broker(settings, replica.store) as broker:
+        check = partial(
+            of_celery, key_prefix=settings.key_prefix, visibility_timeout=broker.visibility_timeout
+        )
+        yield broker, CeleryKind(settings.part(CelerySettings), replica, broker), check
+
+
+@asynccontextmanager
+async def _open_celery_broker(settings: AggregatorSettings, store: StateStore) -> AsyncIterator[CeleryBroker]:
+    address, exchanges = settings.broker, Exchanges(settings.event_exchange, settings.control_exchange)
+    if isinstance(address, RedisAddress):
+        layout = Layout(settings.transport_options, address.database, has_sentinels=bool(address.sentinels))
+        # Sharing the client keeps both on one server through a failover.
+        async with nullcontext(store.redis) if address == settings.redis else connect(address) as client:
+            yield redis_broker(store._replace(redis=client), layout, exchanges)
+        return
+    if not (api := settings.management):
+        log.info("with no --management-url, prefetched tasks and rates are estimated from the workers")
+    async with open_rabbitmq(address, api, exchanges, store.malformed, prefix=settings.key_prefix) as broker:
+        yield broker

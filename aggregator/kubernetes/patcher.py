@@ -1,0 +1,76 @@
+"""Sets pod-deletion-cost, on the lease holder. Every replica checks that it would be allowed to."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Sequence
+
+import aiohttp
+
+from aggregator.kubernetes.api import KubernetesApi, PatchRefusedError
+from aggregator.kubernetes.costs import PatchScheduler
+from aggregator.model.errors import UnavailableError
+from aggregator.model.snapshot import Snapshot
+from aggregator.runtime.replica import Replica
+from aggregator.runtime.view_thread import in_view_thread
+from heartbeat.outages import Outage
+
+log = logging.getLogger(__name__)
+
+_REVIEW_SECONDS = 60.0
+"""Between checks of our permissions, so that a new Role is noticed within a minute."""
+PATCH_RETRY_SECONDS = 15.0
+"""One sync of the HPA, so that an API server in trouble is left alone."""
+_TIMEOUT = aiohttp.ClientTimeout(total=5)
+"""A patch that takes longer is out of date."""
+_PASS_SECONDS = 1.0
+"""The scheduler's budget of patches is for one second."""
+
+
+class CostPatcher:
+    """Patches the deletion costs of the pods in some namespaces."""
+
+    def __init__(self, namespaces: Sequence[str]) -> None:
+        self._namespaces = namespaces
+        self._allowed: set[str] = set()
+        self._reviewed_at: float | None = None
+        self.outage = Outage(log, "mark busy pods")
+        self.refused: list[str] = []
+        """The namespaces that have no Role for us."""
+
+    async def run(self, replica: Replica) -> None:
+        """Keep the costs up to date, until a call to Kubernetes fails."""
+        scheduler, self._reviewed_at = PatchScheduler(self._allowed), None
+        async with aiohttp.ClientSession(timeout=_TIMEOUT) as session:
+            api = KubernetesApi(session)
+            while True:
+                await self._review(api)
+                try:
+                    await self._patch(api, scheduler, replica.snapshot_if_leading())
+                except UnavailableError:
+                    scheduler = PatchScheduler(self._allowed)  # Another replica may patch meanwhile.
+                await asyncio.sleep(_PASS_SECONDS)
+
+    async def _review(self, api: KubernetesApi) -> None:
+        if self._reviewed_at and time.monotonic() - self._reviewed_at < _REVIEW_SECONDS:
+            return
+        refused = [each for each in self._namespaces if not await api.may_patch_pods(each)]
+        if refused and refused != self.refused:
+            log.warning(
+                "may not patch pods in %s, so a busy one may go before an idle one", ", ".join(refused)
+            )
+        if self._reviewed_at is None:
+            self.outage.end()
+        self.refused, self._reviewed_at = refused, time.monotonic()
+        self._allowed.clear()
+        self._allowed.update(set(self._namespaces) - set(refused))
+
+    async def _patch(self, api: KubernetesApi, scheduler: PatchScheduler, snapshot: Snapshot) -> None:
+        for pod, cost in await in_view_thread(scheduler.due, snapshot):
+            try:
+                await api.set_deletion_cost(pod, cost)
+            except PatchRefusedError as error:
+                self.outage.note(error)
+            else:
+                self.outage.end()
+            scheduler.note(pod, cost, snapshot.now)

@@ -1,0 +1,184 @@
+"""The fleet and the broker at one moment. Every answer is a pure function of one snapshot."""
+
+from collections.abc import Collection, Mapping, Sequence
+from copy import copy
+from dataclasses import dataclass, field, fields
+from functools import cached_property
+from types import MappingProxyType
+
+from aggregator.model.errors import NotReadError, UnknowableError
+from aggregator.model.grouping import grouped
+from aggregator.model.ordering import OrderingReport
+from aggregator.model.pod import Pool, SeenPod
+from aggregator.model.queue import Demand, Queue, Tasks, Throughput
+from aggregator.model.trigger import Registration, Trigger, deciding
+from aggregator.model.worker import Vanished, Worker, by_queue, would_mislead
+from aggregator.planner.planner import Plan
+from heartbeat.models import State
+from heartbeat.readings import Ack, total
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """All that is known at one moment. It is frozen all the way down, so any thread may read it."""
+
+    now: float
+    queues: Mapping[str, Queue]
+    workers: Sequence[Worker] = ()
+    pods: Sequence[SeenPod] = ()
+    pools: Mapping[str, Pool] = field(default_factory=dict)
+    registrations: Sequence[Registration] = ()
+    vanished: Sequence[Vanished] = ()
+    newer_pods: Mapping[str, int] = field(default_factory=dict)
+    """By pool: the ready pods whose heartbeats are of a later version."""
+    warming_up: bool = False
+    plans: Mapping[str, Plan] = field(default_factory=dict)
+    listening_since: float | None = None
+    """Since when every sidecar and worker would have been heard. None while workers cannot be."""
+    parked: int | None = 0
+    orderings: Mapping[str, OrderingReport] = field(default_factory=dict)
+    throughputs: Mapping[str, Throughput] = field(default_factory=dict)
+    unread: Sequence[str] = ()
+    """Why each part that scaling can do without is missing."""
+    _demands: dict[frozenset[str], Demand] = field(default_factory=dict, init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        for name in (each.name for each in fields(self) if each.init):
+            if isinstance(part := getattr(self, name), dict | list):
+                vars(self)[name] = MappingProxyType(dict(part)) if isinstance(part, dict) else tuple(part)
+
+    def with_results(self, plans: Mapping[str, Plan], throughputs: Mapping[str, Throughput]) -> "Snapshot":
+        """A copy with the plans and throughputs that were made from it.
+
+        The copy shares this one's indexes, which take a while to build and depend on neither.
+        """
+        whole = copy(self)
+        vars(whole).update(plans=plans, throughputs=throughputs)
+        whole.__post_init__()
+        return whole
+
+    def queues_of(self, trigger: Trigger) -> frozenset[str]:
+        """A trigger's queues: those that it names, or else its pool's. Raises UnknowableError."""
+        pool = self.pools.get(trigger.pool or "", Pool())
+        if not (trigger.queue or pool.queues):
+            raise UnknowableError(
+                f"no pod of the pool {trigger.pool!r} has been seen ready, so its queues are unknown: "
+                "start one, or name them in `queue`"
+            )
+        return frozenset(trigger.queue or pool.queues)
+
+    def demand(self, queues: frozenset[str]) -> Demand:
+        """These queues taken together. Raises NotReadError if one has not been sampled yet."""
+        if queues not in self._demands:
+            if not queues <= self.queues.keys():
+                raise NotReadError("this trigger's queues have not been read yet")
+            self._demands[queues] = self._sum_up(queues)
+        return self._demands[queues]
+
+    def workers_of(self, queues: frozenset[str]) -> Sequence[Worker]:
+        """The workers of any of these queues, each once."""
+        if len(queues) == 1:
+            return self._serving.get(min(queues), ())
+        serving = (self._serving.get(queue, ()) for queue in sorted(queues))
+        return tuple({each.key: each for workers in serving for each in workers}.values())
+
+    def pods_of(self, pool: str) -> Sequence[SeenPod]:
+        """A pool's pods that are still heard from, and have not stopped."""
+        return self._members.get(pool, ())
+
+    def pools_serving(self, queues: Collection[str]) -> set[str]:
+        """The pools that are known to consume any of these queues."""
+        return {pool for queue in queues for pool in self._pools_by_queue.get(queue, ())}
+
+    def triggers_on(self, queue: str) -> Sequence[Trigger]:
+        """The triggers that decide a queue's size."""
+        return self._triggers_by_queue.get(queue, ())
+
+    def foremost_queues(self, count: int) -> list[str]:
+        """At most this many queues' names. Those that have triggers come first."""
+        return sorted(self.queues, key=lambda name: (not self.triggers_on(name), name))[:count]
+
+    @cached_property
+    def _pools_by_queue(self) -> Mapping[str, Sequence[str]]:
+        return grouped((queue, name) for name, pool in self.pools.items() for queue in pool.queues)
+
+    @cached_property
+    def _triggers_by_queue(self) -> Mapping[str, Sequence[Trigger]]:
+        registered = grouped(
+            (queue, each)
+            for each in self.registrations
+            for queue in each.trigger.queue or self.pools.get(each.trigger.pool or "", Pool()).queues
+        )
+        return grouped(
+            (queue, each.trigger) for queue, found in registered.items() for each in deciding(found)
+        )
+
+    @cached_property
+    def _members(self) -> Mapping[str, Sequence[SeenPod]]:
+        present = (pod for pod in self.pods if pod.heartbeat.state is not State.STOPPED)
+        return grouped((pod.heartbeat.pool, pod) for pod in present if not pod.is_stale(self.now))
+
+    @cached_property
+    def _serving(self) -> Mapping[str, Sequence[Worker]]:
+        return by_queue(self.workers)
+
+    def _sum_up(self, queues: frozenset[str]) -> Demand:
+        tasks = sum((self.queues[queue].tasks for queue in queues), Tasks())
+        workers = tuple(each for each in self.workers_of(queues) if each.state is not State.DRAINING)
+        ready = [each for each in workers if each.state is State.READY]
+        counts = [_running_on(each, tasks) for each in ready]
+        slots = sum(each.slots for each in ready)
+        by_broker = all(self.queues[queue].flow.by_broker for queue in queues)
+        return Demand(
+            tasks=tasks,
+            workers=workers,
+            slots=slots,
+            running=total(counts),
+            publish_rate=total([self.queues[queue].flow.publish_rate for queue in queues]),
+            deliver_rate=total([self.queues[queue].flow.deliver_rate for queue in queues]),
+            rates_estimated=not by_broker
+            and any(each.tallies is None and not each.queues <= queues for each in workers),
+            rates_by_broker=by_broker,
+            needs_holder=any(self.queues[queue].needs_holder for queue in queues),
+            took_at=max((each.took_at for each in workers if each.took_at), default=None),
+            has_estimates=any(self.queues[queue].estimated for queue in queues),
+            doubt=self._doubt(queues, slots),
+        )
+
+    def _doubt(self, queues: frozenset[str], slots: int) -> str | None:
+        if self.warming_up:
+            return "the aggregator has only just started reading, and has not heard every worker yet"
+        lost = sum(each.slots for each in self.vanished if each.queues & queues)
+        if would_mislead(missing=lost, slots=slots):
+            return (
+                "many of its workers have just vanished without a goodbye, or lost the broker: "
+                "are their sidecars running?"
+            )
+        if self._may_be_on_newer_pods(queues, slots):
+            return "many of its pods may have a newer sidecar than we can read: upgrade the aggregator"
+        return next(filter(None, (self.queues[queue].doubt for queue in sorted(queues))), None)
+
+    def _may_be_on_newer_pods(self, queues: frozenset[str], slots: int) -> bool:
+        """Whether many of the queues' slots may be in pods that we can neither read nor hear."""
+        if not self.newer_pods:
+            return False
+        pools = [(self.pools.get(name, Pool()), pods) for name, pods in self.newer_pods.items()]
+        newer = sum((pool.slots_per_pod or 1) * pods for pool, pods in pools if queues & set(pool.queues))
+        unheard = newer - sum(worker.slots for worker in self.workers_of(queues) if not worker.pod)
+        unplaced = sum(pods for pool, pods in pools if not pool.queues) - sum(
+            not each.pod for each in self.workers
+        )
+        return would_mislead(missing=unheard, slots=slots) or (unplaced > 0 and not slots)
+
+    @cached_property
+    def workers_by_pod(self) -> Mapping[str, Sequence[Worker]]:
+        """The workers, by their `place`."""
+        return grouped((worker.place, worker) for worker in self.workers)
+
+
+def _running_on(worker: Worker, tasks: Tasks) -> int | None:
+    if worker.running is not None:
+        return worker.running
+    if worker.reading.ack.value is Ack.LATE:
+        return 0  # Its running tasks are held ones, and were counted as reserved.
+    return worker.slots if tasks.waiting else None

@@ -1,0 +1,111 @@
+"""Where completions come from: the taps, and Celery's task events. Only successes count, in both."""
+
+from collections import OrderedDict, deque
+from collections.abc import Iterator, Set
+from dataclasses import dataclass
+from typing import Annotated, TypeVar
+
+from pydantic import Field, TypeAdapter, ValidationError
+
+from aggregator.model.snapshot import Snapshot
+from aggregator.ordering.durations import MAX_SECONDS
+from aggregator.ordering.predictor import HISTORY, Completion
+from aggregator.runtime.malformed import MalformedInput
+from heartbeat.readings import Count, Name
+
+_MAX_RECEIVED = 50_000
+"""Bounds memory, at more tasks than a large fleet holds at once."""
+_MAX_SPEAKERS = 50_000
+"""Bounds memory, at the most workers that are heard."""
+
+T = TypeVar("T")
+
+
+class TapCompletions:
+    """The successful tasks that the taps report."""
+
+    def __init__(self, *, since: float) -> None:
+        self._since = since
+        self._listed: set[Completion] = set()
+
+    def take(self, snapshot: Snapshot, queues: Set[str]) -> list[Completion]:
+        """Those that the last snapshot did not list. Heartbeats overlap, so most are listed twice."""
+        listed = {each._replace(at=0): each for each in self._all(snapshot, queues)}
+        new = [each for key, each in listed.items() if key not in self._listed and each.at > self._since]
+        self._listed = set(listed)
+        return new
+
+    def _all(self, snapshot: Snapshot, queues: Set[str]) -> Iterator[Completion]:
+        for worker in snapshot.workers_of(frozenset(queues)):
+            for task in worker.reading.finished.value or ():
+                if worker.pod and task.queue in queues and task.state == "succeeded":
+                    seconds = min(max(task.duration_seconds or 0, 0), MAX_SECONDS)
+                    at = worker.pod.at - task.age_seconds
+                    yield Completion(
+                        task.id or "", task.name, task.payload_bytes, task.retries or 0, seconds, at
+                    )
+
+
+@dataclass(frozen=True, slots=True)
+class _Event:
+    """The fields that we use of a task's event, which leave out its arguments and result."""
+
+    uuid: Name
+    hostname: Name
+    name: Name = ""
+    retries: Count | None = None
+    runtime: Annotated[float, Field(ge=0, le=MAX_SECONDS)] | None = None
+
+
+_EVENT = TypeAdapter(_Event)
+
+
+class EventCompletions:
+    """The successful tasks that task events report."""
+
+    def __init__(self, malformed: MalformedInput) -> None:
+        self.speakers: OrderedDict[str, None] = OrderedDict()
+        """The workers that have sent any task event."""
+        self._malformed = malformed
+        self._received: OrderedDict[str, tuple[str, int]] = OrderedDict()
+        self._ended: deque[tuple[str, Completion]] = deque(maxlen=HISTORY)
+
+    def hear(self, body: object, now: float) -> None:
+        """Take in one event, or a list of them."""
+        for each in body if isinstance(body, list) else [body]:
+            if isinstance(each, dict) and each.get("type") in ("task-received", "task-succeeded"):
+                try:
+                    self._note(_EVENT.validate_python(each), now)
+                except ValidationError:
+                    self._malformed.note("event", "on Celery's task channel")
+
+    def take(self, snapshot: Snapshot, queues: Set[str]) -> list[Completion]:
+        """The completions since the last call, from the untapped workers of these queues.
+
+        An event names no queue, so it is judged by its worker. A tapped worker's are known already.
+        """
+        ignored = {
+            worker.reading.node.value
+            for worker in snapshot.workers
+            if worker.tallies is not None or (worker.reading.queues.observed and not worker.queues & queues)
+        }
+        ended = [completion for node, completion in self._ended if node not in ignored]
+        self._ended.clear()
+        return ended
+
+    def _note(self, event: _Event, now: float) -> None:
+        _remember(self.speakers, event.hostname, None, limit=_MAX_SPEAKERS)
+        if event.name:
+            _remember(self._received, event.uuid, (event.name, event.retries or 0), limit=_MAX_RECEIVED)
+        elif event.runtime is not None:
+            name, retries = self._received.pop(event.uuid, ("", 0))
+            self._ended.append(
+                (event.hostname, Completion(event.uuid, name, None, retries, event.runtime, now))
+            )
+
+
+def _remember(recent: OrderedDict[str, T], key: str, value: T, *, limit: int) -> None:
+    recent[key] = value
+    recent.move_to_end(key)
+    if len(recent) > limit:
+        recent.popitem(last=False)

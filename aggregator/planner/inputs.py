@@ -1,0 +1,63 @@
+"""What the planner is told: the user's goal, and one look at the queues."""
+
+from dataclasses import dataclass
+
+MEMORY_SECONDS = 1200.0
+"""How long arrivals are remembered: enough to see a burst every ten minutes twice."""
+
+
+@dataclass(frozen=True, slots=True)
+class Goal:
+    """What the user asks for.
+
+    Only the wait is needed, and each of the rest overrides what would be learned.
+    """
+
+    wait_seconds: float
+    arrival_rate: float | None = None
+    task_seconds: float | None = None
+    start_seconds: float | None = None
+    slots_per_pod: int | None = None
+    burst_slots: float | None = None
+    max_deliver_rate: float | None = None
+    memory_seconds: float = MEMORY_SECONDS
+
+
+@dataclass(frozen=True, slots=True)
+class Capacity:
+    """The pods that are planned for, and then whatever else serves the same queues."""
+
+    ready_pods: int = 0
+    starting_pods: int = 0
+    slots_per_pod: int | None = None
+    prefetching: bool | None = None
+    """Whether a full worker takes more tasks."""
+    start_seconds: float | None = None
+    fixed_slots: int = 0
+    """Slots on these queues that no plan controls."""
+    peers: int = 0
+    """The other pools on these queues that have plans of their own."""
+    peer_slots: int = 0
+
+    def ready_slots(self, slots_per_pod: int) -> int:
+        """All the ready slots on these queues, whoever controls them."""
+        return self.ready_pods * slots_per_pod + self.fixed_slots + self.peer_slots
+
+
+@dataclass(frozen=True, slots=True)
+class Observation:
+    """One look at a trigger's queues and pods."""
+
+    now: float
+    arrived: float = 0
+    """Tasks that fell due since the last observation."""
+    started: float = 0
+    running: float = 0
+    """The tasks that run on any worker of the queues, draining ones too."""
+    running_draining: float = 0
+    queued: float = 0
+    reserved: float = 0
+    imminent: float = 0
+    capacity: Capacity = Capacity()
+    follows_gap: bool = False
+    """Nobody counted the tasks since the last observation, so `arrived` and `started` mean nothing."""

@@ -1,0 +1,178 @@
+"""Notices when more pods stop raising throughput, and holds the fleet at the size that still helps.
+
+Tasks that have simply grown longer look the same at first. So a limit is only a guess, and is lifted as
+soon as throughput shows that it depends on the number of slots after all.
+"""
+
+import math
+from dataclasses import dataclass, field
+
+from aggregator.planner.inputs import Observation
+
+FIRST_PROBE_SECONDS = 300.0
+"""The time at a limit before more pods are tried. It doubles after each try that fails."""
+LONGEST_PROBE_SECONDS = 1800.0
+"""So that a bottleneck that has gone is noticed within half an hour."""
+PROBE_GROWTH = 1.4
+"""A probe adds enough slots for a rise in throughput to stand out from chance."""
+_INTERVAL_SECONDS = 30.0
+"""The least length of an interval: two syncs of the HPA."""
+_INTERVAL_TASKS = 40
+"""The least tasks in an interval, which measures its rate to about 15%."""
+_INTERVALS_KEPT = 8
+"""Enough intervals to reach back before a scale-out."""
+_GROWTH = 1.5
+"""Busy slots must have grown this much before a flat throughput means anything."""
+_WORTHWHILE = 0.25
+"""Added slots that yield less than this share of what the others do are not worth having."""
+_MARGIN = 1.2
+"""A limit leaves this much room above the slots that the throughput needs."""
+_CALM_SECONDS = 300.0
+"""With little waiting for this long, the load that met the limit has passed."""
+_HPA_HOLD_SECONDS = 300.0
+"""The HPA's default stabilization window, which passes before a new limit takes effect."""
+
+
+@dataclass(slots=True)
+class Interval:
+    """A stretch of time that is long enough to measure throughput."""
+
+    seconds: float = 0
+    busy_seconds: float = 0
+    backlog_seconds: float = 0
+    capacity: int = 0
+    """The ready slots at its end."""
+    arrived: float = 0
+    finished: float = 0
+
+    @property
+    def slots(self) -> float:
+        """The mean of the busy slots."""
+        return self.busy_seconds / self.seconds
+
+    @property
+    def rate(self) -> float:
+        """Tasks finished a second."""
+        return self.finished / self.seconds
+
+    @property
+    def task_seconds(self) -> float:
+        """The mean duration of a task."""
+        return self.busy_seconds / self.finished
+
+    @property
+    def is_backlogged(self) -> bool:
+        """Whether tasks were queued nearly all the time."""
+        return self.backlog_seconds > 0.9 * self.seconds
+
+    @property
+    def is_behind(self) -> bool:
+        """Whether there was more work than the slots got through."""
+        return self.is_backlogged or self.arrived > 1.1 * self.finished
+
+
+@dataclass(slots=True)
+class Limit:
+    """The slots beyond which throughput stopped rising, and when to try more."""
+
+    slots: float
+    rate: float
+    """The throughput at which it levelled off."""
+    probe_in_seconds: float
+    probe_interval: float = FIRST_PROBE_SECONDS
+    probe: Interval = field(default_factory=Interval)
+
+    @property
+    def probing(self) -> bool:
+        """Whether more slots are being tried."""
+        return self.probe_in_seconds <= 0
+
+    def allowed_slots(self, slots_per_pod: int) -> float:
+        """The most slots to plan for just now."""
+        return max(self.slots * PROBE_GROWTH, self.slots + slots_per_pod) if self.probing else self.slots
+
+
+@dataclass(slots=True)
+class SaturationGuard:
+    """Compares throughput across intervals, and sets or lifts a limit."""
+
+    current: Interval = field(default_factory=Interval)
+    spells: list[Interval] = field(default_factory=list)
+    calm_seconds: float = 0
+    limit: Limit | None = None
+
+    def observe(self, seen: Observation, seconds: float, *, finished: float, slots_per_pod: int) -> None:
+        """Add these seconds to the current interval, and judge it once it is long enough."""
+        self.calm_seconds = 0 if seen.queued + seen.reserved > seen.running else self.calm_seconds + seconds
+        if self.limit and self.calm_seconds > _CALM_SECONDS:
+            self._lift()
+        if not (seen.running or seen.started):
+            self.current, self.spells = Interval(), []
+            return
+        interval = self.current
+        interval.seconds += seconds
+        interval.busy_seconds += seen.running * seconds
+        interval.backlog_seconds += seconds * (seen.queued > 0)
+        interval.capacity = seen.capacity.ready_slots(slots_per_pod)
+        interval.arrived += seen.arrived
+        interval.finished += finished
+        # After a change of size, throughput takes about as long as a task to follow.
+        task_seconds = min((each.task_seconds for each in self.spells), default=0)
+        if (
+            interval.seconds >= max(_INTERVAL_SECONDS, 2 * task_seconds)
+            and interval.finished >= _INTERVAL_TASKS
+        ):
+            self.current, self.spells = Interval(), [*self.spells, interval][-_INTERVALS_KEPT:]
+            if self.limit:
+                self._review(self.limit, interval)
+            else:
+                self._detect(slots_per_pod)
+
+    def _detect(self, slots_per_pod: int) -> None:
+        earlier, latest = self.spells[:-2], self.spells[-2:]
+        if any(all(each.is_behind and _levelled_off(before, each) for each in latest) for before in earlier):
+            rate = sum(each.finished for each in latest) / sum(each.seconds for each in latest)
+            unhindered = sorted(each.task_seconds for each in earlier)[len(earlier) // 4]
+            pods = math.ceil(min(latest[0].slots, _MARGIN * rate * unhindered) / slots_per_pod)
+            self.limit = Limit(pods * slots_per_pod, rate, FIRST_PROBE_SECONDS + _HPA_HOLD_SECONDS)
+            self.calm_seconds = 0
+
+    def _review(self, limit: Limit, interval: Interval) -> None:
+        noise = 2 / math.sqrt(interval.finished)
+        above = interval.slots > 1.15 * limit.slots
+        if interval.is_behind and interval.rate < limit.rate * (0.9 - noise):
+            self._lift()  # Holding back costs throughput.
+        elif interval.rate > limit.rate * (1.15 + noise) and above:
+            self._lift()
+        elif not limit.probing:
+            limit.probe_in_seconds -= interval.seconds
+            if not above:
+                limit.probe_in_seconds = min(limit.probe_in_seconds, limit.probe_interval)
+                limit.rate += (interval.rate - limit.rate) / 4
+            elif limit.probing:
+                # Something else, such as minReplicaCount, keeps the fleet larger. A probe must go beyond it.
+                limit.slots, limit.rate = interval.slots, interval.rate
+        elif above:
+            self._judge_probe(limit, interval)
+
+    def _judge_probe(self, limit: Limit, interval: Interval) -> None:
+        probe = limit.probe
+        probe.seconds += interval.seconds
+        probe.finished += interval.finished
+        if probe.seconds < 3 * interval.seconds:
+            return
+        if probe.rate > limit.rate * (1.05 + 2 / math.sqrt(probe.finished)):
+            self._lift()
+        else:
+            pause = min(2 * limit.probe_interval, LONGEST_PROBE_SECONDS)
+            self.limit = Limit(limit.slots, limit.rate, pause, pause)
+
+    def _lift(self) -> None:
+        self.limit, self.spells = None, self.spells[-1:]
+
+
+def _levelled_off(earlier: Interval, later: Interval) -> bool:
+    if later.slots < _GROWTH * earlier.slots or later.capacity <= earlier.capacity or not earlier.slots:
+        return False
+    gain = later.rate / earlier.rate - 1 + math.sqrt(1 / earlier.finished + 1 / later.finished)
+    return gain < _WORTHWHILE * (later.slots / earlier.slots - 1)

@@ -1,1 +1,0 @@
-"""TargetWait: from a wait target to a number of replicas."""

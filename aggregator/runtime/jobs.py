@@ -1,0 +1,48 @@
+"""Runs the aggregator's jobs side by side, so that a failure in one leaves the rest running."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+
+from aggregator.model.errors import UnavailableError
+from heartbeat.outages import FAILURES, Outage
+from heartbeat.serving import cancel
+
+log = logging.getLogger(__name__)
+
+
+class Jobs:
+    """The running jobs. Each is one step, repeated until `aclose`."""
+
+    def __init__(self) -> None:
+        self._tasks: list[asyncio.Task[None]] = []
+        self._crashes: dict[tuple[Outage, type[Exception]], str] = {}
+
+    @property
+    def crashes(self) -> list[str]:
+        """The jobs that are down on an error which is Headroom's own, each with that error."""
+        return [text for (outage, _), text in self._crashes.copy().items() if text == outage.description]
+
+    def start(self, outage: Outage, step: Callable[[], Awaitable[object]], *, pause_seconds: float) -> None:
+        """Repeat a step, with a pause after each turn. Its failures are logged once, through `outage`."""
+        self._tasks.append(asyncio.create_task(self._repeat(outage, step, pause_seconds), name=outage.doing))
+
+    async def aclose(self) -> None:
+        """Stop every job."""
+        await cancel(*self._tasks)
+
+    async def _repeat(self, outage: Outage, step: Callable[[], Awaitable[object]], pause: float) -> None:
+        while True:
+            try:
+                await step()
+            except UnavailableError:
+                pass  # There is no snapshot to work on, which the sampler reports.
+            except FAILURES as error:
+                outage.note(error)
+            except Exception as error:
+                if (outage, type(error)) not in self._crashes:
+                    log.exception("the job to %s has crashed, and starts again", outage.doing)
+                self._crashes[outage, type(error)] = outage.note(error)
+            else:
+                outage.end()
+            await asyncio.sleep(pause)

@@ -1,0 +1,65 @@
+"""The Redis that holds Headroom's state, and the hashes of JSON records that the replicas share in it."""
+
+import asyncio
+from collections.abc import Collection, Mapping
+from typing import Generic, NamedTuple, TypeVar
+
+from pydantic import TypeAdapter, ValidationError
+from redis.asyncio import Redis
+
+from aggregator.runtime.malformed import MalformedInput
+from heartbeat.keys import Keys
+from heartbeat.store import batches
+
+T = TypeVar("T")
+_RECORDS_AT_ONCE = 20
+"""Encoding more between two turns of the event loop would keep a call from KEDA waiting."""
+
+
+class StateStore(NamedTuple):
+    """A client of the state Redis, our keys in it, and where to count what cannot be parsed."""
+
+    redis: Redis
+    keys: Keys
+    malformed: MalformedInput
+
+
+class Records(Generic[T]):
+    """A small Redis hash of JSON records of one type."""
+
+    def __init__(self, store: StateStore, key: str, kind: type[T], *, ttl_seconds: int) -> None:
+        self._redis, _, self._malformed = store
+        self._key = key
+        self._adapter = TypeAdapter(kind)
+        self._ttl_seconds = ttl_seconds
+        self._parsed: dict[bytes, T | None] = {}
+
+    async def read(self) -> dict[str, T]:
+        """Every record that can be parsed, by its name. Unchanged text is not parsed again."""
+        texts = {name: text async for name, text in self._redis.hscan_iter(self._key, count=100)}
+        self._parsed = {
+            text: self._parsed[text] if text in self._parsed else self._parse(text) for text in texts.values()
+        }
+        records = ((name, self._parsed[text]) for name, text in texts.items())
+        return {name.decode(errors="replace"): record for name, record in records if record is not None}
+
+    async def write(self, changed: Mapping[str, T], *, removed: Collection[str] = ()) -> None:
+        """Store some records and remove others. Storing any renews the whole hash's expiry."""
+        pipeline = self._redis.pipeline(transaction=False)
+        for batch in batches(list(changed.items()), _RECORDS_AT_ONCE):
+            pipeline.hset(
+                self._key, mapping={name: self._adapter.dump_json(record) for name, record in batch}
+            )
+            await asyncio.sleep(0)
+        if removed:
+            pipeline.hdel(self._key, *removed)
+        if changed:
+            pipeline.expire(self._key, self._ttl_seconds)
+        await pipeline.execute()
+
+    def _parse(self, text: bytes) -> T | None:
+        try:
+            return self._adapter.validate_json(text)
+        except ValidationError:
+            self._malformed.note("record", f"in the hash {self._key!r}")
+            return None

@@ -1,0 +1,54 @@
+"""When to sample: once a second, and sooner when there is news."""
+
+import asyncio
+import time
+from contextlib import suppress
+
+from aggregator.brokers.protocols import QueueReader
+from aggregator.runtime.latest_snapshot import LatestSnapshot
+from aggregator.runtime.replica import Replica
+from aggregator.sampling.sampler import Sampler, SamplingSettings, Sources
+from heartbeat.outages import FAILURES, Outage
+
+SAMPLE_SECONDS = 1.0
+"""Half of a heartbeat's period, so that none waits long to be read."""
+WATCH_SECONDS = 0.1
+"""Between looks for an idle pool's first task. It is most of the delay of a pushed activation."""
+_SLOWEST_SAMPLE_SECONDS = 1.25
+"""Any slower, and a large fleet's snapshots would pass 2 s of age."""
+_SAMPLING_SHARE = 0.2
+"""A fleet that would take more of the time is sampled less often, which leaves time for KEDA's calls."""
+_LEAST_PAUSE_SECONDS = 0.1
+"""So that a flood of new triggers cannot make the sampler spin."""
+_REPLY_SECONDS = 0.2
+"""Workers reply to remote control within this long."""
+
+
+async def keep_sampling(
+    settings: SamplingSettings, replica: Replica, sources: Sources, outage: Outage
+) -> None:
+    """Post snapshots for ever. An error that is not Redis's or the broker's ends it, with all its state."""
+    sampler, latest = Sampler(settings, replica, sources), replica.latest
+    while True:
+        began_at = time.monotonic()
+        latest.sample_wanted.clear()
+        try:
+            latest.post(await sampler.sample())
+        except FAILURES as error:
+            sampler.interrupt()
+            latest.withdraw(outage.note(error))
+        else:
+            outage.end()
+        period = (time.monotonic() - began_at) / _SAMPLING_SHARE
+        due_at = began_at + min(max(SAMPLE_SECONDS, period), _SLOWEST_SAMPLE_SECONDS)
+        await asyncio.sleep(_LEAST_PAUSE_SECONDS)
+        pause = _REPLY_SECONDS if sources.kind.expects_replies else due_at - time.monotonic()
+        with suppress(TimeoutError):
+            await asyncio.wait_for(latest.sample_wanted.wait(), pause)
+
+
+async def watch_for_first_tasks(queues: QueueReader, latest: LatestSnapshot) -> None:
+    """Bring the next sample forward if an inactive trigger has got a task."""
+    with suppress(*FAILURES):  # The sampler reports those.
+        if (watched := latest.watched_queues()) and await queues.has_grown(watched):
+            latest.sample_wanted.set()

@@ -1,0 +1,1 @@
+"""From triggers and a snapshot to metrics and plans."""

@@ -1,0 +1,140 @@
+"""What each trigger mode answers: its metric, its target, and whether it is active."""
+
+from typing import NamedTuple
+
+from aggregator.model.errors import NotReadError, UnavailableError, UnknowableError
+from aggregator.model.queue import Demand
+from aggregator.model.snapshot import Snapshot
+from aggregator.model.trigger import Mode, Trigger
+from aggregator.queues.rates import is_uncounted
+
+LATELY_SECONDS = 15.0
+"""A queue stays active this long after a task was taken, since short ones come and go between samples."""
+MAX_PLAN_AGE_SECONDS = 15.0
+"""A plan is served through a change of lease holder, but for no longer than one sync of the HPA."""
+DEFAULT_QUEUE_LENGTH = 20
+"""As in KEDA's RabbitMQ scaler."""
+
+
+class Spec(NamedTuple):
+    """The name of a trigger's metric, and its target."""
+
+    metric_name: str
+    target: float
+
+
+def spec(trigger: Trigger) -> Spec:
+    """What GetMetricSpec answers."""
+    if trigger.mode is Mode.LOAD:
+        return Spec("workerLoad", trigger.scale_load_value)
+    if trigger.mode is Mode.TARGET_WAIT:
+        return Spec("replicas", 1)
+    return Spec(trigger.mode[0].lower() + trigger.mode[1:], trigger.value or DEFAULT_QUEUE_LENGTH)
+
+
+def metric(trigger: Trigger, snapshot: Snapshot) -> float:
+    """What GetMetrics answers. Raises UnavailableError or UnknowableError rather than guess."""
+    demand = snapshot.demand(snapshot.queues_of(trigger))
+    if trigger.mode is Mode.TARGET_WAIT:
+        return _replicas(trigger, snapshot, demand)
+    _require_trust(demand)
+    return _load(demand) if trigger.mode is Mode.LOAD else _as_keda_would(trigger, demand)
+
+
+def is_active(trigger: Trigger, snapshot: Snapshot) -> bool:
+    """What IsActive answers. Running tasks count, since KEDA takes an inactive pool to zero without the HPA.
+
+    Work that we can see is certain. It is looked for first, and answers even while the metric cannot.
+    """
+    demand = snapshot.demand(snapshot.queues_of(trigger))
+    running = demand.needs_holder or any(worker.running for worker in demand.workers)
+    lately = demand.took_at is not None and snapshot.now - demand.took_at < LATELY_SECONDS
+    if trigger.mode is Mode.TARGET_WAIT:
+        return bool(running or lately or demand.waiting) or metric(trigger, snapshot) > 0
+    if trigger.mode is Mode.LOAD:
+        threshold = trigger.activation_load_value
+        return (
+            running
+            or (threshold <= 0 and bool(lately or demand.waiting))
+            or metric(trigger, snapshot) > threshold
+        )
+
+    threshold, messages = trigger.activation_value, _messages(trigger, demand)
+    if running and not threshold:
+        return True
+    if trigger.mode in (Mode.QUEUE_LENGTH, Mode.MESSAGE_RATE) and messages > threshold:
+        return True
+    if trigger.mode is Mode.EXPECTED_QUEUE_CONSUMPTION_TIME and messages and not demand.workers:
+        return True
+    if metric(trigger, snapshot) > threshold:
+        return True
+    # With nothing delivered, these two have no value to compare.
+    if trigger.mode is Mode.PUBLISHED_TO_DELIVERED_RATIO:
+        return bool(demand.publish_rate and not demand.deliver_rate)
+    return trigger.mode is Mode.EXPECTED_QUEUE_CONSUMPTION_TIME and bool(messages and not demand.deliver_rate)
+
+
+def _require_trust(demand: Demand) -> None:
+    if demand.doubt:
+        raise UnavailableError(demand.doubt)
+
+
+def _load(demand: Demand) -> float:
+    if demand.load is None:
+        node = next(worker.reading.node.value for worker in demand.workers if worker.running is None)
+        raise UnknowableError(
+            f"nothing tells how many tasks {node} is running: "
+            "add the tap, or start it without --without-heartbeat and with a node name of its own"
+        )
+    return demand.load
+
+
+def _replicas(trigger: Trigger, snapshot: Snapshot, demand: Demand) -> float:
+    plan = snapshot.plans.get(trigger.plan_id)
+    if plan and abs(snapshot.now - plan.at) <= MAX_PLAN_AGE_SECONDS:
+        return plan.replicas
+    _require_trust(demand)
+    _load(demand)
+    if not trigger.task_seconds:
+        _require_counters(demand, otherwise="set taskSeconds")
+    raise NotReadError("the replica that holds the lease has not planned for this trigger yet")
+
+
+def _messages(trigger: Trigger, demand: Demand) -> float:
+    tasks = demand.tasks
+    return tasks.queued + tasks.imminent + (0 if trigger.exclude_unacknowledged else tasks.unacknowledged)
+
+
+def _as_keda_would(trigger: Trigger, demand: Demand) -> float:
+    """The formulas of KEDA's RabbitMQ scaler."""
+    messages = _messages(trigger, demand)
+    if trigger.mode is Mode.QUEUE_LENGTH:
+        return messages
+    if trigger.mode is Mode.EXPECTED_QUEUE_CONSUMPTION_TIME and not messages:
+        return 0
+    if not demand.rates_by_broker:
+        _require_counters(demand, otherwise="use the mode Load or QueueLength")
+    published, delivered = demand.publish_rate, demand.deliver_rate
+    if published is None or delivered is None:
+        raise UnavailableError("the rates of these queues have not been measured for long enough yet")
+    match trigger.mode:
+        case Mode.MESSAGE_RATE:
+            return published
+        case Mode.DELIVER_GET_RATE:
+            return delivered
+        case Mode.PUBLISHED_TO_DELIVERED_RATIO:
+            return published and (published / delivered if delivered else trigger.activation_value)
+        case _:
+            return (
+                max(0, (published - delivered + messages) / delivered)
+                if delivered
+                else trigger.activation_value
+            )
+
+
+def _require_counters(demand: Demand, *, otherwise: str) -> None:
+    if worker := next(filter(is_uncounted, demand.workers), None):
+        raise UnknowableError(
+            f"nothing tells how many tasks {worker.reading.node.value} starts: "
+            f"add the tap, run it without --without-heartbeat and with a node name of its own, or {otherwise}"
+        )

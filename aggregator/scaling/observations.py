@@ -1,0 +1,100 @@
+"""What a snapshot tells the planner of one trigger."""
+
+from statistics import median_low
+
+from aggregator.model.errors import NotReadError, UnknowableError
+from aggregator.model.pod import Pool
+from aggregator.model.queue import REPORT_LAG_SECONDS, Demand
+from aggregator.model.snapshot import Snapshot
+from aggregator.model.trigger import Mode, Trigger
+from aggregator.model.worker import Worker, slots_by_pod
+from aggregator.planner.inputs import Capacity, Goal, Observation
+from aggregator.planner.planner import Planner
+from aggregator.queues.arrivals import ArrivalCounter
+from aggregator.queues.rates import is_uncounted
+from heartbeat.models import State
+from heartbeat.readings import Ack
+
+
+def observe(
+    snapshot: Snapshot, trigger: Trigger, goal: Goal, planner: Planner, arrivals: ArrivalCounter
+) -> Observation | None:
+    """What a snapshot shows of one trigger's queues.
+
+    None if it is in doubt, and would mislead the planner.
+    """
+    try:
+        queues = snapshot.queues_of(trigger)
+        demand = snapshot.demand(queues)
+    except (UnknowableError, NotReadError):
+        return None
+    if demand.doubt or demand.running is None:
+        return None
+    flows = [snapshot.queues[queue].flow for queue in queues]
+    started, lag_seconds = sum(flow.started for flow in flows), max(flow.lag_seconds for flow in flows)
+    if uncounted := [worker for worker in demand.workers if is_uncounted(worker)]:
+        task_seconds = goal.task_seconds or planner.durations.mean_seconds
+        if not task_seconds:
+            return None
+        seconds = min(snapshot.now - planner.plan.at, REPORT_LAG_SECONDS) if planner.plan else 0
+        busy = sum(worker.slots if worker.running is None else worker.running for worker in uncounted)
+        started, lag_seconds = started + busy * seconds / task_seconds, max(lag_seconds, 2 * task_seconds)
+
+    draining = sum(each.running or 0 for each in snapshot.workers_of(queues) if each.state is State.DRAINING)
+    # With work queued, a slot that looks free is between two tasks.
+    running = max(demand.running, demand.slots if demand.tasks.queued >= 1 else 0)
+    running += sum(each.running or 0 for each in demand.workers if each.state is not State.READY)
+    return Observation(
+        now=snapshot.now,
+        follows_gap=not arrivals.is_counting,
+        arrived=arrivals.update(
+            snapshot.now, stock=demand.tasks.due, started=started, lag_seconds=lag_seconds
+        ),
+        started=started,
+        running=running + draining,
+        running_draining=draining,
+        queued=demand.tasks.queued,
+        reserved=demand.tasks.reserved,
+        imminent=demand.tasks.imminent,
+        capacity=_capacity(snapshot, trigger, queues, demand, planner.slots_per_pod),
+    )
+
+
+def _capacity(
+    snapshot: Snapshot, trigger: Trigger, queues: frozenset[str], demand: Demand, slots_before: int | None
+) -> Capacity:
+    if trigger.pool:
+        pools = {trigger.pool: snapshot.pools.get(trigger.pool, Pool())}
+    else:
+        pools = {name: snapshot.pools[name] for name in sorted(snapshot.pools_serving(queues))}
+    ready = [each for each in demand.workers if each.state is State.READY]
+    ours = [each for each in ready if not trigger.pool or each.pool == trigger.pool]
+    peers = _peers(snapshot, trigger, queues)
+    pod_slots = slots_by_pod(ours)
+    # Pools that have been renamed or retired are still remembered.
+    latest = max(pools.values(), key=lambda pool: pool.seen_at, default=Pool())
+    peer_slots = sum(each.slots for each in ready if each.pool in peers)
+    return Capacity(
+        ready_pods=len(pod_slots),
+        starting_pods=sum(
+            pod.heartbeat.state is State.STARTING for name in pools for pod in snapshot.pods_of(name)
+        ),
+        slots_per_pod=median_low(pod_slots.values()) if pod_slots else slots_before or latest.slots_per_pod,
+        prefetching=any(map(_prefetches, ours)) if ours else None,
+        start_seconds=latest.start_seconds,
+        fixed_slots=demand.slots - sum(pod_slots.values()) - peer_slots,
+        peers=len(peers),
+        peer_slots=peer_slots,
+    )
+
+
+def _peers(snapshot: Snapshot, trigger: Trigger, queues: frozenset[str]) -> set[str]:
+    """The other pools that are scaled to a wait target on these queues."""
+    others = (
+        each for queue in queues for each in snapshot.triggers_on(queue) if each.mode is Mode.TARGET_WAIT
+    )
+    return {each.pool for each in others if trigger.pool and each.pool and each.pool != trigger.pool}
+
+
+def _prefetches(worker: Worker) -> bool:
+    return worker.reading.ack.value is not Ack.LATE or worker.prefetch > worker.slots

@@ -1,0 +1,62 @@
+"""The triggers that KEDA has asked about lately, at this replica or another."""
+
+from aggregator.model.errors import LimitError
+from aggregator.model.trigger import Registration, Trigger
+from aggregator.runtime.store import Records, StateStore
+
+MAX_TRIGGERS = 1000
+"""Anyone who can reach the port can add one, and each costs time at every sample."""
+MAX_QUEUES = 2000
+"""The same for the queues that triggers name."""
+EXPIRY_SECONDS = 900
+"""Thirty of KEDA's polls, so that a trigger outlasts a restart of KEDA."""
+_RENEW_SECONDS = 60
+"""How often a trigger in use is written again."""
+
+
+class Registry:
+    """Every trigger that is in use, shared with the other replicas through Redis."""
+
+    def __init__(self, store: StateStore) -> None:
+        self._records = Records(store, store.keys.triggers, Registration, ttl_seconds=EXPIRY_SECONDS)
+        self._known: dict[str, Registration] = {}
+        self._queues: set[str] = set()
+        self._unsaved: set[str] = set()
+
+    def register(self, trigger: Trigger, scaled_object: str, now: float) -> None:
+        """Note that KEDA has asked about a trigger.
+
+        It touches only memory, so a call never waits for Redis.
+        """
+        known = self._known.get(trigger.id)
+        if known is None:
+            queues = len(self._queues) + len(set(trigger.queue) - self._queues)
+            if len(self._known) >= MAX_TRIGGERS or queues > MAX_QUEUES:
+                raise LimitError(
+                    f"one aggregator tracks at most {MAX_TRIGGERS} triggers, on {MAX_QUEUES} queues; "
+                    f"one that is no longer used expires after {EXPIRY_SECONDS} s"
+                )
+            self._queues.update(trigger.queue)
+        if known is None or now - known.asked_at > _RENEW_SECONDS:
+            self._known[trigger.id] = Registration(trigger, scaled_object, now)
+            self._unsaved.add(trigger.id)
+
+    async def sync(self, now: float) -> list[Registration]:
+        """Exchange registrations with Redis, and return those that have not expired."""
+        unsaved, self._unsaved = self._unsaved, set()
+        stored = await self._records.read()
+        for each in stored.values():
+            known = self._known.get(each.trigger.id)
+            if known is None or each.asked_at > known.asked_at:
+                self._known[each.trigger.id] = each
+        self._known = {
+            name: each for name, each in self._known.items() if now - each.asked_at < EXPIRY_SECONDS
+        }
+        self._queues = {queue for each in self._known.values() for queue in each.trigger.queue}
+        registrations = list(self._known.values())
+        # What Redis lacks is written again, after a failed write as after a flush.
+        await self._records.write(
+            {name: each for name, each in self._known.items() if name in unsaved or name not in stored},
+            removed=stored.keys() - self._known.keys(),
+        )
+        return registrations

@@ -1,0 +1,85 @@
+"""How many pods a trigger has and would have, and why."""
+
+import math
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from aggregator.model.snapshot import Snapshot
+from aggregator.model.trigger import Mode, Trigger
+from aggregator.scaling import modes
+from heartbeat.errors import HeadroomError
+from heartbeat.models import State
+
+NO_TRIGGER = "no ScaledObject has asked about it, and --watch does not name it"
+
+
+@dataclass(frozen=True, slots=True)
+class Size:
+    """The pods that there are, the pods that are wanted, and why."""
+
+    pods: int
+    """The pods that are ready or starting, and not those that drain."""
+    wanted: int | None
+    """What the HPA would ask for, before its bounds and delays. None if that is unknown."""
+    reason: str
+
+    @property
+    def would_shrink(self) -> bool:
+        """Whether fewer pods are wanted than there are."""
+        return self.wanted is not None and self.wanted < self.pods
+
+
+def pools_of(trigger: Trigger, snapshot: Snapshot) -> set[str]:
+    """The pool that a trigger names, or else those that serve its queues."""
+    return {trigger.pool} if trigger.pool else snapshot.pools_serving(trigger.queue)
+
+
+def pods_in(pools: Collection[str], snapshot: Snapshot) -> int:
+    """How many pods these pools have that are not draining."""
+    return sum(pod.heartbeat.state is not State.DRAINING for pool in pools for pod in snapshot.pods_of(pool))
+
+
+def trigger_size(trigger: Trigger, snapshot: Snapshot) -> Size:
+    """A trigger's size. KEDA does not pass metricType on, so each mode is taken with its usual one."""
+    pods = pods_in([trigger.pool], snapshot) if trigger.pool else _pods_serving(trigger.queue, snapshot)
+    try:
+        value, target = modes.metric(trigger, snapshot), modes.spec(trigger).target
+    except HeadroomError as error:
+        return Size(pods, None, str(error))
+    if trigger.mode is Mode.TARGET_WAIT:
+        return Size(pods, round(value), snapshot.plans[trigger.plan_id].reason)
+    if trigger.mode is not Mode.LOAD:
+        reason = f"its {trigger.mode} is {value:.4g}, against a target of {target:g} for each pod"
+        return Size(pods, math.ceil(value / target), reason)
+    workers = snapshot.demand(snapshot.queues_of(trigger)).workers
+    ready = len({each.place for each in workers if each.state is State.READY})
+    wanted = math.ceil(value / target * ready - 1e-9) if ready else int(value > 0)
+    return Size(pods, wanted, f"its load is {value:.0f}%, against a target of {target:g}%")
+
+
+def queue_size(queue: str, snapshot: Snapshot) -> Size:
+    """A queue's size. Pools add up, and of one pool's triggers the highest wins."""
+    by_pool: dict[str | None, Size] = {}
+    for trigger in snapshot.triggers_on(queue):
+        size = trigger_size(trigger, snapshot)
+        by_pool[trigger.pool] = max(by_pool.get(trigger.pool, size), size, key=_rank)
+    pods = _pods_serving([queue], snapshot)
+    if not by_pool:
+        return Size(pods, None, NO_TRIGGER)
+    leading = max(by_pool.values(), key=_rank)
+    together = sum(size.wanted or 0 for pool, size in by_pool.items() if pool)
+    return Size(pods, None if leading.wanted is None else max(leading.wanted, together), leading.reason)
+
+
+def _rank(size: Size) -> float:
+    return math.inf if size.wanted is None else size.wanted
+
+
+def _pods_serving(queues: Collection[str], snapshot: Snapshot) -> int:
+    """How many pods serve these queues or are starting to. A worker with no sidecar counts as one."""
+    pods = (pod for pool in snapshot.pools_serving(queues) for pod in snapshot.pods_of(pool))
+    workers = snapshot.workers_of(frozenset(queues))
+    return len(
+        {pod.id for pod in pods if pod.heartbeat.state is State.STARTING}
+        | {each.place for each in workers if each.state is not State.DRAINING}
+    )

@@ -1,0 +1,68 @@
+"""The last hour of each queue. It is in Redis, so every replica draws the same, after a restart too."""
+
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+
+from pydantic import TypeAdapter, ValidationError
+
+from aggregator.model.snapshot import Snapshot
+from aggregator.runtime.store import StateStore
+from aggregator.runtime.view_thread import in_view_thread
+from aggregator.web.queue_figures import figures_of
+from heartbeat.readings import Seconds
+
+STEP_SECONDS = 5
+"""Between rows: about a pixel of an hour's chart."""
+QUIET_STEP_SECONDS = 60
+"""Between rows while nothing changes."""
+KEEP_SECONDS = 3600
+"""The span of the charts."""
+MAX_QUEUES = 500
+"""Bounds the charts' memory in Redis to about 20 MB."""
+
+Row = list[float | None]
+"""Stored data: the time, and then the queue's figures."""
+
+_ROW: TypeAdapter[Row] = TypeAdapter(list[Seconds | None])
+_ROWS = KEEP_SECONDS // STEP_SECONDS
+
+
+class Timelines:
+    """Writes and reads the rows of each queue's charts."""
+
+    def __init__(self, store: StateStore) -> None:
+        self._redis = store.redis
+        self._prefix = store.keys.timelines
+        self._written: dict[str, tuple[float, Row]] = {}
+
+    async def record(self, snapshot: Snapshot) -> None:
+        """Add a row for each queue whose figures have changed."""
+        if snapshot.warming_up:
+            return
+        pipeline, written = self._redis.pipeline(transaction=False), {}
+        for name, row in (await in_view_thread(_rows_of, snapshot)).items():
+            at, before = written[name] = self._written.get(name, (0.0, []))
+            if row != before or abs(snapshot.now - at) >= QUIET_STEP_SECONDS:
+                written[name] = snapshot.now, row
+                key = f"{self._prefix}:{name}"
+                pipeline.rpush(key, json.dumps([round(snapshot.now), *row], separators=(",", ":")))
+                pipeline.ltrim(key, -_ROWS, -1)
+                pipeline.expire(key, KEEP_SECONDS)
+        self._written = written
+        await pipeline.execute()
+
+    async def read(self, queue: str, now: float) -> Sequence[Row]:
+        """A queue's rows of the last hour, oldest first."""
+        rows = []
+        for text in await self._redis.lrange(f"{self._prefix}:{queue}", -_ROWS, -1):
+            with suppress(ValidationError):
+                rows.append(_ROW.validate_json(text))
+        return [row for row in rows if row and row[0] and 0 <= now + 1 - row[0] <= KEEP_SECONDS]
+
+
+def _rows_of(snapshot: Snapshot) -> dict[str, Row]:
+    return {
+        name: [value and round(value, 2) for value in figures_of(name, snapshot)]
+        for name in snapshot.foremost_queues(MAX_QUEUES)
+    }

@@ -1,0 +1,112 @@
+"""The metrics of a snapshot's queues, triggers and pools."""
+
+from collections import Counter
+from contextlib import suppress
+
+from aggregator.model.snapshot import Snapshot
+from aggregator.model.trigger import Mode, Trigger
+from aggregator.scaling import modes
+from aggregator.scaling.registry import MAX_QUEUES
+from aggregator.scaling.sizing import trigger_size
+from aggregator.web.queue_figures import figures_of
+from heartbeat.errors import HeadroomError
+from heartbeat.exposition import Families
+from heartbeat.models import State
+
+_STATES = [state for state in State if state is not State.STOPPED]
+_AS_KEDA = {
+    Mode.QUEUE_LENGTH: ("queue_messages", "Queued and unacknowledged tasks, as in the mode QueueLength."),
+    Mode.PUBLISHED_TO_DELIVERED_RATIO: ("queue_published_to_delivered_ratio", "As in that mode."),
+    Mode.EXPECTED_QUEUE_CONSUMPTION_TIME: ("queue_expected_consumption_seconds", "As in that mode."),
+}
+
+
+def add_fleet(families: Families, snapshot: Snapshot) -> None:
+    """Add them all to a scrape."""
+    for name in snapshot.foremost_queues(MAX_QUEUES):
+        _add_queue(families, name, snapshot)
+    # Triggers that differ only in their targets would be one series twice.
+    by_labels = {
+        (each.scaled_object, each.trigger.mode, each.trigger.queue, each.trigger.pool): each
+        for each in snapshot.registrations
+    }
+    for each in by_labels.values():
+        _add_trigger(families, each.trigger, each.scaled_object, snapshot)
+    _add_pools(families, snapshot)
+    families.add("parked_tasks", "Tasks that were cut off, and wait for a decision.", snapshot.parked)
+
+
+def _add_queue(families: Families, queue: str, snapshot: Snapshot) -> None:
+    def add(name: str, meaning: str, value: float | None, **labels: str) -> None:
+        families.add(name, meaning, value, queue=queue, **labels)
+
+    signals, demand = figures_of(queue, snapshot), snapshot.demand(frozenset([queue]))
+    counts = {state: getattr(signals, state) for state in ("queued", "reserved", "scheduled", "running")}
+    for state, count in (counts | {"stranded": demand.tasks.stranded}).items():
+        add("queue_tasks", "Each task, once.", None if snapshot.queues[queue].unread else count, state=state)
+    add(
+        "queue_load_ratio",
+        "Running and waiting tasks for each ready slot.",
+        signals.load and signals.load / 100,
+    )
+    add("queue_slots", "The slots of its ready workers.", demand.slots)
+    add("queue_published_per_second", "The rate at which tasks arrive.", signals.publish_rate)
+    add("queue_started_per_second", "The rate at which they start.", demand.deliver_rate)
+    add("queue_finished_per_second", "The rate at which they end.", signals.finish_rate)
+    add("queue_wait_seconds", "An estimate of how long a task waits.", signals.wait_seconds)
+    add("queue_pods", "The pods that serve it or are starting to.", signals.pods)
+    add("queue_wanted_pods", "The pods that its triggers ask for.", signals.wanted_pods)
+    for mode, (name, meaning) in _AS_KEDA.items():
+        add(name, meaning, _value(Trigger.model_construct(mode=mode, queue=(queue,)), snapshot))
+    report = snapshot.orderings.get(queue)
+    gain = report.gain.mean_gain if report and report.gain else None
+    add("queue_ordering_gain_ratio", "The share of the mean completion time that ordering saves.", gain)
+
+
+def _add_trigger(families: Families, trigger: Trigger, scaled_object: str, snapshot: Snapshot) -> None:
+    def add(name: str, meaning: str, value: float | None) -> None:
+        subject = {"queue": ",".join(trigger.queue), "pool": trigger.pool or ""}
+        families.add(name, meaning, value, scaled_object=scaled_object, mode=trigger.mode, **subject)
+
+    size, active, wait = trigger_size(trigger, snapshot), None, None
+    with suppress(HeadroomError):
+        waits = (
+            snapshot.throughputs[each].wait_seconds
+            for each in snapshot.queues_of(trigger) & snapshot.throughputs.keys()
+        )
+        wait = max((each for each in waits if each is not None), default=None)
+        active = modes.is_active(trigger, snapshot)
+    add("trigger_value", "The metric that KEDA is given.", _value(trigger, snapshot))
+    add("trigger_target", "Its target.", modes.spec(trigger).target)
+    add("trigger_active", "1 if KEDA is told to keep a pod.", active)
+    add("trigger_pods", "The pods that it has.", size.pods)
+    add("trigger_wanted_pods", "The pods that it asks for.", size.wanted)
+    add("trigger_wait_seconds", "The longest estimated wait of its queues.", wait)
+    add("trigger_target_wait_seconds", "Its wait target.", trigger.target_wait_seconds)
+
+
+def _add_pools(families: Families, snapshot: Snapshot) -> None:
+    workers = Counter(
+        (each.pool if each.pool in snapshot.pools else "", each.state) for each in snapshot.workers
+    )
+    for name in dict.fromkeys((*snapshot.pools, "")):
+        for state in _STATES:
+            families.add(
+                "workers", "Those with no sidecar have no pool.", workers[name, state], pool=name, state=state
+            )
+    for name, pool in snapshot.pools.items():
+        pods = Counter(pod.heartbeat.state for pod in snapshot.pods_of(name))
+        for state in _STATES:
+            families.add(
+                "pool_pods", "The pods whose sidecars are heard.", pods[state], pool=name, state=state
+            )
+        families.add("pool_grace_seconds", "Its grace period.", pool.grace_seconds, pool=name)
+        families.add(
+            "pool_longest_task_seconds", "Its longest task or drain.", pool.longest_seconds or None, pool=name
+        )
+
+
+def _value(trigger: Trigger, snapshot: Snapshot) -> float | None:
+    with suppress(HeadroomError):
+        return modes.metric(trigger, snapshot)
+    return None

@@ -1,0 +1,116 @@
+"""Whether a worker is connected to its broker, told from its sockets and not from the broker."""
+
+from collections import Counter
+from typing import Literal
+
+import psutil
+
+from sidecar.proc import procfs
+from sidecar.proc.processes import Process
+
+SETTLE_SECONDS = 2.0
+"""How long a worker must poll the broker to count as consuming: its greeting of others takes a second."""
+_HANDSHAKE_SECONDS = 5.0
+"""The same with a single connection, which Celery gives up if RabbitMQ has not answered by then."""
+_AMQP_PORTS = (5671, 5672)
+"""RabbitMQ's usual ports, with and without TLS."""
+_UNIX = 0
+"""Stands for the port of a Unix socket."""
+_RECHECK_SECONDS = 30.0
+"""Between full looks at the sockets of a worker that seems unchanged, which are costly."""
+_LOYALTY_SECONDS = 60.0
+"""A gevent worker polls its tasks' sockets too, so for this long no other port passes for the broker's."""
+
+
+class BrokerConnection:
+    """Follows one worker's connection to its broker."""
+
+    def __init__(self, process: Process) -> None:
+        self._process = process
+        self._sockets: dict[int, str] = {}
+        self._port: int | None = None
+        self._checked_at = self._lost_at = 0.0
+        self._polled_since: float | None = None
+        self._settle_seconds = SETTLE_SECONDS
+        self._sleeps: int | None = None
+        self.visible = False
+        """Whether the kernel shows us this worker's files."""
+        self.consuming: bool | None = None
+        """None until it has been seen consuming, which some workers never are."""
+
+    @property
+    def connected(self) -> bool:
+        """Whether it polls the broker, though perhaps not yet for tasks."""
+        return self._polled_since is not None
+
+    def look(self, now: float, *, in_event_loop: bool, pool_type: str | None) -> None:
+        """Bring `visible`, `connected` and `consuming` up to date."""
+        sleeps = self._process.status.sleeps if self._process.status else None
+        # RabbitMQ hangs up on a worker that is frozen, or deep in a solo task. That is no outage.
+        could_notice = (not sleeps or sleeps != self._sleeps) and (in_event_loop or pool_type != "solo")
+        is_due = could_notice and now - self._checked_at >= _RECHECK_SECONDS
+        self._sleeps = sleeps
+        if self.consuming and not is_due and self._same_sockets():
+            return
+        self._checked_at = now
+        polls_only_broker = pool_type in ("prefork", "threads", "solo")
+        polled = procfs.polled_files(self._process.pid)
+        self.visible = polled is not None
+        loyal = not polls_only_broker and (bool(self.consuming) or now - self._lost_at < _LOYALTY_SECONDS)
+        port = self._find_broker(polled or {}, loyal=loyal, is_waiting=in_event_loop and polls_only_broker)
+        if port is None:
+            self._polled_since = None
+            self._lost_at = now if self.consuming else self._lost_at
+            self.consuming = None if self.consuming is None else False
+            return
+        # On a busy node its start takes longer, by as much as it is kept waiting.
+        own_time = now - (procfs.seconds_starved(self._process.pid) or 0)
+        if self._polled_since is None:
+            self._polled_since = own_time
+        # A prefork worker polls its children's pipes only once its event loop runs.
+        polls_pool = sum(name.startswith("pipe:") for name in (polled or {}).values()) > 1
+        # A solo worker with a backlog runs tasks from its first moment, and is never seen waiting.
+        event_loop_runs = in_event_loop or pool_type in ("solo", None)
+        if event_loop_runs and (polls_pool or own_time - self._polled_since >= self._settle_seconds):
+            self.consuming, self._port = True, port
+
+    def _same_sockets(self) -> bool:
+        """Whether the broker's sockets are still open. A worker closes them when it loses the broker."""
+        pid = self._process.pid
+        return all(procfs.open_file(pid, descriptor) == name for descriptor, name in self._sockets.items())
+
+    def _find_broker(self, polled: dict[int, str], *, loyal: bool, is_waiting: bool) -> int | None:
+        """The port of the server that the worker polls. It connects to its broker before any task runs."""
+        if not polled and not self.consuming:
+            return None
+        ports = self._ports("tcp")
+        open_to = Counter(ports.values())
+        polled_ports = [ports[descriptor] for descriptor in sorted(ports) if descriptor in polled]
+        if self.consuming and self._port in open_to:
+            port = self._port
+        else:
+            # A second connection is opened only after the broker has answered on the first.
+            answering = [port for port in polled_ports if open_to[port] > 1]
+            # With its events off, a worker has just the one to RabbitMQ.
+            alone = [port for port in polled_ports if is_waiting or port in _AMQP_PORTS]
+            port = next((port for port in answering + alone if port == self._port or not loyal), None)
+            self._settle_seconds = SETTLE_SECONDS if answering or is_waiting else _HANDSHAKE_SECONDS
+        if port is None and is_waiting and self._port in (None, _UNIX):
+            ports = self._ports("unix")
+            port = _UNIX if len(ports.keys() & polled.keys()) > 1 else None  # One is kombu's own.
+        ours = [descriptor for descriptor in ports if ports[descriptor] == port]
+        watched = [descriptor for descriptor in ours if descriptor in polled] or ours
+        self._sockets = {fd: procfs.open_file(self._process.pid, fd) or "" for fd in watched[:2]}
+        return port
+
+    def _ports(self, kind: Literal["tcp", "unix"]) -> dict[int, int]:
+        """The far end of each connection, by descriptor."""
+        try:
+            connections = self._process.handle.net_connections(kind)
+        except psutil.Error:
+            return {}
+        if kind == "unix":
+            return {each.fd: _UNIX for each in connections}
+        return {
+            each.fd: each.raddr.port for each in connections if each.raddr and each.status == "ESTABLISHED"
+        }

@@ -1,0 +1,162 @@
+"""Reads the journals that the taps keep in the run directory."""
+
+import fcntl
+import logging
+import os
+import re
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated, Literal, NamedTuple
+
+from pydantic import AfterValidator, BaseModel, Field, ValidationError
+
+from heartbeat.in_flight import InFlightTask
+from heartbeat.readings import MAX_NAME_LENGTH, Ack, Count, Name, OrNone, Seconds, Total
+from sidecar.tap.headroom_tap.journal import ENTRY, MAX_COPY_BYTES, MAX_ENTRIES, RUNNING
+
+log = logging.getLogger(__name__)
+
+_IN_USE = re.compile(rb"[^\0]")
+Clipped = Annotated[str, AfterValidator(lambda name: name[:MAX_NAME_LENGTH])]
+
+
+class Run(NamedTuple):
+    """A task that has ended."""
+
+    queue: Clipped
+    name: Clipped
+    outcome: Clipped
+    seconds: Seconds
+    ended_at: Seconds
+    task_id: Annotated[Name | None, OrNone]
+    payload_bytes: Total
+    retries: Annotated[Count | None, OrNone]
+    """Like the id, this is whatever the producer sent, and None if that makes no sense."""
+
+
+class Status(BaseModel, defer_build=True):
+    """A journal's status file: the worker's facts and totals."""
+
+    format: Literal[1]
+    node: Clipped
+    pid: int
+    lineage_ticks: list[int] = Field(min_length=1)
+    celery_version: Clipped
+    transport: Clipped
+    pool_type: Clipped
+    ack: Ack
+    term_is_warm: bool
+    queues: tuple[Clipped, ...]
+    concurrency: Count
+    prefetch: Total
+    phase: Literal["starting", "consuming", "disconnected", "draining"]
+    kinds: list[tuple[Clipped, Clipped]]
+    totals: list[tuple[Clipped, Clipped, Total]]
+    runs: list[Run]
+    longest_seconds: Seconds
+    changed_at: Seconds
+
+
+class Entry(NamedTuple):
+    """One task that the worker has."""
+
+    queue: str
+    name: str
+    state: bytes
+    copy_place: int
+    copy_size: int
+    received_at: float
+    due_at: float
+    started_at: float
+    tag: str
+
+    @property
+    def is_running(self) -> bool:
+        """Whether it has started, and not ended."""
+        return self.state == RUNNING
+
+
+class Journal:
+    """The files that the tap keeps for one run of one worker."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self.id = path.stem
+        self.is_removed = False
+        self._recorded: dict[str, Entry] = {}
+        self.look()
+        self.node, self.pid = self.status.node, self.status.pid
+
+    def look(self) -> None:
+        """Read the files afresh. Raises OSError once the tap has withdrawn them."""
+        # In this order: what follows a death is final, and a entry's kind is in the status before it is used.
+        with self._path.with_suffix(".slots").open("rb", buffering=0) as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                self.alive = False
+            except BlockingIOError:
+                self.alive = True
+            data = file.read(min(os.fstat(file.fileno()).st_size, MAX_ENTRIES * ENTRY.size))
+        self.status = Status.model_validate_json(self._path.read_bytes())
+        states, kinds = data[: len(data) - len(data) % ENTRY.size : ENTRY.size], self.status.kinds
+        rows = (ENTRY.unpack_from(data, found.start() * ENTRY.size) for found in _IN_USE.finditer(states))
+        self.entries = [
+            Entry._make((*kinds[kind], state, *rest, tag.rstrip(b"\0").decode(errors="replace")))
+            for state, kind, *rest, tag in rows
+            if kind < len(kinds)
+        ]
+
+    def tasks(self) -> dict[str, InFlightTask]:
+        """Its tasks by tag and start time, since a tag can come twice to one worker."""
+        self._recorded = {f"{each.tag}/{each.started_at}": each for each in self.entries}
+        return {
+            name: InFlightTask(
+                each.tag, each.queue, each.name, each.received_at, each.is_running, bool(each.copy_size)
+            )
+            for name, each in self._recorded.items()
+        }
+
+    def message_of(self, name: str) -> bytes:
+        """The tap's copy of the message of one of the last `tasks()`."""
+        entry = self._recorded[name]
+        with self._path.with_suffix(".copies").open("rb") as file:
+            file.seek(entry.copy_place * MAX_COPY_BYTES)
+            return file.read(min(entry.copy_size, MAX_COPY_BYTES))
+
+    def remove(self) -> None:
+        """Delete the files."""
+        self.is_removed = True
+        for suffix in (".status", ".draft", ".copies", ".slots"):
+            with suppress(OSError):
+                self._path.with_suffix(suffix).unlink()
+
+
+class Journals:
+    """All the journals in a folder."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._unreadable: set[Path] = set()
+        self._journals: dict[Path, Journal] = {}
+
+    def look(self) -> list[Journal]:
+        """Read every journal, those of dead workers too."""
+        known, self._journals = self._journals, {}
+        for path in self._folder.glob("*.status"):
+            try:
+                journal = known.get(path)
+                if journal and journal.alive:
+                    journal.look()
+                self._journals[path] = journal or Journal(path)
+            except FileNotFoundError:
+                continue
+            except (OSError, ValidationError) as error:
+                if path not in self._unreadable:
+                    cause = error.strerror if isinstance(error, OSError) else "it is of another format"
+                    log.warning("cannot read %s (%s), so its worker is seen from outside", path, cause)
+                self._unreadable.add(path)
+        return list(self._journals.values())
+
+    def of_the_dead(self) -> list[Journal]:
+        """Those whose workers were dead at the last look, and that have not been removed since."""
+        return [each for each in self._journals.values() if not (each.alive or each.is_removed)]

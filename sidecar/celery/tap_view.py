@@ -1,0 +1,80 @@
+"""One worker as its tap shows it."""
+
+import heapq
+from collections import Counter, defaultdict
+from types import MappingProxyType
+
+from heartbeat.models import STALE_SECONDS
+from heartbeat.readings import MAX_COUNT, Reading, Source, Tally, Task, reading_from
+from sidecar.celery.journals import Entry, Run, Status
+from sidecar.tap.headroom_tap.journal import RUNNING, WAITING
+
+MAX_TASKS_LISTED = 100
+"""Keeps a heartbeat small. The tallies count every task."""
+_FINISHED_ALWAYS_LISTED = 10
+"""Ended tasks to list however old they are, so that a quiet worker still shows some."""
+
+
+def tap_reading(status: Status, entries: list[Entry], now: float) -> Reading:
+    """What a journal says about its worker."""
+    held = [entry for entry in entries if entry.state in (RUNNING, WAITING)]
+    running = [entry for entry in held if entry.is_running]
+    listed = heapq.nsmallest(MAX_TASKS_LISTED, held, key=lambda entry: (not entry.is_running, _since(entry)))
+    finished = [
+        _finished(run, now)
+        for count, run in enumerate(reversed(status.runs))
+        if count < _FINISHED_ALWAYS_LISTED or now - run.ended_at < STALE_SECONDS / 2
+    ]
+    return reading_from(
+        Source.TAP,
+        node=status.node,
+        queues=status.queues,
+        concurrency=status.concurrency,
+        running=len(running),
+        pool_type=status.pool_type,
+        prefetch=min(status.prefetch or MAX_COUNT, MAX_COUNT),
+        ack=status.ack,
+        celery_version=status.celery_version,
+        transport=status.transport,
+        tallies=MappingProxyType(_tallies(status, held, now)),
+        tasks=tuple(
+            Task(entry.name, entry.queue, _state(entry, now), round(now - _since(entry), 2))
+            for entry in listed
+        ),
+        finished=tuple(finished),
+        longest_seconds=round(
+            max([status.longest_seconds, *(now - entry.started_at for entry in running)]), 2
+        ),
+    )
+
+
+def _finished(run: Run, now: float) -> Task:
+    times = round(now - run.ended_at, 2), round(run.seconds, 4)
+    return Task(run.name, run.queue, run.outcome, *times, run.task_id, run.payload_bytes, run.retries)
+
+
+def _since(entry: Entry) -> float:
+    return entry.started_at or entry.received_at
+
+
+def _state(entry: Entry, now: float) -> str:
+    return "running" if entry.is_running else "scheduled" if entry.due_at > now else "reserved"
+
+
+def _tallies(status: Status, held: list[Entry], now: float) -> dict[str, Tally]:
+    counts = Counter((entry.queue, _state(entry, now)) for entry in held)
+    unacknowledged = Counter(entry.queue for entry in held if entry.is_running and entry.received_at)
+    totals: dict[str, dict[str, int]] = defaultdict(dict)
+    for queue, event, count in status.totals:
+        totals[queue][event] = count
+    return {
+        queue: Tally(
+            running=counts[queue, "running"],
+            reserved=counts[queue, "reserved"],
+            scheduled=counts[queue, "scheduled"],
+            unacknowledged=unacknowledged[queue],
+            started=totals[queue].pop("started", 0),
+            outcomes=totals[queue],
+        )
+        for queue in sorted({queue for queue, _ in status.kinds})
+    }

@@ -1,0 +1,1 @@
+"""Draining the pod. `drain.py` says when a drain gives up on running tasks."""

@@ -1,0 +1,131 @@
+"""One drain: quiet each worker, stop it near the deadline, and account for the tasks that did not finish."""
+
+import logging
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from heartbeat.models import DrainReport, Outcome
+from heartbeat.readings import total
+from sidecar.run_dir import DrainTerms
+from sidecar.workers.kind import Shutdown, WorkerKind, WorkerView
+
+log = logging.getLogger(__name__)
+
+PUSH_BACK_SECONDS = 3.0
+"""A drain gives up on running tasks this long before the deadline, which leaves time to push them back."""
+REPORT_SECONDS = 1.0
+"""The outcome is settled this long before the deadline, since the sidecar is killed with the pod."""
+_RESTART_SECONDS = 2.0
+"""A supervisor that has not restarted a worker within this long is taken not to."""
+_OVERDUE_SECONDS = 5.0
+"""A pod that outlives its grace period by this much was not being deleted."""
+
+
+@dataclass(slots=True)
+class _Drained:
+    worker: WorkerView
+    shutdown: Shutdown
+    outcome: Outcome | None = None
+    """Set once the worker has gone."""
+
+
+class Drain:
+    """Takes the pod's workers out of service, from a request until they have gone."""
+
+    def __init__(self, kind: WorkerKind[Any], *, began_at: float, grace_seconds: float) -> None:
+        self._kind = kind
+        self._began_at = self._last_worker_at = began_at
+        self._grace_seconds = grace_seconds
+        self._drained: dict[str, _Drained] = {}
+        self._saw_restart = False
+        self._logged: Outcome | None = None
+        self.deadline = began_at + grace_seconds
+        self.asked_at = began_at
+        """The time of the latest request. It covers the containers that ran by then."""
+        self.final = False
+        """The sidecar itself was told to stop, so every later worker is covered too."""
+
+    @property
+    def terms(self) -> DrainTerms:
+        """Which workers are covered, and when the drain gives up on their running tasks."""
+        push_back_at = self.deadline - min(PUSH_BACK_SECONDS, self._grace_seconds / 2)
+        if self.final:
+            return DrainTerms(math.inf, math.inf, push_back_at)
+        return DrainTerms(self.asked_at, self.asked_at + self._grace_seconds + _OVERDUE_SECONDS, push_back_at)
+
+    def admits(self, worker: WorkerView) -> bool:
+        """Take a worker into the drain if the terms cover it. Returns whether it is in the drain."""
+        origin, terms = worker.origin, self.terms
+        is_covered = (
+            origin.container_started_at <= terms.containers_until and origin.started_at <= terms.workers_until
+        )
+        if is_covered and origin.id not in self._drained:
+            self._drained[origin.id] = _Drained(worker, self._kind.shutdown_of(worker))
+            self._saw_restart |= origin.started_at > self.asked_at
+        return origin.id in self._drained
+
+    def advance(self, now: float) -> None:
+        """Do what is due: quiet every worker, and give up on their tasks once the deadline is near."""
+        self._kind.announce_drain(terms := self.terms)
+        for each in self._drained.values():
+            if each.worker.alive:
+                self._last_worker_at = now
+                each.shutdown.quiet()
+                if now >= terms.push_back_at:
+                    each.shutdown.stop()
+            elif each.outcome is None:
+                # The kubelet's clock started a little before ours.
+                each.outcome = each.shutdown.outcome(ended_in_time=now < self.deadline - REPORT_SECONDS)
+        outcome = self._outcome(now)
+        if outcome is not None and outcome != self._logged:
+            self._logged = outcome
+            when = "reached its deadline" if self.has_workers else "ended"
+            level = logging.WARNING if outcome.unfinished else logging.INFO
+            log.log(level, "the drain %s after %.1f s: %s", when, now - self._began_at, outcome)
+
+    @property
+    def has_workers(self) -> bool:
+        """Whether any drained worker still runs."""
+        return bool(self._remaining())
+
+    @property
+    def releases_hook(self) -> bool:
+        """Whether the preStop hook may return, since the kubelet's SIGTERM can do no harm."""
+        return all(each.shutdown.survives_sigterm for each in self._remaining())
+
+    @property
+    def is_powerless(self) -> bool:
+        """Whether some worker cannot be stopped, so that waiting only uses up the kubelet's own time."""
+        return any(not each.worker.may_stop for each in self._remaining())
+
+    def may_exit(self, now: float) -> bool:
+        """Whether the workers are gone, and no supervisor looks about to bring one back."""
+        if self.has_workers:
+            return False
+        if now > self.deadline or not any(each.shutdown.may_be_restarted for each in self._drained.values()):
+            return True
+        return not self._saw_restart and now - self._last_worker_at > _RESTART_SECONDS
+
+    def report(self, now: float) -> DrainReport:
+        """The drain's part of the heartbeat."""
+        counts = [each.worker.reading.running.value for each in self._remaining()]
+        return DrainReport(
+            id=f"{self._began_at:.3f}",
+            seconds=round((now if counts else self._last_worker_at) - self._began_at, 2),
+            deadline_in_seconds=round(self.deadline - now, 2),
+            tasks_left=total(counts),
+            outcome=self._outcome(now),
+        )
+
+    def _remaining(self) -> Sequence[_Drained]:
+        return [each for each in self._drained.values() if each.worker.alive]
+
+    def _outcome(self, now: float) -> Outcome | None:
+        if self.has_workers and now < self.deadline - REPORT_SECONDS:
+            return None
+        outcomes = (
+            each.outcome or each.shutdown.outcome(ended_in_time=False) for each in self._drained.values()
+        )
+        return sum(outcomes, Outcome())

@@ -1,0 +1,1 @@
+"""What the kernel shows of the pod's processes."""

@@ -1,0 +1,112 @@
+"""What Linux tells about a process and psutil does not.
+
+Every function gives None where the kernel has no answer or refuses one: the process has gone, it belongs
+to another user, or this is not Linux.
+"""
+
+import os
+import re
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+_STATUS = re.compile(
+    r"State:\s+(\S).*SigIgn:\s+(\w+)\nSigCgt:\s+(\w+)(?:.*\nvoluntary_ctxt_switches:\s+(\d+))?", re.DOTALL
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Status:
+    """The parts of /proc/PID/status that we use."""
+
+    state: str
+    ignored: int
+    caught: int
+    sleeps: int
+    """How often the main thread has gone to sleep. It moves whenever the thread wakes and waits again."""
+
+    def catches(self, *signals: int) -> bool:
+        """Whether it has a handler for each of these signals."""
+        return all(self.caught >> (number - 1) & 1 for number in signals)
+
+    def ignores(self, number: int) -> bool:
+        """Whether it ignores this signal."""
+        return bool(self.ignored >> (number - 1) & 1)
+
+
+def status(pid: int) -> Status | None:
+    """A process's state and its handling of signals."""
+    found = _STATUS.search(_read(pid, "status") or "")
+    return found and Status(found[1], int(found[2], 16), int(found[3], 16), int(found[4] or 0))
+
+
+def wait_channel(pid: int) -> str | None:
+    """The kernel function in which the main thread sleeps. None also while it runs."""
+    name = _read(pid, "wchan")
+    return None if name == "0" else name
+
+
+def bytes_awaited(pid: int) -> int | None:
+    """How much a blocked read() asked for."""
+    words = (_read(pid, "syscall") or "").split()
+    return int(words[3], 16) if len(words) > 3 else None
+
+
+def seconds_starved(pid: int) -> float | None:
+    """How long the main thread has waited for a CPU, in all."""
+    words = (_read(pid, "schedstat") or "").split()
+    return int(words[1]) / 1e9 if words else None
+
+
+def start_ticks(pid: int) -> int | None:
+    """When a process started, in clock ticks since boot."""
+    stat = _read(pid, "stat")
+    return int(stat.rpartition(")")[2].split()[19]) if stat else None
+
+
+def inner_pid(pid: int) -> int | None:
+    """The pid that the process knows itself by, should it be in a namespace below ours."""
+    found = re.search(r"NSpid:.*\s(\d+)\n", _read(pid, "status") or "")
+    return int(found[1]) if found else None
+
+
+def ticks_at(when: float) -> float:
+    """A wall-clock time, in clock ticks since boot."""
+    return (when - time_of(0)) * os.sysconf("SC_CLK_TCK")
+
+
+def time_of(ticks: int) -> float:
+    """Clock ticks since boot, as a wall-clock time. psutil's is too coarse to order a start and a drain."""
+    return time.time() - time.clock_gettime(time.CLOCK_BOOTTIME) + ticks / os.sysconf("SC_CLK_TCK")
+
+
+def open_file(pid: int, descriptor: int) -> str | None:
+    """What one of a process's descriptors refers to."""
+    try:
+        return str(Path(f"/proc/{pid}/fd/{descriptor}").readlink())
+    except OSError:
+        return None
+
+
+def polled_files(pid: int) -> dict[int, str] | None:
+    """The open files that the process has handed to epoll, by descriptor."""
+    try:
+        descriptors = [int(path.name) for path in Path(f"/proc/{pid}/fd").iterdir()]
+    except OSError:
+        return None
+    files = {descriptor: open_file(pid, descriptor) or "" for descriptor in descriptors}
+    polled = (
+        int(target)
+        for descriptor, name in files.items()
+        if "eventpoll" in name
+        for target in re.findall(r"tfd:\s+(\d+)", _read(pid, f"fdinfo/{descriptor}") or "")
+    )
+    return {descriptor: files[descriptor] for descriptor in polled if descriptor in files}
+
+
+def _read(pid: int, name: str) -> str | None:
+    try:
+        with open(f"/proc/{pid}/{name}", "rb", buffering=0) as file:  # noqa: PTH123 (Path doubles the cost)
+            return file.read().decode(errors="replace")
+    except OSError:
+        return None

@@ -1,0 +1,1 @@
+"""What the sidecar tells others: heartbeats, probes, metrics, and the record of tasks in flight."""

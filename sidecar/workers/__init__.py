@@ -1,0 +1,1 @@
+"""One worker, whatever its kind."""

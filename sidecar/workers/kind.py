@@ -1,0 +1,105 @@
+"""The seam for a kind of worker: how to recognise one, read it, quiet it and stop it.
+
+`sidecar/celery` has these methods without importing this module. `sidecar/service.py` chooses the kind.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Protocol, TypeVar
+
+from heartbeat.in_flight import InFlightTask
+from heartbeat.models import Finding, Outcome, State, WorkerReport
+from heartbeat.readings import Reading
+from sidecar.proc.processes import Origin, ProcessTable
+from sidecar.run_dir import DrainTerms
+
+
+class TaskJournal(Protocol):
+    """The tasks that one worker has, kept where they can be read after its death."""
+
+    id: str
+    node: str
+    pid: int
+    alive: bool
+
+    def tasks(self) -> Mapping[str, InFlightTask]:
+        """Its tasks at the last look, each under a name that no other has."""
+
+    def message_of(self, name: str) -> bytes:
+        """The message of one of the last `tasks()` that `has_message`."""
+
+    def remove(self) -> None:
+        """Delete a dead worker's journal, once Redis has what it held."""
+
+
+class Shutdown(Protocol):
+    """One worker's part in a drain. Each method may be called again and again."""
+
+    @property
+    def survives_sigterm(self) -> bool:
+        """Whether the kubelet's SIGTERM would now reach the worker, and leave its tasks running."""
+
+    @property
+    def may_be_restarted(self) -> bool:
+        """Whether a supervisor could start another in its place that only a running sidecar would stop."""
+
+    def quiet(self) -> None:
+        """Have the worker take no more tasks, and exit once its running ones have ended."""
+
+    def stop(self) -> None:
+        """The deadline is near: have the worker push back its running tasks, where that is safe."""
+
+    def outcome(self, *, ended_in_time: bool) -> Outcome:
+        """What became of the tasks that it did not finish, or would if it were killed now."""
+
+
+class WorkerView(Protocol):
+    """What can be seen of one worker."""
+
+    origin: Origin
+    reading: Reading
+    state: State
+    reason: str
+    has_consumed: bool
+
+    @property
+    def alive(self) -> bool:
+        """Whether it still runs, as far as can be seen."""
+
+    @property
+    def may_stop(self) -> bool:
+        """Whether the sidecar has the means to stop it."""
+
+    @property
+    def journal(self) -> TaskJournal | None:
+        """Its journal, if it keeps one."""
+
+    @property
+    def hook_signal(self) -> str:
+        """What the preStop hook should send it if the sidecar is down, as `prestop.sh` reads it."""
+
+    def look(self, known: Reading, finding: Finding, now: float) -> None:
+        """Bring the reading and the state up to date, given the settings and the aggregator's finding."""
+
+    def report(self, now: float) -> WorkerReport:
+        """Its part of the heartbeat."""
+
+
+View = TypeVar("View", bound=WorkerView)
+
+
+class WorkerKind(Protocol[View]):
+    """Finds the workers of one kind in this pod."""
+
+    name: str
+
+    def find_workers(self, table: ProcessTable) -> Sequence[View]:
+        """Look afresh. A worker keeps its view from one call to the next."""
+
+    def dead_journals(self) -> Sequence[TaskJournal]:
+        """The journals that dead workers have left."""
+
+    def announce_drain(self, terms: DrainTerms | None) -> None:
+        """Tell a drain's terms to workers that can follow them by themselves. None withdraws them."""
+
+    def shutdown_of(self, worker: View) -> Shutdown:
+        """Prepare to drain a worker. Nothing is sent to it yet."""

@@ -1,0 +1,135 @@
+"""The incremental readers against a real Redis, checked against reading everything."""
+
+import json
+from datetime import UTC, datetime
+from random import Random
+
+import pytest
+
+from aggregator.brokers.redis import list_tracker
+from aggregator.brokers.samples import Horizon
+from tests.support.queued import Driver
+
+NOW = 1_800_000_000.0
+
+
+def message(number, *, scheduled=False, size=10):
+    eta = datetime.fromtimestamp(NOW + 9000, UTC).isoformat() if scheduled else None
+    return {"body": "A" * size, "headers": {"task": "t", "eta": eta}, "properties": {"delivery_tag": number}}
+
+
+class Reader(Driver):
+    def __init__(self, stage):
+        super().__init__(stage)
+        self.redis, self.now = stage.redis, NOW
+
+    def sample(self, times=1, queues=("q",)):
+        for _ in range(times):
+            self.now += 1
+            samples = self.run(self.broker.queues.sample(queues, Horizon(self.now, lambda _: 60, 150)))
+        return samples["q"]
+
+    def settle(self):
+        while (sample := self.sample()).estimated:
+            pass
+        return sample
+
+    def hold(self, tags, score, **options):
+        self.redis.hset(
+            "unacked", mapping={tag: json.dumps([message(tag, **options), "", "q"]) for tag in tags}
+        )
+        self.redis.zadd("unacked_index", {tag: score(tag) for tag in tags})
+
+
+@pytest.fixture
+def reader(stage):
+    return Reader(stage)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_list_is_counted_right_through_pushes_pops_restores_and_purges(reader, seed):
+    random, numbers, redis = Random(seed), iter(range(10**6)), reader.redis
+    for _ in range(40):
+        actions = random.choices(["push", "pop", "restore", "purge"], [5, 3, 2, 0.3], k=random.randint(1, 3))
+        for action in actions:
+            count = random.choice([1, 3, 250])
+            new = [json.dumps(message(next(numbers), scheduled=random.random() < 0.5)) for _ in range(count)]
+            {
+                "push": lambda new=new: redis.lpush("q", *new),
+                "restore": lambda new=new: redis.rpush("q", *new),
+                "pop": lambda count=count: redis.rpop("q", count),
+                "purge": lambda: redis.delete("q"),
+            }[action]()
+        reader.sample(5)
+        sample = reader.settle()
+        due = sum(json.loads(text)["headers"]["eta"] is None for text in redis.lrange("q", 0, -1))
+        assert (sample.queued, sample.queued + sample.queued_scheduled) == (due, redis.llen("q"))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_held_tasks_are_counted_right_whatever_the_workers_clocks(reader, seed):
+    random, held = Random(seed), {}
+    for turn in range(25):
+        skew, scheduled = random.choice([0, 0, -5, -3000, 3000]), random.random() < 0.5
+        tags = [f"{turn}-{number}" for number in range(random.choice([1, 20, 700]))]
+        spread = random.choice([0, 1])
+        reader.hold(
+            tags, lambda _, at=reader.now + skew, by=spread: at + by * random.random(), scheduled=scheduled
+        )
+        held |= dict.fromkeys(tags, scheduled)
+        for tag in random.sample(sorted(held), min(len(held), random.choice([0, 5, 300]))):
+            del held[tag]
+            reader.redis.hdel("unacked", tag)
+            if random.random() < 0.9:  # A restore can leave the tag in the index.
+                reader.redis.zrem("unacked_index", tag)
+        reader.sample()
+    reader.sample(60)
+    sample = reader.settle()
+    assert (sample.held.total(), sample.held_scheduled) == (
+        len(held) - sum(held.values()),
+        sum(held.values()),
+    )
+
+
+def test_a_steady_sample_reads_no_message_twice_and_no_body_at_all(reader):
+    reader.hold(
+        [str(number) for number in range(20_000)], lambda tag: NOW - int(tag), scheduled=True, size=4000
+    )
+    reader.redis.lpush("q", *(json.dumps(message(number, size=4000)) for number in range(3000)))
+    sent_before = reader.redis.info()["total_net_output_bytes"]
+    assert reader.settle().held_scheduled == 20_000
+    reader.sample(10)
+    assert reader.redis.info()["total_net_output_bytes"] - sent_before < 23_000 * 400
+
+    reader.redis.config_resetstat()
+    reader.hold(["new"], lambda _: reader.now)
+    sample = reader.sample()
+    calls = {name: each["calls"] for name, each in reader.redis.info("commandstats").items()}
+    assert (sample.held.total(), sample.queued) == (1, 3000)
+    assert (calls["cmdstat_hget"], calls.get("cmdstat_lrange")) == (1, None)
+    assert sum(calls.values()) < 1600
+
+
+def test_past_the_depth_limit_the_rest_is_estimated(reader, monkeypatch):
+    monkeypatch.setattr(list_tracker, "MAX_DEPTH", 400)
+    reader.redis.lpush(
+        "q", *(json.dumps(message(number, scheduled=number % 4 > 0)) for number in range(2000))
+    )
+    sample = reader.sample(3)
+    assert (sample.queued, sample.queued_scheduled, sample.estimated) == (500, 1500, True)
+
+
+def test_garbage_is_counted_logged_once_and_skipped(reader, caplog):
+    bad_eta = message(1) | {"headers": {"eta": "soon"}}
+    garbage = [b"\xff\x00", "[]", "7", '{"body": "secret', "[" * 100_000, json.dumps(bad_eta)]
+    reader.redis.lpush("q", *garbage, json.dumps(message(2)))
+    reader.redis.hset("unacked", mapping={"text": "secret", "route": json.dumps([message(3), "", "\ud800"])})
+    reader.redis.zadd("unacked_index", {"text": NOW, "route": NOW})
+    reader.redis.set("not-a-list", "x")
+
+    sample = reader.sample(6, queues=("q", "not-a-list"))
+
+    assert (sample.queued, sample.held.total()) == (1, 0)
+    assert reader.malformed.counts["message"] == len(garbage) + 2
+    assert len(caplog.records) == 2
+    assert "secret" not in caplog.text

@@ -1,0 +1,77 @@
+"""Each diagnosis is given for its cause, and none for a healthy fleet."""
+
+from dataclasses import replace
+from functools import partial
+
+import pytest
+
+from aggregator.diagnoses.celery import of_celery
+from aggregator.diagnoses.doctor import diagnose
+from aggregator.model.ordering import OrderingReport, OrderMode
+from aggregator.model.pod import PastDrain, Pool
+from aggregator.model.queue import Tasks
+from aggregator.model.trigger import Registration, parse_trigger
+from heartbeat.models import Outcome, State
+from heartbeat.readings import Ack
+from tests.support.records import NOW, seen_pod, snapshot, worker
+
+ORDERED = {"q": OrderingReport(OrderMode.ACTIVE, "flag", ("tap",))}
+OF_CELERY = partial(of_celery, key_prefix="p", visibility_timeout=3600)
+
+
+def found(fleet):
+    return [f"{each.severity} {each.kind}" for each in diagnose(fleet, OF_CELERY)]
+
+
+def pool(**fields):
+    return {"pool": Pool(queues=("q",), **fields)}
+
+
+@pytest.mark.parametrize(
+    ("fleet", "expected"),
+    [
+        (snapshot(), []),
+        (replace(snapshot(), queues={}), ["warning nothing-seen"]),
+        (snapshot(worker(running=4), worker(running=4), tasks=Tasks(queued=90, reserved=30)), []),
+        (snapshot(tasks=Tasks(scheduled=5)), []),
+        (snapshot(tasks=Tasks(queued=5)), ["fault no-worker"]),
+        (snapshot(worker(state=State.DRAINING), tasks=Tasks(queued=5)), ["fault no-worker"]),
+        (replace(snapshot(tasks=Tasks(queued=5), pools=pool()), pods=[seen_pod()]), []),
+        (snapshot(worker(state=State.STUCK)), ["fault stuck"]),
+        (snapshot(worker(node="w@h"), worker(node="w@h")), ["fault duplicate-node"]),
+        (snapshot(worker(node="w@h"), worker(node="w@h", state=State.DRAINING)), []),
+        (snapshot(*(worker(running=None) for _ in range(500))), ["warning assumed"]),
+        (snapshot(worker(running=None, age=1)), []),
+        (
+            snapshot(
+                worker(running=None), registrations=[Registration(parse_trigger({"queue": "q"}), "it", NOW)]
+            ),
+            ["fault no-metric", "warning assumed"],
+        ),
+        (snapshot(worker(running=4), worker(), tasks=Tasks(reserved=9)), ["warning prefetch-strands"]),
+        (snapshot(worker(), tasks=Tasks(stranded=9)), ["warning stranded"]),
+        (snapshot(worker(prefetch=16), orderings=ORDERED), ["warning prefetch-eats-ordering"]),
+        (snapshot(worker(prefetch=4), orderings=ORDERED), []),
+        (snapshot(pools=pool(grace_seconds=30, longest_seconds=20)), []),
+        (snapshot(pools=pool(grace_seconds=30, longest_seconds=25)), ["warning grace-period"]),
+        (snapshot(pools=pool(grace_seconds=30, longest_seconds=31)), ["fault grace-period"]),
+        (snapshot(worker(ack=Ack.EARLY), pools=pool(longest_seconds=4000)), []),
+        (snapshot(worker(ack=Ack.LATE), pools=pool(longest_seconds=4000)), ["fault visibility-timeout"]),
+        (
+            snapshot(pools=pool(drains=(PastDrain("1", "a", NOW, 1, Outcome(cut_off=2)),))),
+            ["warning cut-off"],
+        ),
+        (snapshot(parked=2), ["warning parked"]),
+        (snapshot(parked=None, unread=["cannot count the parked tasks"]), ["warning unread"]),
+        (snapshot(tasks=Tasks(queued=5), warming_up=True), ["warning warming-up"]),
+    ],
+)
+def test_a_fleet_gets_just_its_diagnoses(fleet, expected):
+    assert found(fleet) == expected
+
+
+@pytest.mark.parametrize(("ack", "waiting"), [(Ack.EARLY, 16), (Ack.LATE, 12)])
+def test_prefetch_that_escapes_ordering_is_counted_as_status_counts_it(ack, waiting):
+    fleet = snapshot(worker(prefetch=16, ack=ack), orderings=ORDERED)
+    [diagnosis] = diagnose(fleet, OF_CELERY)
+    assert f"up to {waiting} tasks" in diagnosis.problem

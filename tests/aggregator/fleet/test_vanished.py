@@ -1,0 +1,33 @@
+"""Which workers count as gone without a goodbye, and for how long."""
+
+import pytest
+
+from aggregator.fleet.vanished import VanishedWorkers
+from heartbeat.models import State
+from tests.support.records import NOW, with_heartbeat, worker
+
+
+def test_a_goodbye_is_doubted_only_just_after_an_outage_and_longer_after_a_long_one():
+    ready = worker()
+    leaving = ready._replace(state=State.DRAINING)
+
+    def doubted_seconds(outage_seconds):
+        vanished = VanishedWorkers()
+        vanished.update([ready], [], NOW)
+        if outage_seconds:
+            vanished.interrupt()
+        return sum(bool(vanished.update([leaving], [], NOW + outage_seconds + at)) for at in range(60))
+
+    assert [doubted_seconds(seconds) for seconds in (0, 4, 100, 3600)] == [0, 15, 28, 40]
+
+
+@pytest.mark.parametrize(
+    ("successor", "is_missed"),
+    [({"pid": 7}, False), ({"pid": 8, "started_at": NOW + 1}, False), ({"pid": 8}, True)],
+    ids=["its sidecar has died", "it has been restarted", "only a namesake is left"],
+)
+def test_a_worker_that_is_still_heard_or_has_been_replaced_has_not_vanished(successor, is_missed):
+    vanished, before = VanishedWorkers(), worker(heard=True)
+    after = with_heartbeat(before, **successor)._replace(key="another", pod=None)
+    vanished.update([before], [before.pod], NOW)
+    assert bool(vanished.update([after], [], NOW + 1)) is is_missed

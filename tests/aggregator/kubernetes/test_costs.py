@@ -1,0 +1,76 @@
+"""Which pods are marked, with what, and how often."""
+
+from dataclasses import replace
+
+from aggregator.kubernetes.costs import PATCHES_PER_SECOND, PATIENCE_SECONDS, PatchScheduler, cost_of
+from aggregator.model.pod import Pool, SeenPod
+from aggregator.model.trigger import Registration, parse_trigger
+from heartbeat.readings import Source, Tally, Task
+from tests.support.records import NOW, snapshot, worker
+
+
+def pool_of(*running, triggers=({"queue": "q"},), at=NOW, name="web-{}x"):
+    workers = []
+    for number, count in enumerate(running):
+        each = worker(running=count)
+        pod = replace(each.pod.heartbeat.pod, name=name.format(number), hostname="")
+        workers.append(
+            each._replace(place=pod.id, pod=SeenPod(pod.id, replace(each.pod.heartbeat, pod=pod), at))
+        )
+    registrations = [Registration(parse_trigger(each), "ns/it", NOW) for each in triggers]
+    return replace(
+        snapshot(*workers, registrations=registrations, pools={"pool": Pool(queues=("q",))}), now=at
+    )
+
+
+def patches(pacer, fleet):
+    due = pacer.due(fleet)
+    for pod, cost in due:
+        pacer.note(pod, cost, fleet.now)
+    return {pod.name: cost for pod, cost in due}
+
+
+def test_a_pod_costs_more_the_more_work_it_would_interrupt():
+    def tapped(*ages, reserved=0):
+        tasks = tuple(Task("work", "q", "running", age) for age in ages)
+        return worker(
+            source=Source.TAP, running=len(ages), tasks=tasks, tallies={"q": Tally(reserved=reserved)}
+        )
+
+    workers = [
+        tapped(),
+        tapped(reserved=1),
+        tapped(1, 1),
+        tapped(600),
+        worker(running=2)._replace(took_at=NOW - 900),
+    ]
+    costs = [cost_of([each], NOW) for each in workers]
+    assert costs[0] == 0 and costs == sorted(set(costs))
+    assert cost_of([worker(running=None)], NOW) > 0
+
+
+def test_nothing_is_marked_until_every_trigger_would_scale_in():
+    assert patches(PatchScheduler({"ns"}), pool_of(4, 0, 1)) == {"web-0x": 3, "web-1x": 0, "web-2x": 1}
+    for fleet in (
+        pool_of(4, 4, 1),
+        pool_of(0),
+        pool_of(4, 0, 1, triggers=()),
+        pool_of(4, 0, 1, triggers=({"queue": "q"}, {"queue": "q", "scaleLoadValue": "10"})),
+        pool_of(4, 0, 1, name="stateful-{}"),
+    ):
+        assert patches(PatchScheduler({"ns"}), fleet) == {}
+    assert patches(PatchScheduler({"other"}), pool_of(4, 0, 1)) == {}
+
+
+def test_patches_are_few_a_second_the_busiest_first_and_none_for_no_change():
+    pacer, running = PatchScheduler({"ns"}), [0] * 11 + [4]
+    rounds = [patches(pacer, pool_of(*running, at=NOW + second)) for second in range(10)]
+    assert list(map(len, rounds)) == [PATCHES_PER_SECOND, PATCHES_PER_SECOND, 2] + [0] * 7
+    assert "web-11x" in rounds[0]
+
+
+def test_a_pool_that_is_held_at_its_size_is_marked_less_often():
+    pacer = PatchScheduler({"ns"})
+    seconds = range(0, 2 * int(PATIENCE_SECONDS), 5)
+    counts = [len(patches(pacer, pool_of(0, second % 2, at=NOW + second))) for second in seconds]
+    assert sum(counts[: len(counts) // 2]) > 10 * sum(counts[len(counts) // 2 :]) > 0

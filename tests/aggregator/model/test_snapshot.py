@@ -1,0 +1,69 @@
+"""A snapshot cannot be changed under its readers, at any depth."""
+
+import asyncio
+from contextlib import aclosing
+from dataclasses import fields, is_dataclass
+from types import MappingProxyType
+
+from pydantic import BaseModel
+
+from aggregator.fleet.celery.kind import CeleryKind, CelerySettings
+from aggregator.model.ordering import UNORDERED
+from aggregator.recovery.parking import Parking
+from aggregator.runtime.jobs import Jobs
+from aggregator.runtime.replica import Replica
+from aggregator.sampling.optional import OptionalRead
+from aggregator.sampling.sampler import Sampler, SamplingSettings, Sources
+from aggregator.scaling.registry import Registry
+from aggregator.settings import AggregatorSettings
+from tests.support.queued import Driver
+
+
+def changeable_parts(value, path="snapshot"):
+    if isinstance(value, MappingProxyType):
+        parts = value.items()
+    elif isinstance(value, tuple | frozenset):
+        parts = enumerate(value)
+    elif is_dataclass(value) and value.__dataclass_params__.frozen:
+        parts = ((each.name, getattr(value, each.name)) for each in fields(value) if each.init)
+    elif isinstance(value, BaseModel) and value.model_config["frozen"]:
+        parts = vars(value).items()
+    else:
+        return [] if isinstance(value, str | int | float | None) else [path]
+    return [found for name, part in parts for found in changeable_parts(part, f"{path}.{name}")]
+
+
+def test_a_real_snapshot_is_frozen_all_the_way_down_and_later_heartbeats_leave_it_alone(stage):
+    stage.tapped_pod()
+    stage.send(0, 4)
+    stage.wait_for("finished", 4)
+    stage.pod()
+    driver, settings = Driver(stage), AggregatorSettings(redis_url=stage.url, watch="celery=5")
+    replica, jobs, taken = Replica(driver.store), Jobs(), []
+    kind = CeleryKind(CelerySettings(), replica, driver.broker)
+    parked, orderings = OptionalRead("count", Parking(driver.store).count), OptionalRead("read", ordered)
+    sources = Sources(kind, driver.broker.queues, Registry(driver.store), parked, orderings)
+    sampler = Sampler(settings.part(SamplingSettings), replica, sources)
+
+    async def sample_until_it_has_every_part():
+        jobs.start(kind.listening, kind.listen, pause_seconds=1)
+        async with aclosing(jobs), asyncio.timeout(60):
+            while not (taken and has_every_part(taken[-1][0])):
+                taken.append((latest := await sampler.sample(), repr(latest)))
+                await asyncio.sleep(0.3)
+
+    driver.run(sample_until_it_has_every_part())
+    last, queues = taken[-1][0], frozenset(["celery"])
+    derived = last.demand(queues), last.workers_of(queues), last.pods_of("pod"), last.triggers_on("celery")
+    assert changeable_parts((last, derived)) == []
+    assert [repr(each) for each, _ in taken] == [text for _, text in taken]
+
+
+async def ordered():
+    return {"celery": UNORDERED}
+
+
+def has_every_part(snapshot):
+    workers = snapshot.workers
+    is_heard = any(each.inspection and each.own_heartbeat for each in workers)
+    return snapshot.plans and snapshot.pools and is_heard and any(each.tallies for each in workers)

@@ -1,0 +1,90 @@
+"""A trigger's metadata, as people type it."""
+
+from contextlib import suppress
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from aggregator.model.errors import BadTriggerError
+from aggregator.model.trigger import MAX_QUEUES, Trigger, parse_trigger
+from aggregator.scaling import modes
+from tests.support.strategies import soup
+
+
+def test_metadata_as_people_type_it_means_the_same():
+    clean = parse_trigger({"queue": "a,b", "mode": "TargetWait", "targetWaitSeconds": "5"})
+    typed = {
+        "Queue ": ' "a", b ,,a\r\n',
+        "MODE": "'targetwait'",
+        "targetWaitSecondsFromEnv": " 5.0 ",
+        "pool": "",
+    }
+    assert (
+        parse_trigger(typed | {"scalerAddress": "x:6000", "enableTLS": "false", "unsafeSsl": "true"}) == clean
+    )
+    assert parse_trigger({"queueName": "a,b", "targetWaitSeconds": "5"}) == clean
+    assert parse_trigger({}).queue == ("celery",)
+
+
+def test_a_length_from_kedas_own_scalers_gives_the_mode_unless_another_is_chosen():
+    redis = {"listName": "q", "listLength": "5", "activationListLength": "2"}
+    ours = {"queue": "q", "mode": "QueueLength", "value": "5"}
+    assert parse_trigger(redis) == parse_trigger(ours | {"activationValue": "2"})
+    assert parse_trigger({"queueName": "q", "queueLength": "5"}) == parse_trigger(ours)
+    assert parse_trigger(redis | {"scaleLoadValue": "70"}) == parse_trigger(
+        {"queue": "q", "scaleLoadValue": "70"}
+    )
+
+
+def test_what_was_learned_while_watching_carries_over():
+    watching, acting = (
+        parse_trigger({"mode": mode, "targetWaitSeconds": "5"}) for mode in ("Load", "TargetWait")
+    )
+    assert watching.plan_id == acting.plan_id != parse_trigger({"targetWaitSeconds": "6"}).plan_id
+
+
+@pytest.mark.parametrize(
+    ("metadata", "key"),
+    [
+        ({"scaleLoadValue": "0"}, "scaleLoadValue"),
+        ({"scaleLoadValue": "70%"}, "scaleLoadValue"),
+        ({"activationLoadValue": "nan"}, "activationLoadValue"),
+        ({"mode": "Fastest"}, "mode"),
+        ({"value": "5"}, "mode"),
+        ({"mode": "MessageRate"}, "value"),
+        ({"mode": "TargetWait"}, "targetWaitSeconds"),
+        ({"queue": ","}, "queue"),
+        ({"queueName": "mail.*", "useRegex": "true"}, "useRegex"),
+        ({"queues": "a"}, "did you mean queue"),
+        ({"targetWait": "10"}, "did you mean targetWaitSeconds"),
+        ({"wait-seconds": "10"}, "did you mean targetWaitSeconds"),
+        ({"queue": "a", "queueName": "b"}, "queue"),
+        ({"queue": ",".join(map(str, range(MAX_QUEUES + 1)))}, "queue"),
+    ],
+)
+def test_bad_metadata_names_the_key(metadata, key):
+    with pytest.raises(BadTriggerError, match=key):
+        parse_trigger(metadata)
+
+
+@given(
+    st.dictionaries(st.sampled_from(["queue", "mode", "value", "pool", "slotsPerPod"]) | st.text(), st.text())
+)
+def test_any_metadata_gives_a_usable_trigger_or_a_clear_error(metadata):
+    with suppress(BadTriggerError):
+        assert modes.spec(parse_trigger(metadata)).target > 0
+
+
+@settings(max_examples=200)
+@given(
+    st.dictionaries(
+        st.sampled_from([field.alias for field in Trigger.model_fields.values()]) | st.text(max_size=8),
+        soup("1", "-", "e9", "nan", ",", "TargetWait", "true"),
+        max_size=3,
+    )
+)
+def test_any_metadata_gives_a_trigger_that_can_be_stored_or_is_refused(metadata):
+    with suppress(BadTriggerError):
+        trigger = parse_trigger(metadata)
+        assert Trigger.model_validate_json(trigger.model_dump_json()) == trigger

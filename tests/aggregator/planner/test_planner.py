@@ -1,0 +1,216 @@
+"""The planner on supplied time: alone, and closed over the simulator's fleet."""
+
+from dataclasses import replace
+from random import Random
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from pydantic import TypeAdapter
+
+from aggregator.planner.inputs import Capacity, Goal, Observation
+from aggregator.planner.planner import FIRST_PODS, Planner
+from aggregator.planner.staffing import pods_for
+from headroom.autoscaler import Behaviour
+from headroom.simulation.fleet import Arrival, PodShape
+from headroom.simulation.policies import TargetWait
+from headroom.simulation.replay import Setup, percentile, replay
+from headroom.simulation.workloads import SCENARIOS, Scenario
+
+GOAL = Goal(wait_seconds=5)
+GIVEN = replace(GOAL, task_seconds=10, slots_per_pod=4)
+
+
+class Recorded(TargetWait):
+    def __init__(self, goal=GOAL, on_look=lambda fleet: None):
+        super().__init__(goal)
+        self.plans, self.pods, self._on_look = [], [], on_look
+
+    def look(self, fleet):
+        self._on_look(fleet)
+        metric = super().look(fleet)
+        self.plans.append(self.planner.plan)
+        self.pods.append(fleet.ready_pods + fleet.starting_pods)
+        return metric
+
+
+def run(scenario, *, pods=1, policy=None, arrivals=None):
+    policy = policy or Recorded()
+    setup = Setup(PodShape(start_seconds=scenario.start_seconds), Behaviour(), pods, scenario.shared_slots)
+    return policy, replay(arrivals or scenario.arrivals(Random(1), 10), policy, setup)
+
+
+def steadily(goal, seconds, planner=None, **seen):
+    planner, seen = planner or Planner(), {"arrived": 2, "started": 2, "running": 20} | seen
+    start = planner.plan.at + 1 if planner.plan else 0
+    return [planner.step(goal, Observation(start + now, **seen)) for now in range(seconds)]
+
+
+@pytest.mark.parametrize(("rate", "wait"), [(5, 5), (5, 1), (1, 5)])
+def test_the_queueing_model_sizes_a_fixed_fleet_to_within_a_pod(rate, wait):
+    arrivals = Scenario(12_000 / rate, rate, lambda _: 1).arrivals(Random(1), 10)
+    pods = pods_for(
+        10 * rate, slots_per_pod=4, patience=wait / 10, variability=0.43, prefetching=True, misses=0.05
+    )
+    p95 = [
+        percentile(replay(arrivals, None, Setup(PodShape(), Behaviour(), n)).waits, 0.95)
+        for n in (pods - 2, pods + 1)
+    ]
+    assert p95[0] > wait > p95[1]
+
+
+def test_it_learns_rate_and_duration_and_says_so():
+    plan = steadily(GOAL, 200, capacity=Capacity(7, slots_per_pod=4))[-1]
+    assert (plan.estimates.arrival_rate, plan.estimates.task_seconds) == pytest.approx((2, 10), rel=0.05)
+    assert 20 < plan.replicas * 4 <= 32
+    assert "2 tasks a second" in plan.reason
+    assert plan.assumed == ("start_seconds",)
+
+
+def test_a_steady_load_gets_a_steady_answer():
+    assert len({plan.replicas for plan in steadily(GIVEN, 400)[100:]}) == 1
+
+
+def test_each_override_wins():
+    goal = Goal(5, arrival_rate=0, task_seconds=3, start_seconds=7, slots_per_pod=2, burst_slots=60)
+    plan = steadily(goal, 60, capacity=Capacity(7, slots_per_pod=4, start_seconds=50))[-1]
+    known = plan.estimates
+    assert (known.arrival_rate, known.task_seconds, known.start_seconds, plan.replicas) == (0, 3, 7, 30)
+
+
+def test_max_deliver_rate_is_a_ceiling():
+    plan = steadily(replace(GIVEN, max_deliver_rate=2), 10, queued=5000)[-1]
+    assert (plan.replicas, plan.saturated) == (5, False)
+    assert "maxDeliverRate" in plan.reason
+
+
+def test_it_orders_few_pods_until_it_has_seen_a_task_run():
+    assert steadily(GOAL, 1, arrived=10_000, started=0, running=0, queued=10_000)[-1].replicas == FIRST_PODS
+
+
+def test_tasks_too_short_to_be_seen_running_need_one_pod():
+    assert (
+        steadily(GOAL, 60, arrived=200, started=200, running=0, capacity=Capacity(1, 0, 4))[-1].replicas == 1
+    )
+
+
+def test_scheduled_tasks_get_their_pods_before_they_are_due():
+    assert steadily(GIVEN, 1, arrived=0, started=0, running=0, imminent=240)[-1].replicas == 10
+
+
+def test_starting_pods_are_not_ordered_twice():
+    seen = {"arrived": 0, "started": 0, "running": 0, "queued": 480}
+    wanted = [
+        steadily(GIVEN, 60, **seen, capacity=Capacity(starting_pods=pods))[-1].replicas for pods in (0, 4, 20)
+    ]
+    assert wanted == sorted(wanted, reverse=True)
+    assert wanted[0] == 20
+
+
+def test_two_pools_split_a_queue_and_one_makes_up_for_the_other():
+    alone = steadily(GIVEN, 100, arrived=10, started=10, running=100)[-1].replicas
+
+    def beside(seconds, **capacity):
+        return steadily(GIVEN, seconds, arrived=10, started=10, running=100, capacity=Capacity(**capacity))[
+            -1
+        ].replicas
+
+    assert beside(100, fixed_slots=40) == alone - 10
+    assert beside(100, peers=1, peer_slots=0) == pytest.approx(alone / 2, abs=1)
+    assert beside(300, peers=1, peer_slots=2 * alone) == pytest.approx(alone / 2, abs=1)
+    assert beside(300, peers=1, peer_slots=8) == pytest.approx(alone - 2, abs=1)
+
+
+def test_bursts_every_six_minutes_with_slow_pods_do_not_collapse_the_fleet():
+    policy, result = run(replace(SCENARIOS["bursts"], seconds=3000), policy=Recorded(Goal(30)))
+    settled = policy.pods[900:2600]
+    assert min(settled) >= 0.7 * max(settled)
+    assert min(plan.replicas for plan in policy.plans[900:2600]) >= 5
+    assert percentile(result.waits[len(result.waits) // 2 :], 0.95) <= 30
+
+
+@pytest.mark.parametrize(("task_seconds", "most_pods"), [(60, 6), (280, 10)])
+def test_batches_of_long_tasks_get_slots_for_their_tasks_and_not_for_their_rate(task_seconds, most_pods):
+    arrivals = [Arrival(60 + 300 * batch + at / 20, task_seconds) for batch in range(8) for at in range(20)]
+    policy, result = run(SCENARIOS["steady"], pods=5, policy=Recorded(Goal(10)), arrivals=arrivals)
+    assert max(policy.pods) <= most_pods
+    assert max(result.waits[80:]) <= 10
+
+
+def test_batches_of_short_tasks_do_not_keep_a_fleet_only_because_they_fill_it():
+    arrivals = [Arrival(60 * batch, 1) for batch in range(1, 30) for _ in range(200)]
+    policy, result = run(SCENARIOS["steady"], pods=20, policy=Recorded(Goal(30)), arrivals=arrivals)
+    assert max(policy.pods[-300:]) <= 3
+    assert percentile(result.waits, 0.95) <= 30
+
+
+def test_two_long_tasks_on_a_new_queue_need_one_pod():
+    planner, pod = Planner(), Capacity(1, 0, 4)
+    steadily(GOAL, 1, planner, arrived=2, started=2, running=2, capacity=pod)
+    plans = steadily(GOAL, 120, planner, arrived=0, started=0, running=2, capacity=pod)
+    assert {plan.replicas for plan in plans} == {1}
+
+
+def test_it_goes_to_zero_and_wakes_remembering_the_pods_size():
+    policy, _ = run(Scenario(2000, 2, lambda at: at < 300 or at > 1900), pods=0)
+    assert (policy.pods[1800], policy.plans[1800].replicas) == (0, 0)
+    assert policy.plans[1800].estimates.slots_per_pod == 4
+    assert policy.plans[1915].replicas > 1
+
+
+def test_a_saturated_database_is_noticed_backed_off_from_probed_and_recovered_from():
+    def mend(fleet):
+        fleet.shared_slots = None if fleet.now > 1800 else 40
+
+    policy, _ = run(
+        replace(SCENARIOS["saturated-database"], seconds=3600), pods=9, policy=Recorded(on_look=mend)
+    )
+    saturated = [plan for plan in policy.plans if plan.saturated]
+    assert 300 < saturated[0].at < 600
+    assert "downstream" in saturated[0].reason
+    assert 10 <= min(policy.pods[600:1800]) <= 14
+    assert any("trying a few more" in plan.reason for plan in saturated)
+    assert max(policy.pods[1800:]) > 25
+    assert not policy.plans[-1].saturated
+
+
+def test_tasks_that_merely_grow_longer_get_their_pods():
+    arrivals = [Arrival(at / 2, 5 if at < 1200 else 60) for at in range(4800)]
+    policy, result = run(SCENARIOS["steady"], pods=4, arrivals=arrivals)
+    assert policy.pods[1500] >= 30
+    assert max(result.waits[3600:]) < 5
+
+
+def test_a_stored_planner_carries_on_as_if_it_had_not_stopped():
+    adapter, planner = TypeAdapter(Planner), Planner()
+    steadily(GOAL, 300, planner, queued=40, capacity=Capacity(5, slots_per_pod=4))
+    restored = adapter.validate_json(adapter.dump_json(planner))
+    assert steadily(GOAL, 50, restored, arrived=9) == steadily(GOAL, 50, planner, arrived=9)
+
+
+AMOUNT = st.just(0) | st.floats(0, 1e7)
+SEEN = st.tuples(st.floats(-20, 600), AMOUNT, AMOUNT, AMOUNT, AMOUNT, AMOUNT, st.integers(0, 1000))
+
+
+@given(st.floats(0.001, 1e6), st.lists(SEEN, max_size=30))
+def test_any_history_gives_a_plan_with_pods_for_waiting_work(wait, history):
+    planner, now = Planner(), 0
+    for gap, arrived, started, running, queued, reserved, pods in history:
+        seen = Observation(
+            now := now + gap, arrived, started, running, 0, queued, reserved, 0, Capacity(pods, 0, 4)
+        )
+        assert planner.step(Goal(wait), seen).replicas >= (queued >= 1)
+
+
+def test_one_task_that_runs_for_hours_keeps_one_pod():
+    planner = Planner(reserved=1e-320)
+    assert steadily(GIVEN, 5, planner, arrived=0, started=0, running=1)[-1].replicas == 1
+
+
+@pytest.mark.parametrize("least", [1, 3])
+def test_longer_tasks_on_a_few_large_pods_are_not_held_down(least):
+    arrivals = [Arrival(at / 2, 1) for at in range(1200)] + [Arrival(600 + at / 3, 12) for at in range(6000)]
+    policy = Recorded()
+    result = replay(arrivals, policy, Setup(PodShape(slots=8), Behaviour(min_replicas=least), least))
+    assert policy.pods[-1] >= 5
+    assert max(result.waits[-600:]) < 10

@@ -1,0 +1,40 @@
+from dataclasses import replace
+
+import pytest
+
+from aggregator.recovery.proof import is_proven_dead
+from heartbeat.in_flight import InFlightHeader
+from tests.support.records import NOW, snapshot, with_heartbeat, worker
+
+LONG_AGO = NOW - 60
+
+
+def verdict(*, pod_at=LONG_AGO, heard=None, listening_since=LONG_AGO, **changes):
+    one = with_heartbeat(worker(heard=True), **{"heard_at": LONG_AGO} | (heard or {}))
+    one = one._replace(pod=one.pod._replace(at=pod_at))
+    header = InFlightHeader(1, one.pod.heartbeat.pod, one.name, one.pid, False, NOW - 10, LONG_AGO)
+    return is_proven_dead(replace(header, **changes), snapshot(one, listening_since=listening_since))
+
+
+@pytest.mark.parametrize(
+    "doubt",
+    [
+        {"deadline": None},
+        {"deadline": NOW - 2},
+        {"at": NOW - 2},
+        {"pod_at": NOW - 2},
+        {"heard": {"heard_at": NOW - 2}},
+        {"heard": {"heard_at": NOW - 20, "period": 30}},
+        {"listening_since": None},
+        {"listening_since": NOW - 2},
+    ],
+    ids=str,
+)
+def test_a_silent_pod_past_its_deadline_is_dead_unless_there_is_any_doubt(doubt):
+    assert (verdict(), verdict(**doubt)) == (True, False)
+    assert verdict(is_dead=True, **doubt)
+
+
+@pytest.mark.parametrize("successor", [{"pod_id": "another"}, {"started_at": NOW - 5}], ids=str)
+def test_a_successor_with_the_same_name_and_pid_does_not_speak_for_the_dead(successor):
+    assert verdict(heard={"heard_at": NOW, **successor})

@@ -1,0 +1,47 @@
+from aggregator.model.pod import Pool
+from aggregator.model.queue import Tasks
+from aggregator.model.trigger import Registration, parse_trigger
+from aggregator.planner.inputs import Capacity
+from aggregator.planner.planner import Planner
+from aggregator.queues.arrivals import ArrivalCounter
+from aggregator.scaling.observations import observe
+from heartbeat.models import State
+from tests.support.records import NOW, snapshot, worker
+
+POOLS = {
+    name: Pool(NOW, ("q",), slots_per_pod=8, starts=(("id", 40),)) for name in ("spot", "steady", "by-hand")
+}
+
+
+def trigger(**metadata):
+    return parse_trigger({"targetWaitSeconds": "5", **metadata})
+
+
+def seen_by(asker, *workers, **fields):
+    registrations = [Registration(trigger(pool=name), name, NOW) for name in ("spot", "steady")]
+    state = snapshot(*workers, pools=POOLS, registrations=registrations, **fields)
+    return observe(state, asker, asker.goal, Planner(), ArrivalCounter())
+
+
+def test_a_pool_is_told_its_own_pods_from_its_peers_and_from_those_that_nobody_plans():
+    workers = [
+        worker(pool="spot", heard=True, running=1),
+        worker(pool="spot", heard=True, state=State.STARTING),
+        worker(pool="spot", heard=True, state=State.DRAINING, running=2),
+        worker(pool="steady", heard=True, concurrency=6),
+        worker(pool="by-hand", heard=True, concurrency=3),
+    ]
+    seen = seen_by(trigger(pool="spot"), *workers)
+    assert seen.capacity == Capacity(1, 1, 4, True, 40, fixed_slots=3, peers=1, peer_slots=6)
+    assert (seen.running, seen.running_draining) == (3, 2)
+    assert seen_by(trigger(queue="q"), *workers).capacity == Capacity(3, 1, 4, True, 40)
+
+
+def test_at_zero_pods_the_pools_memory_gives_their_size():
+    seen = seen_by(trigger(pool="spot"), tasks=Tasks(queued=9))
+    assert (seen.queued, seen.capacity.slots_per_pod) == (9, 8)
+
+
+def test_the_planner_is_told_nothing_that_is_in_doubt():
+    assert seen_by(trigger(queue="q"), warming_up=True) is None
+    assert seen_by(trigger(pool="never-seen")) is None
