@@ -2,7 +2,7 @@
 
     python -m benchmarks.targets [--check] FOLDER
 
-FOLDER holds azure-llm-conv.csv and azure-llm-code.csv: see docs/simulator.md for where they come from.
+FOLDER holds azure-llm-conv.csv and azure-llm-code.csv: docs/reference/performance.md gives their source.
 """
 
 import argparse

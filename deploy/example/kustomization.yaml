@@ -1,4 +1,4 @@
-# kubectl apply -k deploy/example    (needs KEDA; see docs/kubernetes.md)
+# kubectl apply -k deploy/example    (needs KEDA; see docs/how-to/install-and-upgrade.md)
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: headroom-example

@@ -40,7 +40,7 @@ def test_signals_drains_and_errors_are_counted_and_the_unknown_is_absent(stage):
     eventually(lambda: values(pod.port, "sidecar_running_tasks"), [2])
     assert values(pod.port, "sidecar_state", state="ready") == [1]
 
-    manual = (ROOT / "docs/metrics.md").read_text()
+    manual = (ROOT / "docs/reference/monitoring.md").read_text()
     types = get(port, "/metrics")[1] + get(pod.port, "/metrics")[1]
     assert set(re.findall(r"# TYPE (headroom_\w+)", types)) == set(re.findall(r"`(headroom_\w+)`", manual))
 

@@ -96,7 +96,7 @@ def test_the_tap_gives_a_quorum_queue_its_tasks_back_in_order(stage):
 @pytest.mark.every_server
 def test_tls_an_odd_vhost_a_failover_list_and_the_manuals_permissions(stage):
     rabbit, vhost, user = stage.broker.rabbit, quote(f"a/b {stage.broker.name}", safe=""), stage.broker.name
-    manual = (ROOT / "docs/rabbitmq.md").read_text()
+    manual = (ROOT / "docs/reference/redis-and-rabbitmq.md").read_text()
     permissions = dict(re.findall(r"^(configure|write|read) +(\^.*)", manual, re.MULTILINE))
     rabbit.api("PUT", f"vhosts/{vhost}", {})
     rabbit.api("PUT", f"users/{user}", {"password": "s3cret/é", "tags": "management"})

@@ -139,7 +139,7 @@ def test_simulate_says_when_it_has_to_draw_the_durations(tmp_path, column):
 
 
 def test_the_manual_names_every_flag_and_trigger_key():
-    manual = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
+    manual = "".join(page.read_text() for page in (ROOT / "docs").glob("**/*.md"))
     settings = (SidecarSettings, AggregatorSettings, SimulateSettings, InjectSettings)
     names = [f"`--{name.rstrip('_').replace('_', '-')}" for each in settings for name in each.model_fields]
     names += [f"`{field.alias}`" for field in Trigger.model_fields.values()]

@@ -11,7 +11,9 @@ from tests.support.stage import ROOT
 
 ACLS = {
     role: rules.split()
-    for role, rules in re.findall(r"```acl (\w+)\n(.*?)```", (ROOT / "docs/redis.md").read_text(), re.DOTALL)
+    for role, rules in re.findall(
+        r"```acl (\w+)\n(.*?)```", (ROOT / "docs/reference/redis-and-rabbitmq.md").read_text(), re.DOTALL
+    )
 }
 """As the manual gives them."""
 

@@ -11,7 +11,7 @@ from headroom.cli import COMMANDS
 from tests.support.forking import headroom
 from tests.support.stage import ROOT
 
-PAGES = {path: path.read_text() for path in (*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"))}
+PAGES = {path: path.read_text() for path in (*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"))}
 
 
 def blocks(language):
@@ -41,7 +41,7 @@ def test_every_link_leads_somewhere():
 def test_every_diagnosis_is_explained():
     source = "".join(path.read_text() for path in ROOT.glob("aggregator/diagnoses/*.py"))
     kinds = set(re.findall(r'(?:fault|warning)\)?\(\s*"([a-z-]+)"', source))
-    table = PAGES[ROOT / "docs/troubleshooting.md"].partition("## ")[0]
+    table = PAGES[ROOT / "docs/reference/monitoring.md"].partition("## ")[0]
     assert kinds == set(re.findall(r"`([a-z-]+)`", "".join(re.findall(r"^\| `[^|]*", table, re.MULTILINE))))
 
 

@@ -98,7 +98,7 @@ class Recipe:
     period_seconds = 15
 
     def __init__(self, heading):
-        page = (ROOT / "docs/triggers.md").read_text()
+        page = (ROOT / "docs/how-to/tune-scaling.md").read_text()
         spec = yaml.safe_load(re.search(rf"### {heading}\n.*?```yaml\n(.*?)```", page, re.DOTALL)[1])
         self.modifiers = spec["advanced"]["scalingModifiers"]
         self.modes = {each["name"]: each["metadata"]["mode"] for each in spec["triggers"]}
