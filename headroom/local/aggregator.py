@@ -1,7 +1,7 @@
 """An aggregator on loopback."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from headroom.local.http import get
@@ -17,13 +17,14 @@ class LocalAggregator:
         *flags: str,
         name: str = "aggregator",
         env: Mapping[str, str] | None = None,
+        program: Sequence[str] = HEADROOM,
     ) -> None:
         self._processes = processes
         self.name = name
         self.http_port, self.grpc_port = free_port(), free_port()
         ports = [f"--host={LOOPBACK}", f"--http-port={self.http_port}", f"--grpc-port={self.grpc_port}"]
         store = [f"--redis-url={redis_url}"] if redis_url else []
-        self.process = processes.start(name, [*HEADROOM, "aggregator", *store, *ports, *flags], env)
+        self.process = processes.start(name, [*program, "aggregator", *store, *ports, *flags], env)
         self.keda = KedaClient(self.grpc_port)
 
     def close(self) -> None:

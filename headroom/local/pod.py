@@ -24,8 +24,10 @@ class LocalPod:
         sidecar_flags: Sequence[str],
         sidecar_env: Mapping[str, str] | None = None,
         grace_seconds: float = 30,
+        program: Sequence[str] = HEADROOM,
     ) -> None:
         self._processes = processes
+        self._program = program
         self._sidecar_flags = sidecar_flags
         self._sidecar_env = sidecar_env
         self.name = name
@@ -47,7 +49,7 @@ class LocalPod:
             "--grace-seconds": self.grace_seconds,
             "--under": self._watched.pid,
         }
-        command = [*HEADROOM, "sidecar", *(f"{flag}={value}" for flag, value in flags.items())]
+        command = [*self._program, "sidecar", *(f"{flag}={value}" for flag, value in flags.items())]
         return self._processes.start(
             f"{self.name}.sidecar", [*command, *self._sidecar_flags], self._sidecar_env
         )

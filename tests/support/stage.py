@@ -221,6 +221,7 @@ class Stage(ExitStack):
         sidecar_env=None,
         grace=30,
         kind=Pod,
+        program=HEADROOM,
     ):
         name = f"pod-{next(self._names)}"
         return kind(
@@ -231,6 +232,7 @@ class Stage(ExitStack):
             sidecar_flags=[f"--redis-url={self.url}", *sidecar],
             sidecar_env=sidecar_env,
             grace_seconds=grace,
+            program=program,
         )
 
     def tapped_pod(self, flags="-c 2", *, config=None, kind=TappedPod, **options):
@@ -265,7 +267,7 @@ class Stage(ExitStack):
         name = f"bare-{next(self._names)}"
         return self.processes.start(name, celery(flags, name), self.env(config, **env))
 
-    def aggregator(self, *flags, url=None, env=None):
+    def aggregator(self, *flags, url=None, env=None, program=HEADROOM):
         """With an empty URL, it has no --redis-url."""
         name = f"aggregator-{next(self._names)}"
         return self.enter_context(
@@ -277,6 +279,7 @@ class Stage(ExitStack):
                     *flags,
                     name=name,
                     env=env,
+                    program=program,
                 )
             )
         )
