@@ -1,6 +1,8 @@
 PYTHON ?= python3
 # For the workers on Celery 5.3. Anything from 3.8 will do.
 OLD_PYTHON ?= $(PYTHON)
+# The commits that users run. Whatever each offered or stored must still work.
+RELEASED := 3fd14e4f12bd
 BIN := .venv/bin
 READY := .venv/.ready
 export PATH := $(PATH):$(CURDIR)/.tools/bin:$(CURDIR)/.venv/tools/bin
@@ -10,7 +12,7 @@ JOBS ?= 8
 # Each of them would otherwise rewrite every test and plugin afresh, where Python is told to cache nothing.
 PYTEST = PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -n $(JOBS) --dist worksteal -k "$(ONLY)"
 
-.PHONY: demo test lint test-optional test-faults test-rabbitmq test-newer-servers test-old-celery test-deploy test-browser test-install test-cluster bench proto pins redis rabbitmq chromium promtool bytecode
+.PHONY: demo test lint test-optional test-faults test-rabbitmq test-newer-servers test-old-celery test-deploy test-browser test-install test-released test-cluster bench proto pins redis rabbitmq chromium promtool bytecode releases
 
 demo: bytecode redis
 	@$(BIN)/headroom demo $(FLAGS)
@@ -52,6 +54,13 @@ test-browser: bytecode redis chromium .venv/.browser
 
 test-install: $(READY) redis
 	$(PYTEST) tests/acceptance -m install
+
+# The tests of one file share a fleet, so they stay in one process.
+test-released: JOBS = 4
+test-released: bytecode redis releases .venv/tools/.ready
+	RELEASED="$(RELEASED)" $(PYTEST) --dist loadfile -o verbosity_assertions=2 tests/released -m released
+
+releases: $(RELEASED:%=.venv/released/%/.ready)
 
 # Needs KUBECONFIG, and HEADROOM_TEST_IMAGE loaded into that cluster.
 test-cluster: JOBS = 3
@@ -103,4 +112,14 @@ WORKERS_PYTHON = $(PYTHON)
 .venv/%/.ready: tests/environments/%.txt | $(READY)
 	$(WORKERS_PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install -q -r $<
+	@touch $@
+
+# A release as its users have it: built from its own commit, with its own pins, and not editable.
+.venv/released/%/.ready: | $(READY)
+	@git cat-file -e '$*^{commit}' 2>/dev/null || { \
+		echo "The released commit $* is not in this clone. If it is shallow, run: git fetch --unshallow" >&2; exit 1; }
+	rm -rf $(@D) && mkdir -p $(@D)/source
+	git archive $* | tar -x -C $(@D)/source
+	$(BIN)/python -m venv $(@D)
+	$(@D)/bin/pip install -q -c $(@D)/source/constraints.txt '$(@D)/source[ranker]'
 	@touch $@

@@ -22,9 +22,11 @@ jobs:
           - test-deploy
           - test-browser
           - test-install
+          - test-released
           - test-cluster
     steps:
       - uses: actions/checkout@v5
+        with: {fetch-depth: 0} # test-released installs earlier commits.
       - uses: actions/setup-python@v6
         with: {python-version: "3.11"}
       - uses: mamba-org/setup-micromamba@v2
