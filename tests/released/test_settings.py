@@ -55,7 +55,8 @@ NEEDS = {
 
 
 def ask(install, cases):
-    return dict(zip(cases, install.evaluate(PROBE, list(cases.values())), strict=True))
+    answers = install.evaluate(PROBE, list(cases.values()), COLUMNS="500")  # No default is wrapped.
+    return dict(zip(cases, answers, strict=True))
 
 
 def case(command, *flags, **variables):

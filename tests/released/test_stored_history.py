@@ -50,6 +50,7 @@ def serve_a_burst(stage, release, old):
     stage.send(0, 220, task="short")
     stage.assert_each_ran_once()
     wait_until(lambda: is_trained(old) and ordering(old)["gain"], "the ranker and the gain")
+    wait_until(lambda: any(row["pods"] for row in timeline(old)), "the timeline to show the pod")
     pod.delete()
     eventually(lambda: (len(old.pool()["drains"]), old.queue("slots", "running")), (1, [0, 0]))
 
@@ -97,7 +98,6 @@ def upgrade(stage, before):
 
 def test_a_pool_keeps_its_shape_its_drains_and_its_timeline(upgrade, before):
     assert before.pool["start_seconds"] and before.pool["longest_seconds"]
-    assert any(row["pods"] for row in before.rows)
 
     new = upgrade("--no-ranker")
 
