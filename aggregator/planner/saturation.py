@@ -31,6 +31,18 @@ _CALM_SECONDS = 300.0
 """With little waiting for this long, the load that met the limit has passed."""
 _HPA_HOLD_SECONDS = 300.0
 """The HPA's default stabilization window, which passes before a new limit takes effect."""
+_NEARLY_ALL = 0.9
+"""Of an interval with a backlog, or of a limit's throughput. The rest is put down to our sampling."""
+_CLEARLY_MORE = 1.15
+"""A rise in slots or throughput that our sampling would not explain."""
+_PROBE_GAIN = 1.05
+"""The least rise in throughput for which a probe lifts the limit."""
+_PROBE_INTERVALS = 3
+"""A probe is judged over this many intervals, since it looks for a smaller rise than a review does."""
+_DEVIATIONS = 2
+"""Standard deviations of a count of tasks that are put down to chance."""
+_MORE_ARRIVALS = 1.1
+"""Arrivals this far above the throughput are more than chance, and will build a backlog."""
 
 
 @dataclass(slots=True)
@@ -63,12 +75,12 @@ class Interval:
     @property
     def is_backlogged(self) -> bool:
         """Whether tasks were queued nearly all the time."""
-        return self.backlog_seconds > 0.9 * self.seconds
+        return self.backlog_seconds > _NEARLY_ALL * self.seconds
 
     @property
     def is_behind(self) -> bool:
         """Whether there was more work than the slots got through."""
-        return self.is_backlogged or self.arrived > 1.1 * self.finished
+        return self.is_backlogged or self.arrived > _MORE_ARRIVALS * self.finished
 
 
 @dataclass(slots=True)
@@ -138,11 +150,11 @@ class SaturationGuard:
             self.calm_seconds = 0
 
     def _review(self, limit: Limit, interval: Interval) -> None:
-        noise = 2 / math.sqrt(interval.finished)
-        above = interval.slots > 1.15 * limit.slots
-        if interval.is_behind and interval.rate < limit.rate * (0.9 - noise):
+        noise = _DEVIATIONS / math.sqrt(interval.finished)
+        above = interval.slots > _CLEARLY_MORE * limit.slots
+        if interval.is_behind and interval.rate < limit.rate * (_NEARLY_ALL - noise):
             self._lift()  # Holding back costs throughput.
-        elif interval.rate > limit.rate * (1.15 + noise) and above:
+        elif interval.rate > limit.rate * (_CLEARLY_MORE + noise) and above:
             self._lift()
         elif not limit.probing:
             limit.probe_in_seconds -= interval.seconds
@@ -159,9 +171,9 @@ class SaturationGuard:
         probe = limit.probe
         probe.seconds += interval.seconds
         probe.finished += interval.finished
-        if probe.seconds < 3 * interval.seconds:
+        if probe.seconds < _PROBE_INTERVALS * interval.seconds:
             return
-        if probe.rate > limit.rate * (1.05 + 2 / math.sqrt(probe.finished)):
+        if probe.rate > limit.rate * (_PROBE_GAIN + _DEVIATIONS / math.sqrt(probe.finished)):
             self._lift()
         else:
             pause = min(2 * limit.probe_interval, LONGEST_PROBE_SECONDS)

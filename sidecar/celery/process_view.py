@@ -122,7 +122,7 @@ class ProcessView:
         return pool_type == "threads" and self._main.awaits_threads and self._main == before
 
     def _polls_children(self, before: MainThread) -> bool:
-        """Whether its wait wakes regularly, as one for its children does and one for a slow socket does not."""
+        """Whether its wait keeps waking, as one for children does and one for a slow socket does not."""
         has_woken = self._main.sleeps != before.sleeps or self._outside_loop_since is not None
         return before.in_select_or_poll and self._main.in_select_or_poll and has_woken
 

@@ -98,7 +98,10 @@ def test_ours_win_and_a_wrong_one_of_its_own_is_named(settings):
 
 
 def test_the_migration_page_names_every_variable():
-    source, page = ((ROOT / path).read_text() for path in ("aggregator/keda_celery_scaler.py", "docs/reference/commands.md"))
+    source, page = (
+        (ROOT / path).read_text()
+        for path in ("aggregator/keda_celery_scaler.py", "docs/reference/commands.md")
+    )
     names = re.findall(r'"((?:REDIS|WORKER|LOG|BROKER)_[A-Z_]+)"', source)
     assert len(names) > 15
     assert [name for name in names if f"KCS_{name}" not in page] == []

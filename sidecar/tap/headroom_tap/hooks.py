@@ -28,6 +28,8 @@ TICK_SECONDS = 0.2
 OUTCOMES = {"Retry": "retried", "Ignore": "ignored", "Reject": "rejected"}
 
 encode = JSONEncoder(check_circular=False).encode
+SETTLE_SECONDS = 1.0
+"""Celery lists a task as active a moment after it starts, so a younger one is not taken to have ended."""
 
 
 def guarded(method: Callable[..., Any]) -> Callable[..., Any]:
@@ -197,6 +199,8 @@ class Tap:
         Those that a cold shutdown cancelled stay in the journal, to be parked.
         """
         for task, request in list(self.journal.running.items()):
-            has_ended = request not in state.active_requests and time.time() - task.started_at > 1
+            has_ended = (
+                request not in state.active_requests and time.time() - task.started_at > SETTLE_SECONDS
+            )
             if has_ended and not (task.copy_size and request._already_cancelled):
                 self.journal.finish(task, "failed")
