@@ -1,6 +1,6 @@
 """Opens a kind of worker: its broker, how its workers are heard, and its own diagnoses.
 
-This is the only module that chooses among brokers and kinds. A new one of either is added here.
+A new broker or kind is opened here, once `settings.py` accepts its URL or its name.
 """
 
 import logging

@@ -11,7 +11,7 @@ from aiohttp import web
 
 from aggregator.brokers.protocols import Broker
 from aggregator.diagnoses.doctor import Doctor
-from aggregator.keda.peers import PEER_CHECK_SECONDS, close_port_while_unready
+from aggregator.keda.peers import PEER_CHECK_SECONDS, open_or_close_port
 from aggregator.keda.scaler import Scaler
 from aggregator.keda.server import KedaPort
 from aggregator.keda.tls import server_credentials
@@ -39,7 +39,7 @@ from aggregator.web.routes import application
 from heartbeat.connection import connect
 from heartbeat.keys import Keys
 from heartbeat.outages import Outage
-from heartbeat.serving import serve_http
+from heartbeat.serving import cancel, serve_http
 
 log = logging.getLogger(__name__)
 
@@ -74,25 +74,20 @@ async def run(settings: AggregatorSettings) -> None:
             "read the queues' order", ordering.reports.read
         )
         sources = Sources(kind, broker.queues, registry, parked, orderings)
-        _start_sampling(jobs, settings.part(SamplingSettings), replica, sources)
+        jobs.start(kind.listening, kind.listen, pause_seconds=_RELISTEN_SECONDS)
+        watch = partial(watch_for_first_tasks, broker.queues, replica.latest)
+        jobs.start(Outage(log, "watch idle queues"), watch, pause_seconds=WATCH_SECONDS)
         _start_recovery(jobs, settings, replica, broker)
         jobs.start(ordering.outage, ordering.run, pause_seconds=SAMPLE_SECONDS)
         if settings.deletion_cost_namespaces:
             jobs.start(patcher.outage, partial(patcher.run, replica), pause_seconds=PATCH_RETRY_SECONDS)
         if settings.peers:
-            step = partial(close_port_while_unready, port, replica.latest, settings.peers)
+            step = partial(open_or_close_port, port, replica.latest, settings.peers)
             jobs.start(Outage(log, "open or close KEDA's port"), step, pause_seconds=PEER_CHECK_SECONDS)
-        await stop.wait()
-
-
-def _start_sampling(jobs: Jobs, settings: SamplingSettings, replica: Replica, sources: Sources) -> None:
-    outage = Outage(log, "read Redis and the broker")
-    jobs.start(sources.kind.listening, sources.kind.listen, pause_seconds=_RELISTEN_SECONDS)
-    jobs.start(
-        outage, partial(keep_sampling, settings, replica, sources, outage), pause_seconds=SAMPLE_SECONDS
-    )
-    watch = partial(watch_for_first_tasks, sources.queues, replica.latest)
-    jobs.start(Outage(log, "watch idle queues"), watch, pause_seconds=WATCH_SECONDS)
+        async with asyncio.TaskGroup() as group:
+            sampling = group.create_task(keep_sampling(settings.part(SamplingSettings), replica, sources))
+            await stop.wait()
+            await cancel(sampling)
 
 
 def _start_recovery(jobs: Jobs, settings: AggregatorSettings, replica: Replica, broker: Broker) -> None:

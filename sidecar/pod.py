@@ -53,9 +53,7 @@ class Pod:
 
     def journals_at_risk(self) -> list[TaskJournal]:
         """The journals of dead workers and of draining ones, which must outlive the pod."""
-        drained = [
-            each.view for each in self._workers.values() if self.drain and self.drain.admits(each.view)
-        ]
+        drained = [each.view for each in self._workers.values() if self.drain and self.drain.admit(each.view)]
         return [*self._kind.dead_journals(), *(each.journal for each in drained if each.journal)]
 
     def terminate(self, now: float) -> None:
@@ -65,8 +63,8 @@ class Pod:
 
     def close(self) -> None:
         """Remove the files that only a running sidecar keeps true."""
-        self._run_dir.show("ready", None)
-        self._run_dir.show("stuck", None)
+        self._run_dir.set_file("ready", None)
+        self._run_dir.set_file("stuck", None)
         if self.drain and not self.drain.has_workers:
             self._run_dir.forget_drain(requested_at=self._request_seen)
 
@@ -107,7 +105,7 @@ class Pod:
             log.info("%s has gone", before[worker_id])
             self._run_dir.forget_signal(worker_id)
         for worker in self._workers.values():
-            is_drained = self.drain is not None and self.drain.admits(worker.view)
+            is_drained = self.drain is not None and self.drain.admit(worker.view)
             worker.look(now, is_drained=is_drained)
             has_spared |= not is_drained
         return has_spared
@@ -117,7 +115,7 @@ class Pod:
             f"{worker.view.reading.node.value} runs as another user, so the sidecar may not signal it: "
             "give both containers the same runAsUser and runAsGroup"
             for worker in self._workers.values()
-            if not worker.view.may_stop
+            if not worker.view.can_be_stopped
         ]
         if not self._workers and self._table.sees_only_itself:
             problems.append(_NO_SHARED_PIDS)
@@ -142,18 +140,18 @@ class Pod:
         self.probes = probes(self.heartbeat, kind=self._kind.name, all_have_consumed=have_consumed)
 
     def _update_run_dir(self, *, has_spared: bool) -> None:
-        show, state, report = self._run_dir.show, self.heartbeat.state, self.heartbeat.drain
+        set_file, state, report = self._run_dir.set_file, self.heartbeat.state, self.heartbeat.drain
         views = (worker.view for worker in self._workers.values())
-        show(
+        set_file(
             "workers",
             "".join(f"{each.origin.pid} {each.origin.ticks} {each.hook_signal}\n" for each in views),
         )
         if not self.drain:
             self._kind.announce_drain(None)
-        show("ready", "" if state is State.READY else None)
-        show("stuck", self.probes.live.reason if state is State.STUCK else None)
-        show("released", "" if self.drain and self.drain.releases_hook and not has_spared else None)
+        set_file("ready", "" if state is State.READY else None)
+        set_file("stuck", self.probes.live.reason if state is State.STUCK else None)
+        set_file("released", "" if self.drain and self.drain.releases_hook and not has_spared else None)
         if report is None or has_spared:
-            show("drained", None)
+            set_file("drained", None)
         elif report.outcome:  # It stays while a supervisor's restarts are turned away.
-            show("drained", f"{report.outcome}\n")
+            set_file("drained", f"{report.outcome}\n")

@@ -90,7 +90,7 @@ class RunDir:
                 f"cannot write to {path} ({error.strerror}): set --run-dir to a writable volume"
             ) from None
 
-    def show(self, name: str, text: str | None) -> None:
+    def set_file(self, name: str, text: str | None) -> None:
         """Make a file hold this text, or not exist. A full volume is ignored: it must not stop a drain."""
         if name not in self._written or self._written[name] != text:
             self._written.pop(name, None)
@@ -160,6 +160,6 @@ class RunDir:
         draft.chmod(mode)
         draft.replace(self._path / name)
 
-    def is_shown(self, name: str) -> bool:
+    def is_written(self, name: str) -> bool:
         """Whether the last text that was given for this file has been written."""
         return self._written.get(name) is not None

@@ -30,9 +30,9 @@ def diagnose(snapshot: Snapshot, of_kind: Check) -> Iterator[Diagnosis]:
         yield warning(
             "parked", "parked tasks", problem, "see `headroom parked list`, and requeue or drop them"
         )
-    for problem in snapshot.unread:
+    for problem in snapshot.failed_reads:
         yield warning(
-            "unread", "aggregator", problem, "scaling goes on meanwhile; check the state Redis's ACL"
+            "unread", "aggregator", problem, "scaling goes on meanwhile; check the user's permissions"
         )
 
 

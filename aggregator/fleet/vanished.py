@@ -75,7 +75,7 @@ def _unexplained(
     if not gone:
         return []
     watched = {pod.id for pod in pods if not pod.is_stale(now)}
-    by_node = grouped((heard.node, heard) for each in workers if (heard := each.own_heartbeat))
+    by_node = grouped((heard.node, heard) for each in workers if (heard := each.likely_heartbeat))
 
     def is_accounted_for(last: OwnHeartbeat | None) -> bool:
         return last is not None and (

@@ -22,7 +22,7 @@ PEER_CHECK_SECONDS = 1.0
 """Between checks, and the most that a peer's answer may take: KEDA's queries fail meanwhile."""
 
 
-async def close_port_while_unready(port: KedaPort, latest: LatestSnapshot, peers: Sequence[Server]) -> None:
+async def open_or_close_port(port: KedaPort, latest: LatestSnapshot, peers: Sequence[Server]) -> None:
     """Close KEDA's port if this replica is unready and a peer is ready. Otherwise open it."""
     # Asked twice, since the one that is ready may be this replica, by now.
     is_spare = latest.why_unready and await _any_is_ready(peers) and latest.why_unready

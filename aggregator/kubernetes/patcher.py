@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 
 import aiohttp
 
@@ -33,6 +34,7 @@ class CostPatcher:
     def __init__(self, namespaces: Sequence[str]) -> None:
         self._namespaces = namespaces
         self._allowed: set[str] = set()
+        self._scheduler = PatchScheduler(self._allowed)
         self._reviewed_at: float | None = None
         self.outage = Outage(log, "mark busy pods")
         self.refused: list[str] = []
@@ -40,15 +42,15 @@ class CostPatcher:
 
     async def run(self, replica: Replica) -> None:
         """Keep the costs up to date, until a call to Kubernetes fails."""
-        scheduler, self._reviewed_at = PatchScheduler(self._allowed), None
+        self._reviewed_at = None
         async with aiohttp.ClientSession(timeout=_TIMEOUT) as session:
             api = KubernetesApi(session)
             while True:
                 await self._review(api)
-                try:
-                    await self._patch(api, scheduler, replica.snapshot_if_leading())
-                except UnavailableError:
-                    scheduler = PatchScheduler(self._allowed)  # Another replica may patch meanwhile.
+                if not replica.lease.held:
+                    self._scheduler = PatchScheduler(self._allowed)  # Another replica patches meanwhile.
+                with suppress(UnavailableError):
+                    await self._patch(api, replica.snapshot_if_leading())
                 await asyncio.sleep(_PASS_SECONDS)
 
     async def _review(self, api: KubernetesApi) -> None:
@@ -65,12 +67,12 @@ class CostPatcher:
         self._allowed.clear()
         self._allowed.update(set(self._namespaces) - set(refused))
 
-    async def _patch(self, api: KubernetesApi, scheduler: PatchScheduler, snapshot: Snapshot) -> None:
-        for pod, cost in await in_view_thread(scheduler.due, snapshot):
+    async def _patch(self, api: KubernetesApi, snapshot: Snapshot) -> None:
+        for pod, cost in await in_view_thread(self._scheduler.due, snapshot):
             try:
                 await api.set_deletion_cost(pod, cost)
             except PatchRefusedError as error:
                 self.outage.note(error)
             else:
                 self.outage.end()
-            scheduler.note(pod, cost, snapshot.now)
+            self._scheduler.note(pod, cost, snapshot.now)

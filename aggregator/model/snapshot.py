@@ -1,5 +1,6 @@
 """The fleet and the broker at one moment. Every answer is a pure function of one snapshot."""
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, fields
@@ -33,12 +34,14 @@ class Snapshot:
     """By pool: the ready pods whose heartbeats are of a later version."""
     warming_up: bool = False
     plans: Mapping[str, Plan] = field(default_factory=dict)
-    listening_since: float | None = None
-    """Since when every sidecar and worker would have been heard. None while workers cannot be."""
+    listening_since: float = math.inf
+    """When the last gap in our reading ended. Silence from before then means nothing."""
+    hears_workers: bool = True
+    """False while the workers' own heartbeats cannot be listened to, and only the sidecars are heard."""
     parked: int | None = 0
     orderings: Mapping[str, OrderingReport] = field(default_factory=dict)
     throughputs: Mapping[str, Throughput] = field(default_factory=dict)
-    unread: Sequence[str] = ()
+    failed_reads: Sequence[str] = ()
     """Why each part that scaling can do without is missing."""
     _demands: dict[frozenset[str], Demand] = field(default_factory=dict, init=False, repr=False)
 

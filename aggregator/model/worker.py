@@ -114,6 +114,8 @@ class Worker(NamedTuple):
     traits: Traits
     blocked: bool = False
     """It has free slots, but scheduled tasks fill its prefetch."""
+    likely_heartbeat: OwnHeartbeat | None = None
+    """Its own heartbeat, or one that was matched to it but may be a namesake's."""
 
     @property
     def placed(self) -> bool:

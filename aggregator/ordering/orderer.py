@@ -96,7 +96,7 @@ class Orderer:
         return {queue: self._report(queue, modes[queue], snapshot) for queue in self._waiting}
 
     async def _pass(self) -> None:
-        # Taken first, so that each of these is seen to have left its tasks before it is learned from.
+        # Taken first, so that each of these is seen to have left its queue before it is learned from.
         waiting, ended, self._ended = self._waiting, self._ended, []
         for queue, windows in (await self._reorderer.windows(waiting.keys(), self._clock.now())).items():
             await waiting[queue].follow(windows, self._clock.now())

@@ -16,12 +16,13 @@ class Jobs:
 
     def __init__(self) -> None:
         self._tasks: list[asyncio.Task[None]] = []
-        self._crashes: dict[tuple[Outage, type[Exception]], str] = {}
+        self._logged: set[tuple[Outage, type[Exception]]] = set()
+        self._crashes: dict[Outage, str] = {}
 
     @property
     def crashes(self) -> list[str]:
         """The jobs that are down on an error which is Headroom's own, each with that error."""
-        return [text for (outage, _), text in self._crashes.copy().items() if text == outage.description]
+        return [text for outage, text in self._crashes.copy().items() if text == outage.description]
 
     def start(self, outage: Outage, step: Callable[[], Awaitable[object]], *, pause_seconds: float) -> None:
         """Repeat a step, with a pause after each turn. Its failures are logged once, through `outage`."""
@@ -36,13 +37,14 @@ class Jobs:
             try:
                 await step()
             except UnavailableError:
-                pass  # There is no snapshot to work on, which the sampler reports.
+                self._crashes.pop(outage, None)  # It has no snapshot to work on, or is another replica's job.
             except FAILURES as error:
                 outage.note(error)
             except Exception as error:
-                if (outage, type(error)) not in self._crashes:
+                if (outage, type(error)) not in self._logged:
+                    self._logged.add((outage, type(error)))
                     log.exception("the job to %s has crashed, and starts again", outage.doing)
-                self._crashes[outage, type(error)] = outage.note(error)
+                self._crashes[outage] = outage.note(error)
             else:
                 outage.end()
             await asyncio.sleep(pause)

@@ -1,6 +1,7 @@
 """When to sample: once a second, and sooner when there is news."""
 
 import asyncio
+import logging
 import time
 from contextlib import suppress
 
@@ -9,6 +10,8 @@ from aggregator.runtime.latest_snapshot import LatestSnapshot
 from aggregator.runtime.replica import Replica
 from aggregator.sampling.sampler import Sampler, SamplingSettings, Sources
 from heartbeat.outages import FAILURES, Outage
+
+log = logging.getLogger(__name__)
 
 SAMPLE_SECONDS = 1.0
 """Half of a heartbeat's period, so that none waits long to be read."""
@@ -24,11 +27,14 @@ _REPLY_SECONDS = 0.2
 """Workers reply to remote control within this long."""
 
 
-async def keep_sampling(
-    settings: SamplingSettings, replica: Replica, sources: Sources, outage: Outage
-) -> None:
-    """Post snapshots for ever. An error that is not Redis's or the broker's ends it, with all its state."""
+async def keep_sampling(settings: SamplingSettings, replica: Replica, sources: Sources) -> None:
+    """Post snapshots for ever.
+
+    An error that is not Redis's or the broker's is raised, and ends the process: only a restart clears all
+    the state that may have caused it.
+    """
     sampler, latest = Sampler(settings, replica, sources), replica.latest
+    outage = Outage(log, "read Redis and the broker")
     while True:
         began_at = time.monotonic()
         latest.sample_wanted.clear()

@@ -101,7 +101,7 @@ class Sampler:
             queues_to_read(named, served, self._replica.store.malformed), pools, now
         )
         warm_up = self._follow_warm_up(now)
-        listening_since = warm_up.since if self._subscription else None
+
         workers = await asyncio.to_thread(self._blocked.mark, workers, read, now)
         samples = await asyncio.to_thread(estimate_held, read, workers)
         stuck = await asyncio.to_thread(self._stuck.update, workers, pods, samples, now)
@@ -112,7 +112,8 @@ class Sampler:
         snapshot = Snapshot(
             now=now,
             warming_up=not warm_up.is_over,
-            listening_since=listening_since,
+            listening_since=warm_up.since,
+            hears_workers=self._subscription is not None,
             queues=await asyncio.to_thread(self._summaries.read, samples, workers, served, now),
             workers=workers,
             pods=[pod for pod in pods if now - pod.at < FORGET_SECONDS],
@@ -122,7 +123,11 @@ class Sampler:
             newer_pods=self._pods.newer,
             parked=await parked.read(otherwise=None),
             orderings=orderings,
-            unread=list(filter(None, (parked.outage.description, ordered.outage.description))),
+            failed_reads=[
+                outage.description
+                for outage in (kind.listening, parked.outage, ordered.outage)
+                if outage.description
+            ],
         )
         log_news(snapshot, self._last)
         plans = await (self._plans.lead(snapshot) if lease.held else self._plans.follow())

@@ -89,7 +89,7 @@ class Journal:
 
     def look(self) -> None:
         """Read the files afresh. Raises OSError once the tap has withdrawn them."""
-        # In this order: what follows a death is final, and a entry's kind is in the status before it is used.
+        # In this order: what follows a death is final, and an entry's kind is in the status before its use.
         with self._path.with_suffix(".slots").open("rb", buffering=0) as file:
             try:
                 fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)

@@ -70,7 +70,7 @@ class CeleryKind:
                 name: at if math.isinf(at) else round(procfs.ticks_at(at)) for name, at in starts.items()
             }
             text = json.dumps({**ticks, "push_back_at": terms.push_back_at})
-        self._run_dir.show(DRAIN_TERMS, text)
+        self._run_dir.set_file(DRAIN_TERMS, text)
 
     def shutdown_of(self, worker: CeleryWorker) -> CeleryShutdown:
         """Prepare to drain a worker."""

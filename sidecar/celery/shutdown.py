@@ -56,7 +56,10 @@ class CeleryShutdown:
             self._send(SIGTERM, EARLY, "it is still starting")
 
     def stop(self) -> None:
-        """Send the cold signal, once, if that returns the running tasks to their queue."""
+        """Send the cold signal, once, if that returns the running tasks to their queue.
+
+        A tapped worker needs no signal: `headroom_tap/drain.py` gives up on its tasks at the same time.
+        """
         reading = self._worker.reading
         if self._needs_signals and not self._pushed_back and reading.running.value and may_push_back(reading):
             why = "a cold shutdown, to push its tasks back to the queue"
@@ -85,7 +88,9 @@ class CeleryShutdown:
     @property
     def _needs_signals(self) -> bool:
         """A tap follows the drain's terms by itself, unless a full volume has kept them from it."""
-        return self._worker.may_stop and not (self._worker.journal and self._run_dir.is_shown(DRAIN_TERMS))
+        return self._worker.can_be_stopped and not (
+            self._worker.journal and self._run_dir.is_written(DRAIN_TERMS)
+        )
 
     def _send(self, number: Signals, suffix: str, why: str) -> bool:
         """Signal the main process, unless the hook or an earlier sidecar has. Returns whether we did."""

@@ -42,7 +42,7 @@ class CeleryWorker:
         return self.journal.alive if self.journal else bool(self.outside and self.outside.process.alive)
 
     @property
-    def may_stop(self) -> bool:
+    def can_be_stopped(self) -> bool:
         """Whether it has a tap to stop it, or we may signal it."""
         return bool(self.journal or (self.outside and self.outside.may_signal))
 

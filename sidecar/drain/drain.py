@@ -55,7 +55,7 @@ class Drain:
             return DrainTerms(math.inf, math.inf, push_back_at)
         return DrainTerms(self.asked_at, self.asked_at + self._grace_seconds + _OVERDUE_SECONDS, push_back_at)
 
-    def admits(self, worker: WorkerView) -> bool:
+    def admit(self, worker: WorkerView) -> bool:
         """Take a worker into the drain if the terms cover it. Returns whether it is in the drain."""
         origin, terms = worker.origin, self.terms
         is_covered = (
@@ -98,7 +98,7 @@ class Drain:
     @property
     def is_powerless(self) -> bool:
         """Whether some worker cannot be stopped, so that waiting only uses up the kubelet's own time."""
-        return any(not each.worker.may_stop for each in self._remaining())
+        return any(not each.worker.can_be_stopped for each in self._remaining())
 
     def may_exit(self, now: float) -> bool:
         """Whether the workers are gone, and no supervisor looks about to bring one back."""

@@ -53,7 +53,7 @@ class Shutdown(Protocol):
 
 
 class WorkerView(Protocol):
-    """What can be seen of one worker."""
+    """One worker, as its kind follows it: its reading, its state, and what a drain needs to know."""
 
     origin: Origin
     reading: Reading
@@ -66,7 +66,7 @@ class WorkerView(Protocol):
         """Whether it still runs, as far as can be seen."""
 
     @property
-    def may_stop(self) -> bool:
+    def can_be_stopped(self) -> bool:
         """Whether the sidecar has the means to stop it."""
 
     @property

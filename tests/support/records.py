@@ -46,4 +46,5 @@ def snapshot(*workers, tasks=None, flow=None, **fields):
 
 
 def with_heartbeat(worker, **changes):
-    return worker._replace(own_heartbeat=worker.own_heartbeat._replace(**changes))
+    heard = worker.own_heartbeat._replace(**changes)
+    return worker._replace(own_heartbeat=heard, likely_heartbeat=heard)

@@ -1,4 +1,4 @@
-"""Counts the tasks in kombu's lists and in its hash of held tasks."""
+"""Reads kombu's lists and its hash of held tasks into one sample for each queue."""
 
 from collections import defaultdict
 from collections.abc import Collection

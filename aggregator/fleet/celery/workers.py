@@ -42,6 +42,7 @@ def worker_of(
         pool=pod.heartbeat.pool if pod else heard.pool if heard else None,
         report=report,
         own_heartbeat=heard,
+        likely_heartbeat=match.own_heartbeat,
         inspection=inspection,
         self_reported=said,
         self_reported_running=running,
@@ -74,6 +75,10 @@ def _traits(execution_pool: str | None, running_source: Source, version: str | N
 
 
 def _says_the_same(before: Worker, inspection: Inspection | None, heard: OwnHeartbeat | None) -> bool:
+    """Whether the worker's self-reported reading can be kept from the last snapshot.
+
+    Declarations never can.
+    """
     last = before.own_heartbeat
     if not (heard and last):
         return before.inspection is inspection and heard is last

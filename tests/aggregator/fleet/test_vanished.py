@@ -1,7 +1,11 @@
 """Which workers count as gone without a goodbye, and for how long."""
 
+from dataclasses import replace
+
 import pytest
 
+from aggregator.fleet.celery.workers import worker_of
+from aggregator.fleet.matching import Match
 from aggregator.fleet.vanished import VanishedWorkers
 from heartbeat.models import State
 from tests.support.records import NOW, with_heartbeat, worker
@@ -31,3 +35,10 @@ def test_a_worker_that_is_still_heard_or_has_been_replaced_has_not_vanished(succ
     after = with_heartbeat(before, **successor)._replace(key="another", pod=None)
     vanished.update([before], [before.pod], NOW)
     assert bool(vanished.update([after], [], NOW + 1)) is is_missed
+
+
+def test_a_namesake_that_gains_a_sidecar_has_not_vanished():
+    vanished, reported = VanishedWorkers(), worker(heard=True)
+    vanished.update([reported._replace(key="bare", place="bare", pod=None)], [], NOW)
+    match = replace(Match.reported(reported.pod, reported.report, reported.own_heartbeat), ambiguous=True)
+    assert vanished.update([worker_of(match, None, NOW)], [reported.pod], NOW + 1) == []

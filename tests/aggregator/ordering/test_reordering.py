@@ -16,6 +16,7 @@ from aggregator.ordering.predictor import Predictor
 from aggregator.ordering.ranker import Ranker
 from aggregator.ordering.waiting_tasks import WaitingTasks
 from headroom.simulation.jobs import Job
+from heartbeat.keys import Keys
 from tests.support.queued import Driver, message
 from tests.support.stage import ROOT
 
@@ -189,7 +190,7 @@ def test_a_task_ages_from_its_first_sighting_across_a_change_of_lease_holder(sta
 
     stage.redis.rpop("q", 3)
     successor.order(162)
-    assert stage.redis.zcard("ages") == 1
+    assert stage.redis.zcard(f"{Keys('headroom').first_seen}:q") == 1
 
 
 def test_what_version_1_stored_opens(stage, driver):

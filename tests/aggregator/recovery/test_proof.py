@@ -2,18 +2,19 @@ from dataclasses import replace
 
 import pytest
 
-from aggregator.recovery.proof import is_proven_dead
+from aggregator.recovery.proof import UNHEARD_SECONDS, is_proven_dead
 from heartbeat.in_flight import InFlightHeader
 from tests.support.records import NOW, snapshot, with_heartbeat, worker
 
 LONG_AGO = NOW - 60
 
 
-def verdict(*, pod_at=LONG_AGO, heard=None, listening_since=LONG_AGO, **changes):
+def verdict(*, pod_at=LONG_AGO, heard=None, listening_since=LONG_AGO, hears_workers=True, **changes):
     one = with_heartbeat(worker(heard=True), **{"heard_at": LONG_AGO} | (heard or {}))
     one = one._replace(pod=one.pod._replace(at=pod_at))
     header = InFlightHeader(1, one.pod.heartbeat.pod, one.name, one.pid, False, NOW - 10, LONG_AGO)
-    return is_proven_dead(replace(header, **changes), snapshot(one, listening_since=listening_since))
+    fleet = snapshot(one, listening_since=listening_since, hears_workers=hears_workers)
+    return is_proven_dead(replace(header, **changes), fleet)
 
 
 @pytest.mark.parametrize(
@@ -25,7 +26,7 @@ def verdict(*, pod_at=LONG_AGO, heard=None, listening_since=LONG_AGO, **changes)
         {"pod_at": NOW - 2},
         {"heard": {"heard_at": NOW - 2}},
         {"heard": {"heard_at": NOW - 20, "period": 30}},
-        {"listening_since": None},
+        {"listening_since": NOW - 20, "hears_workers": False},
         {"listening_since": NOW - 2},
     ],
     ids=str,
@@ -38,3 +39,8 @@ def test_a_silent_pod_past_its_deadline_is_dead_unless_there_is_any_doubt(doubt)
 @pytest.mark.parametrize("successor", [{"pod_id": "another"}, {"started_at": NOW - 5}], ids=str)
 def test_a_successor_with_the_same_name_and_pid_does_not_speak_for_the_dead(successor):
     assert verdict(heard={"heard_at": NOW, **successor})
+
+
+def test_an_aggregator_that_never_may_listen_still_recovers_tasks_in_the_end():
+    then = NOW - UNHEARD_SECONDS
+    assert verdict(hears_workers=False, listening_since=then, pod_at=then, at=then, heard={"heard_at": then})

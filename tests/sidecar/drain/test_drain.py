@@ -9,7 +9,7 @@ from tests.support.fake_kind import FakeKind, FakeWorker
 
 def drain_of(*workers, grace_seconds=30):
     drain = Drain(FakeKind(), began_at=100, grace_seconds=grace_seconds)
-    assert all(map(drain.admits, workers))
+    assert all(map(drain.admit, workers))
     return drain
 
 
@@ -46,9 +46,9 @@ def test_a_supervisors_restart_is_drained_but_not_a_new_container_or_a_pod_that_
         FakeWorker("long after the deadline", started_at=136),
     ]
     drain = drain_of()
-    assert list(map(drain.admits, later)) == [True, False, False]
+    assert list(map(drain.admit, later)) == [True, False, False]
     drain.final = True
-    assert all(map(drain.admits, later))
+    assert all(map(drain.admit, later))
 
 
 def test_the_sidecar_stays_for_a_possible_restart_and_to_the_deadline_after_a_real_one():
@@ -59,12 +59,12 @@ def test_the_sidecar_stays_for_a_possible_restart_and_to_the_deadline_after_a_re
     assert not drain.may_exit(500)
     first.alive = second.alive = False
     assert [drain.may_exit(at) for at in (102, 102.1)] == [False, True]
-    drain.admits(second)
+    drain.admit(second)
     assert [drain.may_exit(at) for at in (130, 130.1)] == [False, True]
 
 
 def test_a_drain_that_cannot_stop_a_worker_says_so():
     drain = drain_of(worker := FakeWorker())
     assert not drain.is_powerless
-    worker.may_stop = False
+    worker.can_be_stopped = False
     assert drain.is_powerless
