@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-from collections.abc import Mapping
 from contextlib import AsyncExitStack, aclosing
 from functools import partial
 from signal import SIGTERM
@@ -11,15 +10,17 @@ from aiohttp import web
 
 from aggregator.brokers.protocols import Broker
 from aggregator.diagnoses.doctor import Doctor
+from aggregator.history.job import HISTORY_SECONDS, HistoryJob
+from aggregator.history.store import History
 from aggregator.keda.peers import PEER_CHECK_SECONDS, open_or_close_port
 from aggregator.keda.scaler import Scaler
 from aggregator.keda.server import KedaPort
 from aggregator.keda.tls import server_credentials
 from aggregator.kinds import open_kind
 from aggregator.kubernetes.patcher import PATCH_RETRY_SECONDS, CostPatcher
-from aggregator.model.ordering import OrderingReport
 from aggregator.ordering.job import OrderingJob
 from aggregator.ordering.orderer import OrderingSettings
+from aggregator.queues.meter import Meter
 from aggregator.recovery.parking import Parking
 from aggregator.recovery.recoverer import RECOVER_SECONDS, Recoverer
 from aggregator.runtime.jobs import Jobs
@@ -33,6 +34,7 @@ from aggregator.scaling.registry import Registry
 from aggregator.settings import AggregatorSettings
 from aggregator.web.dashboard.routes import Dashboard
 from aggregator.web.dashboard.timelines import STEP_SECONDS, Timelines
+from aggregator.web.history_routes import HistoryRoutes
 from aggregator.web.metrics.drains import DrainCounts
 from aggregator.web.metrics.exporter import Exporter
 from aggregator.web.routes import application
@@ -61,23 +63,31 @@ async def run(settings: AggregatorSettings) -> None:
         broker, kind, check = await enter(open_kind(settings, replica))
         scaler, patcher = Scaler(replica, registry), CostPatcher(settings.deletion_cost_namespaces)
         app = _start_web(jobs, replica, Doctor(replica, check, jobs, scaler.refusals, patcher), scaler)
+        app.add_routes(HistoryRoutes(replica, kind.tasks.outage).routes())
         stack.push_async_callback(replica.lease.release)
         await enter(serve_http(app, host=settings.host, port=settings.http_port, flag="--http-port"))
         port = await enter(
             KedaPort(scaler, host=settings.host, port=settings.grpc_port, credentials=credentials)
         )
+        ordering = OrderingJob(settings.part(OrderingSettings), replica, broker.reorderer)
+        history = HistoryJob(replica, meter := Meter(store.malformed))
         await enter(aclosing(jobs))
         log.info("serving KEDA on port %d, and HTTP on port %d", settings.grpc_port, settings.http_port)
-        ordering = OrderingJob(settings.part(OrderingSettings), replica, broker.reorderer)
-        parked = OptionalRead[int | None]("count the parked tasks", Parking(store).count)
-        orderings = OptionalRead[Mapping[str, OrderingReport]](
-            "read the queues' order", ordering.reports.read
+        sources = Sources(
+            kind,
+            broker.queues,
+            registry,
+            parked=OptionalRead("count the parked tasks", Parking(store).count),
+            orderings=OptionalRead("read the queues' order", ordering.reports.read),
+            recent_waits=OptionalRead("read the measured waits", History(store).recent_waits.read),
+            meter=meter,
         )
-        sources = Sources(kind, broker.queues, registry, parked, orderings)
         jobs.start(kind.listening, kind.listen, pause_seconds=_RELISTEN_SECONDS)
+        jobs.start(kind.tasks.outage, kind.tasks.listen, pause_seconds=_RELISTEN_SECONDS)
         watch = partial(watch_for_first_tasks, broker.queues, replica.latest)
         jobs.start(Outage(log, "watch idle queues"), watch, pause_seconds=WATCH_SECONDS)
         _start_recovery(jobs, settings, replica, broker)
+        jobs.start(history.outage, history.run, pause_seconds=HISTORY_SECONDS)
         jobs.start(ordering.outage, ordering.run, pause_seconds=SAMPLE_SECONDS)
         if settings.deletion_cost_namespaces:
             jobs.start(patcher.outage, partial(patcher.run, replica), pause_seconds=PATCH_RETRY_SECONDS)

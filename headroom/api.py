@@ -4,6 +4,7 @@ import json
 from http.client import HTTPException
 from typing import Any
 from urllib.error import HTTPError
+from urllib.parse import urlencode
 from urllib.request import urlopen
 
 from pydantic import Field, field_validator
@@ -14,13 +15,14 @@ from heartbeat.settings import CommandSettings
 
 _TIMEOUT_SECONDS = 10
 """Enough for the view of a large fleet through a port-forward."""
+_HISTORY_TIMEOUT_SECONDS = 120
+"""Enough for a month's report on hundreds of pools."""
 
 
-class ApiSettings(CommandSettings):
+class AggregatorUrl(CommandSettings):
     """The settings of a command that asks an aggregator."""
 
     url: str = Field("http://localhost:8080", description="the aggregator's HTTP address")
-    json_: JsonFlag = False
 
     @field_validator("url")
     @classmethod
@@ -31,14 +33,20 @@ class ApiSettings(CommandSettings):
         return (url if given else f"http://{url}").rstrip("/")
 
 
-def fetch(settings: ApiSettings, name: str) -> dict[str, Any]:
-    """The answer of /api/NAME, which has a key of that name."""
-    url = f"{settings.url}/api/{name}"
+class ApiSettings(AggregatorUrl):
+    """The same, for a command that can print JSON."""
+
+    json_: JsonFlag = False
+
+
+def fetch(settings: AggregatorUrl, name: str, *, key: str | None = None, **query: object) -> dict[str, Any]:
+    """The answer of /api/NAME, which has `key`, or else a key of that name."""
+    url, seconds = f"{settings.url}/api/{name}", _HISTORY_TIMEOUT_SECONDS if query else _TIMEOUT_SECONDS
     try:
         try:
-            with urlopen(url, timeout=_TIMEOUT_SECONDS) as response:
+            with urlopen(f"{url}?{urlencode(query)}" if query else url, timeout=seconds) as response:
                 answer = dict(json.load(response))
-                return answer | {name: answer[name]}
+                return answer | {key or name: answer[key or name]}
         except HTTPError as refusal:
             raise HeadroomError(f"the aggregator has no answer: {json.load(refusal)['error']}") from None
     except (OSError, HTTPException, ValueError, TypeError, KeyError) as error:

@@ -23,6 +23,8 @@ COMMANDS = {
     "inject": "wire the sidecar into your manifests, or take it out again",
     "doctor": "list what is wrong with a fleet, each with its fix",
     "status": "show an aggregator's queues, workers and pools",
+    "report": "show whether each pool kept its wait target, and what that cost",
+    "trace": "export a queue's history as a CSV file for `simulate`",
     "parked": "list, requeue or drop the early-ack tasks that a dead worker was running",
     "order": "run a queue's shortest tasks first, try that in shadow, or stop",
     "simulate": "replay a trace or a scenario through the planner, beside the alternatives",

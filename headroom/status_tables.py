@@ -13,9 +13,9 @@ from heartbeat.models import Outcome
 Json = Mapping[str, Any]
 
 _PIPE_WIDTH = 200
-_ONE_QUEUE_TABLE_WIDTH = 120
+_ONE_QUEUE_TABLE_WIDTH = 150
 _TASK_HEADERS = "LOAD|SLOTS|RUNNING|QUEUED|RESERVED|SCHEDULED|STRANDED"
-_FLOW_HEADERS = "IN/S|DONE/S|WAIT|PODS|WANTED"
+_FLOW_HEADERS = "IN/S|DONE/S|WAIT|P95|TARGET|OLDEST|PODS|WANTED"
 
 
 def terminal() -> Console:
@@ -78,6 +78,11 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
     return result
 
 
+def seconds_text(seconds: float | None, *, estimated: bool = False) -> str:
+    """A time for a table's cell. An estimate has a ~ before it."""
+    return _estimate(seconds and float(seconds), estimated) + " s" * (seconds is not None)
+
+
 def _text(value: object) -> str:
     if value is None:
         return "unknown"
@@ -103,8 +108,17 @@ def _tasks(queue: Json) -> Sequence[object]:
 
 def _flow(queue: Json) -> Sequence[object]:
     rates = (_estimate(queue[name], queue["rates_estimated"]) for name in ("publish_rate", "finish_rate"))
-    wait = queue["wait_seconds"]
-    return queue["name"], *rates, wait and f"~{wait:.0f} s", queue["pods"], queue["wanted_pods"]
+    wait, measured, target = queue["wait_seconds"], queue.get("measured_wait"), queue["target_wait_seconds"]
+    return (
+        queue["name"],
+        *rates,
+        wait and f"~{wait:.0f} s",
+        seconds_text(measured["p95"], estimated=measured["estimated"]) if measured else "none",
+        f"{target:g} s" if target else "none",
+        seconds_text(queue.get("oldest_wait_seconds")),
+        queue["pods"],
+        queue["wanted_pods"],
+    )
 
 
 def _ordering(queue: Json) -> Sequence[object]:

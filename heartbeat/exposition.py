@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, ProcessCollector, generate_latest
 from prometheus_client.core import Metric
+from prometheus_client.utils import floatToGoString
 
 
 class Families:
@@ -22,6 +23,18 @@ class Families:
             self._families[name] = Metric(name.removesuffix("_total"), meaning, kind)
         if value is not None:
             self._families[name].add_sample(name, labels, value)
+
+    def add_histogram(
+        self, name: str, meaning: str, buckets: Iterable[tuple[float, float]], total: float, **labels: str
+    ) -> None:
+        """Add a histogram, from each bucket's upper bound and own count. The last bound is infinity."""
+        name, count = f"{self._prefix}_{name}", 0.0
+        family = self._families.setdefault(name, Metric(name, meaning, "histogram"))
+        for bound, more in buckets:
+            count += more
+            family.add_sample(f"{name}_bucket", labels | {"le": floatToGoString(bound)}, round(count))  # type: ignore[no-untyped-call]
+        family.add_sample(f"{name}_count", labels, round(count))
+        family.add_sample(f"{name}_sum", labels, total)
 
     def collect(self) -> Iterable[Metric]:
         """The metrics, as prometheus_client asks a collector for them."""

@@ -37,6 +37,9 @@ class Keys:
         self.ranker = f"{prefix}:ranker"
         self.reordered = f"{prefix}:reordered"
         self.timelines = f"{prefix}:timeline"
+        self.recent_waits = f"{prefix}:recent-waits"
+        self.open_history = f"{prefix}:open-history"
+        self.history = f"{prefix}:history"
         self.unorderable = f"{prefix}:unorderable"
 
     def types(self) -> dict[str, str]:
@@ -44,7 +47,7 @@ class Keys:
         fleet = self.heartbeats, self.findings, self.triggers, self.pools, self.plans, self.planners
         tasks = self.manifests, self.parked, self.parked_messages, self.orders, self.order_reports
         return {
-            **dict.fromkeys((*fleet, *tasks, self.durations), "hash"),
+            **dict.fromkeys((*fleet, *tasks, self.durations, self.recent_waits, self.open_history), "hash"),
             **dict.fromkeys((self.lease, self.parked_bytes, self.ranker, self.unorderable), "string"),
             **dict.fromkeys((self.replies, self.completions), "list"),
             self.seen: "zset",

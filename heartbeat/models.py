@@ -11,6 +11,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, TypeAdapter
 
+from heartbeat.activity import Batch
 from heartbeat.readings import Count, Name, Reading, Seconds
 
 BEAT_SECONDS = 2.0
@@ -65,6 +66,8 @@ class WorkerReport:
     memory_bytes: Annotated[int, Field(ge=0)] | None = None
     cpu_millicores: Count | None = None
     hints: tuple[str, ...] = ()
+    unlisted: tuple[tuple[Name, Name, Count], ...] = ()
+    """The running tasks that its reading has no room to list, counted by queue and name."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -129,6 +132,8 @@ class Heartbeat:
     workers: tuple[WorkerReport, ...]
     drain: DrainReport | None = None
     problems: tuple[str, ...] = ()
+    activity: tuple[Batch, ...] | None = None
+    """The latest batches of the pod's taps, oldest first. None from a sidecar that passes none on."""
 
 
 @dataclass(frozen=True, slots=True)

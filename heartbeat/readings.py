@@ -114,6 +114,8 @@ class Tally:
     """Those of the running tasks that the broker still has."""
     started: Total = 0
     outcomes: FrozenMap[Name, Total] = field(default_factory=lambda: MappingProxyType({}))
+    oldest_seconds: Seconds = 0
+    """The longest that the worker has held one of the reserved tasks while it was due."""
 
 
 @dataclass(frozen=True, slots=True)

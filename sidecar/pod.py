@@ -7,6 +7,7 @@ from heartbeat.models import VERSION, Finding, Findings, Heartbeat, PodIdentity,
 from heartbeat.readings import Reading
 from sidecar.drain.drain import Drain
 from sidecar.proc.processes import ProcessTable
+from sidecar.reporting.activity import RecentActivity
 from sidecar.reporting.probes import pod_state, probes
 from sidecar.run_dir import RunDir
 from sidecar.workers.kind import TaskJournal, WorkerKind
@@ -43,6 +44,7 @@ class Pod:
         self._workers: dict[str, Worker] = {}
         self._problems: tuple[str, ...] = ()
         self._request_seen: float | None = None
+        self._activity = RecentActivity(now)
         self.drain: Drain | None = None
         self.look(now)
 
@@ -135,6 +137,7 @@ class Pod:
             workers=workers,
             drain=self.drain.report(now) if self.drain else None,
             problems=self._problems,
+            activity=self._activity.update(self._kind.new_activity, now),
         )
         have_consumed = all(worker.view.has_consumed for worker in self._workers.values())
         self.probes = probes(self.heartbeat, kind=self._kind.name, all_have_consumed=have_consumed)

@@ -16,6 +16,9 @@ MOST_REPLIES = 300
 NOT_JSON = "it is not JSON: set the sidecar's --queues and --concurrency"
 
 _MALFORMED = (ValueError, TypeError, LookupError, AttributeError, RecursionError, ArithmeticError)
+TASK_EVENTS = tuple(
+    f"task.{name}" for name in ("multi", "received", "started", "succeeded", "failed", "retried", "revoked")
+)
 
 
 @contextmanager
@@ -66,6 +69,7 @@ class CeleryBroker(Broker):
     """A broker that also carries Celery's heartbeats and remote control."""
 
     heartbeats: EventStream
+    task_events: EventStream
     control: RemoteControl
     visibility_timeout: float | None = None
     """After how long kombu delivers a held task again, on a broker where it does."""

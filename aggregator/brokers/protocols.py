@@ -5,6 +5,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Protocol
 
 from aggregator.brokers.samples import Horizon, QueueSample
+from aggregator.brokers.sightings import Sighting
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,6 +93,10 @@ class QueueReader(Protocol):
 
     async def has_grown(self, queues: Collection[str]) -> bool:
         """Whether a task has come since the last sample. It is cheap enough to ask many times a second."""
+
+    @property
+    def sightings(self) -> Mapping[str, Sighting]:
+        """The messages that have been seen lately, by `task_key`. A broker that hides them has none."""
 
 
 class Requeuer(Protocol):

@@ -1,9 +1,12 @@
 """What one reading of the broker says about one queue."""
 
+import math
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
+
+from aggregator.brokers.sightings import Sighting
 
 MAX_SAMPLED_QUEUES = 10_000
 """The most queues that one sample reads, which bounds its time. Those that triggers name come first."""
@@ -53,6 +56,16 @@ class QueueSample:
     """Tasks seen to arrive since the last sample. One that is taken at once is not seen."""
     delivered: int = 0
     """Tasks seen to leave for a worker since the last sample."""
+    taken: list[Sighting] = field(default_factory=list)
+    """The messages that workers have begun to hold since the last sample."""
+    released: list[Sighting] = field(default_factory=list)
+    """The messages that workers no longer hold."""
+    dequeued: list[Sighting] = field(default_factory=list)
+    """The messages that are no longer in the place in the queue where they were."""
+    dequeued_unknown: int = 0
+    """How many more have left the queue, which were not being followed."""
+    queued_since: float = math.inf
+    """The earliest `since` among the queued messages."""
     declared: bool = False
     estimated: bool = False
     totals: Totals | None = None

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from aggregator.diagnoses.diagnosis import Diagnosis, Severity, fault, some, warning
 from aggregator.diagnoses.fleet import of_pods, of_pools, of_workers
 from aggregator.diagnoses.queues import of_queues, of_triggers
+from aggregator.diagnoses.waits import of_waits
 from aggregator.keda.refusals import Refusals
 from aggregator.kubernetes.patcher import CostPatcher
 from aggregator.model.errors import UnavailableError
@@ -23,7 +24,7 @@ def diagnose(snapshot: Snapshot, of_kind: Check) -> Iterator[Diagnosis]:
             "warming-up", "aggregator", "it has only just started reading", "ask again in a few seconds"
         )
         return
-    for check in (of_kind, of_queues, of_triggers, of_pools, of_pods, of_workers):
+    for check in (of_kind, of_queues, of_triggers, of_waits, of_pools, of_pods, of_workers):
         yield from check(snapshot)
     if snapshot.parked:
         problem = f"{snapshot.parked} were cut off, and wait for a decision"

@@ -3,13 +3,37 @@
 The other half of a kind is its broker, which says where its queues are. `aggregator/kinds.py` pairs the two.
 """
 
-from collections.abc import Sequence
-from typing import Protocol
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+from typing import NamedTuple, Protocol
 
+from aggregator.brokers.samples import QueueSample
 from aggregator.model.pod import SeenPod
 from aggregator.model.snapshot import Snapshot
 from aggregator.model.worker import Worker
+from heartbeat.activity import Row
 from heartbeat.outages import Outage
+
+
+class HeardTasks(NamedTuple):
+    """What workers with no tap have told of their tasks."""
+
+    rows: Sequence[Row] = ()
+    """The tasks that have started and ended since the last sample."""
+    running: Mapping[tuple[str, str], int] = MappingProxyType({})
+    """The tasks that run now, by queue and name."""
+
+
+class TaskSource(Protocol):
+    """Hears of single tasks from the workers themselves, where they tell."""
+
+    outage: Outage
+
+    async def listen(self) -> None:
+        """Hear them for a while. It is called again whenever it ends."""
+
+    def take(self, workers: Sequence[Worker], samples: Mapping[str, QueueSample], now: float) -> HeardTasks:
+        """What has been heard since the last call."""
 
 
 class WorkerKind(Protocol):
@@ -21,6 +45,10 @@ class WorkerKind(Protocol):
     """A new value each time that listening begins, and None while it fails."""
     expects_replies: bool
     """Whether workers have just been asked something, so that the next sample should come soon."""
+
+    @property
+    def tasks(self) -> TaskSource:
+        """The source of figures by task name, for workers with no tap."""
 
     async def listen(self) -> None:
         """Hear the workers until the connection fails."""

@@ -77,6 +77,10 @@ class Queue:
     """A warning, if the broker is about to deliver a held task a second time."""
     estimated: bool = False
     flow: Flow = field(default_factory=Flow)
+    oldest_wait_seconds: float | None = None
+    """How long the longest-waiting due task has waited. 0 if none waits."""
+    stalled_seconds: float = 0
+    """For how long a task has waited while none has started."""
     needs_holder: bool = False
     """It has scheduled tasks that would come back as queued ones, were their worker to go."""
     doubt: str | None = None

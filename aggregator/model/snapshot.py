@@ -9,6 +9,7 @@ from types import MappingProxyType
 
 from aggregator.model.errors import NotReadError, UnknowableError
 from aggregator.model.grouping import grouped
+from aggregator.model.history import MeasuredWait, RecentWaits
 from aggregator.model.ordering import OrderingReport
 from aggregator.model.pod import Pool, SeenPod
 from aggregator.model.queue import Demand, Queue, Tasks, Throughput
@@ -17,6 +18,9 @@ from aggregator.model.worker import Vanished, Worker, by_queue, would_mislead
 from aggregator.planner.planner import Plan
 from heartbeat.models import State
 from heartbeat.readings import Ack, total
+
+_FRESH_WAIT_SECONDS = 30.0
+"""An older measured wait is not shown. This allows for a change of lease holder, and its warm-up."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,9 @@ class Snapshot:
     parked: int | None = 0
     orderings: Mapping[str, OrderingReport] = field(default_factory=dict)
     throughputs: Mapping[str, Throughput] = field(default_factory=dict)
+    recent_waits: Mapping[str, RecentWaits] = field(default_factory=dict)
+    heard_running: Mapping[tuple[str, str], int] = field(default_factory=dict)
+    """By queue and name: the running tasks that are known from task events, and not from a tap."""
     failed_reads: Sequence[str] = ()
     """Why each part that scaling can do without is missing."""
     _demands: dict[frozenset[str], Demand] = field(default_factory=dict, init=False, repr=False)
@@ -96,6 +103,18 @@ class Snapshot:
     def triggers_on(self, queue: str) -> Sequence[Trigger]:
         """The triggers that decide a queue's size."""
         return self._triggers_by_queue.get(queue, ())
+
+    def target_wait(self, queue: str) -> float | None:
+        """The shortest wait target of a queue's triggers."""
+        return min(filter(None, (each.target_wait_seconds for each in self.triggers_on(queue))), default=None)
+
+    def measured_wait(self, name: str) -> MeasuredWait | None:
+        """A queue's recent waits. While it starts nothing, they are at least as long as it has stalled."""
+        recent, stalled = self.recent_waits.get(name), round(self.queues[name].stalled_seconds, 3)
+        wait = recent.measured if recent and abs(self.now - recent.at) < _FRESH_WAIT_SECONDS else None
+        if wait and stalled > wait.p95:
+            return wait._replace(p95=stalled, p99=max(wait.p99, stalled), estimated=True)
+        return wait
 
     def foremost_queues(self, count: int) -> list[str]:
         """At most this many queues' names. Those that have triggers come first."""

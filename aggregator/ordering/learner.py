@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence, Set
 from aggregator.brokers.protocols import EventStream
 from aggregator.model.snapshot import Snapshot
 from aggregator.ordering.completions import EventCompletions, TapCompletions
-from aggregator.ordering.history import HistoryStore
+from aggregator.ordering.learned import LearnedStore
 from aggregator.ordering.predictor import Completion, Predictor
 from aggregator.ordering.waiting_tasks import WaitingTasks
 from aggregator.runtime.clock import Clock
@@ -23,15 +23,15 @@ _RETRY_SECONDS = 1.0
 class Learner:
     """Collects completions from the taps and the task events, for the predictor."""
 
-    def __init__(self, predictor: Predictor, history: HistoryStore, malformed: MalformedInput) -> None:
+    def __init__(self, predictor: Predictor, learned: LearnedStore, malformed: MalformedInput) -> None:
         self._predictor = predictor
-        self._history = history
+        self._learned = learned
         self._taps = TapCompletions(since=0)
         self._events = EventCompletions(malformed)
 
     async def recall(self) -> None:
         """Take up what earlier lease holders have learned."""
-        await self._history.recall(self._predictor)
+        await self._learned.recall(self._predictor)
         self._taps = TapCompletions(
             since=max((each.features.at for each in self._predictor.history), default=0)
         )
@@ -57,7 +57,7 @@ class Learner:
         """Teach the predictor these completions, with what their messages said, and store the result."""
         known = (_with_its_message(each, waiting) for each in sorted(ended, key=lambda each: each.at))
         if examples := [self._predictor.learn(each) for each in known if each.name]:
-            await self._history.keep(self._predictor, examples)
+            await self._learned.keep(self._predictor, examples)
 
     def sources_of(self, queue: str, snapshot: Snapshot) -> list[str]:
         """Where a queue's durations come from: the tap, events, both or neither."""

@@ -11,7 +11,7 @@ from aggregator.brokers.protocols import Reorderer
 from aggregator.model.ordering import Gain, OrderingReport, OrderMode
 from aggregator.model.snapshot import Snapshot
 from aggregator.ordering.gain import Stay, estimate_gain
-from aggregator.ordering.history import HistoryStore
+from aggregator.ordering.learned import LearnedStore
 from aggregator.ordering.learner import Learner
 from aggregator.ordering.predictor import Completion, Predictor
 from aggregator.ordering.training import Trainer
@@ -48,10 +48,10 @@ class Orderer:
         self._settings = settings
         self._store, self._clock = replica.store, replica.clock
         self._reorderer = reorderer
-        history = HistoryStore(replica.store)
+        learned = LearnedStore(replica.store)
         self._predictor = Predictor(settings.seed_durations)
-        self._trainer = Trainer(self._predictor, history)
-        self._learner = Learner(self._predictor, history, replica.store.malformed)
+        self._trainer = Trainer(self._predictor, learned)
+        self._learner = Learner(self._predictor, learned, replica.store.malformed)
         self._modes: Mapping[str, OrderMode] = {}
         self._waiting: dict[str, WaitingTasks] = {}
         self._ended: list[Completion] = []

@@ -5,7 +5,7 @@ import logging
 import time
 from importlib import import_module
 
-from aggregator.ordering.history import HistoryStore
+from aggregator.ordering.learned import LearnedStore
 from aggregator.ordering.predictor import LEAST_HISTORY, RETRAIN_EVERY, Predictor
 
 log = logging.getLogger(__name__)
@@ -19,9 +19,9 @@ _REST_FACTOR = 9
 class Trainer:
     """Loads the ranker if it is installed, and retrains it as examples come."""
 
-    def __init__(self, predictor: Predictor, history: HistoryStore) -> None:
+    def __init__(self, predictor: Predictor, learned: LearnedStore) -> None:
         self._predictor = predictor
-        self._history = history
+        self._learned = learned
         self._obstacle: str | None = "is off, by --no-ranker"
 
     @property
@@ -47,7 +47,7 @@ class Trainer:
 
         from aggregator.ordering.ranker import Ranker, train
 
-        predictor, stored = self._predictor, await self._history.recall_model()
+        predictor, stored = self._predictor, await self._learned.recall_model()
         predictor.untrained += 0 if stored else RETRAIN_EVERY
         while True:
             began_at = time.monotonic()
@@ -57,7 +57,7 @@ class Trainer:
                     predictor.ranker = await asyncio.to_thread(Ranker, model)
                 elif predictor.wants_training:
                     predictor.ranker = await asyncio.to_thread(train, predictor.begin_training())
-                    await self._history.keep_model(predictor.ranker.model)
+                    await self._learned.keep_model(predictor.ranker.model)
             except LightGBMError as error:
                 log.warning(
                     "the ranker failed, so the rolling mean is used until its next training: %s", error

@@ -22,6 +22,11 @@ class ArrivalCounter:
         """Whether the next update has an earlier one to compare with."""
         return self._stock is not None
 
+    @property
+    def shortfall(self) -> float:
+        """The tasks that have stopped waiting, and whose starts may yet be reported."""
+        return sum(count for _, count in self._shortfalls)
+
     def update(
         self,
         now: float,

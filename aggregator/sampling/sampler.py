@@ -17,6 +17,7 @@ from aggregator.fleet.pools import POOL_MEMORY_SECONDS, PoolTracker
 from aggregator.fleet.stuck import StuckDetector
 from aggregator.fleet.vanished import VanishedWorkers
 from aggregator.model.errors import LimitError
+from aggregator.model.history import RecentWaits
 from aggregator.model.ordering import OrderingReport
 from aggregator.model.pod import Pool, SeenPod
 from aggregator.model.snapshot import Snapshot
@@ -25,6 +26,7 @@ from aggregator.model.worker import Worker
 from aggregator.planner.needs import HPA_SYNC_SECONDS
 from aggregator.queues.blocking import BlockedWorkers
 from aggregator.queues.held_estimates import estimate_held
+from aggregator.queues.meter import Meter, Sample
 from aggregator.queues.summaries import QueueSummaries, log_news, queues_to_read
 from aggregator.queues.throughput import ThroughputMeter
 from aggregator.runtime.repair import set_aside_wrong_types
@@ -53,6 +55,8 @@ class Sources(NamedTuple):
     registry: Registry
     parked: OptionalRead[int | None]
     orderings: OptionalRead[Mapping[str, OrderingReport]]
+    recent_waits: OptionalRead[Mapping[str, RecentWaits]]
+    meter: Meter
 
 
 class Sampler:
@@ -85,7 +89,7 @@ class Sampler:
 
     async def sample(self) -> Snapshot:
         """Read everything once. Raises one of FAILURES if a part that scaling needs cannot be read."""
-        lease, (kind, _, _, parked, ordered) = self._replica.lease, self._sources
+        lease, sources, kind = self._replica.lease, self._sources, self._sources.kind
         self._replica.clock.set(now := await self._heartbeats.now())
         await set_aside_wrong_types(self._replica.store)
         await lease.renew(wanted=self._reads_broker)  # Otherwise another replica may do better.
@@ -93,13 +97,12 @@ class Sampler:
         pods = await self._pods.refresh(now)
         workers = await kind.workers(pods, now, last=self._last, is_leader=lease.held)
         pools = await self._remember_pools(pods, workers, now)
-        orderings = await ordered.read(otherwise=self._last.orderings)
+        orderings = await sources.orderings.read(otherwise=self._last.orderings)
         named = {queue for each in registrations for queue in each.trigger.queue} | orderings.keys()
         served = {queue for pool in pools.values() for queue in pool.queues}
         served.update(*{worker.queues for worker in workers})
-        read = await self._read_broker(
-            queues_to_read(named, served, self._replica.store.malformed), pools, now
-        )
+        wanted = queues_to_read(named, served, self._replica.store.malformed)
+        read = await self._read_broker(wanted, pools, read_at := self._replica.clock.now())
         warm_up = self._follow_warm_up(now)
 
         workers = await asyncio.to_thread(self._blocked.mark, workers, read, now)
@@ -109,25 +112,29 @@ class Sampler:
             await self._findings.write(workers, stuck, now)
         else:
             self._findings.reset()
+        queues = await asyncio.to_thread(self._summaries.read, samples, workers, served, now)
+        recent_waits = await sources.recent_waits.read(otherwise=self._last.recent_waits)
+        heard = kind.tasks.take(workers, samples, read_at)
+        sightings = sources.queues.sightings
+        seen = Sample(read_at, now, warm_up.is_over, queues, samples, sightings, pods, workers, heard.rows)
+        outages = kind.listening, sources.parked.outage, sources.orderings.outage, sources.recent_waits.outage
         snapshot = Snapshot(
             now=now,
             warming_up=not warm_up.is_over,
             listening_since=warm_up.since,
             hears_workers=self._subscription is not None,
-            queues=await asyncio.to_thread(self._summaries.read, samples, workers, served, now),
+            queues=await asyncio.to_thread(sources.meter.update, seen, named, recent_waits),
             workers=workers,
             pods=[pod for pod in pods if now - pod.at < FORGET_SECONDS],
             pools=pools,
             registrations=registrations,
             vanished=await asyncio.to_thread(self._vanished.update, workers, pods, now),
             newer_pods=self._pods.newer,
-            parked=await parked.read(otherwise=None),
+            parked=await sources.parked.read(otherwise=None),
             orderings=orderings,
-            failed_reads=[
-                outage.description
-                for outage in (kind.listening, parked.outage, ordered.outage)
-                if outage.description
-            ],
+            recent_waits=recent_waits,
+            heard_running=heard.running,
+            failed_reads=[each.description for each in outages if each.description],
         )
         log_news(snapshot, self._last)
         plans = await (self._plans.lead(snapshot) if lease.held else self._plans.follow())

@@ -50,7 +50,7 @@ def queue_view(name: str, snapshot: Snapshot) -> Json:
     """One queue, for the API and the dashboard."""
     queue, demand = snapshot.queues[name], snapshot.demand(frozenset([name]))
     size, pace = queue_size(name, snapshot), snapshot.throughputs.get(name, Throughput())
-    targets = (each.target_wait_seconds for each in snapshot.triggers_on(name))
+    measured = snapshot.measured_wait(name)
     counts = {"waiting": queue.tasks.waiting, **asdict(queue.tasks)}
     is_tallied = all(worker.tallies is not None for worker in demand.workers)
     blocked = [worker for worker in demand.workers if worker.blocked]
@@ -71,7 +71,9 @@ def queue_view(name: str, snapshot: Snapshot) -> Json:
         "deliver_rate": _rounded(demand.deliver_rate),
         "finish_rate": _rounded(pace.finish_rate),
         "wait_seconds": _rounded(pace.wait_seconds),
-        "target_wait_seconds": min(filter(None, targets), default=None),
+        "measured_wait": measured and measured._asdict(),
+        "oldest_wait_seconds": _rounded(queue.oldest_wait_seconds),
+        "target_wait_seconds": snapshot.target_wait(name),
         "pods": size.pods,
         "wanted_pods": size.wanted,
         "reason": size.reason,

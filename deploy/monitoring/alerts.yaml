@@ -12,14 +12,31 @@ groups:
           summary: "Tasks wait on {{ $labels.queue }}, and no worker is ready."
           action: Check the ScaledObject, and why its pods do not start.
 
+      # The target lets 5% of tasks be late. These fire when that allowance goes three times too fast for an
+      # hour, or too fast at all for six. The shorter windows end each alert soon after its cause.
       - alert: HeadroomWaitTargetMissed
         expr: |
-          max by (job, scaled_object) (headroom_trigger_wait_seconds / headroom_trigger_target_wait_seconds) > 1
-        for: 10m
+          (
+            max by (job, queue) (rate(headroom_late_tasks_total[1h]) / rate(headroom_task_wait_seconds_count[1h])) > 0.15
+            and max by (job, queue) (rate(headroom_late_tasks_total[5m]) / rate(headroom_task_wait_seconds_count[5m])) > 0.15
+          ) or (
+            max by (job, queue) (rate(headroom_late_tasks_total[6h]) / rate(headroom_task_wait_seconds_count[6h])) > 0.05
+            and max by (job, queue) (rate(headroom_late_tasks_total[30m]) / rate(headroom_task_wait_seconds_count[30m])) > 0.05
+          )
+        for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "The tasks of {{ $labels.scaled_object }} wait longer than its target."
-          action: The dashboard says whether it wants more pods than it gets, or more would not help.
+          summary: "{{ $value | humanizePercentage }} of the tasks on {{ $labels.queue }} start later than its target."
+          action: "`headroom report` says when and why."
+
+      - alert: HeadroomQueueStalled
+        # A task that never starts is never counted as late.
+        expr: max by (job, queue) (headroom_queue_stalled_seconds - headroom_queue_target_wait_seconds) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "Tasks on {{ $labels.queue }} are past their target, and none is starting."
+          action: Run `headroom doctor`.
 
       - alert: HeadroomWorkerStuck
         # Its liveness probe soon restarts it, so the state does not last.

@@ -22,22 +22,53 @@ tests:
               summary: Tasks wait on mail, and no worker is ready.
               action: Check the ScaledObject, and why its pods do not start.
 
-  - name: a burst may miss the wait target, but not for ten minutes
+  - name: a late burst is within the allowance, and a lasting miss is not, whether large or small
     interval: 1m
     input_series:
-      - {series: 'headroom_trigger_wait_seconds{job="h", scaled_object="a/burst"}', values: 60x3 2x10}
-      - {series: 'headroom_trigger_target_wait_seconds{job="h", scaled_object="a/burst"}', values: 10x14}
-      - {series: 'headroom_trigger_wait_seconds{job="h", scaled_object="a/slow"}', values: 11x14}
-      - {series: 'headroom_trigger_target_wait_seconds{job="h", scaled_object="a/slow"}', values: 10x14}
+      - {series: 'headroom_task_wait_seconds_count{job="h", queue="burst"}', values: 0+100x480}
+      - {series: 'headroom_late_tasks_total{job="h", queue="burst"}', values: 0x360 100+100x2 300x116}
+      - {series: 'headroom_task_wait_seconds_count{job="h", queue="broken"}', values: 0+100x480}
+      - {series: 'headroom_late_tasks_total{job="h", queue="broken"}', values: 0x360 100+100x29 3000x89}
+      - {series: 'headroom_task_wait_seconds_count{job="h", queue="slow"}', values: 0+100x480}
+      - {series: 'headroom_late_tasks_total{job="h", queue="slow"}', values: 0+8x480}
+      - {series: 'headroom_task_wait_seconds_count{job="h", queue="fine"}', values: 0+100x480}
+      - {series: 'headroom_late_tasks_total{job="h", queue="fine"}', values: 0+4x480}
     alert_rule_test:
-      - {alertname: HeadroomWaitTargetMissed, eval_time: 3m}
       - alertname: HeadroomWaitTargetMissed
-        eval_time: 11m
+        eval_time: 378m
         exp_alerts:
-          - exp_labels: {job: h, scaled_object: a/slow, severity: warning}
+          - exp_labels: {job: h, queue: broken, severity: warning}
             exp_annotations:
-              summary: The tasks of a/slow wait longer than its target.
-              action: The dashboard says whether it wants more pods than it gets, or more would not help.
+              summary: 30% of the tasks on broken start later than its target.
+              action: "`headroom report` says when and why."
+          - exp_labels: {job: h, queue: slow, severity: warning}
+            exp_annotations:
+              summary: 8% of the tasks on slow start later than its target.
+              action: "`headroom report` says when and why."
+      - alertname: HeadroomWaitTargetMissed
+        eval_time: 430m
+        exp_alerts:
+          - exp_labels: {job: h, queue: slow, severity: warning}
+            exp_annotations:
+              summary: 8% of the tasks on slow start later than its target.
+              action: "`headroom report` says when and why."
+
+  - name: a queue that starts nothing is told of, though no task of it is ever counted as late
+    interval: 1m
+    input_series:
+      - {series: 'headroom_queue_stalled_seconds{job="h", queue="waking"}', values: 0 60 0x8}
+      - {series: 'headroom_queue_target_wait_seconds{job="h", queue="waking"}', values: 10x10}
+      - {series: 'headroom_queue_stalled_seconds{job="h", queue="mail"}', values: 0+60x10}
+      - {series: 'headroom_queue_target_wait_seconds{job="h", queue="mail"}', values: 10x10}
+    alert_rule_test:
+      - {alertname: HeadroomQueueStalled, eval_time: 2m}
+      - alertname: HeadroomQueueStalled
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {job: h, queue: mail, severity: critical}
+            exp_annotations:
+              summary: Tasks on mail are past their target, and none is starting.
+              action: Run `headroom doctor`.
 
   - name: a stuck worker is told of after its restart too
     interval: 1m

@@ -21,7 +21,7 @@ from headroom.simulation.comparison import Comparison, Result
 from headroom.simulation.fleet import Arrival, PodShape
 from headroom.simulation.plot import plot
 from headroom.simulation.replay import Setup
-from headroom.simulation.trace import MAX_TASK_SECONDS, read_trace
+from headroom.simulation.trace import MAX_TASK_SECONDS, TIME_UNITS, read_trace, unit_doubt
 from headroom.simulation.workloads import SCENARIOS, SIGMA, Scenario, trace_arrivals
 from headroom.status_tables import table
 from heartbeat.errors import UsageError
@@ -34,6 +34,9 @@ class SimulateSettings(CommandSettings):
     """The flags of `headroom simulate`."""
 
     trace: Path | None = Field(None, description="a CSV file: timestamp, and optionally duration and task")
+    time_unit: str | None = Field(
+        None, description=f"of its timestamps that are numbers: {', '.join(TIME_UNITS)} (default: seconds)"
+    )
     scenario: str | None = Field(None, description=f"instead of a trace: {', '.join(SCENARIOS)}")
     target_wait: float = Field(5, ge=0.001, le=86400, description="the p95 wait to keep under, in seconds")
     json_: JsonFlag = False
@@ -60,6 +63,15 @@ class SimulateSettings(CommandSettings):
         if name is not None and name not in SCENARIOS:
             raise ValueError(f"should be one of {', '.join(SCENARIOS)}")
         return name
+
+    @field_validator("time_unit")
+    @classmethod
+    def _is_a_unit(cls, name: str | None) -> str | None:
+        short = {"ns": "nano", "us": "micro", "ms": "milli"}.get(name := (name or "").lower(), name)
+        units = [unit for unit in TIME_UNITS if unit.startswith(short)]
+        if name and len(units) != 1:
+            raise ValueError(f"should be one of {', '.join(TIME_UNITS)}")
+        return units[0] if name else None
 
     @model_validator(mode="after")
     def _has_one_workload(self) -> Self:
@@ -106,7 +118,9 @@ def _arrivals(settings: SimulateSettings, scenario: Scenario | None) -> list[lis
     randoms = [Random(seed) for seed in range(settings.seeds)]
     if scenario:
         return [scenario.arrivals(random, settings.task_seconds, settings.task_sigma) for random in randoms]
-    rows = read_trace(settings.trace or Path())
+    rows = read_trace(settings.trace or Path(), settings.time_unit)
+    if not settings.time_unit and (doubt := unit_doubt(rows)):
+        print(f"headroom: {doubt}", file=sys.stderr)
     is_random = any(row.seconds is None for row in rows)
     if all(row.seconds is None for row in rows) and "task_seconds" not in settings.model_fields_set:
         note = (

@@ -3,7 +3,7 @@
 import csv
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from itertools import chain
 from pathlib import Path
@@ -19,7 +19,24 @@ MAX_TASK_SECONDS = 86400
 _MAX_HEADER_CHARACTERS = 64 * 1024
 _END = "\x1f"
 """A last line that is blank by itself, and shows up in a cell only if a quote has swallowed it."""
-_COLUMNS = ("timestamp", "duration", "task")
+COLUMNS = ("timestamp", "duration", "task")
+
+
+TIME_UNITS = {
+    "nanoseconds": 1e-9,
+    "microseconds": 1e-6,
+    "milliseconds": 1e-3,
+    "seconds": 1,
+    "minutes": 60,
+    "hours": 3600,
+    "days": 86400,
+}
+_DAY_NUMBERS = 20_000, 80_000
+"""A spreadsheet's numbers for the days from about 1955 to 2120."""
+_UNIX_TIME = 1e8
+"""Any later timestamp is a Unix time, whose size tells its unit."""
+_SPARSE_SECONDS = 100
+"""Whole numbers this far apart on average, for more than a day, may well be milliseconds."""
 
 
 class Row(NamedTuple):
@@ -30,19 +47,28 @@ class Row(NamedTuple):
     task: str
 
 
-def read_trace(path: Path) -> list[Row]:
-    """A trace's rows, in order of arrival. Raises UsageError, naming the line and the cause."""
+def read_trace(path: Path, unit: str | None = None) -> list[Row]:
+    """A trace's rows, in order of arrival. Raises UsageError, naming the line and the cause.
+
+    `unit` is that of the timestamps which are plain numbers.
+    """
     try:
         if path.stat().st_size > MAX_BYTES:
             raise ValueError(f"it is larger than {MAX_BYTES // 2**20} MiB: replay a part of it")
         with path.open(encoding="utf-8-sig", newline="") as file:
-            rows = sorted(_rows(file), key=lambda row: row.at)
+            rows = sorted(_rows(file, unit), key=lambda row: row.at)
         if not rows:
             raise ValueError("it has no arrivals: give it one row for each task")
-        if (days := (rows[-1].at - rows[0].at) / 86400) > MAX_DAYS:
+        first, last = rows[0].at, rows[-1].at
+        if not unit and _DAY_NUMBERS[0] < first < last < min(_DAY_NUMBERS[1], first + 366):
+            raise ValueError(
+                f"a timestamp such as {first:.10g} may be a spreadsheet's day number, or seconds: "
+                "say which, with --time-unit days or --time-unit seconds"
+            )
+        if (days := (last - first) / 86400) > MAX_DAYS:
             raise ValueError(
                 f"it spans {days:.0f} days, and the limit is {MAX_DAYS}: "
-                "replay a part of it, or check that its times are in seconds"
+                "replay a part of it, or give its times' unit in --time-unit"
             )
     except UnicodeError:
         raise UsageError(f"{path}: it is not UTF-8 text: save it as CSV UTF-8") from None
@@ -53,14 +79,27 @@ def read_trace(path: Path) -> list[Row]:
     return rows
 
 
-def _rows(file: TextIO) -> Iterator[Row]:
+def unit_doubt(rows: Sequence[Row]) -> str | None:
+    """Why timestamps that have been read as seconds may be in another unit, if they may."""
+    first, last = rows[0].at, rows[-1].at
+    if 0 < first < last < 1:
+        return (
+            "the whole trace lasts under a second: if its timestamps are times of day, add --time-unit days"
+        )
+    is_sparse = last - first > max(86400, _SPARSE_SECONDS * len(rows))
+    if is_sparse and last < _UNIX_TIME and all(row.at.is_integer() for row in rows):
+        return f"read as seconds, the trace lasts {(last - first) / 86400:.1f} days: if not, add --time-unit"
+    return None
+
+
+def _rows(file: TextIO, unit: str | None) -> Iterator[Row]:
     skipped = 0
     while (header := file.readline(_MAX_HEADER_CHARACTERS)) and not re.search(r"\w", header):
         skipped += 1
     delimiter = max(",;\t", key=header.count)
     reader = csv.reader(chain([header], file, [_END]), delimiter=delimiter, skipinitialspace=True)
     names = [unquote(name).lower() for name in next(reader, [])]
-    if names.count("timestamp") != 1 or any(names.count(column) > 1 for column in _COLUMNS):
+    if names.count("timestamp") != 1 or any(names.count(column) > 1 for column in COLUMNS):
         raise ValueError(
             "its first row should name the column timestamp, and optionally duration and task, once each"
         )
@@ -73,7 +112,7 @@ def _rows(file: TextIO) -> Iterator[Row]:
             if any(map(str.strip, cells[len(names) :])):
                 raise ValueError("it has more cells than the first row: quote any that holds a separator")
             given = dict(zip(names, map(unquote, cells), strict=False))
-            at, seconds = _timestamp(given.get("timestamp", ""), delimiter), given.get("duration")
+            at, seconds = _timestamp(given.get("timestamp", ""), delimiter, unit), given.get("duration")
             yield Row(at, _duration(seconds, delimiter) if seconds else None, given.get("task", ""))
         except ValueError as error:
             raise ValueError(f"line {reader.line_num + skipped}: {error}") from None
@@ -87,10 +126,12 @@ def _number(text: str, delimiter: str) -> float:
         return math.nan
 
 
-def _timestamp(text: str, delimiter: str) -> float:
+def _timestamp(text: str, delimiter: str, unit: str | None) -> float:
     if math.isfinite(number := _number(text, delimiter)):
+        if unit:
+            return number * TIME_UNITS[unit]
         # Unix time in milli-, micro- or nanoseconds: as seconds, it would be thousands of years away.
-        return number / next((scale for scale in (1e9, 1e6, 1e3) if number > 1e8 * scale), 1)
+        return number / next((scale for scale in (1e9, 1e6, 1e3) if number > _UNIX_TIME * scale), 1)
     try:
         moment = datetime.fromisoformat(text.upper().removesuffix(" UTC").replace("/", "-"))
     except ValueError:

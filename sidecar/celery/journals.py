@@ -53,6 +53,7 @@ class Status(BaseModel, defer_build=True):
     kinds: list[tuple[Clipped, Clipped]]
     totals: list[tuple[Clipped, Clipped, Total]]
     runs: list[Run]
+    batches: list[tuple[Seconds, str]] = []
     longest_seconds: Seconds
     changed_at: Seconds
 
@@ -83,6 +84,7 @@ class Journal:
         self._path = path
         self.id = path.stem
         self.is_removed = False
+        self._batches_taken: set[float] = set()
         self._recorded: dict[str, Entry] = {}
         self.look()
         self.node, self.pid = self.status.node, self.status.pid
@@ -115,6 +117,11 @@ class Journal:
             )
             for name, each in self._recorded.items()
         }
+
+    def take_batches(self) -> list[tuple[float, str]]:
+        """The batches of activity that no earlier call has returned, each with when it was sealed."""
+        taken, self._batches_taken = self._batches_taken, {at for at, _ in self.status.batches}
+        return [(at, text) for at, text in self.status.batches if at not in taken]
 
     def message_of(self, name: str) -> bytes:
         """The tap's copy of the message of one of the last `tasks()`."""

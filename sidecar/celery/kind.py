@@ -26,6 +26,7 @@ class CeleryKind:
     def __init__(self, run_dir: RunDir) -> None:
         self._run_dir = run_dir
         self._journals = Journals(run_dir.journals)
+        self.new_activity: Sequence[tuple[float, str]] = ()
         self._owners: dict[Journal, Process | None] = {}
         self._workers: dict[Process | Journal, CeleryWorker] = {}
 
@@ -33,6 +34,7 @@ class CeleryKind:
         """Look afresh. A worker is known by its process if we can see that, or else by its journal."""
         # In this order, a journal that is alive has its process in the table.
         journals, processes = self._journals.look(), table.look()
+        self.new_activity = [batch for journal in journals for batch in journal.take_batches()]
         # A dying process gives up its journal's lock a moment before it leaves the table.
         dying = {owner for journal, owner in self._owners.items() if not journal.alive}
         self._owners = {

@@ -48,6 +48,17 @@ def tap_reading(status: Status, entries: list[Entry], now: float) -> Reading:
     )
 
 
+def unlisted_running(entries: list[Entry]) -> tuple[tuple[str, str, int], ...]:
+    """The running tasks that a reading has no room to list, counted by queue and name."""
+    running = sorted((entry for entry in entries if entry.is_running), key=_since)
+    counts = Counter((entry.queue, entry.name) for entry in running[MAX_TASKS_LISTED:])
+    return tuple((*names, count) for names, count in counts.most_common(MAX_TASKS_LISTED))
+
+
+def _due_since(entry: Entry) -> float:
+    return max(entry.received_at, entry.due_at)
+
+
 def _finished(run: Run, now: float) -> Task:
     times = round(now - run.ended_at, 2), round(run.seconds, 4)
     return Task(run.name, run.queue, run.outcome, *times, run.task_id, run.payload_bytes, run.retries)
@@ -64,6 +75,12 @@ def _state(entry: Entry, now: float) -> str:
 def _tallies(status: Status, held: list[Entry], now: float) -> dict[str, Tally]:
     counts = Counter((entry.queue, _state(entry, now)) for entry in held)
     unacknowledged = Counter(entry.queue for entry in held if entry.is_running and entry.received_at)
+    due_since = {
+        entry.queue: _due_since(entry)
+        for entry in sorted(
+            (each for each in held if _state(each, now) == "reserved"), key=_due_since, reverse=True
+        )
+    }
     totals: dict[str, dict[str, int]] = defaultdict(dict)
     for queue, event, count in status.totals:
         totals[queue][event] = count
@@ -75,6 +92,7 @@ def _tallies(status: Status, held: list[Entry], now: float) -> dict[str, Tally]:
             unacknowledged=unacknowledged[queue],
             started=totals[queue].pop("started", 0),
             outcomes=totals[queue],
+            oldest_seconds=round(now - due_since.get(queue, now), 2),
         )
         for queue in sorted({queue for queue, _ in status.kinds})
     }

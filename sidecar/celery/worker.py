@@ -10,7 +10,7 @@ from sidecar.celery.discovery import handles_shutdown
 from sidecar.celery.journals import Journal
 from sidecar.celery.process_view import ProcessView
 from sidecar.celery.states import Evidence, worker_state
-from sidecar.celery.tap_view import tap_reading
+from sidecar.celery.tap_view import tap_reading, unlisted_running
 from sidecar.proc import procfs
 from sidecar.proc.processes import Origin, Process
 from sidecar.run_dir import EARLY
@@ -111,4 +111,5 @@ class CeleryWorker:
             memory_bytes=outside.usage.memory_bytes if outside else None,
             cpu_millicores=outside.usage.cpu_millicores if outside else None,
             hints=hints(self.reading),
+            unlisted=unlisted_running(self.journal.entries) if self.journal else (),
         )

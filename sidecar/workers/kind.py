@@ -91,6 +91,8 @@ class WorkerKind(Protocol[View]):
     """Finds the workers of one kind in this pod."""
 
     name: str
+    new_activity: Sequence[tuple[float, str]]
+    """The batches of activity that the last look found, each with when it was sealed."""
 
     def find_workers(self, table: ProcessTable) -> Sequence[View]:
         """Look afresh. A worker keeps its view from one call to the next."""

@@ -86,6 +86,16 @@ def fail(task, seconds):
     raise task.retry(countdown=seconds)
 
 
+@app.task(name="twice", bind=True, ignore_result=True)
+def twice(task, seconds, countdown=3):
+    record("started", task)
+    time.sleep(seconds)
+    if not task.request.retries:
+        record("retried", task)
+        raise task.retry(countdown=countdown)
+    record("finished", task)
+
+
 if os.environ.get("APP_LATE_TASK"):
     app.task(name="late_until", acks_late=True, bind=True)(until.run.__func__)
 

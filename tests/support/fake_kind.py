@@ -47,7 +47,7 @@ class FakeWorker:
 
 
 class FakeKind:
-    name = "Fake"
+    name, new_activity = "Fake", ()
 
     def __init__(self, *workers):
         self.workers, self.dead, self.terms = list(workers), [], None

@@ -1,9 +1,10 @@
 """Puts the capabilities of a RabbitMQ broker together."""
 
 from collections.abc import AsyncIterator
-from contextlib import aclosing, asynccontextmanager, closing, nullcontext
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager, closing
+from functools import partial
 
-from aggregator.brokers.kombu_format import CeleryBroker, Exchanges
+from aggregator.brokers.kombu_format import TASK_EVENTS, WORKER_EVENTS, CeleryBroker, Exchanges
 from aggregator.brokers.rabbitmq.address import ManagementAddress, RabbitAddress
 from aggregator.brokers.rabbitmq.connection import AmqpConnection
 from aggregator.brokers.rabbitmq.events import RabbitEvents
@@ -24,12 +25,17 @@ async def open_rabbitmq(
     prefix: str,
 ) -> AsyncIterator[CeleryBroker]:
     """A Celery broker on RabbitMQ. The names of our own queues begin with `prefix`."""
-    # Listening keeps a connection's thread busy, so it has a connection of its own.
-    with closing(AmqpConnection(address)) as shared, closing(AmqpConnection(address)) as listening:
-        async with aclosing(Management(management, address)) if management else nullcontext() as api:
-            yield CeleryBroker(
-                queues=RabbitQueues(shared, api),
-                requeuer=RabbitRequeuer(address),
-                heartbeats=RabbitEvents(listening, malformed, exchange=exchanges.events, prefix=prefix),
-                control=RabbitRemoteControl(shared, malformed, exchange=exchanges.control, prefix=prefix),
-            )
+    async with AsyncExitStack() as stack:
+        # Listening keeps a connection's thread busy, so each stream of events has one of its own.
+        shared, *listening = (stack.enter_context(closing(AmqpConnection(address))) for _ in range(3))
+        api = (
+            await stack.enter_async_context(aclosing(Management(management, address))) if management else None
+        )
+        events = partial(RabbitEvents, malformed=malformed, exchange=exchanges.events, prefix=prefix)
+        yield CeleryBroker(
+            queues=RabbitQueues(shared, api),
+            requeuer=RabbitRequeuer(address),
+            heartbeats=events(listening[0], WORKER_EVENTS),
+            task_events=events(listening[1], TASK_EVENTS),
+            control=RabbitRemoteControl(shared, malformed, exchange=exchanges.control, prefix=prefix),
+        )

@@ -39,9 +39,13 @@ class AmqpConnection:
         """Run a job on the connection's channel. After a failure, the next job goes to the next server."""
         return await asyncio.get_running_loop().run_in_executor(self._thread, self._run, job)
 
+    def disconnect(self) -> None:
+        """End the present connection, if there is one, without waiting. The next job opens another."""
+        self._thread.submit(self._say_goodbye)
+
     def close(self) -> None:
         """Close the connection and end its thread, without waiting for either."""
-        self._thread.submit(self._say_goodbye)
+        self.disconnect()
         self._thread.shutdown(wait=False)
 
     def _run(self, job: Callable[[Channel], T]) -> T:

@@ -1,4 +1,4 @@
-"""Celery's heartbeats, from its event exchange."""
+"""Celery's events, from its event exchange."""
 
 import time
 from collections.abc import Callable
@@ -8,7 +8,6 @@ from typing import Any
 
 from kombu import Exchange
 
-from aggregator.brokers.kombu_format import WORKER_EVENTS
 from aggregator.brokers.protocols import MalformedError
 from aggregator.brokers.rabbitmq.connection import AmqpConnection, Channel, ping
 from aggregator.brokers.rabbitmq.own_queues import body_of, declare_own_queue
@@ -22,36 +21,48 @@ _PING_SECONDS = 2.0
 
 
 class RabbitEvents:
-    """The EventStream of Celery's heartbeats, through a queue of our own."""
+    """An EventStream of some of Celery's events, through a queue of our own."""
 
     def __init__(
-        self, connection: AmqpConnection, malformed: MalformedInput, *, exchange: str, prefix: str
+        self,
+        connection: AmqpConnection,
+        events: tuple[str, ...],
+        *,
+        malformed: MalformedInput,
+        exchange: str,
+        prefix: str,
     ) -> None:
         self._connection = connection
+        self._events = events
         self._malformed = malformed
         self._exchange = Exchange(exchange, type="topic")
         self._prefix = prefix
         self._pinged_at = 0.0
 
     async def listen(self, *, on_start: Callable[[], object], on_event: Callable[[object], None]) -> None:
-        """Pass on each event's body, until the connection fails."""
+        """Pass on each event's body, until the connection fails. Our queue goes when this ends."""
         inbox: list[Any] = []
-        await self._connection.call(partial(self._subscribe, inbox))
-        on_start()
-        while True:
-            await self._connection.call(self._receive)
-            for message in inbox:
-                try:
-                    on_event(body_of(message))
-                except MalformedError:
-                    self._malformed.note("event", "on Celery's event exchange; event_serializer must be json")
-            inbox.clear()
+        try:
+            await self._connection.call(partial(self._subscribe, inbox))
+            on_start()
+            while True:
+                await self._connection.call(self._receive)
+                for message in inbox:
+                    try:
+                        on_event(body_of(message))
+                    except MalformedError:
+                        self._malformed.note(
+                            "event", "on Celery's event exchange; event_serializer must be json"
+                        )
+                inbox.clear()
+        finally:
+            self._connection.disconnect()
 
     def _subscribe(self, inbox: list[Any], channel: Channel) -> None:
         queue = declare_own_queue(
             channel,
             self._exchange,
-            routing_keys=WORKER_EVENTS,
+            routing_keys=self._events,
             prefix=self._prefix,
             keep_seconds=BEAT_SECONDS,
         )

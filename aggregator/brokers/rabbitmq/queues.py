@@ -1,14 +1,16 @@
 """Counts the tasks in RabbitMQ's queues."""
 
 from collections import deque
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from functools import partial
 from itertools import islice
+from types import MappingProxyType
 
 from aggregator.brokers.rabbitmq.connection import AmqpConnection
 from aggregator.brokers.rabbitmq.depths import Depth, Depths
 from aggregator.brokers.rabbitmq.management import LAG_SECONDS, Management, Statistics
 from aggregator.brokers.samples import Horizon, QueueSample, Totals
+from aggregator.brokers.sightings import Sighting
 
 _WATCHED_AT_ONCE = 20
 """Idle queues to check at one look. Each costs a round trip, so more take turns."""
@@ -18,6 +20,7 @@ class RabbitQueues:
     """The QueueReader for RabbitMQ."""
 
     caught_up = True
+    sightings: Mapping[str, Sighting] = MappingProxyType({})
 
     def __init__(self, connection: AmqpConnection, management: Management | None) -> None:
         self._connection = connection

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from aggregator.brokers.kombu_format import WORKER_EVENTS, CeleryBroker, Exchanges
+from aggregator.brokers.kombu_format import TASK_EVENTS, WORKER_EVENTS, CeleryBroker, Exchanges
 from aggregator.brokers.redis.events import RedisEvents
 from aggregator.brokers.redis.layout import Layout
 from aggregator.brokers.redis.queues import RedisQueues
@@ -11,7 +11,7 @@ from aggregator.brokers.redis.restoring import RedisRequeuer, RedisRestorer
 from aggregator.brokers.redis.window import RedisReorderer
 from aggregator.runtime.store import StateStore
 
-_TASK_EVENTS = ("task.multi", "task.received", "task.succeeded")
+_DURATION_EVENTS = ("task.multi", "task.received", "task.succeeded")
 
 
 def redis_broker(store: StateStore, layout: Layout, exchanges: Exchanges) -> CeleryBroker:
@@ -21,8 +21,9 @@ def redis_broker(store: StateStore, layout: Layout, exchanges: Exchanges) -> Cel
         queues=RedisQueues(store, layout),
         requeuer=RedisRequeuer(store, layout),
         restorer=RedisRestorer(store.redis, layout),
-        reorderer=RedisReorderer(store, layout, events(_TASK_EVENTS)),
+        reorderer=RedisReorderer(store, layout, events(_DURATION_EVENTS)),
         heartbeats=events(WORKER_EVENTS),
+        task_events=events(TASK_EVENTS),
         control=RedisRemoteControl(store, layout, exchanges.control),
         visibility_timeout=layout.options.visibility_timeout,
     )

@@ -1,6 +1,6 @@
 """What is in `unacked`, by route and task name, found by reading each entry once."""
 
-from collections import Counter
+from collections import defaultdict
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import NamedTuple
@@ -11,6 +11,7 @@ from aggregator.brokers.redis.layout import Layout
 from aggregator.brokers.redis.messages import Route, held_task
 from aggregator.brokers.redis.paging import PAGE_BYTES, PAGE_MESSAGES, Scripts, TimeBudget
 from aggregator.brokers.redis.sorted_times import SortedTimes
+from aggregator.brokers.sightings import UNKNOWN, Sighting, Sightings
 from aggregator.runtime.store import StateStore
 
 MAX_NAMES = 10_000
@@ -35,21 +36,28 @@ class _Entry(NamedTuple):
     due_at: float
     restorable_at: float
     is_far_off: bool
+    sighting: Sighting
 
 
 class HeldTasks:
     """The tasks that workers hold, in groups by route and name."""
 
-    def __init__(self, store: StateStore, scripts: Scripts, layout: Layout) -> None:
+    def __init__(self, store: StateStore, scripts: Scripts, layout: Layout, sightings: Sightings) -> None:
         self._key, index_key = layout.held_keys
         self._index = HeldIndex(store.redis, scripts, index_key=index_key, hash_key=self._key)
         self._scripts = scripts
         self._malformed = store.malformed
         self._visibility_timeout = layout.options.visibility_timeout
         self._entries: dict[DatedTag, _Entry] = {}
-        self._unread: dict[DatedTag, None] = {}
+        self._unread: dict[DatedTag, tuple[float, float]] = {}
+        """Each with the `since` and `slack_seconds` of its sighting."""
         self.groups: dict[tuple[Route, str], Group] = {}
-        self.newly_held: Counter[Route] = Counter()
+        self._sightings = sightings
+        self._looked_at = UNKNOWN
+        self.taken: dict[Route, list[Sighting]] = defaultdict(list)
+        """The tasks that the last refresh found."""
+        self.released: dict[Route, list[Sighting]] = defaultdict(list)
+        """The tasks that it found gone."""
 
     @property
     def caught_up(self) -> bool:
@@ -59,22 +67,23 @@ class HeldTasks:
     async def refresh(self, *, now: float, budget: TimeBudget) -> None:
         """Forget the tasks that have gone, and read as many new ones as the budget allows."""
         came, gone = await self._index.changes()
+        self.taken, self.released = defaultdict(list), defaultdict(list)
         for delivery in gone:
             self._forget(delivery)
-        self._unread.update(dict.fromkeys(sorted(came)))
-        self.newly_held = Counter()
+        since, self._looked_at = (self._looked_at + now) / 2, now
+        self._unread.update(dict.fromkeys(sorted(came), (since, now - since)))
         while self._unread:
             # Newest first: the due tasks are among those.
             wanted = list(islice(reversed(self._unread), PAGE_MESSAGES))
             texts = await self._scripts.read_held([self._key], [PAGE_BYTES, *(each.tag for each in wanted)])
             for delivery, text in zip(wanted, texts, strict=False):
-                self._unread.popitem()
+                _, seen = self._unread.popitem()
                 if text:
-                    self._remember(delivery, text, now)
+                    self._remember(delivery, text, seen, now)
             if budget.spent:
                 break
 
-    def _remember(self, delivery: DatedTag, text: bytes, now: float) -> None:
+    def _remember(self, delivery: DatedTag, text: bytes, seen: tuple[float, float], now: float) -> None:
         try:
             route, task = held_task(text)
         except MalformedError:
@@ -85,16 +94,19 @@ class HeldTasks:
             self.groups[route, name] = Group(route, name)
         group = self.groups[route, name]
         expires_at = delivery.at + self._visibility_timeout
-        entry = _Entry(group, max(task.eta, now), max(task.eta, expires_at), task.eta > expires_at)
+        sighting = self._sightings.enter(task.key, task.tag, *((task.eta, 0) if task.eta > now else seen))
+        entry = _Entry(group, max(task.eta, now), max(task.eta, expires_at), task.eta > expires_at, sighting)
         group.far_off += entry.is_far_off
         group.due.add(entry.due_at)
         group.restorable.add(entry.restorable_at)
         self._entries[delivery] = entry
-        self.newly_held[route] += 1
+        self.taken[route].append(sighting)
 
     def _forget(self, delivery: DatedTag) -> None:
         self._unread.pop(delivery, None)
         if entry := self._entries.pop(delivery, None):
+            entry.sighting.places -= 1
+            self.released[entry.group.route].append(entry.sighting)
             entry.group.far_off -= entry.is_far_off
             entry.group.due.remove(entry.due_at)
             entry.group.restorable.remove(entry.restorable_at)

@@ -7,10 +7,12 @@ tail, so finding last time's newest message again tells how many came, and the l
 import math
 
 from aggregator.brokers.protocols import MalformedError
+from aggregator.brokers.redis.list_ages import ListAges
 from aggregator.brokers.redis.messages import queued_task
 from aggregator.brokers.redis.paging import PAGE_BYTES, PAGE_MESSAGES, Scripts, TimeBudget
 from aggregator.brokers.redis.sorted_times import SortedTimes
 from aggregator.brokers.samples import QueueSample
+from aggregator.brokers.sightings import UNKNOWN, Sighting, Sightings
 from aggregator.runtime.store import StateStore
 
 MAX_DEPTH = 200_000
@@ -27,7 +29,7 @@ _ANY_TIME = 1e18
 class ListTracker:
     """Follows one list, and knows which of its messages are scheduled."""
 
-    def __init__(self, key: str, scripts: Scripts, store: StateStore) -> None:
+    def __init__(self, key: str, scripts: Scripts, store: StateStore, sightings: Sightings) -> None:
         self._key = key
         self._notice_key = f"{store.keys.reordered}:{key}"
         self._scripts = scripts
@@ -40,15 +42,19 @@ class ListTracker:
         self._scheduled = SortedTimes()
         self._unread: list[range] = []
         self._to_recheck = range(0)
-        self._pushed = self._popped = 0
+        self._pushed = self._popped = self._popped_unknown = 0
+        self._ages = ListAges(sightings)
+        self._arrived = range(0)
+        self._arrived_at = UNKNOWN
 
     @property
     def length(self) -> int:
         """The list's length at the last refresh."""
         return len(self._numbers)
 
-    async def refresh(self, *, is_empty: bool, now: float, budget: TimeBudget) -> None:
-        """Find what has come and gone, and read as many new messages as the budget allows."""
+    async def refresh(self, *, is_empty: bool, now: float, last_at: float, budget: TimeBudget) -> None:
+        """Find what has come and gone since `last_at`, and read as many new messages as the budget allows."""
+        self._arrived_at = (last_at + now) / 2
         length, moved, newest, oldest_digest, reordered = (
             (0, -1, b"", b"", 0)
             if is_empty
@@ -65,8 +71,17 @@ class ListTracker:
             self._pushed = max(0, moved)
         self._newest = self._newest if moved == 0 else newest
         self._schedule_recheck(oldest_digest, now)
+        if reordered and (window := self._numbers[:reordered]).start not in self._arrived:
+            # Only reading them again tells which messages have left, and which have only moved.
+            self._ages.remove(window)
+            self._to_recheck = window
         while await self._read_page(now) and not budget.spent:
             pass
+
+    def close(self) -> list[Sighting]:
+        """Stop following the list. Returns the messages that were being followed."""
+        self._ages.remove(self._numbers)
+        return self._ages.dequeued
 
     def add_to(self, sample: QueueSample, *, now: float, imminent_until: float) -> None:
         """Add this list's counts to its queue's sample."""
@@ -78,6 +93,11 @@ class ListTracker:
         sample.queued_imminent += scale * (imminent - due)
         sample.published += self._pushed
         sample.delivered += self._popped
+        sample.dequeued += self._ages.dequeued
+        sample.dequeued_unknown += self._popped_unknown
+        self._ages.dequeued = []
+        tail = self._numbers.start if self._numbers and self._numbers.start not in self._etas else None
+        sample.queued_since = min(sample.queued_since, self._ages.earliest(tail))
         sample.estimated |= unread > 0 and scheduled > due
 
     def _renumber(self, length: int, *, pushed: int) -> None:
@@ -86,7 +106,9 @@ class ListTracker:
         gone = range(before.start, min(after.start, before.stop))
         for number in gone if len(gone) < len(self._etas) else [n for n in self._etas if n in gone]:
             self._note(number, None)
-        restored, arrived = range(after.start, before.start), range(before.stop, after.stop)
+        self._popped_unknown = len(gone) - self._ages.remove(gone)
+        self._arrived = arrived = range(before.stop, after.stop)
+        restored = range(after.start, before.start)
         self._unread = [live for part in (restored, *self._unread, arrived) if (live := self._live(part))]
         self._to_recheck = self._live(self._to_recheck)
         self._popped = len(gone)
@@ -114,7 +136,9 @@ class ListTracker:
         )
         for number, text in zip(reversed(wanted), texts, strict=False):
             try:
-                eta = queued_task(text).eta
+                eta = (task := queued_task(text)).eta
+                arrived_at = self._arrived_at if number in self._arrived else UNKNOWN
+                self._ages.note(number, task, eta if eta > now else arrived_at)
             except MalformedError:
                 eta = _NEVER
                 if self._etas.get(number) != _NEVER:

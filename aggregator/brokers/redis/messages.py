@@ -12,6 +12,7 @@ from pydantic_core import from_json
 
 from aggregator.brokers.kombu_format import MAX_EVENT_BYTES, parsing
 from aggregator.brokers.protocols import MalformedError
+from heartbeat.activity import task_key
 from heartbeat.readings import MAX_COUNT, MAX_NAME_LENGTH
 
 
@@ -34,6 +35,13 @@ class TaskHeaders(NamedTuple):
     retries: int
     eta: float
     """0 for a task that is due at once."""
+    tag: object
+    """Its delivery tag, which it keeps when it is handed back or restored."""
+
+    @property
+    def key(self) -> str:
+        """Its `task_key`. Celery's old protocol 1 shows no id, so the tag stands in."""
+        return task_key(self.task_id, self.retries) or str(self.tag)
 
 
 _LOWEST_PRIORITY = 9
@@ -116,6 +124,7 @@ def _headers(message: Any) -> TaskHeaders:
         str(headers.get("task", ""))[:MAX_NAME_LENGTH],
         retries if isinstance(retries, int) and 0 <= retries <= MAX_COUNT else 0,
         _timestamp(headers["eta"]) if headers.get("eta") else 0.0,
+        (message.get("properties") or {}).get("delivery_tag"),
     )
 
 

@@ -10,6 +10,7 @@ from aggregator.brokers.redis.lengths import list_lengths
 from aggregator.brokers.redis.list_tracker import ListTracker
 from aggregator.brokers.redis.paging import Scripts, TimeBudget
 from aggregator.brokers.samples import MAX_SAMPLED_QUEUES, Horizon, QueueSample
+from aggregator.brokers.sightings import UNKNOWN, Sightings
 from aggregator.runtime.store import StateStore
 from heartbeat.models import BEAT_SECONDS
 
@@ -33,7 +34,10 @@ class RedisQueues:
         self._layout = layout
         self._scripts = Scripts(store.redis)
         self._bindings = Bindings(store.redis, layout)
-        self._held = HeldTasks(store, self._scripts, layout)
+        self._sightings = Sightings()
+        self.sightings = self._sightings.by_key
+        self._sampled_at = UNKNOWN
+        self._held = HeldTasks(store, self._scripts, layout, self._sightings)
         self._trackers: dict[str, ListTracker] = {}
         self._declared: set[str] = set()
 
@@ -50,8 +54,15 @@ class RedisQueues:
         await self._sample_lists(list(queues), samples, horizon)
         await self._sample_held(samples, horizon)
         await self._sample_lists([queue for queue in samples if queue not in queues], samples, horizon)
-        keys = {key for queue in samples for key in self._layout.lists(queue)}
-        self._trackers = {key: tracker for key, tracker in self._trackers.items() if key in keys}
+        keys = {
+            key for queue, sample in samples.items() if not sample.doubt for key in self._layout.lists(queue)
+        }
+        gone = [each for key in self._trackers.keys() - keys for each in self._trackers.pop(key).close()]
+        gone += [each for sample in samples.values() for each in sample.dequeued]
+        self._sightings.forget_later(
+            gone + [each for some in self._held.released.values() for each in some], horizon.now
+        )
+        self._sampled_at = horizon.now
         self._declared &= samples.keys()
         for queue, sample in samples.items():
             if queue not in self._declared and (sample.messages or await self._bindings.is_bound(queue)):
@@ -78,13 +89,13 @@ class RedisQueues:
         budget, now = TimeBudget(_READING_SECONDS), horizon.now
         for queue, key in lists:
             if lengths[key] is None:
-                self._trackers.pop(key, None)
                 samples[queue].doubt = "the broker's ACL denies this queue's lists: add a pattern for them"
                 continue
+            last_at = self._sampled_at if key in self._trackers else UNKNOWN
             if not (tracker := self._trackers.get(key)):
-                tracker = self._trackers[key] = ListTracker(key, self._scripts, self._store)
+                tracker = self._trackers[key] = ListTracker(key, self._scripts, self._store, self._sightings)
             if lengths[key] or tracker.length:  # Most priority levels stay empty.
-                await tracker.refresh(is_empty=not lengths[key], now=now, budget=budget)
+                await tracker.refresh(is_empty=not lengths[key], now=now, last_at=last_at, budget=budget)
                 tracker.add_to(samples[queue], now=now, imminent_until=now + horizon.lead_seconds(queue))
 
     async def _sample_held(self, samples: dict[str, QueueSample], horizon: Horizon) -> None:
@@ -105,5 +116,9 @@ class RedisQueues:
             sample.held_expired += group.restorable.until(now)
             if group.far_off or group.restorable.until(now + notice):
                 sample.at_risk = AT_RISK
-            sample.delivered += self._held.newly_held.pop(group.route, 0)
+            sample.taken += (taken := self._held.taken.pop(group.route, ()))
+            sample.delivered += len(taken)
             sample.estimated |= bool(others)
+        for route, released in self._held.released.items():
+            if (queue := (await self._bindings.queues_of(route))[0]) in samples:
+                samples[queue].released += released

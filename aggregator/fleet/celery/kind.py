@@ -10,6 +10,7 @@ from aggregator.brokers.kombu_format import CeleryBroker
 from aggregator.fleet.celery.heartbeats import MAX_WORKERS_HEARD, CeleryHeartbeats, Event, event_of
 from aggregator.fleet.celery.inspector import Inspector
 from aggregator.fleet.celery.queue_map import Entry
+from aggregator.fleet.celery.task_events import TaskEvents
 from aggregator.fleet.celery.workers import worker_of
 from aggregator.fleet.matching import Match, match_workers
 from aggregator.model.pod import SeenPod
@@ -37,6 +38,7 @@ class CeleryKind:
         self.listening = Outage(log, "listen to Celery's heartbeats")
         self.subscription: object | None = None
         self.expects_replies = False
+        self.tasks = TaskEvents(replica, broker.task_events)
         self._settings = settings
         self._replica = replica
         self._events = broker.heartbeats

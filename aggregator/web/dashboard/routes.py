@@ -19,7 +19,7 @@ from aggregator.runtime.replica import Replica
 from aggregator.runtime.view_thread import in_view_thread
 from aggregator.web.dashboard.overview import RECENT, overview, parked_view
 from aggregator.web.dashboard.pods import Query, pods_page
-from aggregator.web.dashboard.timelines import QUIET_STEP_SECONDS, STEP_SECONDS, Row, Timelines
+from aggregator.web.dashboard.timelines import QUIET_STEP_SECONDS, STEP_SECONDS, Point, Timelines
 from aggregator.web.queue_figures import QueueFigures
 from aggregator.web.views import Json
 from heartbeat.outages import FAILURES
@@ -79,7 +79,7 @@ class Dashboard:
         return self._overview[1] | {"pod_table": pods_page(snapshot, query)}
 
     async def _from_redis(self, snapshot: Snapshot, queue: str | None) -> Json:
-        rows: Sequence[Row] = []
+        rows: Sequence[Point] = []
         parked = []
         with suppress(*FAILURES):  # The next snapshot reports those.
             rows = await self._timelines.read(queue, snapshot.now) if queue else []

@@ -21,10 +21,10 @@ KEEP_SECONDS = 3600
 MAX_QUEUES = 500
 """Bounds the charts' memory in Redis to about 20 MB."""
 
-Row = list[float | None]
+Point = list[float | None]
 """Stored data: the time, and then the queue's figures."""
 
-_ROW: TypeAdapter[Row] = TypeAdapter(list[Seconds | None])
+_POINT: TypeAdapter[Point] = TypeAdapter(list[Seconds | None])
 _ROWS = KEEP_SECONDS // STEP_SECONDS
 
 
@@ -34,7 +34,7 @@ class Timelines:
     def __init__(self, store: StateStore) -> None:
         self._redis = store.redis
         self._prefix = store.keys.timelines
-        self._written: dict[str, tuple[float, Row]] = {}
+        self._written: dict[str, tuple[float, Point]] = {}
 
     async def record(self, snapshot: Snapshot) -> None:
         """Add a row for each queue whose figures have changed."""
@@ -52,16 +52,16 @@ class Timelines:
         self._written = written
         await pipeline.execute()
 
-    async def read(self, queue: str, now: float) -> Sequence[Row]:
+    async def read(self, queue: str, now: float) -> Sequence[Point]:
         """A queue's rows of the last hour, oldest first."""
         rows = []
         for text in await self._redis.lrange(f"{self._prefix}:{queue}", -_ROWS, -1):
             with suppress(ValidationError):
-                rows.append(_ROW.validate_json(text))
+                rows.append(_POINT.validate_json(text))
         return [row for row in rows if row and row[0] and 0 <= now + 1 - row[0] <= KEEP_SECONDS]
 
 
-def _rows_of(snapshot: Snapshot) -> dict[str, Row]:
+def _rows_of(snapshot: Snapshot) -> dict[str, Point]:
     return {
         name: [value and round(value, 2) for value in figures_of(name, snapshot)]
         for name in snapshot.foremost_queues(MAX_QUEUES)

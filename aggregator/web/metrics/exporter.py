@@ -14,6 +14,7 @@ from aggregator.runtime.replica import Replica
 from aggregator.runtime.view_thread import in_view_thread
 from aggregator.web.metrics.drains import DrainCounts
 from aggregator.web.metrics.fleet import add_fleet
+from aggregator.web.metrics.waits import add_waits
 from heartbeat.exposition import Families, exposition
 
 _USUAL_KINDS = ("heartbeat", "event", "message")
@@ -37,6 +38,7 @@ class Exporter:
         with suppress(UnavailableError):
             if not (snapshot := latest.current()).warming_up:
                 add_fleet(families, snapshot)
+                add_waits(families, snapshot)
         self.drains.add_to(families)
         add, skipped = families.add, self.replica.store.malformed.counts
         add("snapshot_age_seconds", "Since Redis and the broker were last read.", latest.age_seconds)

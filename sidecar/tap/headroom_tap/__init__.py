@@ -5,6 +5,7 @@ hooks     follows each task
 channels  knows each broker
 drain     hands tasks back, and ends the worker
 facts     describes the worker
+activity  sums up the tasks that start and end
 journal   writes the files that the sidecar reads
 """
 

@@ -86,6 +86,7 @@ class Tap:
                 raise
             except SystemExit:
                 self._drain.channel, self._phase = None, "draining"
+                self._say_goodbye()
                 raise
 
         def shut_down_when_idle() -> None:
@@ -102,6 +103,10 @@ class Tap:
     def _wrap_channel(self, task_consumer: Any) -> None:
         self._drain.attach(self._channel_type(task_consumer, self._receive, self._let_go))
         self._phase = "consuming"
+
+    @guarded
+    def _say_goodbye(self) -> None:
+        self.journal.publish(self._describe(), is_last=True)
 
     @guarded
     def _lose_channel(self) -> None:

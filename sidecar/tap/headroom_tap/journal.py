@@ -19,6 +19,8 @@ from collections import Counter, deque
 from contextlib import suppress
 from typing import Any
 
+from .activity import Activity
+
 FORMAT = 1
 FOLDER = "tapped"
 DRAIN_TERMS = "tap-order"
@@ -49,7 +51,7 @@ class Task:
 
     def __init__(self, queue: str, name: str, tag: object) -> None:
         self.queue, self.name, self.tag = queue, name, tag
-        self.received_at = time.time()
+        self.received_at = self.delivered_at = time.time()
 
 
 class Journal:
@@ -68,6 +70,7 @@ class Journal:
         self._totals: Counter[tuple[str, str]] = Counter()
         self._runs: deque[tuple[object, ...]] = deque(maxlen=RUNS_KEPT)
         self._longest_seconds = 0.0
+        self._activity = Activity()
         self._facts = facts
         self._published_at: float | None = None
         self.changed_at = 0.0
@@ -91,6 +94,7 @@ class Journal:
             task.started_at = self.changed_at = time.time()
             self.running[task] = request
             self._totals[task.queue, "started"] += 1
+            self._note_start(task, request)
             self._save(task)
 
     def finish(self, task: Task, outcome: str, seconds: float | None = None) -> None:
@@ -101,6 +105,7 @@ class Journal:
                 self.changed_at = time.time()
                 seconds = seconds or self.changed_at - task.started_at
                 self._totals[task.queue, outcome] += 1
+                self._activity.finish(task.queue, task.name, outcome, seconds)
                 traits = request.id, task.payload_bytes, request.request_dict.get("retries")
                 self._runs.append((task.queue, task.name, outcome, seconds, self.changed_at, *traits))
                 self._longest_seconds = max(seconds, self._longest_seconds)
@@ -115,10 +120,11 @@ class Journal:
                 self._drop_copy(task)
             self._save(task)
 
-    def publish(self, facts: dict[str, object]) -> None:
-        """Rewrite the status, if anything in it has changed."""
+    def publish(self, facts: dict[str, object], *, is_last: bool = False) -> None:
+        """Rewrite the status, if anything in it has changed. `is_last` comes before the worker exits."""
         with self._lock:
-            if facts != self._facts or self.changed_at != self._published_at:
+            has_batch = self._activity.seal(time.time(), is_last=is_last)
+            if has_batch or facts != self._facts or self.changed_at != self._published_at:
                 self._facts = facts
                 self._write_status()
 
@@ -179,12 +185,20 @@ class Journal:
             "kinds": list(self._kinds),
             "totals": [(*key, count) for key, count in self._totals.items()],
             "runs": list(self._runs),
+            "batches": list(self._activity.batches),
             "longest_seconds": self._longest_seconds,
             "changed_at": self.changed_at,
         }
         with open(f"{self._path}.draft", "wb") as draft:
             draft.write(json.dumps(status).encode())
         os.replace(f"{self._path}.draft", f"{self._path}.status")
+
+    def _note_start(self, task: Task, request: Any) -> None:
+        # A task that fell due here has done all of its waiting here, so the aggregator needs no id for it.
+        task_id = None if task.due_at > task.delivered_at else request.id
+        held = task.started_at - max(task.due_at, task.delivered_at)
+        traits = request.request_dict.get("retries"), bool((request.delivery_info or {}).get("redelivered"))
+        self._activity.start(task.queue, task.name, (task.started_at, held, task_id, *traits))
 
 
 def _write(file: int, data: bytes, offset: int) -> None:

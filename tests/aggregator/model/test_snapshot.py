@@ -8,7 +8,10 @@ from types import MappingProxyType
 from pydantic import BaseModel
 
 from aggregator.fleet.celery.kind import CeleryKind, CelerySettings
+from aggregator.history.job import HistoryJob
+from aggregator.history.store import History
 from aggregator.model.ordering import UNORDERED
+from aggregator.queues.meter import Meter
 from aggregator.recovery.parking import Parking
 from aggregator.runtime.jobs import Jobs
 from aggregator.runtime.replica import Replica
@@ -42,14 +45,18 @@ def test_a_real_snapshot_is_frozen_all_the_way_down_and_later_heartbeats_leave_i
     replica, jobs, taken = Replica(driver.store), Jobs(), []
     kind = CeleryKind(CelerySettings(), replica, driver.broker)
     parked, orderings = OptionalRead("count", Parking(driver.store).count), OptionalRead("read", ordered)
-    sources = Sources(kind, driver.broker.queues, Registry(driver.store), parked, orderings)
+    history = HistoryJob(replica, meter := Meter(driver.malformed))
+    waits = OptionalRead("read", History(driver.store).recent_waits.read)
+    sources = Sources(kind, driver.broker.queues, Registry(driver.store), parked, orderings, waits, meter)
     sampler = Sampler(settings.part(SamplingSettings), replica, sources)
 
     async def sample_until_it_has_every_part():
         jobs.start(kind.listening, kind.listen, pause_seconds=1)
+        jobs.start(history.outage, history.run, pause_seconds=1)
         async with aclosing(jobs), asyncio.timeout(60):
             while not (taken and has_every_part(taken[-1][0])):
                 taken.append((latest := await sampler.sample(), repr(latest)))
+                replica.latest.post(latest)
                 await asyncio.sleep(0.3)
 
     driver.run(sample_until_it_has_every_part())
@@ -66,4 +73,5 @@ async def ordered():
 def has_every_part(snapshot):
     workers = snapshot.workers
     is_heard = any(each.inspection and each.own_heartbeat for each in workers)
-    return snapshot.plans and snapshot.pools and is_heard and any(each.tallies for each in workers)
+    is_tallied = any(each.tallies for each in workers)
+    return snapshot.plans and snapshot.pools and snapshot.recent_waits and is_heard and is_tallied

@@ -10,7 +10,7 @@ import pytest
 
 from aggregator.brokers.redis.window import OVERSIZED_BYTES, WINDOW_BYTES, WINDOW_MESSAGES
 from aggregator.brokers.samples import Horizon
-from aggregator.ordering.history import HistoryStore
+from aggregator.ordering.learned import LearnedStore
 from aggregator.ordering.modes import Overrides
 from aggregator.ordering.predictor import Predictor
 from aggregator.ordering.ranker import Ranker
@@ -200,7 +200,7 @@ def test_what_version_1_stored_opens(stage, driver):
     stage.redis.rpush("headroom:completions", *stored["completions"])
     stage.redis.set("headroom:ranker", stored["ranker"])
 
-    predictor, memory = Predictor({}), HistoryStore(driver.store)
+    predictor, memory = Predictor({}), LearnedStore(driver.store)
     driver.run(memory.recall(predictor))
     predictor.ranker = Ranker(driver.run(memory.recall_model()))
 

@@ -68,7 +68,9 @@ function aside({ pods, wanted_pods: wanted }) {
 export function queues(view, state) {
   const order = state.queues;
   const words = order.filter.toLowerCase().split(/\s+/);
-  const found = view.queues.filter((queue) => words.every((word) => queue.name.toLowerCase().includes(word)));
+  const found = view.queues
+    .filter((queue) => words.every((word) => queue.name.toLowerCase().includes(word)))
+    .map((queue) => ({ ...queue, p95: queue.measured_wait?.p95 ?? null }));
   const compare = (a, b) => (order.sort === "name" ? a.name.localeCompare(b.name) : (a[order.sort] ?? -1) - (b[order.sort] ?? -1));
   found.sort((a, b) => (order.descending ? compare(b, a) : compare(a, b)));
   const page = Math.min(order.page, Math.max(0, Math.ceil(found.length / PAGE_SIZE) - 1));
@@ -91,6 +93,7 @@ export function queues(view, state) {
     number("In/s", "publish_rate", rate, (queue) => queue.rates_estimated),
     number("Done/s", "finish_rate", rate, (queue) => queue.rates_estimated),
     number("Wait", "wait_seconds", duration, () => true),
+    number("p95", "p95", duration, (queue) => queue.measured_wait.estimated),
     number("Pods", "pods", count),
     number("Wanted", "wanted_pods", count),
   ];

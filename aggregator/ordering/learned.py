@@ -22,7 +22,7 @@ _MODEL = TypeAdapter(RankerModel)
 _Recent = Annotated[Sequence[Annotated[float, Field(ge=0, le=MAX_SECONDS)]], Field(min_length=1)]
 
 
-class HistoryStore:
+class LearnedStore:
     """Stores the durations, the examples and the ranker's model."""
 
     def __init__(self, store: StateStore) -> None:

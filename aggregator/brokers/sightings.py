@@ -1,0 +1,59 @@
+"""When each message began to wait, on a broker that shows its messages.
+
+A message carries no send time, so its wait runs from when it was first seen. It is known again wherever it
+turns up: with a worker, back in its queue, or in another place in the order.
+"""
+
+import math
+from collections import deque
+
+UNKNOWN = -math.inf
+"""The `since` of a message that was already there when we first looked, or that was read late."""
+_REMEMBER_SECONDS = 12.0
+"""How long a message is remembered once it has left: long enough for a tap to report its start."""
+
+
+class Sighting:
+    """One message, followed through the broker."""
+
+    __slots__ = ("has_started", "key", "left_at", "places", "since", "slack_seconds", "tag")
+
+    def __init__(self, key: str, tag: object, since: float, slack_seconds: float) -> None:
+        self.key = key
+        self.tag = tag
+        self.since = since
+        """Halfway between the sample that first showed it and the one before, or else when it falls due."""
+        self.slack_seconds = slack_seconds
+        """For one that was first seen with a worker: how much later it may have been sent."""
+        self.places = 0
+        """In how many places it is seen. One that moves can be in two for a sample."""
+        self.left_at = -math.inf
+        """When it last left a place."""
+        self.has_started = False
+
+
+class Sightings:
+    """The messages that are being followed, by `task_key`."""
+
+    def __init__(self) -> None:
+        self.by_key: dict[str, Sighting] = {}
+        self._gone: deque[tuple[float, list[Sighting]]] = deque()
+
+    def enter(self, key: str, tag: object, since: float, slack_seconds: float = 0) -> Sighting:
+        """Note a message in one place. If it has been seen before, it keeps its first `since`."""
+        found = self.by_key.get(key)
+        if found is None or found.tag != tag:  # An id can be sent again, under a new delivery tag.
+            found = self.by_key[key] = Sighting(key, tag, since, slack_seconds)
+        found.places += 1
+        return found
+
+    def forget_later(self, gone: list[Sighting], now: float) -> None:
+        """Forget these messages soon unless they turn up again, and forget now those whose time has come."""
+        for each in gone:
+            each.left_at = now
+        self._gone.append((now, gone))
+        while abs(now - self._gone[0][0]) > _REMEMBER_SECONDS:
+            left_at, old = self._gone.popleft()
+            for each in old:
+                if each.left_at == left_at and not each.places and self.by_key.get(each.key) is each:
+                    del self.by_key[each.key]

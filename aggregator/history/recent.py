@@ -1,0 +1,54 @@
+"""A queue's waits over the last five minutes, and its histograms for Prometheus."""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from dataclasses import replace
+
+from aggregator.model.history import METRIC_BUCKETS, RECENT_SECONDS, Cumulative, MeasuredWait, RecentWaits
+from aggregator.queues.periods import Period
+from heartbeat.histogram import MAX_BUCKET, Histogram, percentiles, seconds_of
+
+_STEP_SECONDS = 15
+"""The window moves in steps of this long, and so is at most this much short."""
+_METRIC_BUCKET = [bisect_left(METRIC_BUCKETS, seconds_of(bucket)) for bucket in range(MAX_BUCKET + 1)]
+"""For each of our buckets, the one of Prometheus's that holds it."""
+
+
+def add_to_window(window: list[Period], new: Period) -> None:
+    """Add a slice's waits to the window, and drop what has become too old."""
+    start = new.start // _STEP_SECONDS * _STEP_SECONDS
+    if new.waits or new.causes or new.unmeasured:
+        if not window or window[-1].start != start:
+            window.append(Period(start, start + _STEP_SECONDS))
+        window[-1].add_waits(new)
+    window[:] = [each for each in window if 0 <= new.until - each.start <= RECENT_SECONDS]
+
+
+def with_slice(totals: RecentWaits, new: Period) -> RecentWaits:
+    """A queue's totals with one more slice."""
+    waits, durations = _add(totals.waits, new.waits), _add(totals.durations, new.durations)
+    return RecentWaits(new.until, waits=waits, durations=durations, late=totals.late + new.late)
+
+
+def summary(
+    totals: RecentWaits, window: Sequence[Period], backlog: tuple[tuple[float, float], ...]
+) -> RecentWaits:
+    """What every replica is to show of a queue."""
+    whole = Period(0, 0)
+    for each in window:
+        whole.add_waits(each)
+    tasks, measured = round(sum(whole.waits.values())), None
+    if tasks:
+        p50, p95, p99 = percentiles(whole.waits)
+        measured = MeasuredWait(p50, p95, p99, tasks, estimated=bool(whole.estimated or whole.unmeasured))
+    return replace(totals, measured=measured, cause=whole.cause, backlog=backlog)
+
+
+def _add(total: Cumulative, histogram: Histogram) -> Cumulative:
+    if not histogram:
+        return total
+    counts, seconds = list(total.counts), total.seconds
+    for bucket, count in histogram.items():
+        counts[_METRIC_BUCKET[bucket]] += count
+        seconds += count * seconds_of(bucket)
+    return Cumulative(tuple(counts), seconds)

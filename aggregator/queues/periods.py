@@ -1,0 +1,104 @@
+"""What a queue or a pool did over one period. Periods add up to longer ones."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from aggregator.model.history import Cause
+from heartbeat.histogram import Histogram, add_counts
+
+
+@dataclass(slots=True)
+class NameFigures:
+    """What the tasks of one name did."""
+
+    started: float = 0
+    seconds: float = 0
+    """The durations of those that ended, added up."""
+    outcomes: dict[str, float] = field(default_factory=dict)
+    waits: Histogram = field(default_factory=dict)
+    durations: Histogram = field(default_factory=dict)
+
+    def add(self, other: "NameFigures") -> None:
+        """Add another period's figures to these."""
+        self.started += other.started
+        self.seconds += other.seconds
+        add_counts(self.outcomes, other.outcomes)
+        add_counts(self.waits, other.waits)
+        add_counts(self.durations, other.durations)
+
+
+@dataclass(slots=True)
+class Period:
+    """The figures of one queue or pool, from `start` to `until` on Redis's clock. Stored data."""
+
+    start: int
+    until: int
+    seconds: float = 0
+    """How much of that time was observed."""
+    step_seconds: int = 5
+    """The resolution of `arrivals`."""
+    arrivals: dict[int, float] = field(default_factory=dict)
+    """The tasks that were sent or fell due, by the seconds after `start` at which each step begins."""
+    waits: Histogram = field(default_factory=dict)
+    """Of the tasks that started."""
+    estimated: float = 0
+    """How many of those waits are estimates."""
+    unmeasured: float = 0
+    """The seconds in which some worker's starts could not be counted, so that no wait was measured."""
+    judged: float = 0
+    """How many of the tasks started while there was a target."""
+    late: float = 0
+    target_seconds: float | None = None
+    """The latest target."""
+    oldest_seconds: float = 0
+    """The longest that any task had waited, started or not."""
+    causes: dict[Cause, float] = field(default_factory=dict)
+    """The seconds that tasks spent waiting, by why."""
+    durations: Histogram = field(default_factory=dict)
+    names: dict[str, NameFigures] = field(default_factory=dict)
+    pod_seconds: float = 0
+    """Starting and draining pods count too."""
+    peak_pods: int = 0
+    slot_seconds: float = 0
+    busy_seconds: float = 0
+
+    def add(self, other: "Period") -> None:
+        """Add a period that lies within this one, or follows it."""
+        self.until = max(self.until, other.until)
+        for offset, count in other.arrivals.items():
+            step = (other.start + offset - self.start) // self.step_seconds * self.step_seconds
+            self.arrivals[step] = self.arrivals.get(step, 0) + count
+        self.add_waits(other)
+        add_counts(self.durations, other.durations)
+        for name, figures in other.names.items():
+            (self.names.get(name) or self.names.setdefault(name, NameFigures())).add(figures)
+        self.seconds += other.seconds
+        self.pod_seconds += other.pod_seconds
+        self.slot_seconds += other.slot_seconds
+        self.busy_seconds += other.busy_seconds
+        self.peak_pods = max(self.peak_pods, other.peak_pods)
+
+    def add_waits(self, other: "Period") -> None:
+        """Add just what another period says about waits."""
+        add_counts(self.waits, other.waits)
+        add_counts(self.causes, other.causes)
+        self.estimated += other.estimated
+        self.unmeasured += other.unmeasured
+        self.judged += other.judged
+        self.late += other.late
+        self.target_seconds = other.target_seconds or self.target_seconds
+        self.oldest_seconds = max(self.oldest_seconds, other.oldest_seconds)
+
+    @property
+    def cause(self) -> Cause | None:
+        """Why tasks mostly waited."""
+        return max(self.causes, key=self.causes.__getitem__, default=None)
+
+
+def sum_of(periods: Sequence[Period]) -> Period:
+    """Consecutive periods as one, whose arrivals are one step."""
+    start, until = (periods[0].start, periods[-1].until) if periods else (0, 0)
+    whole = Period(start, until, step_seconds=max(1, until - start))
+    for each in periods:
+        whole.add(each)
+    return whole

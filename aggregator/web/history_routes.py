@@ -1,0 +1,99 @@
+"""The routes that read the history in Redis: /api/tasks, /api/report and /api/history."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from dataclasses import asdict
+from functools import partial
+
+from aiohttp import web
+from pydantic import BaseModel, Field, TypeAdapter, ValidationError
+
+from aggregator.history.attainment import attainment
+from aggregator.history.store import History, OpenHistory, pool_series, queue_series
+from aggregator.model.errors import UnavailableError
+from aggregator.model.history import KEEP_SECONDS
+from aggregator.model.snapshot import Snapshot
+from aggregator.queues.periods import Period
+from aggregator.runtime.replica import Replica
+from aggregator.runtime.view_thread import in_view_thread
+from aggregator.web.task_figures import tasks_view
+from aggregator.web.views import Json
+from heartbeat.outages import FAILURES, Outage, explain
+from heartbeat.readings import Name
+
+
+class _Query(BaseModel):
+    hours: float = Field(24, gt=0, le=KEEP_SECONDS / 3600)
+    queue: Name = ""
+
+
+_PERIODS = TypeAdapter(list[Period])
+_View = Callable[[Snapshot, _Query, Mapping[str, OpenHistory]], Awaitable[Json]]
+
+
+class HistoryRoutes:
+    """Answers from the stored history, which is the same on every replica."""
+
+    def __init__(self, replica: Replica, task_outage: Outage) -> None:
+        self._latest = replica.latest
+        self._history = History(replica.store)
+        self._task_outage = task_outage
+        self._one_at_a_time = asyncio.Lock()
+
+    def routes(self) -> list[web.RouteDef]:
+        """Its routes, for the aggregator's HTTP server."""
+        views = {"tasks": self._tasks, "report": self._report, "history": self._queue_history}
+        return [web.get(f"/api/{name}", partial(self._answer, view)) for name, view in views.items()]
+
+    async def _answer(self, view: _View, request: web.Request) -> web.Response:
+        try:
+            query = _Query.model_validate(dict(request.query))
+            async with self._one_at_a_time:  # A report on a large fleet reads megabytes.
+                return web.json_response(
+                    await view(self._latest.current(), query, await self._history.open.read())
+                )
+        except ValidationError as error:
+            first = error.errors()[0]
+            return web.json_response({"error": f"{first['loc'][0]}: {first['msg']}"}, status=400)
+        except (UnavailableError, *FAILURES) as error:
+            return web.json_response({"error": explain(error)}, status=503)
+
+    async def _tasks(self, snapshot: Snapshot, _: _Query, series: Mapping[str, OpenHistory]) -> Json:
+        minutes = {
+            queue: await self._history.read_by_name(queue, present, now=snapshot.now)
+            for queue in snapshot.queues
+            if (present := series.get(queue_series(queue)))
+        }
+        warnings = [self._task_outage.description] if self._task_outage.description else []
+        return {"tasks": await in_view_thread(tasks_view, snapshot, minutes), "warnings": warnings}
+
+    async def _report(self, snapshot: Snapshot, query: _Query, series: Mapping[str, OpenHistory]) -> Json:
+        since, pools = snapshot.now - 3600 * query.hours, []
+        subjects = [(pool_series(name), name, pool.queues) for name, pool in sorted(snapshot.pools.items())]
+        # Workers with no sidecar have no pool, so their queues are reported by themselves.
+        alone = (name for name in sorted(snapshot.queues) if not snapshot.pools_serving([name]))
+        for key, pool, queues in [*subjects, *((queue_series(name), None, (name,)) for name in alone)]:
+            if periods := await self._history.read(key, series.get(key), since=since, now=snapshot.now):
+                found = await in_view_thread(partial(attainment, periods, overdue=_overdue(snapshot, queues)))
+                worst = [each._asdict() for each in found.worst_periods]
+                pools.append({"pool": pool, "queues": queues, **asdict(found), "worst_periods": worst})
+        return {"pools": pools, "since": round(since), "until": round(snapshot.now)}
+
+    async def _queue_history(
+        self, snapshot: Snapshot, query: _Query, series: Mapping[str, OpenHistory]
+    ) -> Json:
+        key, since = queue_series(query.queue), snapshot.now - 3600 * query.hours
+        periods = await self._history.read(key, series.get(key), since=since, now=snapshot.now)
+        prefix = queue_series("")
+        return {
+            "history": _PERIODS.dump_python(periods, mode="json"),
+            "queues": sorted(name.removeprefix(prefix) for name in series if name.startswith(prefix)),
+        }
+
+
+def _overdue(snapshot: Snapshot, queues: Iterable[str]) -> float:
+    """The due tasks of those queues that have started nothing for longer than their target."""
+    stalled = (
+        (snapshot.queues[name], snapshot.target_wait(name)) for name in queues if name in snapshot.queues
+    )
+    return sum(queue.tasks.due for queue, target in stalled if target and queue.stalled_seconds > target)

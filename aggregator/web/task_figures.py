@@ -1,0 +1,66 @@
+"""The figures for each task name, as /api/tasks shows them."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+
+from aggregator.model.grouping import grouped
+from aggregator.model.history import RECENT_SECONDS
+from aggregator.model.snapshot import Snapshot
+from aggregator.queues.names import MAX_NAMES_PER_QUEUE
+from aggregator.queues.periods import NameFigures, Period, sum_of
+from aggregator.web.views import Json
+from heartbeat.activity import OTHER
+from heartbeat.histogram import Histogram, add_counts, percentiles
+
+
+def tasks_view(snapshot: Snapshot, minutes: Mapping[str, Sequence[Period]]) -> list[Json]:
+    """One entry for each queue and name, from these recent minutes. The busiest come first."""
+    running, running_seconds = _running(snapshot)
+    running_names = grouped(running.keys())
+    views = []
+    for queue, periods in minutes.items():
+        whole = sum_of(periods)
+        figures, counts, slot_seconds = whole.names, Counter[str](), dict[str, float]()
+        for name in running_names.get(queue, ()):
+            shown = name if name in figures or len(figures) < MAX_NAMES_PER_QUEUE else OTHER
+            figures.setdefault(shown, NameFigures())
+            counts[shown] += running[queue, name]
+            add_counts(slot_seconds, {shown: running_seconds.get((queue, name), 0)})
+        add_counts(slot_seconds, {name: each.seconds for name, each in figures.items()})
+        total = sum(slot_seconds.values())
+        views += [
+            {
+                "name": name,
+                "queue": queue,
+                "rate": round(each.started / whole.seconds, 4) if whole.seconds else None,
+                "running": counts[name],
+                "started": round(each.started),
+                "succeeded": round(each.outcomes.get("succeeded", 0)),
+                "failures": round(each.outcomes.get("failed", 0)),
+                "retries": round(each.outcomes.get("retried", 0)),
+                "duration": _percentiles(each.durations),
+                "wait": _percentiles(each.waits),
+                "slot_seconds": round(slot_seconds[name], 3),
+                "slot_share": round(slot_seconds[name] / total, 4) if total else None,
+                "seconds": round(whole.seconds),
+            }
+            for name, each in figures.items()
+        ]
+    return sorted(views, key=lambda each: (-each["slot_seconds"], each["queue"], each["name"]))
+
+
+def _running(snapshot: Snapshot) -> tuple[Counter[tuple[str, str]], dict[tuple[str, str], float]]:
+    """The running tasks by queue and name, and how long those have run within the last RECENT_SECONDS."""
+    counts, seconds = Counter(snapshot.heard_running), defaultdict[tuple[str, str], float](float)
+    for worker in snapshot.workers:
+        for task in worker.reading.tasks.value or ():
+            if task.state == "running":
+                counts[task.queue, task.name] += 1
+                seconds[task.queue, task.name] += min(max(0, task.age_seconds), RECENT_SECONDS)
+        for queue, name, count in worker.report.unlisted if worker.report else ():
+            counts[queue, name] += count
+    return counts, seconds
+
+
+def _percentiles(histogram: Histogram) -> Json | None:
+    return dict(zip(("p50", "p95", "p99"), percentiles(histogram), strict=True)) if histogram else None

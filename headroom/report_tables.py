@@ -1,0 +1,90 @@
+"""The aggregator's report, laid out for a terminal."""
+
+import math
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+
+from rich.console import Group, RenderableType
+from rich.text import Text
+
+from headroom.logs import printable
+from headroom.status_tables import Json, seconds_text, table
+
+_WELL_OBSERVED = 0.95
+"""A pool that was observed for less than this share of the report's time gets a note."""
+
+
+def render_report(report: Json) -> Group:
+    """The tables and notes of `headroom report`."""
+    pools = report["pools"]
+    heading = Text(f"From {_time(report['since'])} to {_time(report['until'])} UTC", "bold")
+    if not pools:
+        return Group(heading, Text("There is no history yet. It begins when a worker or a trigger is seen."))
+    cost_headers = "POOL|POD-HOURS|USE|PEAK PODS|FIXED AT PEAK|SAVED" + "|COST|FIXED COST" * (
+        "cost" in pools[0]
+    )
+    sections: list[RenderableType] = [
+        table(["POOL", "TARGET", "TASKS", "WITHIN TARGET", "P95 WAIT", "PROMISE"], map(_waits, pools)),
+        table(cost_headers.split("|"), map(_cost, pools)),
+    ]
+    if misses := [_miss(pool, each) for pool in pools for each in pool["worst_periods"]]:
+        sections.append(table(["POOL", "MISSED FROM", "FOR", "LATE", "P95 WAIT", "LONGEST", "WHY"], misses))
+    if notes := list(_notes(report)):
+        sections.append(Text("\n".join(map(printable, notes))))
+    return Group(heading, *(part for section in sections for part in (Text(), section)))
+
+
+def _name(pool: Json) -> str:
+    return str(pool["pool"] or f"queue {pool['queues'][0]}")
+
+
+def _time(at: float) -> str:
+    return f"{datetime.fromtimestamp(at, UTC):%Y-%m-%d %H:%M}"
+
+
+def _waits(pool: Json) -> Sequence[object]:
+    share, target, mark = pool["within_target"], pool["target_wait_seconds"], "~" * pool["estimated"]
+    unjudged = "no target" if not target else "unknown" if pool["tasks"] or mark else "no tasks"
+    return (
+        _name(pool),
+        f"{target:g} s" if target else "none",
+        pool["tasks"],
+        # Rounded down, so that a miss never shows as 95.0%.
+        "" if share is None else f"{mark}{math.floor(round(1000 * share, 6)) / 10:.1f}%",
+        seconds_text(pool["p95_wait_seconds"], estimated=pool["estimated"]),
+        {True: "kept", False: "MISSED", None: unjudged}[pool["met"]],
+    )
+
+
+def _cost(pool: Json) -> Sequence[object]:
+    hours, fixed = pool["pod_hours"], pool["fixed_fleet_pod_hours"]
+    return (
+        _name(pool),
+        f"{hours:,.2f}",
+        "" if pool["use"] is None else f"{pool['use']:.0%}",
+        pool["peak_pods"],
+        f"{fixed:,.2f}",
+        f"{1 - hours / fixed:.0%}" if fixed else "",
+        *(f"{pool[name]:,.2f}" for name in ("cost", "fixed_fleet_cost") if name in pool),
+    )
+
+
+def _miss(pool: Json, miss: Json) -> Sequence[object]:
+    return (
+        _name(pool),
+        _time(miss["start"]),
+        f"{math.ceil((miss['until'] - miss['start']) / 60)} min",
+        miss["late_tasks"],
+        seconds_text(miss["p95_wait_seconds"], estimated=pool["estimated"]),
+        seconds_text(miss["oldest_wait_seconds"]),
+        miss["cause"],
+    )
+
+
+def _notes(report: Json) -> Iterator[str]:
+    hours = (report["until"] - report["since"]) / 3600
+    for pool in report["pools"]:
+        if pool["observed_hours"] < _WELL_OBSERVED * hours:
+            yield f"{_name(pool)}: the history covers {pool['observed_hours']:.2f} of these {hours:.3g} hours"
+    if any(pool["estimated"] for pool in report["pools"]):
+        yield "~ marks waits that are estimated. The tap measures them."

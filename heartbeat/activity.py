@@ -1,0 +1,45 @@
+"""The tasks that a worker has started and ended, as its tap sums them up every two seconds.
+
+A batch travels as JSON text within the heartbeat. Heartbeats overlap, so the aggregator parses only the
+batches whose numbers it has not seen. All times are durations on the pod's own clock.
+"""
+
+from typing import Annotated
+
+from pydantic import ConfigDict, Field, TypeAdapter
+
+from heartbeat.histogram import MAX_BUCKET
+from heartbeat.readings import Count
+
+OTHER = "other"
+"""The name under which tasks go, once there are too many names."""
+MAX_ID_LENGTH = 64
+"""Enough of a task's id to tell it from others."""
+
+_Seconds = Annotated[float, Field(ge=-1e9, le=1e9)]
+
+Start = tuple[_Seconds, _Seconds, str, bool]
+"""How long before the batch's end a task started, how long the worker had held it while it was due, its
+`task_key` (empty if it fell due in the worker), and whether it had been delivered before."""
+
+Row = tuple[
+    str,
+    str,
+    Count,
+    list[Start],
+    dict[str, Count],
+    _Seconds,
+    dict[Annotated[int, Field(ge=0, le=MAX_BUCKET)], Count],
+]
+"""A queue and a task name; how many started, and a sample of those; how many ended with each outcome; and the
+sum and the histogram of their durations."""
+
+ROWS = TypeAdapter(list[Row], config=ConfigDict(defer_build=True))
+
+Batch = tuple[int, _Seconds, str]
+"""A number that rises with each of the pod's batches, how long ago it was sealed, and its rows as JSON."""
+
+
+def task_key(task_id: str, retries: int) -> str:
+    """What the broker, the tap and task events all know one sending of a task by. A retry keeps its id."""
+    return f"{task_id[:MAX_ID_LENGTH]}/{retries}" if task_id and retries else task_id[:MAX_ID_LENGTH]

@@ -1,0 +1,62 @@
+"""The verdict on a pool, its worst periods, and why its tasks waited."""
+
+from dataclasses import replace
+
+import pytest
+
+from aggregator.history.attainment import attainment
+from aggregator.history.causes import Causes
+from aggregator.model.history import Cause
+from aggregator.model.queue import Tasks
+from aggregator.model.trigger import WATCH, Registration, Trigger
+from aggregator.queues.periods import Period
+from heartbeat.histogram import bucket_of
+from tests.support.records import NOW, snapshot, worker
+
+
+def minute(number, *, late=0, tasks=100, pods=2, **fields):
+    waits = {bucket: count for bucket, count in ((0, tasks - late), (bucket_of(60), late)) if count}
+    use = {"pod_seconds": 60 * pods, "peak_pods": pods, "slot_seconds": 240 * pods, "busy_seconds": 60 * pods}
+    judged = {"judged": tasks, "late": late, "target_seconds": 10}
+    return Period(60 * number, 60 * number + 60, 60, waits=waits, **use | judged | fields)
+
+
+def test_misses_are_joined_ranked_and_explained_and_the_cost_is_set_beside_the_peaks():
+    periods = [minute(number) for number in range(60)]
+    periods[5] = minute(5, late=10, causes={Cause.PREFETCH: 5})
+    periods[20] = minute(20, tasks=0, oldest_seconds=40, causes={Cause.STARTING: 900})
+    periods[21] = minute(21, late=90, pods=8, causes={Cause.MAXIMUM: 100})
+    found = attainment(periods, overdue=0)
+    assert (found.tasks, found.within_target, found.met) == (5900, round(58 / 59, 4), True)
+    assert [(each.start, each.until, each.cause) for each in found.worst_periods] == [
+        (1200, 1320, Cause.STARTING),
+        (300, 360, Cause.PREFETCH),
+    ]
+    assert (found.pod_hours, found.fixed_fleet_pod_hours, found.use) == (2.1, 8, 0.25)
+
+
+@pytest.mark.parametrize(
+    ("period", "overdue", "met"),
+    [
+        (minute(0, late=5), 0, True),
+        (minute(0, late=6), 0, False),
+        (minute(0), 50, False),
+        (minute(0, unmeasured=30), 0, None),
+        (minute(0, judged=0, target_seconds=None), 0, None),
+    ],
+)
+def test_the_promise_is_kept_only_when_that_is_known(period, overdue, met):
+    assert attainment([period], overdue=overdue).met is met
+
+
+def test_a_queue_that_gets_no_more_pods_is_first_starting_and_then_at_its_maximum():
+    triggers = [Registration(Trigger.model_validate({"queue": "q", "mode": "Load"}), WATCH, NOW)]
+    full = snapshot(worker(concurrency=2, running=2), tasks=Tasks(queued=50), registrations=triggers)
+    causes = Causes()
+    found = [causes.of(replace(full, now=NOW + seconds), ["q"])["q"] for seconds in (0, 30, 60)]
+    assert found == [{Cause.STARTING: 50}, {Cause.STARTING: 50}, {Cause.MAXIMUM: 50}]
+
+
+def test_prefetched_tasks_beside_a_free_slot_are_held_in_prefetch():
+    workers = worker(concurrency=2, running=2), worker(concurrency=2, running=0)
+    assert Causes().of(snapshot(*workers, tasks=Tasks(reserved=6)), ["q"]) == {"q": {Cause.PREFETCH: 6}}
