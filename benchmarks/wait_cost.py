@@ -21,11 +21,12 @@ from heartbeat.keys import KEY_TTL_SECONDS, Keys
 from heartbeat.models import BEAT_SECONDS
 from sidecar.reporting.activity import RecentActivity
 from sidecar.tap.headroom_tap.activity import Activity
+from tests.released.installs import Release
 from tests.support.stage import ROOT, eventually
 
-PODS, QUEUES, NAMES_PER_QUEUE, SECONDS, ROUNDS = 250, 10, 5, 15, 2
+PODS, QUEUES, NAMES_PER_QUEUE, SECONDS, ROUNDS = 250, 10, 5, 15, 3
 TURNS_A_SECOND = 10
-RELEASE = (str(ROOT / ".venv/released/3fd14e4/bin/headroom"),)
+RELEASE = Release("3fd14e4f12bd").program
 _KEYS = Keys("headroom")
 
 

@@ -105,7 +105,7 @@ class Departures:
             yield Started(at, at, unseen)
 
     def skip_matching(self) -> None:
-        """Forget what waits to be matched, while the taps tell of every start."""
+        """Forget what waits to be matched, while the workers' counts cannot be trusted."""
         self._pending.clear()
         self._unmatched_starts = 0
 

@@ -63,12 +63,15 @@ class QueueWaits:
         if is_quiet and is_trusted and self._departures.is_idle and self._arrivals.is_counting:
             self.oldest_seconds = self.stalled_seconds = 0
             return 0, []
-        running_late = round(tasks.unacknowledged - tasks.reserved)
-        held = self._departures.follow(sample, running_late=running_late, at=at, now=now)
+        if is_tapped:  # The taps tell of every start, so no work is spent on each task here.
+            self._departures, held = Departures(), []
+        else:
+            running_late = round(tasks.unacknowledged - tasks.reserved)
+            held = self._departures.follow(sample, running_late=running_late, at=at, now=now)
         arrived, in_order = self._follow_order(sample, queue, at, now, is_trusted=is_trusted)
         if sample.dequeued_unknown or (sample.totals and tasks.queued):
             self._unfollowed_at = now
-        self._note_ages(sample, queue, now)
+        self._note_ages(sample, queue, now, is_tapped=is_tapped)
         if is_tapped or not is_trusted:
             self._departures.skip_matching()
             return arrived, []
@@ -114,8 +117,9 @@ class QueueWaits:
         order.drop(order.count - tasks.due - self._arrivals.shortfall, behind=tasks.due - tasks.queued)
         return arrived, started
 
-    def _note_ages(self, sample: QueueSample, queue: Queue, now: float) -> None:
-        since = UNKNOWN if sample.totals else min(sample.queued_since, self._departures.earliest)
+    def _note_ages(self, sample: QueueSample, queue: Queue, now: float, *, is_tapped: bool) -> None:
+        held_since = self._order.earliest if is_tapped else self._departures.earliest
+        since = UNKNOWN if sample.totals else min(sample.queued_since, held_since)
         since = self._order.earliest if since == UNKNOWN else since
         self.oldest_seconds = max(0, now - since) if queue.tasks.due >= 1 else 0
         if queue.flow.started:

@@ -51,13 +51,13 @@ _LOWEST_PRIORITY = 9
 def queued_task(text: bytes) -> TaskHeaders:
     """The headers of a message in a list. Like all of these parsers, it raises MalformedError."""
     with parsing():
-        return _headers(json.loads(text))
+        return _headers(json.loads(text.decode()))
 
 
 def held_task(text: bytes) -> tuple[Route, TaskHeaders]:
     """The route and headers of an entry of `unacked`."""
     with parsing():
-        message, exchange, routing_key = json.loads(text)
+        message, exchange, routing_key = json.loads(text.decode())
         # JSON can hold text that UTF-8 cannot, and these become parts of keys.
         return Route(*((name or "").encode().decode() for name in (exchange, routing_key))), _headers(message)
 
