@@ -128,6 +128,8 @@ class Reading:
     running: Fact[Count] = UNKNOWN
     pool_type: Fact[Name] = UNKNOWN
     prefetch: Fact[Count] = UNKNOWN
+    fits: Fact[bool] = UNKNOWN
+    """Whether it fetches only what it is about to start."""
     ack: Fact[Ack] = UNKNOWN
     celery_version: Fact[Name] = UNKNOWN
     transport: Fact[Name] = UNKNOWN

@@ -102,3 +102,7 @@ class ServiceSettings(StoreSettings):
         "info", description="debug, info, warning or error"
     )
     log_format: Annotated[Literal["text", "json"], Lowered] = Field("text", description="text or json")
+
+
+Prefetch = Annotated[Literal["keep", "fit"], Lowered]
+"""Whether a tapped worker prefetches as Celery is set to, or holds only what it is about to start."""

@@ -66,7 +66,7 @@ def _open_pipe(path: Path) -> int:
 class RunDir:
     """The run directory, which one sidecar at a time owns."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, prefetch: str = "keep") -> None:
         """Take the folder over, from an earlier run of this pod's sidecar if there was one."""
         self._path = path
         self._request = path / REQUEST
@@ -78,6 +78,9 @@ class RunDir:
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             self._write(HOOK, files("sidecar").joinpath("prestop.sh").read_text("utf-8"), mode=0o755)
             self.doorbell = _open_pipe(path / DOORBELL)
+            (path / journal.FIT).touch() if prefetch == "fit" else (path / journal.FIT).unlink(
+                missing_ok=True
+            )
             self._lay_out_tap()
             if not (path / "uid").exists():
                 self._write("uid", uuid.uuid4().hex)

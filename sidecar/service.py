@@ -39,8 +39,8 @@ _SECONDS_BETWEEN_LOOKS = {State.DRAINING: 0.2, State.STOPPED: 0.2, State.STARTIN
 
 async def run(settings: SidecarSettings) -> None:
     """Run the sidecar."""
-    run_dir, keys = RunDir(settings.run_dir or default_path(settings.port)), Keys(settings.key_prefix)
-    uid = settings.pod_uid or run_dir.uid
+    run_dir = RunDir(settings.run_dir or default_path(settings.port), prefetch=settings.prefetch)
+    uid, keys = settings.pod_uid or run_dir.uid, Keys(settings.key_prefix)
     identity = PodIdentity(settings.pod_namespace, settings.pod_name, uid, socket.gethostname())
     given = reading_from(Source.SETTINGS, queues=settings.queues or None, concurrency=settings.concurrency)
     about = PodSettings(identity, settings.pool_name, settings.grace_seconds, given)

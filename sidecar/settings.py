@@ -8,7 +8,7 @@ import psutil
 from pydantic import Field, field_validator
 
 from heartbeat.readings import MAX_COUNT, Name
-from heartbeat.settings import Names, Port, ServiceSettings
+from heartbeat.settings import Names, Port, Prefetch, ServiceSettings
 from sidecar.run_dir import DEFAULT_PORT
 
 # What a Deployment (hash, then five characters), a DaemonSet or a StatefulSet adds to its own name.
@@ -30,6 +30,9 @@ class SidecarSettings(ServiceSettings):
     queues: Names = Field((), description="each worker's queues, comma-separated (default: learned)")
     concurrency: int | None = Field(
         None, ge=1, le=MAX_COUNT, description="each worker's slots (default: learned)"
+    )
+    prefetch: Prefetch = Field(
+        "keep", description="keep, or fit: with the tap, hold only what is about to start"
     )
     under: int | None = Field(None, ge=1, description="outside a pod: watch this pid and its descendants")
 

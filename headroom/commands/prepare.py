@@ -6,7 +6,7 @@ from pathlib import Path
 from pydantic import Field
 
 from headroom.flags import read_settings
-from heartbeat.settings import CommandSettings
+from heartbeat.settings import CommandSettings, Prefetch
 from sidecar.run_dir import RunDir
 
 
@@ -14,9 +14,11 @@ class PrepareSettings(CommandSettings):
     """The flags of `headroom prepare`."""
 
     run_dir: Path = Field(description="the sidecar's run directory")
+    prefetch: Prefetch = Field("keep", description="as the sidecar's")
 
 
 def main(parser: ArgumentParser, arguments: list[str]) -> int:
     """Lay out the run directory, and exit."""
-    RunDir(read_settings(PrepareSettings, parser, arguments).run_dir)
+    settings = read_settings(PrepareSettings, parser, arguments)
+    RunDir(settings.run_dir, prefetch=settings.prefetch)
     return 0

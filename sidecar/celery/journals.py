@@ -49,6 +49,7 @@ class Status(BaseModel, defer_build=True):
     queues: tuple[Clipped, ...]
     concurrency: Count
     prefetch: Total
+    fits: bool = False
     phase: Literal["starting", "consuming", "disconnected", "draining"]
     kinds: list[tuple[Clipped, Clipped]]
     totals: list[tuple[Clipped, Clipped, Total]]

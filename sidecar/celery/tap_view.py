@@ -33,6 +33,7 @@ def tap_reading(status: Status, entries: list[Entry], now: float) -> Reading:
         running=len(running),
         pool_type=status.pool_type,
         prefetch=min(status.prefetch or MAX_COUNT, MAX_COUNT),
+        fits=status.fits,
         ack=status.ack,
         celery_version=status.celery_version,
         transport=status.transport,

@@ -63,6 +63,11 @@ def nothing(seconds):
     pass
 
 
+@app.task(name="exit")
+def exit_(seconds):
+    sys.exit()
+
+
 @app.task(name="fork", bind=True)
 def fork(task, seconds):
     os.fork()

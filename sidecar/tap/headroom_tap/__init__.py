@@ -4,6 +4,7 @@ __init__  waits for that
 hooks     follows each task
 channels  knows each broker
 drain     hands tasks back, and ends the worker
+fit       holds only what is about to start, on RabbitMQ through `subscriptions`
 facts     describes the worker
 activity  sums up the tasks that start and end
 journal   writes the files that the sidecar reads

@@ -8,9 +8,11 @@ from __future__ import annotations
 from _thread import RLock  # Not gevent's: a greenlet that waits to read must not keep out one that writes.
 from base64 import b64encode
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, Callable, Iterator, Optional
 
 from .journal import Task
+from .subscriptions import Subscriptions, celerys_tag
 
 Receive = Callable[[Any, str, object], Optional[Task]]
 """Called for each delivery with the message, its queue, and a tag that it keeps if it is queued again."""
@@ -18,15 +20,30 @@ LetGo = Callable[[Optional[Task], bool], None]
 """Called when the broker no longer holds a task for this worker, with whether it is queued again."""
 
 
+MOST_DELIVERIES = 3
+"""A quorum queue drops a task that is delivered too often, so one with this many is moved only by a drain."""
+
+
+def is_shared(consumer: Any, name: str) -> bool:
+    """Whether any worker may take a queue's tasks, and it is no matter that the queue has no consumer."""
+    queue = next((each for each in consumer.queues if each.name == name), None)
+    if not queue or queue.auto_delete or queue.exclusive or queue.no_ack or queue.expires:
+        return False
+    return {"x-expires", "x-single-active-consumer"}.isdisjoint(queue.queue_arguments or ())
+
+
 class RedisChannel:
     """Wraps the methods of kombu's Redis channel."""
 
+    outlasts_connection = True
+    """Whether a worker still holds its tasks after it has reconnected."""
     in_return_order = reversed
     """Newest first, since each goes to the head of its queue."""
 
     def __init__(self, consumer: Any, receive: Receive, let_go: LetGo) -> None:
         self.held: dict[object, Task] = {}
         """By delivery tag: what the broker has given on this channel, and still keeps."""
+        self._has_room = True
         self._channel = channel = consumer.channel
         qos, transport, held, queue = channel.qos, channel.connection, self.held, ""
         deliver, append = transport._deliver, qos.append
@@ -61,6 +78,32 @@ class RedisChannel:
         """Whether a BRPOP is under way."""
         return bool(self._channel._in_poll)
 
+    @property
+    def needs_a_turn(self) -> bool:
+        """Whether there is room for a task, and none is fetched until the event loop wakes."""
+        return self._has_room and not self.is_fetching
+
+    def limit_intake(self, _: Callable[[], None]) -> None:
+        """From now on, start a BRPOP only while `set_room` has given room."""
+        start = self._channel._brpop_start
+        self._channel._brpop_start = lambda *timeout: start(*timeout) if self._has_room else None
+
+    def set_room(self, room: int, ahead: int, *, may_poll: bool) -> None:
+        """Say how many more tasks the worker can take. An event loop polls by itself, at its next turn."""
+        channel, self._has_room = self._channel, room > 0
+        is_idle = may_poll and self._has_room and not (channel._in_poll or channel.closed)
+        if (
+            is_idle
+            and channel.client.connection
+            and channel.client.connection._sock
+            and channel.qos.can_consume()
+        ):
+            channel._brpop_start()
+
+    def free_intake(self, _: int) -> None:
+        """End the limit."""
+        self._has_room = True
+
     def stop_intake(self) -> None:
         """Start no further BRPOP."""
         self._channel._brpop_start = lambda *_: None
@@ -86,7 +129,7 @@ class RedisChannel:
 class AmqpChannel:
     """Wraps the methods of py-amqp's channel."""
 
-    is_fetching = False
+    is_fetching = needs_a_turn = outlasts_connection = False
     in_return_order = list
     """Oldest first, since a quorum queue hands them out again as they came back."""
 
@@ -101,9 +144,9 @@ class AmqpChannel:
         self._reject, to_python, collect = channel.basic_reject, channel.message_to_python, channel.collect
 
         def on_deliver(raw: Any) -> object:
-            message, info = to_python(raw), raw.delivery_info
+            message, own_tag = to_python(raw), celerys_tag(raw.delivery_info.get("consumer_tag", ""))
             tags = consumer._active_tags.copy()
-            queue = next((name for name, tag in tags.items() if tag == info.get("consumer_tag")), None)
+            queue = next((name for name, tag in tags.items() if tag == own_tag), None)
             if queue is not None:
                 message.headroom_raw = raw  # kombu has decompressed its own.
                 task = message.headroom_task = receive(message, queue, message.headers.get("id"))
@@ -147,6 +190,19 @@ class AmqpChannel:
                 yield socket
 
         connection.frame_writer, connection.transport.having_timeout = write_alone, read_alone
+
+    def limit_intake(self, on_delivery: Callable[[], None]) -> None:
+        """From now on, consume only while `set_room` has given room."""
+        shared = partial(is_shared, self._consumer)
+        self._subscriptions = Subscriptions(self._channel, self._lock, shared, on_delivery)
+
+    def set_room(self, room: int, ahead: int, *, may_poll: bool) -> None:
+        """Say how many more tasks the worker can take, and how many of those it would not start at once."""
+        self._subscriptions.set_room(room, ahead)
+
+    def free_intake(self, prefetch: int) -> None:
+        """End the limit."""
+        self._subscriptions.free(prefetch)
 
     def stop_intake(self) -> None:
         """Cancel the worker's consumers."""

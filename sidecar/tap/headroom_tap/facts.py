@@ -39,16 +39,17 @@ def lasting_facts(worker: Any) -> dict[str, Any]:
     }
 
 
-def changing_facts(worker: Any, pool_type: str, transport: str) -> dict[str, Any]:
+def changing_facts(worker: Any, pool_type: str, transport: str, *, fits: bool) -> dict[str, Any]:
     """The queues, slots and prefetch, which remote control can change."""
     consumer, autoscaler = worker.consumer.task_consumer, getattr(worker, "autoscaler", None)
-    slots = getattr(worker.pool._pool, "_processes", None) or worker.pool.limit
+    pool = worker.pool._pool
+    slots = getattr(pool, "_processes", None) or getattr(pool, "size", None) or worker.pool.limit
     if autoscaler and pool_type in ("prefork", "gevent", "eventlet"):
         slots = autoscaler.max_concurrency
-    is_off = transport == "redis" and worker.app.conf.get("worker_disable_prefetch")
+    is_off = fits or (transport == "redis" and bool(worker.app.conf.get("worker_disable_prefetch")))
     multiplier = 1 if is_off else worker.prefetch_multiplier
     queues = [each.name for each in consumer.queues] if consumer else worker.app.amqp.queues.consume_from
-    return {"queues": list(queues), "concurrency": slots, "prefetch": slots * multiplier}
+    return {"queues": list(queues), "concurrency": slots, "prefetch": slots * multiplier, "fits": is_off}
 
 
 def _lineage_ticks() -> list[int]:

@@ -18,10 +18,11 @@ from celery.worker import state
 from kombu.utils.json import JSONEncoder
 
 from . import say_off
-from .channels import CHANNELS
+from .channels import CHANNELS, MOST_DELIVERIES, is_shared
 from .drain import BROKER, POOL, TapDrain, claim, is_set
 from .facts import changing_facts, lasting_facts
-from .journal import MAX_COPY_BYTES, Journal, Task
+from .fit import Fit
+from .journal import FIT, MAX_COPY_BYTES, Journal, Task
 
 TICK_SECONDS = 0.2
 """Between turns of the tap's thread, which is how soon an idle worker notices a drain."""
@@ -42,6 +43,8 @@ def guarded(method: Callable[..., Any]) -> Callable[..., Any]:
             if tap.is_on:
                 tap.is_on = False
                 tap.journal.withdraw()
+                if tap.fit:
+                    tap.fit.stop()
                 say_off(error)
         return None
 
@@ -56,7 +59,9 @@ class Tap:
         self._facts = lasting_facts(worker)
         self._channel_type: Any = CHANNELS[self._facts["transport"]]
         self._phase = "starting"
+        self._fits = os.path.exists(os.path.join(run_dir, FIT))
         self.journal = Journal(run_dir, self._describe())
+        self.fit = Fit(worker, self._facts["pool_type"], self._must_leave) if self._fits else None
         self._drain = TapDrain(worker, self.journal, run_dir, self._facts["lineage_ticks"])
         self.is_on = True
         os.register_at_fork(after_in_child=self._stay_out_of_child)
@@ -69,8 +74,9 @@ class Tap:
         self.journal.close()
 
     def _describe(self) -> dict[str, object]:
-        changing = changing_facts(self._worker, self._facts["pool_type"], self._facts["transport"])
-        return {**self._facts, **changing, "phase": self._phase}
+        facts = self._facts
+        changing = changing_facts(self._worker, facts["pool_type"], facts["transport"], fits=self._fits)
+        return {**facts, **changing, "phase": self._phase}
 
     def _wrap_event_loop(self, consumer: Any) -> None:
         loop, maybe_shutdown = consumer.loop, state.maybe_shutdown
@@ -85,7 +91,7 @@ class Tap:
                 self._lose_channel()
                 raise
             except SystemExit:
-                self._drain.channel, self._phase = None, "draining"
+                self._detach("draining")
                 self._say_goodbye()
                 raise
 
@@ -103,6 +109,17 @@ class Tap:
     def _wrap_channel(self, task_consumer: Any) -> None:
         self._drain.attach(self._channel_type(task_consumer, self._receive, self._let_go))
         self._phase = "consuming"
+        if self.fit:
+            self.fit.slots = self._slots()
+            self.fit.attach(self._drain.channel)
+
+    def _detach(self, phase: str) -> None:
+        self._drain.channel, self._phase = None, phase
+        if self.fit:
+            self.fit.channel = None
+
+    def _slots(self) -> Any:
+        return 1 if self._facts["pool_type"] == "solo" else self._describe()["concurrency"]
 
     @guarded
     def _say_goodbye(self) -> None:
@@ -111,7 +128,7 @@ class Tap:
     @guarded
     def _lose_channel(self) -> None:
         """Note a lost connection, on which Celery forgets the tasks that it has not started."""
-        self._drain.channel, self._phase = None, "disconnected"
+        self._detach("disconnected")
         for task in list(self._drain.held.values()):
             if not task.started_at:
                 self._let_go(task, False)
@@ -123,6 +140,9 @@ class Tap:
         if message.headers.get("eta"):
             with suppress(Exception):  # Celery is about to refuse it.
                 task.due_at = maybe_make_aware(maybe_iso8601(message.headers["eta"])).timestamp()
+        if self.fit:
+            is_worn = int(message.headers.get("x-delivery-count") or 0) >= MOST_DELIVERIES
+            task.is_movable = is_shared(self._worker.consumer.task_consumer, queue) and not is_worn
         self.journal.receive(task)
         return task
 
@@ -152,7 +172,10 @@ class Tap:
             def on_result(result: object) -> None:
                 if task.owner == POOL:
                     self._finish(task, result)
-                    report(result)
+                    try:
+                        report(result)
+                    finally:  # Celery raises here for a task that called sys.exit.
+                        self._free_slot(task, request)
 
             options["accept_callback"], options["callback"] = on_accept, on_result
             if not forks:
@@ -181,6 +204,11 @@ class Tap:
         self.journal.finish(task, outcome, seconds)
 
     @guarded
+    def _free_slot(self, task: Task, request: Any) -> None:
+        if self.fit:
+            self.fit.finish(request, time.time() - task.started_at)
+
+    @guarded
     def _must_leave(self) -> bool:
         return self._drain.is_due()
 
@@ -196,6 +224,9 @@ class Tap:
             if self._drain.is_due():
                 self._phase = "draining"
                 self._drain.advance()
+            elif self.fit and self.fit.channel:
+                self.fit.slots = self._slots()
+                self.fit.tick()
         self.journal.publish(self._describe())
 
     def _notice_silent_ends(self) -> None:

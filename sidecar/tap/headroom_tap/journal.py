@@ -25,6 +25,8 @@ FORMAT = 1
 FOLDER = "tapped"
 DRAIN_TERMS = "tap-order"
 """The file in RUN_DIR by which the sidecar tells the taps to drain."""
+FIT = "tap-fit"
+"""The file in RUN_DIR that is there under `--prefetch fit`. A worker looks for it as it starts."""
 
 ENTRY = struct.Struct("<cIIIddd91s")
 """State, kind, the copy's place and size, the times received, due and started, and the tag.
@@ -48,6 +50,10 @@ class Task:
     copy_place = copy_size = payload_bytes = 0
     due_at = started_at = 0.0
     job: Any = None
+    owner: str | None = None
+    """The pool or the broker, once `drain.claim` has given it to one."""
+    is_movable = True
+    """Whether it may be handed back outside a drain."""
 
     def __init__(self, queue: str, name: str, tag: object) -> None:
         self.queue, self.name, self.tag = queue, name, tag
