@@ -12,7 +12,7 @@ JOBS ?= 8
 # Each of them would otherwise rewrite every test and plugin afresh, where Python is told to cache nothing.
 PYTEST = PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -n $(JOBS) --dist worksteal -k "$(ONLY)"
 
-.PHONY: demo test lint test-optional test-faults test-rabbitmq test-newer-servers test-old-celery test-deploy test-browser test-install test-released test-cluster bench proto pins redis rabbitmq chromium promtool bytecode releases
+.PHONY: demo test lint test-optional test-faults test-rabbitmq test-newer-servers test-old-celery test-deploy test-browser test-install test-released test-targets test-cluster bench proto pins redis rabbitmq chromium promtool bytecode releases
 
 demo: bytecode redis
 	@$(BIN)/headroom demo $(FLAGS)
@@ -60,6 +60,9 @@ test-released: JOBS = 4
 test-released: bytecode redis releases .venv/tools/.ready
 	RELEASED="$(RELEASED)" $(PYTEST) --dist loadfile -o verbosity_assertions=2 tests/released -m released
 
+test-targets: bytecode
+	$(BIN)/python -m benchmarks.targets --check
+
 releases: $(RELEASED:%=.venv/released/%/.ready)
 
 # Needs KUBECONFIG, and HEADROOM_TEST_IMAGE loaded into that cluster.
@@ -67,7 +70,7 @@ test-cluster: JOBS = 3
 test-cluster: bytecode .venv/tools/.ready
 	$(PYTEST) tests/cluster -m cluster
 
-BENCH ?= sidecar_cost fleet backlog reaction rates drains model_error tap_cost wait_cost kills ordering reorder_cost
+BENCH ?= sidecar_cost fleet backlog reaction rates drains model_error tap_cost fit_cost wait_cost kills ordering reorder_cost
 bench: bytecode redis
 	@for name in $(BENCH); do echo "== $$name"; $(BIN)/python -m benchmarks.$$name || exit; done
 

@@ -1,6 +1,6 @@
 """TargetWait against its targets in the simulator, over five seeds.
 
-    python -m benchmarks.targets [--check] FOLDER
+    python -m benchmarks.targets [--check] [--rivals] [FOLDER]
 
 FOLDER holds azure-llm-conv.csv and azure-llm-code.csv: docs/reference/performance.md gives their source.
 """
@@ -10,50 +10,80 @@ import json
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
 from headroom.local.processes import HEADROOM
+from headroom.simulation.workloads import SCENARIOS
 
-ROW = "  {policy:18} {setting:21} {pod_hours:7.2f} h, p95 {p95_wait_seconds:.1f} s, {tasks_per_second}/s"
+POD_HOURS = {
+    "hourly": 28,
+    "quarter-hourly": 25,
+    "long-tasks": 160,
+    "mixed": 25,
+    "heavy-tail": 25.5,
+    "tiny": 3.5,
+}
+TRACES = {"conv": (5, 17), "code": (30, 22)}
+"""Each with its wait target, and the most pod-hours."""
+PREFETCH_ALLOWANCE = 1.5
 
 
-def simulate(flags: list[str]) -> dict[str, dict]:
-    return {
-        each["policy"]: each
-        for each in json.loads(subprocess.check_output([*HEADROOM, "simulate", "--json", *flags]))
-    }
+class Case(NamedTuple):
+    name: str
+    flags: list[str]
+    wait: float
+    pod_hours: float
 
 
-def main() -> int:
+def simulate(flags):
+    return json.loads(subprocess.check_output([*HEADROOM, "simulate", "--json", *flags]))
+
+
+def cases(folder):
+    for name, most in POD_HOURS.items():
+        yield Case(name, [f"--scenario={name}"], SCENARIOS[name].target_wait, most)
+    for name, (wait, most) in TRACES.items() if folder else ():
+        yield Case(name, [f"--trace={folder / f'azure-llm-{name}.csv'}", f"--target-wait={wait}"], wait, most)
+
+
+def ours(case):
+    [row] = simulate([*case.flags, "--policy=headroom"])
+    is_met = row["p95_wait_seconds"] <= case.wait and row["pod_hours"] <= case.pod_hours
+    hours, p95 = row["pod_hours"], row["p95_wait_seconds"]
+    figures = f"{hours:.1f} of {case.pod_hours:.4g} h, p95 {p95:.1f} of {case.wait:g} s"
+    print(f"{case.name:30} {figures:42} {'met' if is_met else 'MISSED'}", flush=True)
+    return is_met
+
+
+def rivals(case):
+    for multiplier in (4, 0):
+        for policy in ("keda-list-length", "load-formula-best", "fixed-fleet-best"):
+            [row] = simulate(
+                [*case.flags, f"--policy={policy}", f"--prefetch-multiplier={multiplier}", "--seeds=1"]
+            )
+            figures = f"{row['pod_hours']:.1f} h, p95 {row['p95_wait_seconds']:.1f} s"
+            print(f"{case.name:15} prefetch {multiplier} {policy:18} {figures}", flush=True)
+
+
+def main():
     parser = argparse.ArgumentParser()
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--check", action="store_true", help="exit with 1 if a target is missed")
+    parser.add_argument("folder", type=Path, nargs="?")
+    parser.add_argument("--check", action="store_true", help="run only the tap's rows, and fail on a miss")
+    parser.add_argument("--rivals", action="store_true", help="run the other policies instead, on one seed")
     options = parser.parse_args()
-    cases = {
-        "daily wave": ["--scenario=daily-wave", "--target-wait=5"],
-        "conv": [f"--trace={options.folder / 'azure-llm-conv.csv'}", "--target-wait=5"],
-        "code": [f"--trace={options.folder / 'azure-llm-code.csv'}", "--target-wait=30"],
-        "saturated database": ["--scenario=saturated-database", "--target-wait=5"],
-    }
+    plain = list(cases(options.folder))
+    tapped = [each._replace(flags=[*each.flags, "--tap"]) for each in plain]
+    prefetching = [
+        Case(f"{name}, with prefetch", [*flags, "--scale-down-seconds=30"], wait, PREFETCH_ALLOWANCE * most)
+        for name, flags, wait, most in plain
+        if name != "long-tasks"
+    ]
     with ThreadPoolExecutor(2) as threads:
-        results = dict(zip(cases, threads.map(simulate, cases.values()), strict=True))
-
-    wave, conv, code, saturated = (results[name]["headroom"] for name in cases)
-    best_load, load = (
-        results["daily wave"]["load-formula-best"],
-        results["saturated database"]["load-formula"],
-    )
-    met = {
-        "daily wave": wave["p95_wait_seconds"] <= 5 and wave["pod_hours"] <= best_load["pod_hours"],
-        "conv": conv["p95_wait_seconds"] <= 5 and conv["pod_hours"] <= 20,
-        "code": code["p95_wait_seconds"] <= 30 and code["pod_hours"] <= 27,
-        "saturated database": saturated["tasks_per_second"] >= 0.99 * load["tasks_per_second"]
-        and saturated["pod_hours"] < load["pod_hours"] / 2,
-    }
-    for name, policies in results.items():
-        print(f"{name}: {'met' if met[name] else 'MISSED'}")
-        for each in policies.values():
-            print(ROW.format(**each))
-    return int(options.check and not all(met.values()))
+        if options.rivals:
+            list(threads.map(rivals, plain))
+            return 0
+        met = list(threads.map(ours, tapped + prefetching * (not options.check)))
+    return int(options.check and not all(met))
 
 
 if __name__ == "__main__":

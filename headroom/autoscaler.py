@@ -4,6 +4,9 @@ import math
 from collections import deque
 from dataclasses import dataclass
 
+SCALE_DOWN_SECONDS = 30
+"""The stabilization window that `inject` writes: two syncs, in which deletion costs catch up."""
+
 
 @dataclass(frozen=True, slots=True)
 class Behaviour:
@@ -15,6 +18,8 @@ class Behaviour:
     cooldown_seconds: float = 300
     min_replicas: int = 0
     max_replicas: int = 100
+    scale_up_pods: int = 0
+    """The pods that a scale-up policy allows at one sync, if that is more than the default doubling."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,5 +63,5 @@ class Autoscaler:
         while self._proposals[0][0] < now - behaviour.stabilization_seconds:
             self._proposals.popleft()
         wanted = max(proposal for _, proposal in self._proposals)
-        most = min(behaviour.max_replicas, max(2 * self.replicas, 4))
+        most = min(behaviour.max_replicas, max(2 * self.replicas, 4, self.replicas + behaviour.scale_up_pods))
         self.replicas = max(min(wanted, most), behaviour.min_replicas, 1)

@@ -165,10 +165,9 @@ def _notes(status: Json) -> Iterator[str]:
     for queue in status["queues"]:
         yield from _queue_notes(queue)
     for trigger in status["triggers"]:
-        if plan := trigger["plan"]:
-            assumed = f" (assumed: {', '.join(plan['assumed'])})" if plan["assumed"] else ""
-            name = f"{trigger['scaled_object']} on {_text(trigger['queues'] or trigger['pool'])}"
-            yield f"plan for {name}: {plan['replicas']} pods, because {plan['reason']}{assumed}"
+        name = f"{trigger['scaled_object']} on {_text(trigger['queues'] or trigger['pool'])}"
+        if trigger["plan"]:
+            yield from (f"plan for {name}: {note}" for note in _plan_notes(trigger["plan"]))
         if trigger["error"]:
             yield f"trigger {trigger['scaled_object']}: {trigger['error']}"
     for pod in status["pods"]:
@@ -180,6 +179,15 @@ def _notes(status: Json) -> Iterator[str]:
         yield f"parked tasks: {status['parked']} (see `headroom parked list`)"
     for kind, count in status["skipped"].items():
         yield f"malformed {kind}s skipped: {count}"
+
+
+def _plan_notes(plan: Json) -> Iterator[str]:
+    assumed = f" (assumed: {', '.join(plan['assumed'])})" if plan["assumed"] else ""
+    yield f"{plan['replicas']} pods, because {plan['reason']}{assumed}"
+    if plan.get("expects"):
+        yield f"it expects {plan['expects']}"
+    if plan.get("shortfall"):
+        yield plan["shortfall"]
 
 
 def _queue_notes(queue: Json) -> Iterator[str]:

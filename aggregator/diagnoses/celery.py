@@ -1,18 +1,13 @@
 """Diagnoses that are particular to Celery: its node names, prefetch, visibility timeout and key prefix."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from aggregator.diagnoses.diagnosis import Diagnosis, fault, warning
+from aggregator.diagnoses.prefetch import of_prefetch
 from aggregator.model.grouping import grouped
-from aggregator.model.ordering import UNORDERED, OrderMode
-from aggregator.model.queue import Queue
 from aggregator.model.snapshot import Snapshot
-from aggregator.model.worker import Worker
-from aggregator.queues import blocking
 from heartbeat.models import State
 from heartbeat.readings import Ack
-
-_LESS_PREFETCH = "set worker_prefetch_multiplier to 1, and task_acks_late if the tasks can safely run twice"
 
 
 def of_celery(
@@ -20,13 +15,7 @@ def of_celery(
 ) -> Iterator[Diagnosis]:
     """All of this module's diagnoses."""
     yield from _of_prefixes(snapshot, key_prefix=key_prefix)
-    for name, queue in snapshot.queues.items():
-        workers: Sequence[Worker] = snapshot.demand(frozenset([name])).workers
-        yield from _of_prefetch(f"queue {name}", queue, workers)
-        spare = sum(_most_waiting(each) for each in workers if each.usual_prefetch > each.slots)
-        if spare and snapshot.orderings.get(name, UNORDERED).mode is not OrderMode.FIFO:
-            problem = f"is ordered, but its workers prefetch up to {spare} tasks, and those keep their order"
-            yield warning("prefetch-eats-ordering", f"queue {name}", problem, _LESS_PREFETCH)
+    yield from of_prefetch(snapshot)
     late = {each.pool for each in snapshot.workers if each.reading.ack.value in (Ack.LATE, Ack.MIXED)}
     for name, pool in snapshot.pools.items():
         if visibility_timeout and name in late and (longest := pool.longest_seconds) > visibility_timeout:
@@ -75,29 +64,3 @@ def _of_prefixes(snapshot: Snapshot, *, key_prefix: str) -> Iterator[Diagnosis]:
             "sidecars report ready workers, and the broker shows neither them nor their queues",
             "give the aggregator Celery's --broker-url, and its global_keyprefix in --transport-options",
         )
-
-
-def _of_prefetch(subject: str, queue: Queue, workers: Sequence[Worker]) -> Iterator[Diagnosis]:
-    ready = [each for each in workers if each.state is State.READY and each.running is not None]
-    free = sum(max(0, each.slots - (each.running or 0)) for each in ready)
-    stranded = queue.tasks.stranded - queue.just_taken
-    held = queue.tasks.reserved + stranded
-    if any(each.blocked for each in workers):
-        yield warning(
-            "blocked", subject, "has workers whose prefetch is full of tasks with an ETA", blocking.FIX
-        )
-    elif held >= 1 and free and not queue.tasks.queued and any(each.is_full for each in ready):
-        problem = f"has {held:.0f} prefetched by busy workers, while {free} slots are free"
-        yield warning("prefetch-strands", subject, problem, _LESS_PREFETCH)
-    elif stranded >= 1:
-        yield warning(
-            "stranded",
-            subject,
-            f"has {stranded:.0f} due tasks that more pods would not help",
-            "one worker took them for their ETA, or a dead one left them: use shorter ETAs, or the tap",
-        )
-
-
-def _most_waiting(worker: Worker) -> int:
-    """How many tasks a worker can hold unstarted. With late ack, its running ones count against its limit."""
-    return worker.usual_prefetch - (worker.slots if worker.reading.ack.value is Ack.LATE else 0)

@@ -8,6 +8,7 @@ from aggregator.model.errors import UnavailableError, UnknowableError
 from aggregator.model.ordering import UNORDERED, OrderMode
 from aggregator.model.queue import NEVER_SEEN
 from aggregator.model.snapshot import Snapshot
+from aggregator.model.trigger import Mode
 from aggregator.scaling import modes
 from heartbeat.models import State
 
@@ -54,7 +55,13 @@ def of_triggers(snapshot: Snapshot) -> Iterator[Diagnosis]:
             yield fault("no-metric", subject, *split_fix(str(error)))
         except UnavailableError:
             continue  # It passes by itself, or its queue has a diagnosis.
-        if (plan := snapshot.plans.get(trigger.plan_id)) and plan.saturated:
+        if (
+            (plan := snapshot.plans.get(trigger.plan_id))
+            and plan.shortfall
+            and trigger.mode is Mode.TARGET_WAIT
+        ):
+            yield warning("out-of-reach", subject, *plan.shortfall.split(": ", 1))
+        if plan and plan.saturated:
             yield warning(
                 "saturated", subject, plan.reason, "look at the database or service that the tasks use"
             )

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from aggregator.model.history import Cause
 from aggregator.model.snapshot import Snapshot
-from aggregator.planner.needs import HPA_SYNC_SECONDS
+from aggregator.planner.inputs import HPA_SYNC_SECONDS
 from aggregator.scaling.sizing import queue_size
 from heartbeat.models import State
 

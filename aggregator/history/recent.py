@@ -27,7 +27,10 @@ def add_to_window(window: list[Period], new: Period) -> None:
 def with_slice(totals: RecentWaits, new: Period) -> RecentWaits:
     """A queue's totals with one more slice."""
     waits, durations = _add(totals.waits, new.waits), _add(totals.durations, new.durations)
-    return RecentWaits(new.until, waits=waits, durations=durations, late=totals.late + new.late)
+    moments = totals.moments.add((seconds_of(bucket), count) for bucket, count in new.durations.items())
+    return RecentWaits(
+        new.until, waits=waits, durations=durations, late=totals.late + new.late, moments=moments
+    )
 
 
 def summary(

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
+from aggregator.planner.moments import Moments
 from heartbeat.readings import Seconds
 
 RECENT_SECONDS = 300
@@ -56,5 +57,7 @@ class RecentWaits:
     durations: Cumulative = field(default_factory=Cumulative)
     late: float = 0
     """The tasks that have ever started later than the target."""
+    moments: Moments = field(default_factory=Moments)
+    """Of the latest durations."""
     backlog: tuple[tuple[Seconds, float], ...] = ()
     """Since when how many tasks have waited, oldest first, for a replica that starts afresh."""

@@ -128,6 +128,13 @@ class Worker(NamedTuple):
         return self.reading.prefetch.value or DEFAULT_PREFETCH_MULTIPLIER * self.slots
 
     @property
+    def prefetches(self) -> bool:
+        """Whether it takes more tasks while it is full. With late ack, running ones use up its limit."""
+        return not self.reading.fits.value and (
+            self.reading.ack.value is not Ack.LATE or self.prefetch > self.slots
+        )
+
+    @property
     def usual_prefetch(self) -> int:
         """The same, except that a worker with no limit is taken to hold the default."""
         return self.prefetch if self.prefetch < MAX_COUNT else DEFAULT_PREFETCH_MULTIPLIER * self.slots

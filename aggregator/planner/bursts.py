@@ -1,99 +1,132 @@
-"""How much capacity to hold between bursts.
+"""Finds bursts: stretches of time with clearly more arrivals than there were just before.
 
-A burst that is over before a new pod is ready can be met only by pods that are already there. So the
-remembered arrivals are replayed against a fleet that reacts as late as the real one, to find the least
-standing capacity with which the target would have been met.
+The rising part of a wave is a burst too, and so are the first minutes after a step.
 """
 
 import math
-from bisect import bisect_left
-from collections.abc import Sequence
-from functools import cache
-from itertools import accumulate, groupby
-from operator import sub
+from dataclasses import dataclass, field
+from itertools import accumulate
 
-from aggregator.planner.history import BUCKET_SECONDS
+from aggregator.planner.arrivals import BUCKET_SECONDS, surprise
+from aggregator.planner.inputs import Observation
 
-MISSES = 0.01
-"""The share of remembered tasks that may have been late. It is under 5%, as the next burst may be larger."""
-INSURANCE = 4.0
-"""For a burst that has come only once, hold at most this many times the mean load."""
-LEAST_SILENCE_SECONDS = 90.0
-"""A shorter silence is taken for a pause in the traffic, and not its end."""
-_OVERLAP = 1.5
-"""Tasks that arrive within this many mean durations of each other may well run at the same time."""
-_REACTION_BUCKETS = 12
-"""A fleet that only reacts follows the arrival rate over a minute."""
-_REACTION_MARGIN = 1.3
-"""Such a fleet has about this many slots for each that the rate keeps busy."""
-_STEPS = 64
-"""Capacities to choose among, which finds the least to within a few percent."""
+LONGEST_SECONDS = 600.0
+"""Arrivals that stay high for longer are the new rate, which the planner follows without a forecast."""
+_SURE = 10.0
+"""The surprise that makes a burst, which chance gives about once in 100,000 tries."""
+_LEAST_RISE = 0.25
+"""Arrivals count towards a burst only above the usual by this share, and half a standard deviation."""
+_STEPS = 12
+"""A burst's shape is kept in at most this many steps."""
+_STRAY_SHARE, _STRAY_TASKS = 0.02, 10
+"""Tasks that may come before a burst's start: this share of it, and no more than this many."""
+_WORKED_OFF = 0.85
+"""The share of a burst that must have finished for its tasks' duration to be known."""
+_MOST_CALMS = 4
+"""How many times the usual calm to wait for that."""
 
 
-def standing_rate(counts: Sequence[float], *, wait_seconds: float, lead_seconds: float) -> float:
-    """The least capacity to hold between bursts, in tasks a second."""
-    if not _more_expected(counts):
-        return 0.0
-    lead = math.ceil(lead_seconds / BUCKET_SECONDS)
-    episode = lead + _REACTION_BUCKETS
-    reactive = _reactive_capacities(counts, lead)
-    candidates = [max(counts) * (step / _STEPS) ** 2 for step in range(_STEPS + 1)]
-    allowed = MISSES * sum(counts)
+@dataclass(slots=True)
+class Burst:
+    """The tasks that came on top of the usual rate. Stored data."""
 
-    @cache
-    def late(standing: float) -> tuple[float, float]:
-        """In all, and in the worst episode."""
-        capacities = [max(standing, each) for each in reactive]
-        sums = [0.0, *accumulate(_replay(counts, capacities, wait_seconds / BUCKET_SECONDS, episode))]
-        return sums[-1], max(sums[at] - sums[max(0, at - episode)] for at in range(len(sums)))
+    at: float
+    step_seconds: float
+    counts: list[float]
+    """The tasks in each step."""
+    task_seconds: float | None = None
 
-    for_all = bisect_left(candidates, True, hi=_STEPS, key=lambda each: late(each)[0] <= allowed)
-    for_repeats = bisect_left(
-        candidates, True, hi=_STEPS, key=lambda each: late(each)[0] - late(each)[1] <= allowed
-    )
-    insurance = min(candidates[for_all], INSURANCE * sum(counts) / len(counts))
-    return max(candidates[for_repeats], insurance) / BUCKET_SECONDS
+    @property
+    def tasks(self) -> float:
+        """Its size."""
+        return sum(self.counts)
+
+    @property
+    def seconds(self) -> float:
+        """For how long its tasks arrived."""
+        return self.step_seconds * len(self.counts)
 
 
-def standing_slots(counts: Sequence[float], *, rate: float, task_seconds: float) -> float:
-    """The slots for a standing rate. A burst that is shorter than its tasks needs only one for each task."""
-    if (slots := rate * task_seconds) <= max(counts):
-        return slots
-    window = min(math.ceil(_OVERLAP * task_seconds / BUCKET_SECONDS) + 1, len(counts))
-    totals = [0.0, *accumulate(counts)]
-    return min(slots, max(map(sub, totals[window:], totals)))
+@dataclass(slots=True)
+class Rise:
+    """What may be a burst, while it lasts. Stored data."""
 
+    at: float
+    usual_rate: float
+    least_rate: float
+    """The usual rate, or more if that rests on few tasks. A burst must stand out from this."""
+    usual_running: float
+    counts: list[float] = field(default_factory=list)
+    """All the arrivals in each bucket."""
+    buckets: int = 0
+    """How many of those belong to it. The rest have been calm."""
+    is_sure: bool = False
+    busy_seconds: float = 0
+    finished: float = 0
+    """With `busy_seconds`, the work done beyond the usual."""
+    judged: float = 0
+    late: float = 0
+    found_pods_starting: bool | None = None
 
-def _reactive_capacities(counts: Sequence[float], lead: int) -> list[float]:
-    """What a fleet that only followed the arrival rate would have offered in each bucket."""
-    totals, window = [0.0, *accumulate(counts)], min(_REACTION_BUCKETS, len(counts))
-    # Of the time before the first bucket we know nothing, and take the fleet to have been right for it.
-    ends = (max(window, at - lead) for at in range(len(counts)))
-    ordered = [_REACTION_MARGIN * (totals[end] - totals[end - window]) / window for end in ends]
-    return [max(ordered[max(0, at - window) : at + 1]) for at in range(len(counts))]
+    @property
+    def tasks(self) -> float:
+        """The tasks beyond the usual, so far."""
+        return sum(self.counts[: self.buckets]) - self.usual_rate * BUCKET_SECONDS * self.buckets
 
+    @property
+    def is_steep(self) -> bool:
+        """Whether it is a burst that has more than doubled the rate."""
+        return self.is_sure and self.tasks > self.usual_rate * BUCKET_SECONDS * self.buckets
 
-def _more_expected(counts: Sequence[float]) -> bool:
-    """Whether the present silence is no longer than twice the longest one that traffic came back from."""
-    silences = [len(list(run)) if silent else 0 for silent, run in groupby(count == 0 for count in counts)]
-    longest = max(silences[1:-1], default=0) * BUCKET_SECONDS
-    return silences[-1] * BUCKET_SECONDS <= max(2 * longest, LEAST_SILENCE_SECONDS)
+    @property
+    def has_ended(self) -> bool:
+        """Whether the arrivals have gone back to the usual."""
+        return self.buckets < len(self.counts) - 1
 
+    @property
+    def is_worked_off(self) -> bool:
+        """Whether nearly all of its tasks have finished."""
+        return self.finished >= _WORKED_OFF * self.tasks
 
-def _replay(
-    counts: Sequence[float], capacities: Sequence[float], patience: float, episode: int
-) -> list[float]:
-    """How many of each bucket's arrivals would have waited too long."""
-    backlog, overdue_for, late = 0.0, 0, []
-    for arrived, capacity in zip(counts, capacities, strict=True):
-        before, backlog = backlog, max(0.0, backlog + arrived - capacity)
-        excess = backlog - capacity * patience
-        if excess <= 0:
-            late.append(0.0)
-            overdue_for = 0
-            continue
-        late.append(arrived * min(1.0, excess / (backlog - before)) if backlog > before else arrived)
-        overdue_for += 1
-        if overdue_for >= episode:  # By now the pods ordered for the backlog itself have cleared it.
-            backlog, overdue_for = 0.0, 0
-    return late
+    def add_bucket(self, count: float) -> None:
+        """Take in a bucket's arrivals."""
+        self.counts.append(count)
+        usual = self.least_rate * BUCKET_SECONDS
+        allowance = (1 + _LEAST_RISE) * usual + math.sqrt(usual) / 2
+        sums = [0.0, *accumulate(each - allowance for each in self.counts)]
+        self.buckets = sums.index(max(sums)) if self.is_sure or sums[-1] > 0 else 0
+        self.is_sure |= surprise(sum(self.counts[: self.buckets]), usual * self.buckets) > _SURE
+
+    def add_work(self, seen: Observation, seconds: float, *, finished: float) -> None:
+        """Take in what the slots did over these seconds."""
+        self.busy_seconds += (seen.running - self.usual_running) * seconds
+        self.finished += finished - self.usual_rate * seconds
+        self.judged += seen.judged
+        self.late += seen.late
+        if self.is_sure and self.found_pods_starting is None:
+            self.found_pods_starting = seen.capacity.starting_pods > 0
+
+    def is_over(self, calm_seconds: float) -> bool:
+        """Whether it was only chance, or is worked off after so long a calm, or has lasted too long."""
+        calms = (len(self.counts) - self.buckets) * BUCKET_SECONDS / calm_seconds
+
+        is_long = len(self.counts) * BUCKET_SECONDS >= LONGEST_SECONDS
+        return (
+            not self.buckets
+            or is_long
+            or calms >= (_MOST_CALMS if self.is_sure and not self.is_worked_off else 1)
+        )
+
+    def burst(self) -> Burst:
+        """What has come so far, without the stray tasks at either end."""
+        extra = [each - self.usual_rate * BUCKET_SECONDS for each in self.counts[: self.buckets]]
+        stray, sums = min(_STRAY_SHARE * self.tasks, _STRAY_TASKS), list(accumulate(extra))
+        first = next((at for at, so_far in enumerate(sums) if so_far > stray), 0)
+        extra = extra[
+            first : next((at for at, so_far in enumerate(sums) if so_far >= self.tasks - stray), 0) + 1
+        ]
+        width = math.ceil(len(extra) / _STEPS) or 1
+        counts = [round(max(0, sum(extra[at : at + width])), 1) for at in range(0, len(extra), width)]
+        is_known = self.is_worked_off and self.busy_seconds > 0 and self.finished > 0
+        task_seconds = round(self.busy_seconds / self.finished, 3) if is_known else None
+        return Burst(self.at + first * BUCKET_SECONDS, width * BUCKET_SECONDS, counts, task_seconds)

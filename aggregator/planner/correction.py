@@ -1,21 +1,19 @@
-"""Corrects the queueing model by the waits that really occur.
+"""Corrects the queueing model by the waits that are measured."""
 
-No task's wait can be seen from outside, but the mean can: it is the waiting tasks over the arrival rate.
-"""
-
-import math
 from dataclasses import dataclass
 
-LEAST_MARGIN, MOST_MARGIN = -0.3, 0.6
-"""Bounds on the correction. Beyond them the cause is elsewhere, such as the maximum of pods."""
-_AIM = 0.08
-"""The estimated share of late tasks to steer to. It is above 5%, since the estimate errs on the high side."""
-_MARGIN_PER_SECOND = 2e-4
-"""The gain of the correction. It takes many minutes, so that it cannot oscillate with the HPA."""
-_LARGEST_ERROR = 10
-"""One burst must not move the margin further than a long run of small misses."""
-_THRIFT = 0.3
-"""Going below the model is earned more slowly than going above it."""
+from aggregator.planner.inputs import Observation
+
+AIM = 0.035
+"""The share of late tasks to steer to. It is under the 5% that are allowed, to leave room for surprises."""
+LEAST_MARGIN, MOST_MARGIN = -0.15, 1.5
+"""Bounds on the correction. Beyond them the cause is elsewhere."""
+_MEASURING_SECONDS = 15.0
+"""The longest from a task's start until its wait has been measured."""
+_STEP = 0.1
+"""How far the margin falls over one horizon in which no task is late."""
+_HORIZON_SECONDS, _HORIZON_TASKS = 900, 200
+"""The horizon is at least both: many times the delay of the HPA, so that the two cannot oscillate."""
 
 
 @dataclass(slots=True)
@@ -24,17 +22,17 @@ class Correction:
 
     margin: float = 0
     """Extra load to plan for, as a share."""
+    paused_seconds: float = 0
 
-    def observe(self, seconds: float, *, waiting: float, arrival_rate: float, wait_seconds: float) -> None:
-        """Move the margin by what these seconds showed."""
-        if arrival_rate <= 0:
-            return
-        error = min(_share_late(waiting / arrival_rate / wait_seconds) / _AIM - 1, _LARGEST_ERROR)
-        if error < 0 and self.margin <= 0:
-            error *= _THRIFT
-        self.margin = min(max(self.margin + _MARGIN_PER_SECOND * error * seconds, LEAST_MARGIN), MOST_MARGIN)
+    def observe(self, seen: Observation, seconds: float, *, arrival_rate: float, wait: float) -> None:
+        """Move the margin by the waits that have just been measured."""
+        if self.paused_seconds:
+            self.paused_seconds = max(0, self.paused_seconds - seconds * (seen.oldest_seconds <= wait))
+        else:
+            horizon = max(arrival_rate * _HORIZON_SECONDS, _HORIZON_TASKS)
+            moved = self.margin + _STEP * (seen.late / AIM - seen.judged) / horizon
+            self.margin = min(max(moved, LEAST_MARGIN), MOST_MARGIN)
 
-
-def _share_late(mean_wait: float) -> float:
-    """The most that can be late at this mean wait, in units of the target, if waits are exponential."""
-    return mean_wait / math.e if mean_wait <= 1 else math.exp(-1 / mean_wait)
+    def pause(self) -> None:
+        """Ignore the waits of the tasks that are late now."""
+        self.paused_seconds = _MEASURING_SECONDS

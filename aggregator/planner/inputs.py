@@ -1,9 +1,18 @@
 """What the planner is told: the user's goal, and one look at the queues."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
+HPA_SYNC_SECONDS = 15.0
+"""Kubernetes' default time between two decisions of an HPA."""
+HPA_TOLERANCE = 0.1
+"""The HPA ignores a plan that is within this share of the pods that there are."""
 MEMORY_SECONDS = 1200.0
 """How long arrivals are remembered: enough to see a burst every ten minutes twice."""
+
+
+ASSUMED_VARIABILITY = 0.5
+"""For workers that do not tell their durations: halfway between equal ones and exponential ones."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,3 +70,42 @@ class Observation:
     capacity: Capacity = Capacity()
     follows_gap: bool = False
     """Nobody counted the tasks since the last observation, so `arrived` and `started` mean nothing."""
+    oldest_seconds: float = 0
+    """How long the longest-waiting task has waited."""
+    judged: float = 0
+    """The tasks whose waits have been measured since the last observation."""
+    late: float = 0
+    """Those of them that waited longer than the target."""
+    variability: float | None = None
+    """The measured variance of durations over their squared mean: 0 if they are all equal."""
+
+
+@dataclass(frozen=True, slots=True)
+class Estimates:
+    """What the planner believes, learned or given."""
+
+    arrival_rate: float
+    sure_rate: float
+    """The arrival rate, less what chance alone could have added."""
+    task_seconds: float
+    start_seconds: float
+    slots_per_pod: int
+    prefetching: bool
+    reserved: float
+    burst_slots: float
+    margin: float
+    variability: float = ASSUMED_VARIABILITY
+    hpa_holds: bool = True
+    """Whether the HPA keeps its highest plan for minutes, which makes each peak in the plan dear."""
+
+    @property
+    def lead_seconds(self) -> float:
+        """The time from asking for a pod until it is ready, at the most."""
+        return self.start_seconds + HPA_SYNC_SECONDS
+
+
+class Need(NamedTuple):
+    """A number of slots, and the reason for it."""
+
+    slots: float
+    reason: str

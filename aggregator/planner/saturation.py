@@ -39,6 +39,8 @@ _PROBE_GAIN = 1.05
 """The least rise in throughput for which a probe lifts the limit."""
 _PROBE_INTERVALS = 3
 """A probe is judged over this many intervals, since it looks for a smaller rise than a review does."""
+_TRIAL_INTERVALS = 2
+"""A new limit only stops growth for this long, since pods that it removed in error would be missed."""
 _DEVIATIONS = 2
 """Standard deviations of a count of tasks that are put down to chance."""
 _MORE_ARRIVALS = 1.1
@@ -93,6 +95,9 @@ class Limit:
     probe_in_seconds: float
     probe_interval: float = FIRST_PROBE_SECONDS
     probe: Interval = field(default_factory=Interval)
+    trial_slots: float = 0
+    trial_intervals: int = 0
+    """The pool keeps `trial_slots` for so many more intervals, in which throughput may yet rise."""
 
     @property
     def probing(self) -> bool:
@@ -101,7 +106,11 @@ class Limit:
 
     def allowed_slots(self, slots_per_pod: int) -> float:
         """The most slots to plan for just now."""
-        return max(self.slots * PROBE_GROWTH, self.slots + slots_per_pod) if self.probing else self.slots
+        if self.trial_intervals:
+            return max(self.slots, self.trial_slots)
+        if self.probing:
+            return max(self.slots * PROBE_GROWTH, self.slots + slots_per_pod)
+        return max(self.slots, slots_per_pod)
 
 
 @dataclass(slots=True)
@@ -138,18 +147,21 @@ class SaturationGuard:
             if self.limit:
                 self._review(self.limit, interval)
             else:
-                self._detect(slots_per_pod)
+                self._detect(interval.capacity + seen.capacity.starting_pods * slots_per_pod, slots_per_pod)
 
-    def _detect(self, slots_per_pod: int) -> None:
-        earlier, latest = self.spells[:-2], self.spells[-2:]
+    def _detect(self, slots: int, slots_per_pod: int) -> None:
+        # Very short tasks on a quiet queue may never be seen running.
+        earlier, latest = [each for each in self.spells[:-2] if each.busy_seconds], self.spells[-2:]
         if any(all(each.is_behind and _levelled_off(before, each) for each in latest) for before in earlier):
             rate = sum(each.finished for each in latest) / sum(each.seconds for each in latest)
             unhindered = sorted(each.task_seconds for each in earlier)[len(earlier) // 4]
             pods = math.ceil(min(latest[0].slots, _MARGIN * rate * unhindered) / slots_per_pod)
             self.limit = Limit(pods * slots_per_pod, rate, FIRST_PROBE_SECONDS + _HPA_HOLD_SECONDS)
+            self.limit.trial_slots, self.limit.trial_intervals = slots, _TRIAL_INTERVALS
             self.calm_seconds = 0
 
     def _review(self, limit: Limit, interval: Interval) -> None:
+        limit.trial_intervals = max(0, limit.trial_intervals - 1)
         noise = _DEVIATIONS / math.sqrt(interval.finished)
         above = interval.slots > _CLEARLY_MORE * limit.slots
         if interval.is_behind and interval.rate < limit.rate * (_NEARLY_ALL - noise):

@@ -1,24 +1,37 @@
-"""How many pods a steady stream of tasks needs: square-root staffing, applied to each queue that forms."""
+"""How many slots tasks need: a steady stream by square-root staffing, and a batch by its deadline."""
 
 import math
 from bisect import bisect_left
+from functools import lru_cache
 from statistics import NormalDist
+
+from aggregator.planner.correction import AIM
+from aggregator.planner.inputs import Estimates
 
 MAX_PODS = 100_000
 """Bounds the search, far above any real pool."""
+_FIRST_ROUND = 0.7
+"""Of the tasks that free slots start at once, the share that is gained over their steady pace."""
+_HELD_MISSES = 0.1
+"""The share of late tasks to plan for when the HPA keeps five minutes' highest plan, and so leaves fewer."""
+_MOST_UNEVEN = 0.7
+"""Celery polls afresh each second, which shuffles the turns of pods that take under a task a second."""
 _NORMAL = NormalDist()
 
 
-def share_late(slots: float, busy_slots: float, *, pods: int, patience: float, variability: float) -> float:
+def share_late(
+    slots: float, busy_slots: float, *, pods: int, patience: float, variability: float, unevenness: float
+) -> float:
     """The share of tasks that wait longer than `patience` task durations, when `pods` take them in turn.
 
-    `variability` is the squared coefficient of variation of a task's duration.
+    `variability` is the squared coefficient of variation of a task's duration. `unevenness` is 0 for strict
+    turns, and 1 for turns at random.
     """
     slack, load = (slots - busy_slots) / pods, busy_slots / pods
     if slack <= 0:
         return 1.0
     # Taking turns evens out each pod's arrivals, and even durations keep them so.
-    roughness = 1 / pods
+    roughness = unevenness + (1 - unevenness) / pods
     peakedness = 1 + (roughness - 1) / (1 + 0.75 * math.sqrt(variability))
     margin = slack / math.sqrt(peakedness * load)
     # Halfin and Whitt's chance of waiting at all, times Kingman's exponential tail.
@@ -26,6 +39,7 @@ def share_late(slots: float, busy_slots: float, *, pods: int, patience: float, v
     return waits * math.exp(-2 * slack * patience / (roughness + variability))
 
 
+@lru_cache(4096)
 def pods_for(
     busy_slots: float,
     *,
@@ -34,6 +48,7 @@ def pods_for(
     variability: float,
     prefetching: bool,
     misses: float,
+    unevenness: float,
 ) -> int:
     """The fewest pods with which at most `misses` of the tasks are late.
 
@@ -44,8 +59,33 @@ def pods_for(
     def suffices(pods: int) -> bool:
         queues = pods if prefetching else 1
         late = share_late(
-            pods * slots_per_pod, busy_slots, pods=queues, patience=patience, variability=variability
+            pods * slots_per_pod,
+            busy_slots,
+            pods=queues,
+            patience=patience,
+            variability=variability,
+            unevenness=unevenness,
         )
         return late <= misses
 
     return bisect_left(range(1, MAX_PODS), True, key=suffices) + 1 if busy_slots > 1e-9 else 0
+
+
+def slots_for_load(busy_slots: float, known: Estimates, patience: float) -> int:
+    """The slots, in whole pods, for tasks that keep so many busy and may wait for `patience` durations."""
+    # Rounded, so that a steady load finds its answer in the cache.
+    busy_slots, patience = (float(f"{each:.3g}") for each in (busy_slots, patience))
+    return known.slots_per_pod * pods_for(
+        busy_slots,
+        slots_per_pod=known.slots_per_pod,
+        patience=patience,
+        variability=round(known.variability, 1),
+        prefetching=known.prefetching,
+        unevenness=round(_MOST_UNEVEN * math.exp(-known.slots_per_pod / known.task_seconds), 1),
+        misses=_HELD_MISSES if known.hpa_holds else AIM,
+    )
+
+
+def slots_for_batch(tasks: float, patience: float) -> float:
+    """The free slots that start all of so many tasks within `patience` durations."""
+    return min(tasks, tasks / (_FIRST_ROUND + patience))

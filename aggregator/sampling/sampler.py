@@ -23,7 +23,7 @@ from aggregator.model.pod import Pool, SeenPod
 from aggregator.model.snapshot import Snapshot
 from aggregator.model.trigger import WATCH, Registration, Trigger
 from aggregator.model.worker import Worker
-from aggregator.planner.needs import HPA_SYNC_SECONDS
+from aggregator.planner.inputs import HPA_SYNC_SECONDS
 from aggregator.queues.blocking import BlockedWorkers
 from aggregator.queues.held_estimates import estimate_held
 from aggregator.queues.meter import Meter, Sample

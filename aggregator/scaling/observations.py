@@ -1,23 +1,34 @@
 """What a snapshot tells the planner of one trigger."""
 
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from statistics import median_low
 
 from aggregator.model.errors import NotReadError, UnknowableError
+from aggregator.model.history import RecentWaits
 from aggregator.model.pod import Pool
 from aggregator.model.queue import REPORT_LAG_SECONDS, Demand
 from aggregator.model.snapshot import Snapshot
 from aggregator.model.trigger import Mode, Trigger
-from aggregator.model.worker import Worker, slots_by_pod
+from aggregator.model.worker import slots_by_pod
 from aggregator.planner.inputs import Capacity, Goal, Observation
+from aggregator.planner.moments import Moments
 from aggregator.planner.planner import Planner
 from aggregator.queues.arrivals import ArrivalCounter
 from aggregator.queues.rates import is_uncounted
 from heartbeat.models import State
-from heartbeat.readings import Ack
+
+
+@dataclass(slots=True)
+class Counters:
+    """What one trigger's last observation had counted, for the next to take from its own counts."""
+
+    arrivals: ArrivalCounter = field(default_factory=ArrivalCounter)
+    waits: Mapping[str, RecentWaits] = field(default_factory=dict)
 
 
 def observe(
-    snapshot: Snapshot, trigger: Trigger, goal: Goal, planner: Planner, arrivals: ArrivalCounter
+    snapshot: Snapshot, trigger: Trigger, goal: Goal, planner: Planner, counters: Counters
 ) -> Observation | None:
     """What a snapshot shows of one trigger's queues.
 
@@ -44,6 +55,15 @@ def observe(
     # With work queued, a slot that looks free is between two tasks.
     running = max(demand.running, demand.slots if demand.tasks.queued >= 1 else 0)
     running += sum(each.running or 0 for each in demand.workers if each.state is not State.READY)
+    arrivals, before = counters.arrivals, counters.waits
+    counters.waits = recent = {
+        name: snapshot.recent_waits[name] for name in queues if name in snapshot.recent_waits
+    }
+    # A queue's tasks are judged by its shortest target, which says nothing of a longer one.
+    judged = [
+        name for name in recent.keys() & before.keys() if snapshot.target_wait(name) == goal.wait_seconds
+    ]
+    moments = Moments(*map(sum, zip(*(each.moments for each in recent.values()), strict=True)))
     return Observation(
         now=snapshot.now,
         follows_gap=not arrivals.is_counting,
@@ -56,6 +76,12 @@ def observe(
         queued=demand.tasks.queued,
         reserved=demand.tasks.reserved,
         imminent=demand.tasks.imminent,
+        oldest_seconds=max(snapshot.queues[name].oldest_wait_seconds or 0 for name in queues),
+        judged=sum(
+            max(0, sum(recent[name].waits.counts) - sum(before[name].waits.counts)) for name in judged
+        ),
+        late=sum(max(0, recent[name].late - before[name].late) for name in judged),
+        variability=moments.variability,
         capacity=_capacity(snapshot, trigger, queues, demand, planner.slots_per_pod),
     )
 
@@ -80,7 +106,7 @@ def _capacity(
             pod.heartbeat.state is State.STARTING for name in pools for pod in snapshot.pods_of(name)
         ),
         slots_per_pod=median_low(pod_slots.values()) if pod_slots else slots_before or latest.slots_per_pod,
-        prefetching=any(map(_prefetches, ours)) if ours else None,
+        prefetching=any(each.prefetches for each in ours) if ours else None,
         start_seconds=latest.start_seconds,
         fixed_slots=demand.slots - sum(pod_slots.values()) - peer_slots,
         peers=len(peers),
@@ -94,7 +120,3 @@ def _peers(snapshot: Snapshot, trigger: Trigger, queues: frozenset[str]) -> set[
         each for queue in queues for each in snapshot.triggers_on(queue) if each.mode is Mode.TARGET_WAIT
     )
     return {each.pool for each in others if trigger.pool and each.pool and each.pool != trigger.pool}
-
-
-def _prefetches(worker: Worker) -> bool:
-    return worker.reading.ack.value is not Ack.LATE or worker.prefetch > worker.slots

@@ -1,21 +1,24 @@
 """Runs a planner for each wait target on the lease holder, and shares the plans with every replica."""
 
 import asyncio
+import json
 import logging
 from collections.abc import Mapping
 from copy import deepcopy
+from heapq import nlargest
 
 from aggregator.model.snapshot import Snapshot
 from aggregator.model.trigger import Trigger
 from aggregator.planner.planner import Plan, Planner
-from aggregator.queues.arrivals import ArrivalCounter
 from aggregator.runtime.store import Records, StateStore
-from aggregator.scaling.observations import observe
+from aggregator.scaling.observations import Counters, observe
 
 log = logging.getLogger(__name__)
 
-_KEEP_SECONDS = 86400
-"""What a planner has learned outlasts any outage of less than a day."""
+_KEEP_SECONDS = 8 * 86400
+"""How long what a planner has learned outlasts an outage, or its trigger."""
+_MOST_RETIRED = 200
+"""Planners to keep although their triggers have gone."""
 _SAVE_SECONDS = 3.0
 """Between saves of the planners' memory, which is large. A new lease holder loses this much."""
 
@@ -27,7 +30,9 @@ class Plans:
         self._plan_records = Records(store, store.keys.plans, Plan, ttl_seconds=_KEEP_SECONDS)
         self._planner_records = Records(store, store.keys.planners, Planner, ttl_seconds=_KEEP_SECONDS)
         self._planners: dict[str, Planner] | None = None
-        self._counters: dict[str, ArrivalCounter] = {}
+        self._counters: dict[str, Counters] = {}
+        self._planned: set[str] = set()
+        """The plans that may be stored."""
         self._saved_at = 0.0
 
     async def follow(self) -> dict[str, Plan]:
@@ -39,12 +44,16 @@ class Plans:
         """Step every planner on this snapshot, and store the plans."""
         if self._planners is None:
             self._planners = deepcopy(await self._planner_records.read())
+            self._planned = set(self._planners)
         wanted = {each.trigger.plan_id: each.trigger for each in snapshot.registrations if each.trigger.goal}
-        removed = self._planners.keys() - wanted.keys()
-        self._planners = planners = {name: self._planners.get(name) or Planner() for name in wanted}
+        known = self._planners
+        planners = {name: known.get(name) or _successor(trigger, known) for name, trigger in wanted.items()}
+        self._planners = _retired(known, planners, snapshot.now) | planners
+        removed = known.keys() - self._planners.keys()
         await asyncio.to_thread(self._step, planners, wanted, snapshot)
         plans = {name: planner.plan for name, planner in planners.items() if planner.plan}
-        await self._plan_records.write(plans, removed=removed)
+        await self._plan_records.write(plans, removed=self._planned - plans.keys())
+        self._planned, self._planners = set(plans), self._planners | planners
         if removed or abs(snapshot.now - self._saved_at) >= _SAVE_SECONDS:
             await self._planner_records.write(planners, removed=removed)
             self._saved_at = snapshot.now
@@ -53,9 +62,10 @@ class Plans:
     def _step(self, planners: dict[str, Planner], wanted: Mapping[str, Trigger], snapshot: Snapshot) -> None:
         counters, self._counters = self._counters, {}
         for name, trigger in wanted.items():
-            arrivals, goal = counters.get(name) or ArrivalCounter(), trigger.goal
-            if goal and (seen := observe(snapshot, trigger, goal, planners[name], arrivals)):
-                self._counters[name] = arrivals
+            counted, goal = counters.get(name) or Counters(), trigger.goal
+            planners[name].subject = _subject(trigger)
+            if goal and (seen := observe(snapshot, trigger, goal, planners[name], counted)):
+                self._counters[name] = counted
                 try:
                     planners[name].step(goal, seen)
                 except (ArithmeticError, LookupError, ValueError):
@@ -64,3 +74,30 @@ class Plans:
                         "the planner for %s failed, and starts afresh", sorted(trigger.queue) or trigger.pool
                     )
                     planners[name] = Planner()
+
+
+def _subject(trigger: Trigger) -> str:
+    return json.dumps([sorted(trigger.queue), trigger.pool])
+
+
+def _successor(trigger: Trigger, planners: Mapping[str, Planner]) -> Planner:
+    """A new trigger's planner, which carries on from the latest for the same queues and pool."""
+    alike = (each for each in planners.values() if each.subject == _subject(trigger))
+    return max(alike, key=_planned_at, default=Planner()).for_another_goal()
+
+
+def _retired(known: Mapping[str, Planner], active: Mapping[str, Planner], now: float) -> dict[str, Planner]:
+    """The planners to keep for queues and pools that no trigger names any more."""
+    subjects = {each.subject for each in active.values()} | {""}
+    gone = [
+        name
+        for name, each in known.items()
+        if name not in active and each.subject not in subjects and now - _planned_at(each) < _KEEP_SECONDS
+    ]
+    return {
+        name: known[name] for name in nlargest(_MOST_RETIRED, gone, key=lambda name: _planned_at(known[name]))
+    }
+
+
+def _planned_at(planner: Planner) -> float:
+    return planner.plan.at if planner.plan else 0

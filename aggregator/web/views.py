@@ -120,6 +120,8 @@ def _plan(plan: Plan, now: float) -> Json:
         },
         "assumed": plan.assumed,
         "saturated": plan.saturated,
+        "expects": plan.expects,
+        "shortfall": plan.shortfall,
         "age_seconds": _rounded(max(0, now - plan.at)),
     }
 

@@ -52,10 +52,11 @@ scaledObjectDefaults:
   metricType: ""
   # More trigger metadata, such as another `mode`.
   metadata: {}
-  # The planner orders pods ahead of need, and counts on this hold before they go.
+  # The planner does its own holding, and unless scaleUp has policies, gets all of its pods in one step.
+  # A ScaledObject in another mode keeps the HPA's steps, and has a window of 300 s in place of this 30.
   behavior:
     scaleUp: {stabilizationWindowSeconds: 0}
-    scaleDown: {stabilizationWindowSeconds: 300}
+    scaleDown: {stabilizationWindowSeconds: 30}
 
 # Idle pods go first in these namespaces. Each gets a Role to patch pods, which Kubernetes cannot
 # narrow to one annotation.

@@ -13,6 +13,12 @@ spec:
     failureThreshold: 6
     replicas: 2
     behavior: currentReplicasIfHigher
+  advanced:
+    horizontalPodAutoscalerConfig:
+      # The planner does its own holding, and a forecast needs all of its pods at once.
+      behavior:
+        scaleUp: {policies: [{type: Pods, value: 10, periodSeconds: 15}]}
+        scaleDown: {stabilizationWindowSeconds: 30}
   triggers:
     - type: external-push
       metricType: AverageValue

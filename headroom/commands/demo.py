@@ -6,7 +6,7 @@ from argparse import ArgumentParser
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from headroom import demo, ordering_demo
+from headroom import demo, ordering_demo, recurring_demo
 from headroom.local.aggregator import LocalAggregator
 from headroom.local.deployment import LocalDeployment
 from headroom.local.ledger import Ledger
@@ -20,8 +20,13 @@ def main(parser: ArgumentParser, arguments: list[str]) -> int:
     parser.add_argument(
         "--ordering", action="store_true", help="show fifo against shortest job first instead"
     )
+    parser.add_argument(
+        "--recurring", action="store_true", help="show a recurring burst being learned instead"
+    )
     parser.add_argument("--keep-running", action="store_true", help="go on with waves of tasks until Ctrl-C")
     flags = parser.parse_args(arguments)
+    if flags.ordering and flags.recurring:
+        parser.error("choose one of --ordering and --recurring")
     for number in _STOP_SIGNALS:
         signal.signal(number, _interrupt_once)
     with ExitStack() as stack:
@@ -40,8 +45,8 @@ def main(parser: ArgumentParser, arguments: list[str]) -> int:
                 print("The dashboard stays up until Ctrl-C.", flush=True)
                 signal.pause()
         else:
-            deployment = LocalDeployment(processes, ledger, url)
-            balance = demo.run(aggregator, deployment, ledger)
+            deployment = LocalDeployment(processes, ledger, url, is_tapped=flags.recurring)
+            balance = (recurring_demo.run if flags.recurring else demo.run)(aggregator, deployment, ledger)
             if flags.keep_running:
                 demo.send_waves(aggregator, deployment, ledger)
     return int(bool(balance.lost or balance.duplicated))

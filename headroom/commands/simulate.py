@@ -5,27 +5,27 @@ import math
 import re
 import sys
 from argparse import ArgumentParser
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from random import Random
-from typing import Self
+from typing import Annotated, Self
 
 from pydantic import Field, field_validator, model_validator
 from rich.console import Console
 from rich.progress import Progress
 
-from headroom.autoscaler import Behaviour
+from headroom.autoscaler import SCALE_DOWN_SECONDS, Behaviour
 from headroom.flags import JsonFlag, read_settings
 from headroom.logs import printable
-from headroom.simulation.comparison import Comparison, Result
+from headroom.simulation.comparison import OURS, POLICIES, Comparison, Result
 from headroom.simulation.fleet import Arrival, PodShape
 from headroom.simulation.plot import plot
 from headroom.simulation.replay import Setup
-from headroom.simulation.trace import MAX_TASK_SECONDS, TIME_UNITS, read_trace, unit_doubt
+from headroom.simulation.trace import MAX_DAYS, MAX_TASK_SECONDS, TIME_UNITS, read_trace, unit_doubt
 from headroom.simulation.workloads import SCENARIOS, SIGMA, Scenario, trace_arrivals
 from headroom.status_tables import table
 from heartbeat.errors import UsageError
-from heartbeat.settings import CommandSettings
+from heartbeat.settings import CommandSettings, Lowered
 
 _DEFAULT_PLOT = Path("headroom-simulation.svg")
 
@@ -47,10 +47,17 @@ class SimulateSettings(CommandSettings):
     task_seconds: float = Field(10, gt=0, le=MAX_TASK_SECONDS, description="the mean of drawn durations")
     task_sigma: float = Field(SIGMA, ge=0, le=3, description="their spread, as a lognormal's sigma")
     slots_per_pod: int = Field(4, ge=1, le=10_000, description="a pod's concurrency")
-    start_seconds: float | None = Field(None, gt=0, le=3600, description="a pod's start time (default: 30)")
+    start_seconds: float = Field(30, gt=0, le=3600, description="a pod's start time")
     prefetch_multiplier: int = Field(
         4, ge=0, le=1000, description="tasks held for each slot, besides its own"
     )
+    tap: bool = Field(False, description="give our row what `inject --tap --scaled-object` sets up")
+    scale_down_seconds: float | None = Field(
+        None, ge=0, le=3600, description="the HPA's window for our row (default: 300, or 30 with --tap)"
+    )
+    warm_up_seconds: float = Field(0, ge=0, le=MAX_DAYS * 86400, description="how much the figures leave out")
+    policy: Annotated[str | None, Lowered] = Field(None, description=f"run only one of {', '.join(POLICIES)}")
+    timeline: Path | None = Field(None, description="a CSV file to write our row's replicas to")
     max_pods: int = Field(100, ge=1, le=10_000, description="maxReplicaCount")
     initial_pods: int | None = Field(
         None, ge=0, le=10_000, description="(default: what the mean load keeps busy)"
@@ -62,6 +69,14 @@ class SimulateSettings(CommandSettings):
         name = name and re.sub(r"[\s_]+", "-", name.lower())
         if name is not None and name not in SCENARIOS:
             raise ValueError(f"should be one of {', '.join(SCENARIOS)}")
+        return name
+
+    @field_validator("policy")
+    @classmethod
+    def _is_a_policy(cls, name: str | None) -> str | None:
+        name = name and re.sub(r"[\s_]+", "-", name)
+        if name is not None and name not in POLICIES:
+            raise ValueError(f"should be one of {', '.join(POLICIES)}")
         return name
 
     @field_validator("time_unit")
@@ -77,24 +92,44 @@ class SimulateSettings(CommandSettings):
     def _has_one_workload(self) -> Self:
         if (self.trace is None) == (self.scenario is None):
             raise ValueError(f"give either --trace FILE or --scenario NAME ({', '.join(SCENARIOS)})")
-        if self.trace and self.plot and self.trace.resolve() == self.plot.resolve():
-            raise ValueError("--plot would overwrite the trace: name another file")
+        for flag, path in (("--plot", self.plot), ("--timeline", self.timeline)):
+            if self.trace and path and self.trace.resolve() == path.resolve():
+                raise ValueError(f"{flag} would overwrite the trace: name another file")
+        if self.timeline and self.policy not in (None, OURS):
+            raise ValueError(f"--timeline is of the policy {OURS}: leave out --policy, or name that one")
         return self
 
 
 def main(parser: ArgumentParser, arguments: list[str]) -> int:
     """Print the comparison, and write its plot."""
     settings = read_settings(SimulateSettings, parser, arguments)
-    scenario = SCENARIOS.get(settings.scenario or "")
-    seeds = _arrivals(settings, scenario)
-    setup = _setup(settings, scenario, seeds[0])
+    if scenario := SCENARIOS.get(settings.scenario or ""):
+        unset = {
+            "target_wait",
+            "start_seconds",
+            "slots_per_pod",
+            "warm_up_seconds",
+        } - settings.model_fields_set
+        settings = settings.model_copy(update={name: getattr(scenario, name) for name in unset})
+    seeds, clock_offset = _arrivals(settings, scenario)
+    if (span := min(each[-1].at - each[0].at for each in seeds)) < settings.warm_up_seconds:
+        raise UsageError(f"--warm-up-seconds leaves no task: the arrivals last {span:,.0f} s")
+    rivals, policies = (
+        _setup(settings, scenario, seeds[0]),
+        [settings.policy] if settings.policy else POLICIES,
+    )
     errors = Console(stderr=True)
     with Progress(console=errors, transient=True, disable=not errors.is_terminal) as progress:
         comparison = Comparison(
-            seeds, setup, target_wait=settings.target_wait, on_replay=lambda: progress.advance(bar)
+            seeds,
+            ours=_our_setup(settings, rivals),
+            rivals=rivals,
+            target_wait=settings.target_wait,
+            clock_offset=clock_offset,
+            on_replay=lambda: progress.advance(bar),
         )
-        bar = progress.add_task("replaying", total=comparison.most_replays)
-        results = comparison.results()
+        bar = progress.add_task("replaying", total=comparison.most_replays(policies))
+        results = list(map(comparison.result, policies))
 
     name = printable(settings.trace.name if settings.trace else settings.scenario or "")
     if settings.json_:
@@ -102,22 +137,28 @@ def main(parser: ArgumentParser, arguments: list[str]) -> int:
     else:
         print(
             f"{name}: {len(seeds[0]):,} tasks in {seeds[0][-1].at / 60:,.0f} minutes, "
-            f"from {setup.initial_pods} pods of {setup.shape.slots} slots; the mean of {len(seeds)} run(s)\n"
+            f"from {rivals.initial_pods} pods of {rivals.shape.slots} slots; "
+            f"the mean of {len(seeds)} run(s)\n"
         )
         _print_table(results, settings.target_wait)
+    if comparison.shortfall and results[0].p95_wait_seconds > settings.target_wait:
+        print(f"headroom: {comparison.shortfall}", file=sys.stderr)
+    if settings.timeline and (run := comparison.first_run):
+        rows = (f"{clock_offset + at:.3f},{wanted},{replicas}\n" for at, wanted, replicas in run.timeline)
+        _write(settings.timeline, "timestamp,wanted,replicas\n" + "".join(rows), flag="--timeline")
     if path := settings.plot or (None if settings.json_ else _DEFAULT_PLOT):
-        try:
-            path.write_text(plot(results, title=name, target_wait=settings.target_wait), "utf-8")
-        except OSError as error:
-            raise UsageError(f"cannot write {path} ({error.strerror}): set --plot") from None
+        _write(path, plot(results, title=name, target_wait=settings.target_wait), flag="--plot")
         errors.print(f"\nwrote {path}", markup=False, highlight=False, soft_wrap=True)
     return 0
 
 
-def _arrivals(settings: SimulateSettings, scenario: Scenario | None) -> list[list[Arrival]]:
+def _arrivals(settings: SimulateSettings, scenario: Scenario | None) -> tuple[list[list[Arrival]], float]:
+    """The tasks for each seed, and what the trace's own clock shows at their time 0."""
     randoms = [Random(seed) for seed in range(settings.seeds)]
     if scenario:
-        return [scenario.arrivals(random, settings.task_seconds, settings.task_sigma) for random in randoms]
+        return [
+            scenario.arrivals(random, settings.task_seconds, settings.task_sigma) for random in randoms
+        ], 0
     rows = read_trace(settings.trace or Path(), settings.time_unit)
     if not settings.time_unit and (doubt := unit_doubt(rows)):
         print(f"headroom: {doubt}", file=sys.stderr)
@@ -130,13 +171,10 @@ def _arrivals(settings: SimulateSettings, scenario: Scenario | None) -> list[lis
     return [
         trace_arrivals(rows, random, settings.task_seconds, settings.task_sigma)
         for random in randoms[: None if is_random else 1]
-    ]
+    ], rows[0].at
 
 
 def _setup(settings: SimulateSettings, scenario: Scenario | None, arrivals: list[Arrival]) -> Setup:
-    start_seconds = settings.start_seconds or (
-        scenario.start_seconds if scenario else PodShape().start_seconds
-    )
     from_zero = bool(scenario and scenario.from_zero) or settings.initial_pods == 0
     pods = settings.initial_pods
     if pods is None:
@@ -144,10 +182,11 @@ def _setup(settings: SimulateSettings, scenario: Scenario | None, arrivals: list
         busy_slots = sum(task.seconds for task in arrivals) / max(arrivals[-1].at, 600)
         pods = 0 if from_zero else max(1, math.ceil(busy_slots / settings.slots_per_pod))
     return Setup(
-        PodShape(settings.slots_per_pod, start_seconds, settings.prefetch_multiplier),
+        PodShape(settings.slots_per_pod, settings.start_seconds, settings.prefetch_multiplier),
         Behaviour(min_replicas=0 if from_zero else 1, max_replicas=settings.max_pods),
         initial_pods=min(pods, settings.max_pods),
         shared_slots=scenario.shared_slots if scenario else None,
+        warm_up_seconds=settings.warm_up_seconds,
     )
 
 
@@ -164,3 +203,24 @@ def _print_table(results: list[Result], target_wait: float) -> None:
         for each in results
     ]
     Console(width=120).print(table(["POLICY", "SETTING", "POD-HOURS", "P95 WAIT", "TARGET", "TASKS/S"], rows))
+
+
+def _write(path: Path, text: str, *, flag: str) -> None:
+    try:
+        path.write_text(text, "utf-8")
+    except OSError as error:
+        raise UsageError(f"cannot write {path} ({error.strerror}): set {flag}") from None
+
+
+def _our_setup(settings: SimulateSettings, setup: Setup) -> Setup:
+    shape, behaviour = setup.shape, setup.behaviour
+    if settings.tap:
+        # A multiplier that is given stands for `--prefetch keep`.
+        is_kept = "prefetch_multiplier" in settings.model_fields_set
+        shape = replace(shape, is_tapped=True, prefetch_multiplier=shape.prefetch_multiplier * is_kept)
+        behaviour = replace(
+            behaviour, stabilization_seconds=SCALE_DOWN_SECONDS, scale_up_pods=settings.max_pods
+        )
+    if settings.scale_down_seconds is not None:
+        behaviour = replace(behaviour, stabilization_seconds=settings.scale_down_seconds)
+    return replace(setup, shape=shape, behaviour=behaviour)

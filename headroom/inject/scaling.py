@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from hashlib import sha256
 
+from headroom.autoscaler import SCALE_DOWN_SECONDS
 from headroom.inject.changes import RECORD
 from headroom.inject.documents import Manifest
 from headroom.inject.settings import InjectSettings
@@ -43,9 +44,11 @@ def scaled_object(
         },
         **({"authenticationRef": {"name": authentication}} if authentication else {}),
     }
+    # The planner does its own holding, and a forecast needs all of its pods at once.
+    at_once = {"type": "Pods", "value": settings.max_replicas, "periodSeconds": 15}
     behaviour = {
-        "scaleUp": {"stabilizationWindowSeconds": 0},
-        "scaleDown": {"stabilizationWindowSeconds": 300},
+        "scaleUp": {"stabilizationWindowSeconds": 0, "policies": [at_once]},
+        "scaleDown": {"stabilizationWindowSeconds": SCALE_DOWN_SECONDS},
     }
     return {
         "apiVersion": "keda.sh/v1alpha1",

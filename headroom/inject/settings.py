@@ -11,7 +11,7 @@ from pydantic_settings import NoDecode
 from aggregator.model.trigger import Duration
 from heartbeat.readings import Name
 from heartbeat.redis_address import EXAMPLE, SCHEMES
-from heartbeat.settings import CommandSettings, FromJson, Lowered, Names, Port
+from heartbeat.settings import CommandSettings, FromJson, Lowered, Names, Port, Prefetch
 from heartbeat.urls import split_url
 from sidecar.run_dir import DEFAULT_PORT
 
@@ -69,6 +69,7 @@ class InjectSettings(CommandSettings):
     queues: Names = Field((), description="the workers' queues (default: learned)")
     port: Port = Field(DEFAULT_PORT, description="the sidecar's")
     tap: bool = Field(False, description="load the tap into the worker")
+    prefetch: Prefetch | None = Field(None, description="keep, or with --tap fit (default with --tap: fit)")
     image_pythonpath: str | None = Field(None, description="for --tap: the image's own PYTHONPATH, or none")
     pids: Annotated[Literal["shared", "separate"] | None, Lowered] = Field(
         None, description="shared, or with --tap separate (default: shared)"
@@ -110,6 +111,11 @@ class InjectSettings(CommandSettings):
             raise ValueError(f"should look like {EXAMPLE}")
         return url
 
+    @property
+    def fits(self) -> bool:
+        """Whether the workers are to hold only what they are about to start."""
+        return self.tap and self.prefetch != "keep"
+
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
         problems = {
@@ -117,6 +123,7 @@ class InjectSettings(CommandSettings):
             "give --redis-url or --redis-url-secret": not (self.redis_url or self.redis_url_secret),
             "--pids separate needs --tap, or the sidecar sees no worker": self.pids == "separate"
             and not self.tap,
+            "--prefetch fit needs --tap": self.prefetch == "fit" and not self.tap,
             "--min-replicas is above --max-replicas": self.min_replicas > self.max_replicas,
             "a patch cannot add a ScaledObject: name a file for it with --resources": bool(
                 self.patch and self.scaled_object and not self.resources

@@ -41,7 +41,8 @@ def sidecar(
 
 def preparer(settings: InjectSettings, *, user: Mapping[str, Any]) -> dict[str, Any]:
     """The init container that puts the tap in place, beside a sidecar that is not a native one."""
-    return _container(PREPARE, ["prepare", f"--run-dir={RUN_DIR}"], settings, user)
+    arguments = ["prepare", f"--run-dir={RUN_DIR}", *["--prefetch=fit"] * settings.fits]
+    return _container(PREPARE, arguments, settings, user)
 
 
 def volume(settings: InjectSettings) -> dict[str, Any]:
@@ -82,6 +83,7 @@ def _variables(settings: InjectSettings, pool: str, grace_seconds: int) -> list[
         "POOL": pool,
         "QUEUES": ",".join(settings.queues),
         "GRACE_SECONDS": str(grace_seconds),
+        "PREFETCH": settings.fits and "fit",
     }
     secrets = {"REDIS_URL": settings.redis_url_secret, "REDIS_PASSWORD": settings.redis_password_secret}
     sources = {name: {"secretKeyRef": secret._asdict()} for name, secret in secrets.items() if secret} | {

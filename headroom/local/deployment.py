@@ -8,12 +8,17 @@ from headroom.local.pod import LocalPod
 from headroom.local.processes import Processes
 
 SLOTS = 4
+_ONCE_LAID_OUT = 'until [ -e "$0/uid" ]; do sleep 0.05; done; PYTHONPATH="$0/tap:${PYTHONPATH:-.}" exec "$@"'
+"""Starts a worker with the tap, once its sidecar has put that in place."""
 
 
 class LocalDeployment:
     """Starts and deletes local pods, and counts their time."""
 
-    def __init__(self, processes: Processes, ledger: Ledger, redis_url: str) -> None:
+    def __init__(
+        self, processes: Processes, ledger: Ledger, redis_url: str, *, is_tapped: bool = False
+    ) -> None:
+        self._is_tapped = is_tapped
         self._processes = processes
         self._ledger = ledger
         self._redis_url = redis_url
@@ -36,10 +41,12 @@ class LocalDeployment:
         while len(self.pods) < replicas:
             name, self._created = f"worker-{self._created}", self._created + 1
             command = [*CELERY, "worker", f"--concurrency={SLOTS}", f"--hostname={name}@%h"]
-            flags = [f"--redis-url={self._redis_url}"]
-            self.pods.append(
-                LocalPod(self._processes, name, command, env=self._ledger.worker_env(), sidecar_flags=flags)
-            )
+            flags, env = [f"--redis-url={self._redis_url}"], self._ledger.worker_env()
+            if self._is_tapped:
+                run_dir = self._processes.folder / f"{name}.run"
+                command = ["/bin/sh", "-c", _ONCE_LAID_OUT, str(run_dir), *command]
+                flags.append("--prefetch=fit")
+            self.pods.append(LocalPod(self._processes, name, command, env=env, sidecar_flags=flags))
         while len(self.pods) > replicas:
             self._deletions.append(Thread(target=self.pods.pop().delete, daemon=True))
             self._deletions[-1].start()

@@ -3,15 +3,15 @@
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
 from statistics import fmean
 
 from aggregator.planner.inputs import Goal
 from headroom.simulation.fleet import Arrival
 from headroom.simulation.policies import ListLength, LoadFormula, Policy, TargetWait
-from headroom.simulation.replay import Setup, percentile, replay
+from headroom.simulation.replay import Run, Setup, percentile, replay
 
 OURS = "headroom"
+POLICIES = (OURS, "keda-list-length", "load-formula", "load-formula-best", "fixed-fleet-best")
 DOCUMENTED_LIST_LENGTH = 5
 DOCUMENTED_LOAD = 70
 _LOADS = (150, 120, 100, 95, 90, 85, 80, 75, 70, 65, 60, 50, 40, 30, 20)
@@ -34,40 +34,62 @@ class Comparison:
     def __init__(
         self,
         seeds: Sequence[Sequence[Arrival]],
-        setup: Setup,
         *,
+        ours: Setup,
+        rivals: Setup,
         target_wait: float,
+        clock_offset: float,
         on_replay: Callable[[], None],
     ) -> None:
         self._seeds = seeds
-        self._setup = setup
+        self._ours, self._rivals = ours, rivals
+        self._clock_offset = clock_offset
+        self.first_run: Run | None = None
+        """Of our own policy, once that has been replayed."""
+        self.shortfall: str | None = None
+        """What the planner last said in that run about a target that it could not meet."""
         self._target_wait = target_wait
         self._on_replay = on_replay
-        self._sizes = range(1, setup.behaviour.max_replicas + 1)
+        self._sizes = range(1, rivals.behaviour.max_replicas + 1)
 
-    @property
-    def most_replays(self) -> int:
-        """How many replays it may take, for a progress bar."""
-        return len(self._seeds) * (3 + len(_LOADS).bit_length() + len(self._sizes).bit_length())
+    def most_replays(self, policies: Sequence[str]) -> int:
+        """How many replays these policies may take, for a progress bar."""
+        searches = {"load-formula-best": len(_LOADS), "fixed-fleet-best": len(self._sizes)}
+        return len(self._seeds) * sum(searches.get(each, 1).bit_length() for each in policies)
 
-    def results(self) -> list[Result]:
-        """One result for each policy, ours first."""
+    def result(self, policy: str) -> Result:
+        """The result of one of POLICIES."""
+        match policy:
+            case "keda-list-length":
+                runs = self._replays(lambda: ListLength(DOCUMENTED_LIST_LENGTH), self._rivals)
+                return _summary(policy, f"listLength {DOCUMENTED_LIST_LENGTH}", runs)
+            case "load-formula":
+                return self._load(DOCUMENTED_LOAD)
+            case "load-formula-best":
+                return self._best(self._load, _LOADS)
+            case "fixed-fleet-best":
+                return self._best(self._fixed, self._sizes)
+        goal = Goal(self._target_wait)
+        policies = [TargetWait(goal, clock_offset=self._clock_offset) for _ in self._seeds]
+        runs = self._replays(iter(policies).__next__, self._ours)
+        self.first_run, self.shortfall = runs[0], policies[0].shortfall
+        return _summary(OURS, f"targetWaitSeconds {goal.wait_seconds:g}", runs)
 
-        @cache
-        def load(target: int) -> Result:
-            return self._measure("load-formula", f"at {target}", lambda: LoadFormula(target))
+    def _load(self, target: int) -> Result:
+        return _summary(
+            "load-formula", f"at {target}", self._replays(lambda: LoadFormula(target), self._rivals)
+        )
 
-        def fixed(pods: int) -> Result:
-            return self._measure("fixed-fleet", f"{pods} pods", lambda: None, initial_pods=pods)
+    def _fixed(self, pods: int) -> Result:
+        runs = self._replays(lambda: None, replace(self._rivals, initial_pods=pods))
+        return _summary("fixed-fleet", f"{pods} pods", runs)
 
-        goal, length = Goal(self._target_wait), DOCUMENTED_LIST_LENGTH
-        return [
-            self._measure(OURS, f"targetWaitSeconds {goal.wait_seconds:g}", lambda: TargetWait(goal)),
-            self._measure("keda-list-length", f"listLength {length}", lambda: ListLength(length)),
-            load(DOCUMENTED_LOAD),
-            self._best(load, _LOADS),
-            self._best(fixed, self._sizes),
-        ]
+    def _replays(self, policy: Callable[[], Policy | None], setup: Setup) -> list[Run]:
+        runs = []
+        for arrivals in self._seeds:
+            runs.append(replay(arrivals, policy(), setup))
+            self._on_replay()
+        return runs
 
     def _best(self, measure: Callable[[int], Result], settings: Sequence[int]) -> Result:
         """The cheapest to meet the target, or else about the quickest. Settings go from lean to generous."""
@@ -84,14 +106,10 @@ class Comparison:
         best = min(near, key=lambda each: each.pod_hours)
         return replace(best, policy=f"{best.policy}-best")
 
-    def _measure(
-        self, name: str, setting: str, policy: Callable[[], Policy | None], **changes: int
-    ) -> Result:
-        figures = []
-        for arrivals in self._seeds:
-            run = replay(arrivals, policy(), replace(self._setup, **changes))  # type: ignore[arg-type]
-            figures.append(
-                (run.pod_seconds / 3600, percentile(run.waits, 0.95), run.finished / max(run.seconds, 1))
-            )
-            self._on_replay()
-        return Result(name, setting, *(round(fmean(column), 3) for column in zip(*figures, strict=True)))
+
+def _summary(policy: str, setting: str, runs: Sequence[Run]) -> Result:
+    figures = (
+        (run.pod_seconds / 3600, percentile(run.waits, 0.95), run.finished / max(run.seconds, 1))
+        for run in runs
+    )
+    return Result(policy, setting, *(round(fmean(column), 3) for column in zip(*figures, strict=True)))

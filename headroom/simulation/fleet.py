@@ -5,7 +5,15 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import count
+from operator import attrgetter
 from typing import NamedTuple
+
+TASK_OVERHEAD_SECONDS = 0.01
+"""What Celery and the broker add to each task, for which its slot is taken."""
+POLL_SECONDS = 1.05
+"""kombu's wait for a message ends after about this long, and begins again behind the other workers'."""
+EXIT_SECONDS = 2.0
+"""From the end of a draining pod's last task until the pod has gone."""
 
 
 class Arrival(NamedTuple):
@@ -22,6 +30,8 @@ class PodShape:
     slots: int = 4
     start_seconds: float = 30
     prefetch_multiplier: int = 4
+    is_tapped: bool = False
+    """Whether it has the tap, which returns its prefetched tasks as a drain begins, and tells durations."""
 
     @property
     def prefetch(self) -> int:
@@ -35,10 +45,11 @@ class _Pod:
     running: int = 0
     reserved: deque[Arrival] = field(default_factory=deque)
     draining: bool = False
+    polled_at: float = 0
 
 
 class Fleet:
-    """Early ack. Messages go to the consumers in turn, and a draining pod returns its own as it exits.
+    """Early ack. A message goes to the longest-waiting poll, and an untapped pod returns its own as it exits.
 
     With `shared_slots`, tasks depend on something that serves only so many at full speed: beyond that,
     all of them slow down alike.
@@ -55,15 +66,19 @@ class Fleet:
         self._starting: deque[_Pod] = deque()
         self._draining = 0
         self._consumers = deque(self._ready)
-        """The ready pods with room to prefetch, next in turn first."""
-        self._ends: list[tuple[float, int, _Pod]] = []
+        """The ready pods with room to prefetch, in the order of their polls."""
+        self._ends: list[tuple[float, int, _Pod, float]] = []
         self._progress = 0.0
         """The seconds of work that a task running since the start would have done."""
         self._order = count()
         self.now = self.pod_seconds = 0.0
-        self.arrived = self.finished = 0
+        self.arrived = 0
         self.has_started_a_pod = False
         self.waits: list[float] = []
+        self.started: list[Arrival] = []
+        """The task of each of those waits."""
+        self.durations: list[float] = []
+        """Of the tasks that have finished."""
 
     @property
     def ready_pods(self) -> int:
@@ -79,6 +94,17 @@ class Fleet:
     def queued(self) -> int:
         """The tasks in the broker."""
         return len(self._queue)
+
+    @property
+    def finished(self) -> int:
+        """How many tasks have finished."""
+        return len(self.durations)
+
+    @property
+    def oldest_seconds(self) -> float:
+        """How long the longest-waiting task has waited."""
+        firsts = [each[0].at for each in (self._queue, *(pod.reserved for pod in self._ready)) if each]
+        return self.now - min(firsts, default=self.now)
 
     @property
     def reserved(self) -> int:
@@ -106,8 +132,12 @@ class Fleet:
             pod = self._ready.pop()
             pod.draining = True
             self._draining += bool(pod.running)
+            self.pod_seconds += EXIT_SECONDS
+            if self.shape.is_tapped:
+                self._hand_back(pod)
             if pod in self._consumers:
                 self._consumers.remove(pod)
+        self._deliver()
 
     def run_until(self, until: float) -> None:
         """Run until this time, or until the last task has started."""
@@ -122,13 +152,13 @@ class Fleet:
             self._progress += (at - self.now) * speed
             self.now = at
             if at == next_end:
-                self._finish(heapq.heappop(ends)[2])
+                self._finish(*heapq.heappop(ends)[2:])
             elif at == next_arrival:
                 self._queue.append(arrivals[self.arrived])
                 self.arrived += 1
             elif at == next_ready:
                 self._ready.append(starting.popleft())
-                self._consumers.append(self._ready[-1])
+                self._poll(self._ready[-1])
                 self.has_started_a_pod = True
             else:
                 return
@@ -136,10 +166,12 @@ class Fleet:
 
     def unstarted(self) -> list[Arrival]:
         """The tasks that have arrived and not started."""
-        pods = {*self._ready, *(pod for _, _, pod in self._ends)}
+        pods = {*self._ready, *(pod for _, _, pod, _ in self._ends)}
         return [*self._queue, *(task for pod in pods for task in pod.reserved)]
 
     def _deliver(self) -> None:
+        if self._queue:
+            self._renew_polls()
         while self._queue and self._consumers:
             pod, task = self._consumers.popleft(), self._queue.popleft()
             if pod.running < self.shape.slots:
@@ -147,7 +179,18 @@ class Fleet:
             else:
                 pod.reserved.append(task)
             if self._has_room(pod):
-                self._consumers.append(pod)
+                self._poll(pod)
+
+    def _poll(self, pod: _Pod) -> None:
+        pod.polled_at = self.now
+        self._consumers.append(pod)
+
+    def _renew_polls(self) -> None:
+        """Put the polls that have timed out where they began again. So a slow queue's turns are uneven."""
+        if self._consumers and self.now - self._consumers[0].polled_at >= POLL_SECONDS:
+            for pod in self._consumers:
+                pod.polled_at = self.now - (self.now - pod.polled_at) % POLL_SECONDS
+            self._consumers = deque(sorted(self._consumers, key=attrgetter("polled_at")))
 
     def _has_room(self, pod: _Pod) -> bool:
         return pod.running < self.shape.slots or len(pod.reserved) < self.shape.prefetch
@@ -155,18 +198,24 @@ class Fleet:
     def _start(self, pod: _Pod, task: Arrival) -> None:
         pod.running += 1
         self.waits.append(self.now - task.at)
-        heapq.heappush(self._ends, (self._progress + task.seconds, next(self._order), pod))
+        self.started.append(task)
+        ends_at = self._progress + task.seconds + TASK_OVERHEAD_SECONDS
+        heapq.heappush(self._ends, (ends_at, next(self._order), pod, self.now))
 
-    def _finish(self, pod: _Pod) -> None:
+    def _hand_back(self, pod: _Pod) -> None:
+        self._queue.extendleft(reversed(pod.reserved))
+        pod.reserved.clear()
+
+    def _finish(self, pod: _Pod, started_at: float) -> None:
         had_room = self._has_room(pod)
         pod.running -= 1
-        self.finished += 1
+        self.durations.append(self.now - started_at)
         if pod.draining:
             if not pod.running:
                 self._draining -= 1
-                self._queue.extendleft(reversed(pod.reserved))
+                self._hand_back(pod)
             return
         if pod.reserved:
             self._start(pod, pod.reserved.popleft())
         if not had_room:
-            self._consumers.append(pod)
+            self._poll(pod)

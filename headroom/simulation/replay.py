@@ -1,5 +1,6 @@
 """One policy over one list of arrivals."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -18,6 +19,8 @@ class Setup:
     behaviour: Behaviour
     initial_pods: int
     shared_slots: float | None = None
+    warm_up_seconds: float = 0
+    """The figures leave out this long after the first arrival."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,24 +31,41 @@ class Run:
     pod_seconds: float
     seconds: float
     finished: int
+    timeline: Sequence[tuple[float, int, int]]
+    """At each sync of the HPA: the time, the pods that were asked for, and the replicas that were set."""
 
 
 def replay(arrivals: Sequence[Arrival], policy: Policy | None, setup: Setup) -> Run:
     """Replay arrivals until the last task has started. With no policy, the fleet stays as it begins."""
     fleet = Fleet(arrivals, setup.shape, pods=setup.initial_pods, shared_slots=setup.shared_slots)
-    autoscaler = Autoscaler(setup.behaviour, replicas=setup.initial_pods)
+    autoscaler, timeline = Autoscaler(setup.behaviour, replicas=setup.initial_pods), []
     period, last_arrival = policy.period_seconds if policy else 15, arrivals[-1].at
-    now = next_sync = 0.0
+    warm_at = arrivals[0].at + setup.warm_up_seconds if setup.warm_up_seconds else 0.0
+    now = next_sync = warm_pod_seconds = 0.0
+    warm_finished = 0
     while len(fleet.waits) < len(arrivals) and now < last_arrival + _MOST_OVERTIME_SECONDS:
+        if now < warm_at <= now + period:
+            fleet.run_until(warm_at)
+            warm_pod_seconds, warm_finished = fleet.pod_seconds, fleet.finished
         fleet.run_until(now := now + period)
         if policy:
             metric = policy.look(fleet)
             autoscaler.note_activity(metric.value > 0, now)
             if now >= next_sync + setup.behaviour.sync_seconds:
                 autoscaler.sync(metric, ready_pods=fleet.ready_pods, now=(next_sync := now))
+                timeline.append((now, math.ceil(metric.value / metric.target), autoscaler.replicas))
             fleet.scale_to(autoscaler.replicas)
-    never_started = [now - task.at for task in fleet.unstarted()]
-    return Run(fleet.waits + never_started, fleet.pod_seconds, fleet.now, fleet.finished)
+    waits = [
+        *zip(fleet.started, fleet.waits, strict=True),
+        *((each, now - each.at) for each in fleet.unstarted()),
+    ]
+    return Run(
+        [wait for task, wait in waits if task.at >= warm_at],
+        fleet.pod_seconds - warm_pod_seconds,
+        fleet.now - warm_at,
+        fleet.finished - warm_finished,
+        timeline,
+    )
 
 
 def percentile(values: Sequence[float], share: float) -> float:

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from random import Random
 
@@ -15,32 +15,82 @@ _DAY = 24 * _HOUR
 
 
 @dataclass(frozen=True, slots=True)
+class Stream:
+    """Tasks that come at random, at a rate that may change with the time."""
+
+    peak_rate: float
+    share: Callable[[float], float] = lambda _: 1
+    """The share of the peak rate at a given time."""
+    task_seconds: float | None = None
+    sigma: float | None = None
+    """With `task_seconds`, its lognormal durations. None leaves each to the flags."""
+
+    def times(self, random: Random, seconds: float) -> Iterator[float]:
+        """Draw its arrivals, as a Poisson process."""
+        at = 0.0
+        while (at := at + random.expovariate(self.peak_rate)) < seconds:
+            if random.random() < self.share(at):
+                yield at
+
+
+@dataclass(frozen=True, slots=True)
+class Beat:
+    """A job that fans out into about so many tasks, once in each period."""
+
+    period_seconds: float
+    tasks: int
+    spread_seconds: float
+    """The time that it takes to send them."""
+    task_seconds: float
+    sigma: float | None = None
+
+    def times(self, random: Random, seconds: float) -> Iterator[float]:
+        """Draw its arrivals. A run has up to 15% more or fewer tasks."""
+        for run in range(1, math.ceil(seconds / self.period_seconds)):
+            count = round(self.tasks * random.uniform(0.85, 1.15))
+            yield from (
+                run * self.period_seconds + random.uniform(0, self.spread_seconds) for _ in range(count)
+            )
+
+
+@dataclass(frozen=True, slots=True)
 class Scenario:
-    """A built-in workload: an arrival rate over time, and what its pods are like."""
+    """A built-in workload. Its other fields are its defaults for the flags of those names."""
 
     seconds: float
-    peak_rate: float
-    rate: Callable[[float], float]
-    """The share of the peak rate at a given time."""
+    sources: Sequence[Stream | Beat]
+    target_wait: float = 5
     start_seconds: float = 30
+    slots_per_pod: int = 4
+    warm_up_seconds: float = 0
     from_zero: bool = False
     shared_slots: float | None = None
 
-    def arrivals(self, random: Random, mean_seconds: float, sigma: float = SIGMA) -> list[Arrival]:
-        """Draw its tasks, as a Poisson process."""
-        arrivals, at = [], 0.0
-        while (at := at + random.expovariate(self.peak_rate)) < self.seconds:
-            if random.random() < self.rate(at):
-                arrivals.append(Arrival(at, _duration(random, mean_seconds, sigma)))
-        return arrivals
+    def arrivals(self, random: Random, mean_seconds: float = 10, sigma: float = SIGMA) -> list[Arrival]:
+        """Draw its tasks."""
+        return sorted(
+            Arrival(at, _duration(random, each.task_seconds or mean_seconds, each.sigma or sigma))
+            for each in self.sources
+            for at in each.times(random, self.seconds)
+        )
 
 
 SCENARIOS = {
-    "steady": Scenario(_HOUR, 5, lambda _: 1),
-    "daily-wave": Scenario(_DAY, 4, lambda at: 0.55 - 0.45 * math.cos(2 * math.pi * at / _DAY)),
-    "bursts": Scenario(2 * _HOUR, 5, lambda at: 120 <= at % 360 < 150, start_seconds=90),
-    "cold-start": Scenario(_HOUR, 5, lambda at: at >= 600, from_zero=True),
-    "saturated-database": Scenario(_HOUR, 5, lambda at: 0.6 if at < 300 else 1, shared_slots=40),
+    "steady": Scenario(_HOUR, [Stream(5)]),
+    "daily-wave": Scenario(_DAY, [Stream(4, lambda at: 0.55 - 0.45 * math.cos(2 * math.pi * at / _DAY))]),
+    "bursts": Scenario(2 * _HOUR, [Stream(5, lambda at: 120 <= at % 360 < 150)], start_seconds=90),
+    "cold-start": Scenario(_HOUR, [Stream(5, lambda at: at >= 600)], from_zero=True),
+    "saturated-database": Scenario(_HOUR, [Stream(5, lambda at: 0.6 if at < 300 else 1)], shared_slots=40),
+    "hourly": Scenario(16 * _HOUR, [Stream(0.2, task_seconds=5), Beat(_HOUR, 600, 10, 5)], 30, 90, 4, 12600),
+    "quarter-hourly": Scenario(
+        7 * _HOUR, [Stream(0.1, task_seconds=5), Beat(900, 300, 5, 8)], 30, 60, 4, 3150
+    ),
+    "long-tasks": Scenario(16 * _HOUR, [Stream(1 / 40, task_seconds=600)], 60, 30, 2, 7200),
+    "mixed": Scenario(
+        4 * _HOUR, [Stream(2.88, task_seconds=0.5), Stream(0.12, task_seconds=120)], 5, 30, 4, 1800
+    ),
+    "heavy-tail": Scenario(4 * _HOUR, [Stream(2, task_seconds=10, sigma=1.5)], 10, 30, 4, 1800),
+    "tiny": Scenario(_HOUR, [Stream(60, task_seconds=0.2)], 2, 30, 4, 600),
 }
 
 

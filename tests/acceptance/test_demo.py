@@ -1,6 +1,7 @@
 """The demo, from the checkout and as users install it."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -13,6 +14,15 @@ from tests.support.stage import ROOT, eventually
 
 def test_the_demo_scales_out_and_back_in_and_loses_nothing(stage):
     Demo(stage).assert_succeeds()
+
+
+@pytest.mark.optional
+@pytest.mark.timeout(300)
+def test_the_recurring_demo_has_its_pods_ready_for_the_fourth_burst(stage):
+    demo = Demo(stage, "--recurring")
+    assert demo.process.wait(280) == 0
+    rows = re.findall(r"^ +\d +(\d) +[\d.]+ s +(\w+)", demo.output(), re.MULTILINE)
+    assert (rows[0][1], int(rows[3][0]) > 1, rows[3][1]) == ("nothing", True, "about")
 
 
 def test_ctrl_c_leaves_no_process_behind(stage):

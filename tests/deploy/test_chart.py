@@ -154,3 +154,13 @@ def test_the_patch_gives_through_kustomize_what_inject_gives(tmp_path):
     expected = objects(injected(shop, *flags))
     pod_of(expected[-2])["volumes"].reverse()  # Kustomize puts what it adds first.
     assert specs(built) == specs(expected)
+
+
+@pytest.mark.parametrize(("mode", "window", "pods"), [("TargetWait", 30, [7]), ("Load", 300, [])])
+def test_only_the_planner_gets_a_short_window_and_its_pods_in_one_step(mode, window, pods):
+    scaled = rendered(scaledObjects={"worker": {"maxReplicas": 7, "metadata": {"mode": mode}}})[
+        "ScaledObject"
+    ]
+    behavior = scaled["spec"]["advanced"]["horizontalPodAutoscalerConfig"]["behavior"]
+    assert behavior["scaleDown"] == {"stabilizationWindowSeconds": window}
+    assert [each["value"] for each in behavior["scaleUp"].get("policies", ())] == pods

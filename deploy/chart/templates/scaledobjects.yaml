@@ -7,6 +7,15 @@
 {{- $_ := set $trigger "queue" (join "," .) }}
 {{- end }}
 {{- $trigger = mergeOverwrite $trigger $it.metadata }}
+{{- $behavior := $it.behavior | default dict }}
+{{- $ownWindow := dig "behavior" "scaleDown" "stabilizationWindowSeconds" "" ($given | default dict) }}
+{{- if eq (lower $trigger.mode) "targetwait" }}
+{{- $up := $behavior.scaleUp | default dict }}
+{{- $atOnce := dict "type" "Pods" "value" (int $it.maxReplicas) "periodSeconds" 15 }}
+{{- $_ := set $behavior "scaleUp" (set $up "policies" ($up.policies | default (list $atOnce))) }}
+{{- else if and (not $ownWindow) (eq (dig "scaleDown" "stabilizationWindowSeconds" 0 $behavior | int) 30) }}
+{{- $_ := set $behavior.scaleDown "stabilizationWindowSeconds" 300 }}
+{{- end }}
 {{- if gt (int $it.minReplicas) (int $it.maxReplicas) }}
 {{- fail (printf "scaledObjects.%s has minReplicas above maxReplicas" $name) }}
 {{- end }}
@@ -33,7 +42,7 @@ spec:
   advanced:
     restoreToOriginalReplicaCount: true
     horizontalPodAutoscalerConfig:
-      behavior: {{- toYaml $it.behavior | nindent 8 }}
+      behavior: {{- toYaml $behavior | nindent 8 }}
   triggers:
     - type: external-push
       metricType: {{ $it.metricType | default (ternary "Value" "AverageValue" (eq (lower $trigger.mode) "load")) }}

@@ -1,5 +1,6 @@
 """Each diagnosis is given for its cause, and none for a healthy fleet."""
 
+import re
 from dataclasses import replace
 from functools import partial
 
@@ -7,10 +8,13 @@ import pytest
 
 from aggregator.diagnoses.celery import of_celery
 from aggregator.diagnoses.doctor import diagnose
+from aggregator.diagnoses.prefetch import of_prefetch
 from aggregator.model.ordering import OrderingReport, OrderMode
 from aggregator.model.pod import PastDrain, Pool
 from aggregator.model.queue import Tasks
 from aggregator.model.trigger import Registration, parse_trigger
+from aggregator.planner.inputs import Capacity, Observation
+from aggregator.planner.planner import Planner
 from heartbeat.models import Outcome, State
 from heartbeat.readings import Ack
 from tests.support.records import NOW, seen_pod, snapshot, worker
@@ -62,7 +66,7 @@ def pool(**fields):
             ["warning cut-off"],
         ),
         (snapshot(parked=2), ["warning parked"]),
-        (snapshot(parked=None, unread=["cannot count the parked tasks"]), ["warning unread"]),
+        (snapshot(parked=None, failed_reads=["cannot count the parked tasks"]), ["warning unread"]),
         (snapshot(tasks=Tasks(queued=5), warming_up=True), ["warning warming-up"]),
     ],
 )
@@ -75,3 +79,26 @@ def test_prefetch_that_escapes_ordering_is_counted_as_status_counts_it(ack, wait
     fleet = snapshot(worker(prefetch=16, ack=ack), orderings=ORDERED)
     [diagnosis] = diagnose(fleet, OF_CELERY)
     assert f"up to {waiting} tasks" in diagnosis.problem
+
+
+@pytest.mark.parametrize(
+    ("facts", "remedy"),
+    [
+        ({"celery_version": "5.6.0", "transport": "redis"}, "set worker_disable_prefetch"),
+        (
+            {"celery_version": "5.6.0", "transport": "amqp", "ack": Ack.LATE},
+            "set worker_prefetch_multiplier to 1",
+        ),
+        ({"celery_version": "5.5.3"}, "task_acks_late"),
+        ({"tallies": {}}, "--prefetch to fit"),
+    ],
+)
+def test_the_cost_of_prefetch_is_told_with_the_best_setting_for_that_worker(facts, remedy):
+    trigger, planner = parse_trigger({"queue": "q", "targetWaitSeconds": "1"}), Planner()
+    for now in range(100):
+        plan = planner.step(trigger.goal, Observation(now, 5, 5, 50, capacity=Capacity(18, 0, 4, True)))
+    fields = {"registrations": [Registration(trigger, "it", NOW)], "plans": {trigger.plan_id: plan}}
+    [found] = of_prefetch(snapshot(worker(prefetch=16, **facts), **fields))
+    pods, without = map(int, re.findall(r"\d+", found.problem))
+    assert (found.kind, pods, remedy in found.fix) == ("prefetch-cost", plan.replicas, True)
+    assert 50 / 4 < without < pods

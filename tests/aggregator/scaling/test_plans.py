@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from aggregator.model.history import Cumulative, RecentWaits
 from aggregator.model.queue import Flow
 from aggregator.model.trigger import Registration, parse_trigger
 from aggregator.scaling.plans import Plans
@@ -32,3 +33,36 @@ def test_a_gap_in_the_observations_changes_neither_the_arrival_rate_nor_the_task
     after = lead(99 + seconds, started=2 * seconds if gap == "a stall" else 2)
     assert (before.arrival_rate, before.task_seconds) == pytest.approx((2, 10), rel=0.02)
     assert (after.arrival_rate, after.task_seconds) == pytest.approx((2, 10), rel=0.02)
+
+
+@pytest.mark.parametrize("pause", [0, 3600], ids=["at once", "after a time with no trigger, and a restart"])
+def test_what_was_learned_of_a_queue_carries_over_to_another_target(stage, pause):
+    driver, busy = Driver(stage), worker(concurrency=20, running=20, heard=True)
+    plans, other = Plans(driver.store), parse_trigger({"queue": "q", "targetWaitSeconds": "60"})
+
+    def lead(second, *triggers):
+        registrations = [Registration(each, "it", NOW) for each in triggers]
+        fleet = snapshot(busy, flow=Flow(started=2), registrations=registrations)
+        return driver.run(plans.lead(replace(fleet, now=NOW + second)))
+
+    for second in range(100):
+        lead(second, TRIGGER)
+    if pause:
+        assert lead(100) == {}
+        plans = Plans(driver.store)
+    [plan] = lead(101 + pause, other).values()
+    assert (plan.estimates.arrival_rate, plan.estimates.task_seconds) == pytest.approx((2, 10), rel=0.03)
+    assert [stage.redis.hkeys(f"headroom:{key}") for key in ("plans", "planners")] == [
+        [other.plan_id.encode()]
+    ] * 2
+
+
+@pytest.mark.parametrize(("late", "direction"), [(0, -1), (2, 1)])
+def test_the_measured_waits_move_the_plans_margin(stage, late, direction):
+    driver, busy = Driver(stage), worker(concurrency=20, running=20, heard=True)
+    plans, registrations = Plans(driver.store), [Registration(TRIGGER, "it", NOW)]
+    for second in range(30):
+        waits = {"q": RecentWaits(NOW + second, waits=Cumulative((2 * second,)), late=late * second)}
+        fleet = snapshot(busy, flow=Flow(started=2), registrations=registrations, recent_waits=waits)
+        [plan] = driver.run(plans.lead(replace(fleet, now=NOW + second))).values()
+    assert plan.estimates.margin * direction > 0

@@ -1,6 +1,7 @@
 """`headroom inject`, on manifests as people have them."""
 
 import json
+import re
 
 import pytest
 import yaml
@@ -355,3 +356,14 @@ def merge_bomb():
 def test_what_cannot_be_done_is_one_line_with_its_cause(manifests, cause):
     message = refusal(manifests())
     assert (cause in message, "s3cret" in message) == (True, False), message
+
+
+@pytest.mark.parametrize(
+    ("flags", "prefetch"), [("", None), ("--tap", "fit"), ("--tap --prefetch=Keep", None)]
+)
+def test_the_tap_fits_the_prefetch_unless_told_to_keep_it(flags, prefetch):
+    result = headroom("inject", "-", *USUAL, *flags.split(), stdin=SHOP)
+    assert (result.returncode, re.findall(r"HEADROOM_PREFETCH\W+value: (\w+)", result.stdout)) == (
+        0,
+        [prefetch] * bool(prefetch),
+    )

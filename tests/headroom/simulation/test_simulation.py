@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from headroom.autoscaler import Autoscaler, Behaviour, Metric
-from headroom.simulation.fleet import Arrival, Fleet, PodShape
+from headroom.simulation.fleet import EXIT_SECONDS, Arrival, Fleet, PodShape
 from headroom.simulation.replay import Setup, replay
 from headroom.simulation.trace import Row, read_trace
 from headroom.simulation.workloads import SCENARIOS, trace_arrivals
@@ -36,7 +36,7 @@ def test_a_prefetched_task_waits_for_its_own_pod_and_returns_only_when_that_has_
     assert (fleet.running, fleet.reserved) == (1, 1)
     fleet.scale_to(1)
     fleet.run_until(60)
-    assert (fleet.waits, fleet.pod_seconds) == ([0, 0, 1, 20], 40)
+    assert [*fleet.waits, fleet.pod_seconds] == pytest.approx([0, 0, 1, 20, 40 + EXIT_SECONDS], abs=0.05)
 
 
 def test_a_shared_limit_slows_every_task_alike():

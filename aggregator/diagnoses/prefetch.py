@@ -1,0 +1,88 @@
+"""Diagnoses of Celery's prefetch, each with the setting that does most for those workers."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from aggregator.diagnoses.diagnosis import Diagnosis, warning
+from aggregator.model.ordering import UNORDERED, OrderMode
+from aggregator.model.queue import Queue
+from aggregator.model.snapshot import Snapshot
+from aggregator.model.worker import Worker
+from aggregator.planner.needs import steady
+from aggregator.queues import blocking
+from heartbeat.models import State
+from heartbeat.readings import Ack, is_at_least
+
+
+def of_prefetch(snapshot: Snapshot) -> Iterator[Diagnosis]:
+    """What prefetch holds up on each queue, and what it costs."""
+    for name, queue in snapshot.queues.items():
+        subject, workers = f"queue {name}", snapshot.demand(frozenset([name])).workers
+        yield from _of_held_tasks(subject, queue, workers)
+        if not (prefetching := [each for each in workers if each.prefetches]):
+            continue
+        spare = sum(_most_waiting(each) for each in prefetching if each.usual_prefetch > each.slots)
+        if spare and snapshot.orderings.get(name, UNORDERED).mode is not OrderMode.FIFO:
+            problem = f"is ordered, but its workers prefetch up to {spare} tasks, and those keep their order"
+            yield warning("prefetch-eats-ordering", subject, problem, _remedy(prefetching[0]))
+        pods, unprefetched = _pods_with_and_without(name, snapshot)
+        if unprefetched < pods:
+            problem = (
+                f"needs {pods} pods for its target because its workers prefetch, and else {unprefetched}"
+            )
+            yield warning("prefetch-cost", subject, problem, _remedy(prefetching[0]))
+
+
+def _of_held_tasks(subject: str, queue: Queue, workers: Sequence[Worker]) -> Iterator[Diagnosis]:
+    ready = [each for each in workers if each.state is State.READY and each.running is not None]
+    free = sum(max(0, each.slots - (each.running or 0)) for each in ready)
+    stranded = queue.tasks.stranded - queue.just_taken
+    held, full = (
+        queue.tasks.reserved + stranded,
+        [each for each in ready if each.is_full and not each.reading.fits.value],
+    )
+    if any(each.blocked for each in workers):
+        yield warning(
+            "blocked", subject, "has workers whose prefetch is full of tasks with an ETA", blocking.FIX
+        )
+    elif held >= 1 and free and not queue.tasks.queued and full:
+        problem = f"has {held:.0f} prefetched by busy workers, while {free} slots are free"
+        saving = f"; {min(held, free):.0f} of them would then be running"
+        yield warning("prefetch-strands", subject, problem, _remedy(full[0]) + saving)
+    elif stranded >= 1:
+        yield warning(
+            "stranded",
+            subject,
+            f"has {stranded:.0f} due tasks that more pods would not help",
+            "one worker took them for their ETA, or a dead one left them: use shorter ETAs, or the tap",
+        )
+
+
+def _pods_with_and_without(queue: str, snapshot: Snapshot) -> tuple[int, int]:
+    """The pods that a queue's steady load takes with prefetch, and without."""
+    for trigger in snapshot.triggers_on(queue):
+        if (
+            trigger.goal
+            and (plan := snapshot.plans.get(trigger.plan_id))
+            and "task_seconds" not in plan.assumed
+        ):
+            known, wait = plan.estimates, trigger.goal.wait_seconds
+            slots = steady(known, wait).slots, steady(replace(known, prefetching=False), wait).slots
+            return round(slots[0] / known.slots_per_pod), round(slots[1] / known.slots_per_pod)
+    return 0, 0
+
+
+def _remedy(worker: Worker) -> str:
+    reading = worker.reading
+    if worker.tallies is not None:
+        return "set the sidecar's --prefetch to fit"
+    if reading.transport.value != "amqp" and is_at_least(reading.celery_version.value, 5, 6):
+        return "set worker_disable_prefetch = True, or add the tap"
+    if reading.ack.value is Ack.LATE:
+        return "set worker_prefetch_multiplier to 1, or add the tap"
+    return "add the tap, or set worker_prefetch_multiplier to 1 and, if tasks may run twice, task_acks_late"
+
+
+def _most_waiting(worker: Worker) -> int:
+    """How many tasks a worker can hold unstarted. With late ack, its running ones count against its limit."""
+    return worker.usual_prefetch - (worker.slots if worker.reading.ack.value is Ack.LATE else 0)

@@ -1,0 +1,104 @@
+"""The recent arrivals, and the rate that they show."""
+
+import math
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+BUCKET_SECONDS = 5.0
+"""Longer than two heartbeats, so that the steps in which workers report do not look like bursts."""
+_CHANGE = 6.0
+"""The surprise at which a rate is taken to have changed: three and a half standard deviations."""
+_ENOUGH_TASKS, _ENOUGH_SECONDS = 500, 60
+"""A window with both measures a rate to about 4%. A longer one would only lag."""
+_LONG_MEMORIES = 8
+"""A queue with few tasks has its rate taken over this many times the memory."""
+
+
+def surprise(count: float, expected: float) -> float:
+    """How unlikely a Poisson count is: the log of the likelihood ratio, which is about half of z squared."""
+    expected = max(expected, 1e-9)
+    return count * math.log(max(count, 1e-9) / expected) - count + expected
+
+
+class Rate(NamedTuple):
+    """A count of tasks over some seconds."""
+
+    tasks: float
+    seconds: float
+
+    @property
+    def value(self) -> float:
+        """Tasks a second."""
+        return self.tasks / self.seconds
+
+    def agrees_with(self, longer: "Rate") -> bool:
+        """Whether chance explains the difference, with half a bucket's tasks counted on the wrong side."""
+        expected = longer.value * self.seconds
+        is_near = abs(self.tasks - expected) <= longer.value * BUCKET_SECONDS / 2
+        return is_near or surprise(self.tasks, expected) < _CHANGE
+
+
+@dataclass(slots=True)
+class Arrivals:
+    """Arrivals in each bucket of time, oldest first. The last bucket is still filling."""
+
+    counts: list[float] = field(default_factory=lambda: [0.0])
+    open_seconds: float = 0
+    earlier_tasks: float = 0
+    earlier_seconds: float = 0
+    """With `earlier_tasks`, a fading sum of the buckets that have been dropped."""
+    latest: Rate | None = None
+    """The rate, as of the last bucket that closed."""
+
+    def add(self, arrived: float, seconds: float, *, memory_seconds: float) -> list[float]:
+        """Count the tasks that arrived over these seconds. Returns the buckets that this has closed."""
+        self.counts[-1] = round(self.counts[-1] + arrived, 2)
+        ended, self.open_seconds = divmod(self.open_seconds + seconds, BUCKET_SECONDS)
+        self.counts += [0.0] * int(ended)
+        closed, fading = (
+            self.counts[-int(ended) - 1 : -1],
+            1 - BUCKET_SECONDS / memory_seconds / _LONG_MEMORIES,
+        )
+        while len(self.counts) > math.ceil(memory_seconds / BUCKET_SECONDS) + 1:
+            self.earlier_tasks = fading * self.earlier_tasks + self.counts.pop(0)
+            self.earlier_seconds = fading * self.earlier_seconds + BUCKET_SECONDS
+        if closed:
+            self.latest = self._rate()
+        return closed
+
+    @property
+    def rate(self) -> Rate:
+        """The arrivals over the longest window that every shorter one agrees with.
+
+        So a steady rate is measured finely, and a change is followed as soon as it is more than chance.
+        """
+        return self.latest or self._rate()
+
+    def over(self, seconds: float) -> Rate:
+        """The arrivals of about the last `seconds`, or of as many as are remembered."""
+        recent = self.counts[-round(seconds / BUCKET_SECONDS) - 1 :]
+        return Rate(sum(recent), max((len(recent) - 1) * BUCKET_SECONDS + self.open_seconds, BUCKET_SECONDS))
+
+    def _rate(self) -> Rate:
+        windows, remembered = [self.over(2 * BUCKET_SECONDS)], len(self.counts) * BUCKET_SECONDS
+        while (last := windows[-1]).tasks < _ENOUGH_TASKS or last.seconds < _ENOUGH_SECONDS:
+            is_whole = last.seconds >= remembered - BUCKET_SECONDS
+            longer = (
+                Rate(last.tasks + self.earlier_tasks, last.seconds + self.earlier_seconds)
+                if is_whole
+                else self.over(2 * last.seconds)
+            )
+            if not all(each.agrees_with(longer) for each in windows):
+                break
+            windows.append(longer)
+            if is_whole:
+                break
+        return windows[-1]
+
+    def flatten(self, from_seconds_ago: float, seconds: float, rate: float) -> None:
+        """Put a rate in the place of a burst that a schedule accounts for."""
+        first = len(self.counts) - 1 - round((from_seconds_ago - self.open_seconds) / BUCKET_SECONDS)
+        for at in range(
+            max(0, first - 1), min(first + math.ceil(seconds / BUCKET_SECONDS) + 1, len(self.counts))
+        ):
+            self.counts[at] = round(rate * BUCKET_SECONDS, 2)

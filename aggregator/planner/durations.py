@@ -1,0 +1,96 @@
+"""A task's mean duration, by Little's law: the time that slots were busy, over the tasks that they did."""
+
+import math
+from dataclasses import dataclass, field
+
+_FIRST_LOOK_SECONDS = 4.0
+"""Two heartbeats, by when a running task's start has been counted."""
+_EQUAL_TASKS, _LEAST_SECONDS = 300, 90
+"""The mean is over this many tasks, and more the more they vary, or over this long if that is more."""
+_LATELY_SECONDS, _LATELY_TASKS = 20, 10
+"""The least time and tasks that can show that durations have changed."""
+_FRESH_SHARE = 0.25
+"""A task that has just started comes to count as half done over about this share of a duration."""
+_OTHER_KIND = 1.6
+"""Means that differ by this factor are of different kinds of task."""
+_DEVIATIONS = 3.5
+"""Standard deviations of the number of running tasks that are put down to chance."""
+
+
+@dataclass(slots=True)
+class Lately:
+    """Fading sums over the last two durations or so."""
+
+    seconds: float = 0
+    busy_seconds: float = 0
+    started: float = 0
+    finished: float = 0
+
+
+@dataclass(slots=True)
+class Durations:
+    """Fading sums over many tasks, which are dropped when the latest tasks are clearly different."""
+
+    busy_seconds: float = 0
+    finished: float = 0
+    running: float = 0
+    lately: Lately = field(default_factory=Lately)
+    usual: tuple[float, float] = 0, 0
+    fresh: float = 0
+    """Those of the running tasks that have only just raised their number, and have done next to nothing."""
+
+    def add(
+        self, seconds: float, *, running: float, started: float, finished: float, variability: float
+    ) -> None:
+        """Count what the slots did over these seconds."""
+        decay = math.exp(-min(started / _EQUAL_TASKS / (1 + variability), seconds / _LEAST_SECONDS))
+        self.busy_seconds = self.busy_seconds * decay + running * seconds
+        # A running task is half done on average, so one that has not ended still tells something.
+        ageing = math.exp(-seconds / known / _FRESH_SHARE) if (known := self.mean_seconds) else 0
+        fresh = min(max(0, self.fresh + running - self.running) * ageing, running)
+        self.finished = max(0, self.finished * decay + (started + finished - fresh + self.fresh) / 2)
+        self.running, self.fresh = running, fresh
+        mean, lately = self.mean_seconds or 0, self.lately
+        decay = math.exp(-seconds / max(_LATELY_SECONDS, 2 * mean))
+        lately.seconds = lately.seconds * decay + seconds
+        lately.busy_seconds = lately.busy_seconds * decay + running * seconds
+        lately.started, lately.finished = lately.started * decay + started, lately.finished * decay + finished
+        if self._have_changed(mean):
+            self.busy_seconds, self.finished = (
+                lately.busy_seconds,
+                max(0, lately.started + lately.finished - fresh) / 2,
+            )
+
+    def remember(self) -> None:
+        """Note the present sums, as those of the usual tasks."""
+        self.usual = self.busy_seconds, self.finished
+
+    def forget_burst(self) -> None:
+        """Go back to the usual tasks, if a burst's have been of another kind."""
+        (busy_seconds, finished), mean = self.usual, self.mean_seconds or 0
+        if (
+            finished >= _LATELY_TASKS
+            and not mean / _OTHER_KIND < busy_seconds / finished < mean * _OTHER_KIND
+        ):
+            self.busy_seconds, self.finished, self.lately = busy_seconds, finished, Lately()
+
+    @property
+    def mean_seconds(self) -> float | None:
+        """The mean duration of a task, or None until any has been seen."""
+        # Slots show as busy a heartbeat before their starts are counted.
+        if self.finished <= 0 and self.busy_seconds <= _FIRST_LOOK_SECONDS * self.running:
+            return None
+        # Tasks that are never seen running took less than the time between two looks, all together.
+        return max(self.busy_seconds, 0.5) / max(self.finished, (self.running - self.fresh) / 2, 0.5)
+
+    def _have_changed(self, mean: float) -> bool:
+        """Whether far more or fewer slots have been busy than the latest tasks would need, at this mean."""
+        lately = self.lately
+        fewest, most = sorted((lately.started, lately.finished))
+        if lately.seconds < _LATELY_SECONDS / 2:
+            return False
+        busy, low, high = (
+            each / lately.seconds for each in (lately.busy_seconds, mean * fewest, mean * most)
+        )
+        are_shorter = fewest >= _LATELY_TASKS and busy < low - _DEVIATIONS * math.sqrt(low)
+        return are_shorter or busy > 1 + high + _DEVIATIONS * math.sqrt(high)

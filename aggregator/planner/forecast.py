@@ -1,0 +1,170 @@
+"""Watches for bursts, and asks for pods just before those that a schedule expects."""
+
+import math
+from dataclasses import dataclass, field
+
+from aggregator.planner.arrivals import BUCKET_SECONDS, Arrivals
+from aggregator.planner.bursts import LONGEST_SECONDS, Burst, Rise
+from aggregator.planner.durations import Durations
+from aggregator.planner.inputs import HPA_SYNC_SECONDS, Estimates, Goal, Need
+from aggregator.planner.schedules import Schedule, Schedules
+from aggregator.planner.staffing import slots_for_batch, slots_for_load
+
+_SHORTEST_PERIOD_SECONDS = 270.0
+"""Five minutes, less jitter. Between bursts that are closer, pods are better kept than started again."""
+_CALM_SECONDS = 30.0
+"""The calm that ends a burst, and how long past its time a run is waited for."""
+_EARLY_SECONDS = BUCKET_SECONDS
+"""Pods are to be ready this long before a run may begin, which covers the lag of our own answers."""
+_DOUBLINGS = 3
+"""The further syncs in which an HPA with no scale-up policy gets from 4 pods to 32."""
+_UNEVEN = 0.2
+"""Workers that prefetch share a batch out by count and not by length, which takes this share more slots."""
+_UNFORESEEN = 1.5
+"""A run with this many times the tasks or the length that was expected is planned for as any other load."""
+_FEW_TASKS = 10
+"""A thin stream now and then brings almost this many together by chance."""
+_PRIOR_TASKS = 2
+"""Added to the count behind the usual rate, so that a short silence does not make the next task a burst."""
+
+
+@dataclass(slots=True)
+class Forecast:
+    """The schedules, and any burst that is under way. Stored data."""
+
+    schedules: Schedules = field(default_factory=Schedules)
+    rise: Rise | None = None
+    usual_rate: float | None = None
+    """The arrival rate before the present bucket, or before the present rise."""
+
+    calm_running: float | None = None
+    """After a burst: the running tasks at which it will have been worked off."""
+    least_rate: float = 0
+    """The usual rate with _PRIOR_TASKS, which bursts are measured against."""
+
+    def add_bucket(
+        self, count: float, arrivals: Arrivals, durations: Durations, goal: Goal, now: float
+    ) -> None:
+        """Take in a bucket that has just closed. A burst that is over is taken out of the estimates."""
+        shortest = min(_SHORTEST_PERIOD_SECONDS, goal.memory_seconds / 4)
+        if self.usual_rate is not None:
+            began_at, busy = (
+                now - arrivals.open_seconds - BUCKET_SECONDS,
+                self.usual_rate * (durations.mean_seconds or 0),
+            )
+            self.rise = rise = self.rise or Rise(began_at, self.usual_rate, self.least_rate, busy)
+            rise.add_bucket(count)
+            if not rise.is_over(min(_CALM_SECONDS, shortest / 4)) and 0 < now - rise.at < 2 * LONGEST_SECONDS:
+                return
+            self.rise = None
+            if rise.is_sure and (burst := rise.burst()).tasks >= 1:
+                expected = [each for each in self.schedules.known if each.time_near(burst.at)]
+                if (schedule := self.schedules.add(burst, shortest_period=shortest)) and schedule in expected:
+                    schedule.correct(rise)
+                if rise.has_ended and rise.is_steep:
+                    self.calm_running = rise.usual_running + 2 * math.sqrt(rise.usual_running) + 1
+                for run in schedule.runs if schedule and schedule.is_proven and rise.has_ended else ():
+                    arrivals.flatten(now - run.at, run.seconds, self.usual_rate)
+        if self.calm_running is not None and durations.running <= self.calm_running:
+            self.schedules.set_last_duration(durations.mean_seconds or 0)
+            durations.forget_burst()
+            self.calm_running = None
+        if self.calm_running is None:
+            durations.remember()
+        rate = arrivals.rate
+        self.usual_rate, self.least_rate = rate.value, (rate.tasks + _PRIOR_TASKS) / rate.seconds
+
+    @property
+    def is_in_burst(self) -> bool:
+        """Whether a burst is under way, or being worked off."""
+        return bool(self.rise and self.rise.is_sure)
+
+    @property
+    def is_in_large_burst(self) -> bool:
+        """Whether that has more than a few tasks."""
+        return bool(self.rise and self.rise.is_sure and self.rise.tasks >= _FEW_TASKS)
+
+    def strays(self, since: float) -> list[Burst]:
+        """The bursts that have come at no set time since then, but for a few tasks beside a real one."""
+        found = [each for each in self.schedules.loose if each.at + each.seconds > since]
+        least = min(_FEW_TASKS, max((each.tasks for each in found), default=0) / 2)
+        return [each for each in found if each.tasks >= least]
+
+    def accounts_for(self, now: float) -> bool:
+        """Whether what is arriving now is a run that is expected, and so says nothing of the usual rate."""
+        rise = self.rise if self.is_in_burst else None
+        at = rise.burst().at if rise and self.schedules.known else now
+        return any(
+            not rise
+            or (
+                rise.tasks <= _UNFORESEEN * (run := each.expected).tasks
+                and rise.buckets * BUCKET_SECONDS <= _UNFORESEEN * run.seconds + _CALM_SECONDS
+                and (run.seconds < LONGEST_SECONDS - 2 * _CALM_SECONDS)
+            )
+            for each in self.schedules.known
+            if each.time_near(at)
+        )
+
+    def need(self, known: Estimates, wait_seconds: float, now: float) -> Need:
+        """The slots for the runs that are due before a pod that is ordered later could be ready."""
+        needs = [Need(0, "")]
+        for schedule in self.schedules.known:
+            for at in schedule.times:
+                earliest, latest = self._onset(schedule, at)
+                since, until = now - latest, now + _lead_seconds(schedule, known) - earliest
+                if until >= 0 and since < LONGEST_SECONDS and since < schedule.expected.seconds:
+                    slots = _slots(schedule, known, wait_seconds, since, until)
+                    needs.append(Need(slots, f"it expects {_describe(schedule, at)}"))
+        return max(needs)
+
+    def next_run(self, known: Estimates, wait_seconds: float, now: float) -> str | None:
+        """The next run that is expected and what is planned for it, in words."""
+        coming = [(at, each) for each in self.schedules.known for at in each.times if at > now]
+        if not coming:
+            return None
+        at, schedule = min(coming, key=lambda each: each[0])
+        pods = math.ceil(_slots(schedule, known, wait_seconds, 0, math.inf) / known.slots_per_pod)
+        start_at = at - 2 * schedule.spread_seconds - _lead_seconds(schedule, known)
+        return f"{_describe(schedule, at)}; starting {pods} pod{'s' * (pods != 1)} at {_clock(start_at)}"
+
+    def _onset(self, schedule: Schedule, at: float) -> tuple[float, float]:
+        """The earliest and the latest at which a run may begin, or when it did."""
+        rise = self.rise if self.is_in_burst else None
+        has_begun = rise and rise.tasks >= schedule.expected.counts[0] / 4
+        if rise and has_begun and schedule.time_near(began_at := rise.burst().at) == at:
+            return began_at, began_at
+        return at - 2 * schedule.spread_seconds, at + 2 * schedule.spread_seconds + _CALM_SECONDS
+
+
+def _lead_seconds(schedule: Schedule, known: Estimates) -> float:
+    """How long before a run to ask for its pods. A pool with other defaults may have default steps too."""
+    steps = _DOUBLINGS * HPA_SYNC_SECONDS * (known.hpa_holds or known.prefetching)
+    return known.lead_seconds + _EARLY_SECONDS + steps + schedule.early_seconds
+
+
+def _slots(schedule: Schedule, known: Estimates, wait_seconds: float, since: float, until: float) -> float:
+    """The slots for the part of a run between these times after its start, with the usual load beside it."""
+    run: Burst = schedule.expected
+    step, counts = run.step_seconds, run.counts
+    task_seconds, usual = run.task_seconds or known.task_seconds, known.arrival_rate * known.task_seconds
+    slots = 0.0
+    for first in range(min(len(counts), int(min(until, run.seconds) / step) + 1)):
+        for last in range(max(first, int(since / step)), len(counts)):
+            tasks, seconds = sum(counts[first : last + 1]), (last - first + 1) * step
+            # Tasks may all have come at the same end of a bucket.
+            batch = slots_for_batch(tasks, (seconds - BUCKET_SECONDS + wait_seconds) / task_seconds)
+            slots = max(slots, usual + batch * (1 + schedule.margin + _UNEVEN * known.prefetching))
+            if seconds > 4 * max(
+                task_seconds, wait_seconds, BUCKET_SECONDS
+            ):  # Long enough for queues to form.
+                busy = (usual + tasks / seconds * task_seconds) * (1 + schedule.margin)
+                slots = max(slots, slots_for_load(busy, known, wait_seconds / task_seconds))
+    return slots
+
+
+def _describe(schedule: Schedule, at: float) -> str:
+    return f"about {float(f'{schedule.expected.tasks:.2g}'):,.0f} tasks at {_clock(round(at / 60) * 60)}"
+
+
+def _clock(at: float) -> str:
+    return f"{at // 3600 % 24:02.0f}:{at // 60 % 60:02.0f} UTC"

@@ -1,0 +1,67 @@
+"""Notices a target that no plan can meet, and works out the setting that would meet it."""
+
+import math
+from dataclasses import dataclass
+
+from aggregator.planner.arrivals import BUCKET_SECONDS, Arrivals
+from aggregator.planner.inputs import HPA_SYNC_SECONDS, HPA_TOLERANCE, Estimates, Observation
+from aggregator.planner.staffing import slots_for_batch
+
+_SAID_FOR_SECONDS = 3600.0
+"""How long a shortfall is still told of after it was last seen."""
+_GROWING_SECONDS = 3 * HPA_SYNC_SECONDS
+"""A pool that wants more pods and gets none for this long has reached its maximum."""
+
+
+@dataclass(slots=True)
+class Shortfall:
+    """The last time that tasks were late at the pool's maximum, and the last that they found no pod."""
+
+    pods: int = 0
+    short_seconds: float = 0
+    """For how long the pool has had `pods` and wanted more."""
+    most_needed: int = 0
+    maximum: tuple[float, int, int] | None = None
+    """When it last bound, the pods that there were, and the pods that were needed."""
+    batch: float = 0
+    """The most tasks that have come within one target's time, while there is no pod."""
+    minimum: tuple[float, float] | None = None
+    """When tasks were last late for want of any pod, and that batch."""
+
+    @property
+    def is_binding(self) -> bool:
+        """Whether the pool has no pod for its tasks just now, or gets no more."""
+        return self.batch > 0 or self.short_seconds > _GROWING_SECONDS
+
+    def observe(
+        self, seen: Observation, arrivals: Arrivals, seconds: float, *, wait: float, asked: int, needed: int
+    ) -> None:
+        """Take in one plan. `needed` is the pods that would have kept up, leaving any backlog aside."""
+        capacity, is_late = seen.capacity, seen.oldest_seconds > wait
+        pods = capacity.ready_pods + capacity.starting_pods
+        is_short = asked > (1 + HPA_TOLERANCE) * pods > 0 and pods == self.pods
+        self.pods, self.short_seconds = pods, (self.short_seconds + seconds) * is_short
+        self.most_needed = max(self.most_needed, needed) * is_short
+        if self.short_seconds > _GROWING_SECONDS and is_late:
+            self.maximum = seen.now, pods, self.most_needed if self.most_needed > pods else asked
+        is_empty = not capacity.ready_slots(1)
+        self.batch = max(self.batch, arrivals.over(wait + BUCKET_SECONDS).tasks) * is_empty
+        if is_empty and is_late:
+            self.minimum = seen.now, self.batch
+
+    def advice(self, known: Estimates, now: float, *, wait: float) -> str | None:
+        """Why the target cannot be met and what would meet it, or None if nothing has shown that lately."""
+        if self.maximum and now - self.maximum[0] < _SAID_FOR_SECONDS:
+            _, pods, needed = self.maximum
+            return (
+                f"tasks were late while it got no more than {pods} pods: "
+                f"it needs a maxReplicaCount of {needed}, and nodes for them"
+            )
+        if self.minimum and now - self.minimum[0] < _SAID_FOR_SECONDS and known.start_seconds > wait:
+            slots = slots_for_batch(self.minimum[1], wait / known.task_seconds)
+            pods = max(1, math.ceil(slots / known.slots_per_pod))
+            return (
+                f"tasks came while it had no pod, and one takes {known.start_seconds:.0f} s to start: "
+                f"a target of {wait:g} s needs a minReplicaCount of {pods}"
+            )
+        return None

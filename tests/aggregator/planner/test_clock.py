@@ -1,0 +1,157 @@
+"""Bursts and waves that recur, closed over the simulator's fleet with the tap and the short window."""
+
+import math
+import re
+from random import Random
+
+import pytest
+from pydantic import TypeAdapter
+
+from aggregator.planner.bursts import Burst
+from aggregator.planner.inputs import Goal, Observation
+from aggregator.planner.planner import Planner
+from aggregator.planner.schedules import Schedules
+from headroom.autoscaler import SCALE_DOWN_SECONDS, Behaviour
+from headroom.simulation.fleet import Arrival, PodShape
+from headroom.simulation.policies import TargetWait
+from headroom.simulation.replay import Setup, percentile, replay
+from headroom.simulation.workloads import Scenario, Stream
+
+WAIT = 30
+SHAPE = PodShape(start_seconds=60, prefetch_multiplier=0, is_tapped=True)
+
+
+class Watched(TargetWait):
+    """Keeps each plan, and is stored and read back every few minutes as across a restart."""
+
+    adapter = TypeAdapter(Planner)
+
+    def __init__(self, goal):
+        super().__init__(goal)
+        self.plans = []
+
+    def look(self, fleet):
+        if round(fleet.now) % 293 == 0:
+            self.planner = self.adapter.validate_json(self.adapter.dump_json(self.planner))
+        metric, self.fleet = super().look(fleet), fleet
+        self.plans.append(self.planner.plan)
+        return metric
+
+
+class Outcome:
+    def __init__(self, arrivals, *, wait=WAIT, least=1, most=100, **given):
+        behaviour = Behaviour(15, 0.1, SCALE_DOWN_SECONDS, 60, least, most, scale_up_pods=most)
+        self.policy = Watched(Goal(wait, **given))
+        self.run = replay(sorted(arrivals), self.policy, Setup(SHAPE, behaviour, least))
+
+    def p95(self, since, until=math.inf):
+        fleet = self.policy.fleet
+        waits = zip(fleet.started, fleet.waits, strict=True)
+        return percentile([wait for task, wait in waits if since <= task.at < until], 0.95)
+
+    def pods(self, since, until):
+        return [replicas for at, _, replicas in self.run.timeline if since <= at < until]
+
+
+def bursts(times, tasks=200, seconds=6):
+    random = Random(len(times))
+    return [
+        Arrival(at + random.uniform(0, 6), random.uniform(seconds / 2, 1.5 * seconds))
+        for at in times
+        for _ in range(round(tasks * random.uniform(0.9, 1.1)))
+    ]
+
+
+def trickle(seconds):
+    return Scenario(seconds, [Stream(0.1, task_seconds=2)]).arrivals(Random(0))
+
+
+@pytest.mark.parametrize(("period", "first_met"), [(300, 3), (433, 4), (1800, 3)])
+def test_a_burst_is_met_once_it_has_shown_its_period_and_its_pods_go_just_after(period, first_met):
+    times = [200 + period * run for run in range(6)]
+    outcome = Outcome(bursts(times) + trickle(times[-1] + 60))
+    assert outcome.p95(times[0], times[0] + 10) > WAIT >= outcome.p95(times[first_met - 1])
+    assert set(outcome.pods(times[-2] + 130, times[-1] - 100)) == {1}
+
+
+def test_a_daily_burst_wakes_a_pool_from_zero_and_is_announced():
+    times = [14 * 3600 + 86400 * day for day in range(3)]
+    planner, goal = Planner(), Goal(WAIT, task_seconds=5, start_seconds=90, slots_per_pod=4)
+    for at in times[:2]:
+        for now in range(at - 300, at + 300):
+            planner.step(goal, Observation(now, arrived=600 * (now == at + 1)))
+    plans = {now: planner.step(goal, Observation(now)) for now in range(times[2] - 300, times[2])}
+    early, due = plans[times[2] - 200], plans[times[2] - 100]
+    assert (early.replicas, 20 <= due.replicas <= 30) == (0, True)
+    assert early.expects == f"about 600 tasks at 14:00 UTC; starting {due.replicas} pods at 13:57 UTC"
+
+
+def test_jitter_and_a_skipped_run_are_coped_with():
+    random = Random(1)
+    times = [300 + 900 * run + random.uniform(-25, 25) for run in range(10) if run != 6]
+    assert Outcome(bursts(times) + trickle(times[-1])).p95(times[3]) <= WAIT
+
+
+@pytest.mark.parametrize("offset", [0, 250], ids=["together", "apart"])
+def test_two_schedules_on_one_queue_each_get_their_own_pods(offset):
+    small, large = [600 * run for run in range(1, 18)], [1800 * run + offset for run in range(1, 6)]
+    outcome = Outcome(bursts(small, 100) + bursts(large, 400) + trickle(small[-1]))
+    assert outcome.p95(large[2] + 200) <= WAIT
+    assert max(outcome.pods(small[-1] - 100, small[-1])) < max(outcome.pods(large[-1] - 100, large[-1])) / 2
+
+
+def test_a_schedule_that_moves_is_followed_and_one_that_stops_is_paid_for_twice_at_most():
+    times = [600 * run + 220 * (run > 4) for run in range(1, 10)]
+    outcome = Outcome(bursts(times) + trickle(times[-1] + 3000))
+    assert outcome.p95(times[7]) <= WAIT
+    assert set(outcome.pods(times[-1] + 2 * 600 + 120, math.inf)) == {1}
+
+
+@pytest.mark.parametrize(
+    "share",
+    [lambda at: 1 if at % 1200 > 700 else 0.15, lambda at: 0.55 - 0.45 * math.cos(at / 1200 * math.tau)],
+    ids=["square", "sine"],
+)
+def test_a_wave_gets_its_pods_ahead_of_its_rise_and_gives_them_up_in_between(share):
+    outcome = Outcome(Scenario(7300, [Stream(5, share)]).arrivals(Random(0), 8), wait=5)
+    pods = outcome.pods(3700, math.inf)
+    assert (outcome.p95(3700) <= 5, min(pods) < max(pods) / 2) == (True, True)
+
+
+@pytest.mark.parametrize(("tasks", "seconds"), [(100, 5), (600, 20), (40, 100)])
+def test_the_pods_for_a_lone_burst_are_gone_within_five_minutes(tasks, seconds):
+    outcome = Outcome(bursts([900], tasks, seconds) + trickle(2400), wait=10)
+    assert max(outcome.pods(900, 1200)) > 4
+    assert set(outcome.pods(900 + 300 + seconds, math.inf)) == {1}
+
+
+def test_bursts_at_random_times_rarely_pass_for_a_schedule():
+    random, schedules, at, found = Random(0), Schedules(), 0, 0
+    for _ in range(300):
+        burst = Burst(at := at + 60 + random.expovariate(1 / 900), 5, [random.uniform(50, 500)])
+        before = len([each for each in schedules.known if not each.has_lapsed(at)])
+        schedules.add(burst, shortest_period=270)
+        found += len(schedules.known) > before
+    assert found < 45
+
+
+@pytest.mark.parametrize(("limit", "setting"), [({"least": 0}, "least"), ({"most": 3}, "most")])
+def test_a_target_that_is_out_of_reach_is_told_with_a_setting_that_meets_it(limit, setting):
+    stream = Scenario(1500, [Stream(3, lambda at: at > 400)]).arrivals(Random(0), 8)
+    arrivals = bursts([400, 1500], 40) if setting == "least" else stream
+    missed = Outcome(arrivals, wait=10, **limit)
+    words = {"least": "minReplicaCount", "most": "maxReplicaCount"}[setting]
+    pods = int(re.search(rf"{words} of (\d+)", missed.policy.shortfall)[1])
+    assert missed.p95(900) > 10 >= Outcome(arrivals, wait=10, **{setting: pods}).p95(900)
+    assert pods <= 9
+
+
+def test_pods_that_take_longer_to_start_than_is_known_are_soon_ordered_earlier():
+    times = [900 * run for run in range(1, 9)]
+    outcome = Outcome(bursts(times) + trickle(times[-1]), start_seconds=5)
+    assert outcome.p95(times[2], times[2] + 10) > WAIT >= outcome.p95(times[5])
+
+
+def test_a_schedule_of_long_tasks_among_quick_ones_is_sized_by_its_own():
+    times = [1800 * run for run in range(1, 5)]
+    assert Outcome(bursts(times, 20, 300) + trickle(times[-1] + 100)).p95(times[2]) <= WAIT
