@@ -47,7 +47,7 @@ class SimulateSettings(CommandSettings):
     task_seconds: float = Field(10, gt=0, le=MAX_TASK_SECONDS, description="the mean of drawn durations")
     task_sigma: float = Field(SIGMA, ge=0, le=3, description="their spread, as a lognormal's sigma")
     slots_per_pod: int = Field(4, ge=1, le=10_000, description="a pod's concurrency")
-    start_seconds: float = Field(30, gt=0, le=3600, description="a pod's start time")
+    start_seconds: float | None = Field(None, gt=0, le=3600, description="a pod's start time (default: 30)")
     prefetch_multiplier: int = Field(
         4, ge=0, le=1000, description="tasks held for each slot, besides its own"
     )
@@ -181,8 +181,9 @@ def _setup(settings: SimulateSettings, scenario: Scenario | None, arrivals: list
         # A trace is cut from a system that was already running.
         busy_slots = sum(task.seconds for task in arrivals) / max(arrivals[-1].at, 600)
         pods = 0 if from_zero else max(1, math.ceil(busy_slots / settings.slots_per_pod))
+    start_seconds = settings.start_seconds or PodShape().start_seconds
     return Setup(
-        PodShape(settings.slots_per_pod, settings.start_seconds, settings.prefetch_multiplier),
+        PodShape(settings.slots_per_pod, start_seconds, settings.prefetch_multiplier),
         Behaviour(min_replicas=0 if from_zero else 1, max_replicas=settings.max_pods),
         initial_pods=min(pods, settings.max_pods),
         shared_slots=scenario.shared_slots if scenario else None,

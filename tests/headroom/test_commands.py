@@ -123,9 +123,9 @@ def test_simulate_prints_a_table_or_json_and_writes_a_plot(tmp_path):
     assert "fixed-fleet-best" in headroom("simulate", "--trace=a<b.csv", cwd=tmp_path).stdout
     assert "a<b.csv" in "".join(ElementTree.parse(tmp_path / "headroom-simulation.svg").getroot().itertext())
 
-    results = json.loads(
-        headroom("simulate", "--trace=a<b.csv", "--target-wait=5", "--json", cwd=tmp_path).stdout
-    )
+    # With prefetch, one task a second keeps going to the same pod, whose poll is then always the oldest.
+    flags = "--trace=a<b.csv", "--target-wait=5", "--prefetch-multiplier=0", "--json"
+    results = json.loads(headroom("simulate", *flags, cwd=tmp_path).stdout)
     by_policy = {each["policy"]: each for each in results}
     assert by_policy["fixed-fleet-best"]["pod_hours"] == pytest.approx(3 * 899 / 3600, abs=0.001)
     assert by_policy["headroom"]["p95_wait_seconds"] <= 5

@@ -3,8 +3,7 @@ from aggregator.model.queue import Tasks
 from aggregator.model.trigger import Registration, parse_trigger
 from aggregator.planner.inputs import Capacity
 from aggregator.planner.planner import Planner
-from aggregator.queues.arrivals import ArrivalCounter
-from aggregator.scaling.observations import observe
+from aggregator.scaling.observations import Counters, observe
 from heartbeat.models import State
 from tests.support.records import NOW, snapshot, worker
 
@@ -20,7 +19,7 @@ def trigger(**metadata):
 def seen_by(asker, *workers, **fields):
     registrations = [Registration(trigger(pool=name), name, NOW) for name in ("spot", "steady")]
     state = snapshot(*workers, pools=POOLS, registrations=registrations, **fields)
-    return observe(state, asker, asker.goal, Planner(), ArrivalCounter())
+    return observe(state, asker, asker.goal, Planner(), Counters())
 
 
 def test_a_pool_is_told_its_own_pods_from_its_peers_and_from_those_that_nobody_plans():
