@@ -67,6 +67,8 @@ class Rise:
     judged: float = 0
     late: float = 0
     found_pods_starting: bool | None = None
+    is_idle: bool = False
+    """Nothing waits or runs, so it is worked off even if the usual tasks that were allowed for never came."""
 
     @property
     def tasks(self) -> float:
@@ -101,6 +103,7 @@ class Rise:
         """Take in what the slots did over these seconds."""
         self.busy_seconds += (seen.running - self.usual_running) * seconds
         self.finished += finished - self.usual_rate * seconds
+        self.is_idle = seen.queued + seen.reserved + seen.running < 1
         self.judged += seen.judged
         self.late += seen.late
         if self.is_sure and self.found_pods_starting is None:
@@ -114,7 +117,7 @@ class Rise:
         return (
             not self.buckets
             or is_long
-            or calms >= (_MOST_CALMS if self.is_sure and not self.is_worked_off else 1)
+            or calms >= (_MOST_CALMS if self.is_sure and not (self.is_worked_off or self.is_idle) else 1)
         )
 
     def burst(self) -> Burst:
