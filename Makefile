@@ -12,7 +12,7 @@ JOBS ?= 8
 # Each of them would otherwise rewrite every test and plugin afresh, where Python is told to cache nothing.
 PYTEST = PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -n $(JOBS) --dist worksteal -k "$(ONLY)"
 
-.PHONY: demo test lint test-optional test-faults test-rabbitmq test-newer-servers test-old-celery test-deploy test-browser test-install test-released test-targets test-cluster bench proto pins redis rabbitmq chromium promtool bytecode releases
+.PHONY: demo test lint test-optional test-faults test-rabbitmq test-newer-servers test-old-celery test-deploy test-browser test-install test-released test-targets test-chaos test-cluster bench proto pins redis rabbitmq chromium promtool bytecode releases
 
 demo: bytecode redis
 	@$(BIN)/headroom demo $(FLAGS)
@@ -27,7 +27,7 @@ lint: $(READY)
 	$(BIN)/lint-imports
 
 test-optional: bytecode redis .venv/agents/.ready
-	$(PYTEST) tests/acceptance -m optional
+	$(PYTEST) tests/acceptance -m 'optional and not rabbitmq'
 
 test-faults: bytecode redis rabbitmq
 	$(PYTEST) tests/faults -m faults
@@ -63,6 +63,9 @@ test-released: bytecode redis releases .venv/tools/.ready
 test-targets: bytecode
 	$(BIN)/python -m benchmarks.targets --check
 
+test-chaos: bytecode redis
+	$(BIN)/python -m benchmarks.chaos --events 60 --check
+
 releases: $(RELEASED:%=.venv/released/%/.ready)
 
 # Needs KUBECONFIG, and HEADROOM_TEST_IMAGE loaded into that cluster.
@@ -70,7 +73,7 @@ test-cluster: JOBS = 3
 test-cluster: bytecode .venv/tools/.ready
 	$(PYTEST) tests/cluster -m cluster
 
-BENCH ?= sidecar_cost fleet backlog reaction rates drains model_error tap_cost fit_cost wait_cost kills ordering reorder_cost
+BENCH ?= sidecar_cost fleet backlog reaction rates drains model_error tap_cost fit_cost wait_cost kills chaos ordering reorder_cost
 bench: bytecode redis
 	@for name in $(BENCH); do echo "== $$name"; $(BIN)/python -m benchmarks.$$name || exit; done
 

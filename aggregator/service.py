@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, aclosing
 from functools import partial
 from signal import SIGTERM
@@ -17,12 +18,19 @@ from aggregator.keda.scaler import Scaler
 from aggregator.keda.server import KedaPort
 from aggregator.keda.tls import server_credentials
 from aggregator.kinds import open_kind
+from aggregator.kubernetes.gone_pods import ASK_SECONDS, GonePods
 from aggregator.kubernetes.patcher import PATCH_RETRY_SECONDS, CostPatcher
+from aggregator.model.snapshot import Snapshot
 from aggregator.ordering.job import OrderingJob
 from aggregator.ordering.orderer import OrderingSettings
 from aggregator.queues.meter import Meter
+from aggregator.recovery.account_store import AccountStore
+from aggregator.recovery.accountant import ACCOUNT_SECONDS, Accountant
 from aggregator.recovery.parking import Parking
 from aggregator.recovery.recoverer import RECOVER_SECONDS, Recoverer
+from aggregator.recovery.revocations import RELISTEN_SECONDS, STORE_SECONDS, RevocationKeeper
+from aggregator.recovery.settling import RecoverySettings
+from aggregator.runtime.eviction import EVICTION_CHECK_SECONDS, EvictionPolicy
 from aggregator.runtime.jobs import Jobs
 from aggregator.runtime.malformed import MalformedInput
 from aggregator.runtime.replica import Replica
@@ -62,7 +70,10 @@ async def run(settings: AggregatorSettings) -> None:
         replica, registry, jobs = Replica(store), Registry(store), Jobs()
         broker, kind, check = await enter(open_kind(settings, replica))
         scaler, patcher = Scaler(replica, registry), CostPatcher(settings.deletion_cost_namespaces)
-        app = _start_web(jobs, replica, Doctor(replica, check, jobs, scaler.refusals, patcher), scaler)
+        servers = _start_eviction_checks(jobs, settings, store, broker)
+        app = _start_web(
+            jobs, replica, Doctor(replica, check, jobs, scaler.refusals, patcher, servers), scaler
+        )
         app.add_routes(HistoryRoutes(replica, kind.tasks.outage).routes())
         stack.push_async_callback(replica.lease.release)
         await enter(serve_http(app, host=settings.host, port=settings.http_port, flag="--http-port"))
@@ -78,6 +89,9 @@ async def run(settings: AggregatorSettings) -> None:
             broker.queues,
             registry,
             parked=OptionalRead("count the parked tasks", Parking(store).count),
+            account=OptionalRead(
+                "read the account of lost tasks", partial(AccountStore(store).read, replica.clock)
+            ),
             orderings=OptionalRead("read the queues' order", ordering.reports.read),
             recent_waits=OptionalRead("read the measured waits", History(store).recent_waits.read),
             meter=meter,
@@ -101,12 +115,17 @@ async def run(settings: AggregatorSettings) -> None:
 
 
 def _start_recovery(jobs: Jobs, settings: AggregatorSettings, replica: Replica, broker: Broker) -> None:
-    is_shared = settings.broker_is_state_redis
-    recoverer = Recoverer(
-        replica.store, broker, requeue_parked=settings.requeue_parked, broker_is_state_redis=is_shared
-    )
-    outage = Outage(log, "recover dead workers' tasks")
-    jobs.start(outage, lambda: recoverer.work(replica.snapshot_if_leading()), pause_seconds=RECOVER_SECONDS)
+    store = replica.store
+    recoverer = Recoverer(settings.part(RecoverySettings), store, broker)
+    for doing, work, seconds in (
+        ("recover dead workers' tasks", recoverer.work, RECOVER_SECONDS),
+        ("keep the account of lost tasks", Accountant(store).work, ACCOUNT_SECONDS),
+        ("ask Kubernetes about silent pods", GonePods(AccountStore(store).gone).work, ASK_SECONDS),
+    ):
+        jobs.start(Outage(log, doing), partial(_if_leading, replica, work), pause_seconds=seconds)
+    keeper = RevocationKeeper(replica, broker)
+    jobs.start(keeper.listening, keeper.listen, pause_seconds=RELISTEN_SECONDS)
+    jobs.start(Outage(log, "store revocations"), keeper.store, pause_seconds=STORE_SECONDS)
 
 
 def _start_web(jobs: Jobs, replica: Replica, doctor: Doctor, scaler: Scaler) -> web.Application:
@@ -119,3 +138,22 @@ def _start_web(jobs: Jobs, replica: Replica, doctor: Doctor, scaler: Scaler) -> 
     app = application(replica, doctor, Exporter(replica, doctor, drains, scaler.calls))
     app.add_routes(Dashboard(replica, doctor, timelines).routes())
     return app
+
+
+async def _if_leading(replica: Replica, work: Callable[[Snapshot], Awaitable[None]]) -> None:
+    await work(replica.snapshot_if_leading())
+
+
+def _start_eviction_checks(
+    jobs: Jobs, settings: AggregatorSettings, store: StateStore, broker: Broker
+) -> list[EvictionPolicy]:
+    servers = [EvictionPolicy("the state Redis", partial(store.redis.info, "memory"))]
+    if broker.memory_info and not settings.broker_is_state_redis:
+        servers.append(EvictionPolicy("the broker", broker.memory_info))
+    for each in servers:
+        jobs.start(
+            Outage(log, f"ask {each.subject} whether it evicts"),
+            each.check,
+            pause_seconds=EVICTION_CHECK_SECONDS,
+        )
+    return servers

@@ -1,6 +1,7 @@
 """The aggregator's API, laid out for a terminal."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from datetime import UTC, datetime
 from typing import Any
 
 from rich.console import Console, Group, RenderableType
@@ -13,6 +14,7 @@ from heartbeat.models import Outcome
 Json = Mapping[str, Any]
 
 _PIPE_WIDTH = 200
+_MOST_INCIDENTS = 20
 _ONE_QUEUE_TABLE_WIDTH = 150
 _TASK_HEADERS = "LOAD|SLOTS|RUNNING|QUEUED|RESERVED|SCHEDULED|STRANDED"
 _FLOW_HEADERS = "IN/S|DONE/S|WAIT|P95|TARGET|OLDEST|PODS|WANTED"
@@ -150,7 +152,8 @@ def _trigger(trigger: Json) -> Sequence[object]:
 def _pool(pool: Json) -> Sequence[object]:
     pods = ", ".join(f"{count} {state}" for state, count in pool["pods"].items()) or "0"
     seconds = (pool[name] and f"{pool[name]:g} s" for name in ("grace_seconds", "recommended_grace_seconds"))
-    drains = f"{len(pool['drains'])}: {Outcome(**pool['outcome'])}" if pool["drains"] else "none"
+    outcome = Outcome(**pool["outcome"], unknown=pool.get("unknown_outcomes", 0))
+    drains = f"{len(pool['drains'])}: {outcome}" if pool["drains"] else "none"
     return pool["name"], pods, pool["slots_per_pod"], *seconds, drains
 
 
@@ -175,10 +178,21 @@ def _notes(status: Json) -> Iterator[str]:
     for worker in status["workers"]:
         if worker["state"] in ("ready", "stuck"):
             yield from (f"worker {worker['node']['value']}: {hint}" for hint in worker["hints"])
+    yield from _incident_notes(status)
     if status["parked"]:
         yield f"parked tasks: {status['parked']} (see `headroom parked list`)"
     for kind, count in status["skipped"].items():
         yield f"malformed {kind}s skipped: {count}"
+
+
+def _incident_notes(status: Json) -> Iterator[str]:
+    if status.get("lost"):
+        yield f"tasks lost in the last day: {status['lost']}"
+    incidents = status.get("incidents") or ()
+    for each in incidents[:_MOST_INCIDENTS]:
+        yield f"{datetime.fromtimestamp(each['at'], UTC):%Y-%m-%dT%H:%M:%SZ} {each['pod']}: {each['summary']}"
+    if len(incidents) > _MOST_INCIDENTS:
+        yield "earlier incidents are in `headroom status --json`"
 
 
 def _plan_notes(plan: Json) -> Iterator[str]:

@@ -20,6 +20,12 @@ class Keys:
         self.planners = f"{prefix}:planners"
         self.replies = f"{prefix}:replies"
         self.manifests = f"{prefix}:manifests"
+        self.running_manifests = f"{prefix}:running-manifests"
+        self.recorded_at = f"{prefix}:recorded-at"
+        self.silences = f"{prefix}:silences"
+        self.gone = f"{prefix}:gone"
+        self.incidents = f"{prefix}:incidents"
+        self.revoked = f"{prefix}:revoked"
         self.in_flight = f"{prefix}:in-flight"
         self.in_flight_messages = f"{prefix}:in-flight-messages"
         self.deaths = f"{prefix}:deaths"
@@ -46,10 +52,12 @@ class Keys:
         """The Redis type of each key that has a fixed name."""
         fleet = self.heartbeats, self.findings, self.triggers, self.pools, self.plans, self.planners
         tasks = self.manifests, self.parked, self.parked_messages, self.orders, self.order_reports
+        account = self.running_manifests, self.silences, self.gone, self.incidents
         return {
+            **dict.fromkeys(account, "hash"),
             **dict.fromkeys((*fleet, *tasks, self.durations, self.recent_waits, self.open_history), "hash"),
             **dict.fromkeys((self.lease, self.parked_bytes, self.ranker, self.unorderable), "string"),
             **dict.fromkeys((self.replies, self.completions), "list"),
-            self.seen: "zset",
+            **dict.fromkeys((self.seen, self.recorded_at, self.revoked), "zset"),
             self.to_requeue: "set",
         }

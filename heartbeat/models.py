@@ -72,13 +72,17 @@ class WorkerReport:
 
 @dataclass(frozen=True, slots=True)
 class Outcome:
-    """What became of the tasks that a drain could not wait for."""
+    """What became of the tasks that a worker did not finish. An empty one claims that there were none."""
 
     requeued: Count = 0
     delayed: Count = 0
     cut_off: Count = 0
     estimated: bool = False
     parked: Count = 0
+    unknown: Count = 0
+    """The most tasks that may have been cut off, beyond those that are known to have been."""
+    reason: str = ""
+    """What the counts alone do not say."""
 
     def __add__(self, other: "Outcome") -> "Outcome":
         return Outcome(
@@ -87,16 +91,18 @@ class Outcome:
             self.cut_off + other.cut_off,
             self.estimated or other.estimated,
             self.parked + other.parked,
+            self.unknown + other.unknown,
+            self.reason or other.reason,
         )
 
     @property
     def by_fate(self) -> dict[str, int]:
         """The count for each fate, from the mildest to the worst."""
-        return {fate: getattr(self, fate) for fate in ("requeued", "delayed", "parked", "cut_off")}
+        return {fate: getattr(self, fate) for fate in ("requeued", "delayed", "parked", "unknown", "cut_off")}
 
     @property
     def unfinished(self) -> int:
-        """All the tasks that did not finish."""
+        """All the tasks that are not known to have finished."""
         return sum(self.by_fate.values())
 
     def __str__(self) -> str:
@@ -104,7 +110,21 @@ class Outcome:
             return "every running task finished"
         parked = f"{self.parked} parked, " if self.parked else ""
         counts = f"{self.requeued} requeued, {parked}{self.delayed} delayed, {self.cut_off} cut off"
-        return f"{counts} (estimated)" if self.estimated else counts
+        counts += f", up to {self.unknown} unknown" * bool(self.unknown) + " (estimated)" * self.estimated
+        return f"{counts}: {self.reason}" if self.reason else counts
+
+
+@dataclass(frozen=True, slots=True)
+class Ending:
+    """The end of a worker with no journal, or of one of its slots, that may have cost tasks."""
+
+    id: Name
+    """The worker's own, or one made from it. A later Ending with this id corrects this one."""
+    node: Name
+    pid: int
+    cause: str
+    outcome: Outcome
+    age_seconds: Seconds = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -134,6 +154,10 @@ class Heartbeat:
     problems: tuple[str, ...] = ()
     activity: tuple[Batch, ...] | None = None
     """The latest batches of the pod's taps, oldest first. None from a sidecar that passes none on."""
+    endings: tuple[Ending, ...] | None = None
+    """The latest ones. None from a sidecar that tells of none, and records tasks only in a drain."""
+    taps_off: tuple[str, ...] = ()
+    """Why each tap that has switched itself off did so."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -145,6 +169,8 @@ class Finding:
     """True while Celery's heartbeats come, False after its goodbye, None when it says nothing."""
     stuck: str | None = None
     blocked: str | None = None
+    acknowledged: Count = 0
+    """How many of a draining worker's running tasks the broker is seen not to have."""
 
 
 Findings = dict[str, Finding]

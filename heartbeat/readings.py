@@ -100,7 +100,7 @@ class Task:
     id: Name | None = None
     payload_bytes: Total | None = None
     retries: Count | None = None
-    """Like the duration, the id and the size, this is given once it has ended."""
+    """Like the duration and the size, this is given once it has ended."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -131,6 +131,8 @@ class Reading:
     fits: Fact[bool] = UNKNOWN
     """Whether it fetches only what it is about to start."""
     ack: Fact[Ack] = UNKNOWN
+    early_builtins: Fact[bool] = UNKNOWN
+    """Whether the framework's own tasks ack early, though all of the app's ack late."""
     celery_version: Fact[Name] = UNKNOWN
     transport: Fact[Name] = UNKNOWN
     """The broker's kind: redis or amqp."""

@@ -1,9 +1,11 @@
 """Heartbeats and findings in Redis. Their age is told by Redis's clock alone."""
 
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from redis.asyncio import Redis
+from redis.asyncio.client import Pipeline
+from redis.exceptions import NoScriptError
 
 from heartbeat.connection import load_script
 from heartbeat.keys import KEY_TTL_SECONDS, Keys
@@ -28,14 +30,25 @@ class HeartbeatStore:
         self._keys = keys
         self._beat = load_script(redis, "heartbeat", "beat.lua")
 
-    async def beat(self, heartbeat: Heartbeat) -> Findings:
-        """Publish, and get the pod's findings in the same round trip. With no aggregator there are none."""
-        keys = self._keys
-        findings = await self._beat(
-            [keys.heartbeats, keys.seen, keys.findings, keys.findings_fresh],
-            [heartbeat.pod.id, HEARTBEAT.dump_json(heartbeat, exclude_defaults=True), KEY_TTL_SECONDS],
-        )
-        return FINDINGS.validate_json(findings) if findings else {}
+    async def beat(self, heartbeat: Heartbeat, pipeline: Pipeline) -> tuple[Findings | Exception, list[Any]]:
+        """Publish, in the one round trip of a pipeline that may hold other commands.
+
+        Returns the pod's findings or Redis's refusal, and the other commands' replies or refusals. With no
+        aggregator there are no findings.
+        """
+        keys = [self._keys.heartbeats, self._keys.seen, self._keys.findings, self._keys.findings_fresh]
+        text = HEARTBEAT.dump_json(heartbeat, exclude_defaults=True)
+        arguments: list[Any] = [heartbeat.pod.id, text, KEY_TTL_SECONDS]
+        pipeline.evalsha(self._beat.sha, len(keys), *keys, *arguments)
+        *replies, reply = await pipeline.execute(raise_on_error=False)
+        if isinstance(reply, NoScriptError):
+            reply = await self._beat(keys, arguments)
+        if isinstance(reply, Exception):
+            return reply, replies
+        try:
+            return FINDINGS.validate_json(reply or "{}"), replies
+        except ValueError:
+            return ValueError("the aggregator's findings are unreadable: is it much newer?"), replies
 
     async def now(self) -> float:
         """Redis's time, in seconds since 1970."""

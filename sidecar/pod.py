@@ -8,9 +8,11 @@ from heartbeat.readings import Reading
 from sidecar.drain.drain import Drain
 from sidecar.proc.processes import ProcessTable
 from sidecar.reporting.activity import RecentActivity
+from sidecar.reporting.endings import UNSEEN, Endings
 from sidecar.reporting.probes import pod_state, probes
+from sidecar.reporting.recorder import Watched
 from sidecar.run_dir import RunDir
-from sidecar.workers.kind import TaskJournal, WorkerKind
+from sidecar.workers.kind import WorkerKind, WorkerView
 from sidecar.workers.worker import Worker
 
 log = logging.getLogger(__name__)
@@ -45,6 +47,8 @@ class Pod:
         self._problems: tuple[str, ...] = ()
         self._request_seen: float | None = None
         self._activity = RecentActivity(now)
+        self._endings = Endings(run_dir)
+        self._has_unseen_worker = False
         self.drain: Drain | None = None
         self.look(now)
 
@@ -52,11 +56,6 @@ class Pod:
         """Take what the aggregator has found about each worker."""
         for worker_id, worker in self._workers.items():
             worker.learn(findings.get(worker_id, Finding()))
-
-    def journals_at_risk(self) -> list[TaskJournal]:
-        """The journals of dead workers and of draining ones, which must outlive the pod."""
-        drained = [each.view for each in self._workers.values() if self.drain and self.drain.admit(each.view)]
-        return [*self._kind.dead_journals(), *(each.journal for each in drained if each.journal)]
 
     def terminate(self, now: float) -> None:
         """Drain for good, since the sidecar itself has been told to stop."""
@@ -74,8 +73,10 @@ class Pod:
         """Look at the workers, advance any drain, and write the result to the run directory."""
         self._take_request()
         has_spared = self._follow_workers(now)
+        self._follow_unseen_worker(now)
         if self.drain:
             self.drain.advance(now)
+            self._note_drained(self.drain, now)
         self._find_problems()
         if self.drain and has_spared and not self.drain.has_workers:
             log.info("a worker has started that the drain does not cover: the pod is back in service")
@@ -83,6 +84,20 @@ class Pod:
             self.drain = None
         self._conclude(now)
         self._update_run_dir(has_spared=has_spared)
+
+    def journals(self, now: float) -> list[Watched]:
+        """The journals of dead workers and of live ones, whose tasks must outlive the pod."""
+        left = self.drain.deadline - now if self.drain else None
+        live = [(each.view.journal, each.is_drained) for each in self._workers.values()]
+        return [
+            *(Watched(journal, left) for journal in self._kind.dead_journals()),
+            *(Watched(journal, left if is_drained else None) for journal, is_drained in live if journal),
+        ]
+
+    def journal_keepers(self) -> frozenset[tuple[str, bool]]:
+        """The id of each worker that keeps a journal, and whether it has begun to consume."""
+        views = (worker.view for worker in self._workers.values())
+        return frozenset((each.origin.id, each.has_consumed) for each in views if each.journal)
 
     def _take_request(self) -> None:
         requested_at = self._run_dir.drain_requested_at()
@@ -106,11 +121,26 @@ class Pod:
         for worker_id in before.keys() - self._workers.keys():
             log.info("%s has gone", before[worker_id])
             self._run_dir.forget_signal(worker_id)
+            if not ((gone := before[worker_id]).view.journal or gone.is_drained):
+                self._endings.note(
+                    gone.view, "its worker was killed, or crashed", gone.view.outcome_of_exit(), now
+                )
         for worker in self._workers.values():
-            is_drained = self.drain is not None and self.drain.admit(worker.view)
-            worker.look(now, is_drained=is_drained)
-            has_spared |= not is_drained
+            worker.look(now, is_drained=self._is_drained(view := worker.view))
+            has_spared |= not worker.is_drained
+            if not worker.is_drained and (lost := view.take_slot_losses()).unfinished and not view.journal:
+                cause = "one of its worker's processes was ended, as for memory, a time limit or a revocation"
+                self._endings.note(view, cause, lost, now, part=f"/{now:.2f}")
         return has_spared
+
+    def _is_drained(self, worker: WorkerView) -> bool:
+        return self.drain is not None and self.drain.admit(worker)
+
+    def _note_drained(self, drain: Drain, now: float) -> None:
+        for worker, outcome in drain.outcomes(now):
+            if not worker.journal:
+                cause = "its pod's grace period ran out" if drain.ran_out_of_time else "a drain went wrong"
+                self._endings.note(worker, cause, outcome, now)
 
     def _find_problems(self) -> None:
         problems = [
@@ -127,6 +157,7 @@ class Pod:
 
     def _conclude(self, now: float) -> None:
         workers = tuple(worker.report(now) for worker in self._workers.values())
+        unrecorded = [each.view for each in self._workers.values() if not each.view.journal]
         self.heartbeat = Heartbeat(
             version=VERSION,
             pod=self._settings.identity,
@@ -138,6 +169,8 @@ class Pod:
             drain=self.drain.report(now) if self.drain else None,
             problems=self._problems,
             activity=self._activity.update(self._kind.new_activity, now),
+            endings=self._endings.update(unrecorded, now),
+            taps_off=tuple(self._kind.taps_off),
         )
         have_consumed = all(worker.view.has_consumed for worker in self._workers.values())
         self.probes = probes(self.heartbeat, kind=self._kind.name, all_have_consumed=have_consumed)
@@ -158,3 +191,10 @@ class Pod:
             set_file("drained", None)
         elif report.outcome:  # It stays while a supervisor's restarts are turned away.
             set_file("drained", f"{report.outcome}\n")
+
+    def _follow_unseen_worker(self, now: float) -> None:
+        had, self._has_unseen_worker = self._has_unseen_worker, self._kind.has_unseen_worker
+        if self.drain and self._has_unseen_worker:
+            self.drain.unseen = UNSEEN
+        if (self.drain and self._has_unseen_worker) or (had and not self._kind.taps_off):
+            self._endings.note_unseen(now)

@@ -12,6 +12,9 @@ stuck        for a file liveness probe
 tap/         the tap, for the worker's PYTHONPATH
 tapped/      each tap's journal
 tap-order    tells the taps to drain
+tap-fit      tells them to fit their prefetch
+tap-revoked  the revocations that a new worker has not heard
+endings      what the workers with no tap have lost, and have at stake
 """
 
 import fcntl
@@ -24,7 +27,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from heartbeat.errors import HeadroomError
-from sidecar.tap.headroom_tap import journal
+from sidecar.tap.headroom_tap import FOLDER, journal
 
 DEFAULT_PORT = 8790
 HOOK = "prestop"
@@ -70,7 +73,7 @@ class RunDir:
         """Take the folder over, from an earlier run of this pod's sidecar if there was one."""
         self._path = path
         self._request = path / REQUEST
-        self.journals = path / journal.FOLDER
+        self.journals = path / FOLDER
         self._written: dict[str, str | None] = {}
         try:
             path.mkdir(parents=True, exist_ok=True)
@@ -143,6 +146,12 @@ class RunDir:
         for name in (worker_id, worker_id + EARLY):
             with suppress(OSError):
                 (self._path / f"signalled-{name}").unlink()
+
+    def read_file(self, name: str) -> bytes:
+        """What an earlier run of this sidecar left in a file, if anything."""
+        with suppress(OSError):
+            return (self._path / name).read_bytes()
+        return b""
 
     def _lay_out_tap(self) -> None:
         self.journals.mkdir(exist_ok=True)

@@ -12,15 +12,15 @@ from signal import SIGTERM
 
 from heartbeat.connection import connect
 from heartbeat.keys import Keys
-from heartbeat.models import BEAT_SECONDS, Heartbeat, PodIdentity, State
+from heartbeat.models import BEAT_SECONDS, PodIdentity, State
 from heartbeat.readings import Source, reading_from
 from heartbeat.serving import cancel, serve_http
-from heartbeat.store import HeartbeatStore
 from sidecar.celery.kind import CeleryKind
 from sidecar.pod import Pod, PodSettings
 from sidecar.proc.processes import ProcessTable
 from sidecar.reporting.publisher import Publisher
 from sidecar.reporting.recorder import Recorder
+from sidecar.reporting.revocations import RevocationRelay
 from sidecar.reporting.routes import application
 from sidecar.run_dir import RunDir, default_path
 from sidecar.settings import SidecarSettings
@@ -29,10 +29,10 @@ log = logging.getLogger(__name__)
 
 _EARLY_SECONDS = 0.05
 """A look that comes this little before a heartbeat is due sends it, and saves another look."""
-_GOODBYE_SECONDS = 1.0
-"""For the last heartbeat, which only informs, so a dead Redis should not hold the pod up."""
-_LAST_RECORD_SECONDS = 5.0
-"""For the last record of tasks in flight, which may be the only one of them."""
+_GOODBYE_SECONDS = 15.0
+"""How long to keep trying the last write, without which the pod seems to have vanished with its tasks."""
+_RETRY_SECONDS = 0.25
+"""Between those tries."""
 _SECONDS_BETWEEN_LOOKS = {State.DRAINING: 0.2, State.STOPPED: 0.2, State.STARTING: 0.4}
 """Sooner than each heartbeat: in a drain, a supervisor's new worker must be caught during its imports."""
 
@@ -44,16 +44,18 @@ async def run(settings: SidecarSettings) -> None:
     identity = PodIdentity(settings.pod_namespace, settings.pod_name, uid, socket.gethostname())
     given = reading_from(Source.SETTINGS, queues=settings.queues or None, concurrency=settings.concurrency)
     about = PodSettings(identity, settings.pool_name, settings.grace_seconds, given)
-    pod = Pod(about, CeleryKind(run_dir), ProcessTable(under=settings.under), run_dir, time.time())
+    kind = CeleryKind(run_dir, keeps_messages=settings.keep_messages)
+    pod = Pod(about, kind, ProcessTable(under=settings.under), run_dir, time.time())
     wake = _listen_for_requests(pod, run_dir)
     with closing(pod):
         async with connect(settings.redis) as redis:
-            publisher, recorder = Publisher(HeartbeatStore(redis, keys)), Recorder(redis, keys, identity)
+            recorder = Recorder(keys, identity, settings.pool_name, keeps_messages=settings.keep_messages)
+            publisher = Publisher(redis, keys, recorder)
             async with serve_http(
                 application(pod, publisher), host=settings.host, port=settings.port, flag="--port"
             ):
                 log.info("watching pod %s of pool %s", settings.pod_name, settings.pool_name)
-                await _watch_and_report(pod, publisher, recorder, wake)
+                await _watch_and_report(pod, publisher, RevocationRelay(redis, keys, kind), wake)
 
 
 def _listen_for_requests(pod: Pod, run_dir: RunDir) -> asyncio.Event:
@@ -73,26 +75,29 @@ def _listen_for_requests(pod: Pod, run_dir: RunDir) -> asyncio.Event:
     return wake
 
 
-async def _watch_and_report(pod: Pod, publisher: Publisher, recorder: Recorder, wake: asyncio.Event) -> None:
-    """Redis is written to in tasks of their own, so that no look at the workers ever waits for it."""
+async def _watch_and_report(
+    pod: Pod, publisher: Publisher, relay: RevocationRelay, wake: asyncio.Event
+) -> None:
+    """Redis is written to in a task of its own, so that no look at the workers ever waits for it."""
 
-    async def publish() -> None:
-        pod.learn(await publisher.publish(pod.heartbeat))
+    async def report() -> None:
+        pod.learn(await publisher.publish(pod.heartbeat, pod.journals(time.time())))
+        while publisher.is_behind:
+            pod.learn(await publisher.publish(pod.heartbeat, pod.journals(time.time())))
+        if not publisher.outage.description:
+            await relay.exchange(pod.journal_keepers())
 
-    async def record() -> None:
-        seconds_left = pod.drain.deadline - time.time() if pod.drain else None
-        await recorder.record(pod.journals_at_risk(), seconds_left=seconds_left)
-
-    beat_due, record_due = asyncio.Event(), asyncio.Event()
+    due = asyncio.Event()
     async with asyncio.TaskGroup() as group:
-        writers = [
-            group.create_task(_whenever(*each)) for each in ((beat_due, publish), (record_due, record))
-        ]
-        await _watch(pod, wake, beat_due, record_due)
-        await cancel(*writers)
-    for last_write, seconds in (publish, _GOODBYE_SECONDS), (record, _LAST_RECORD_SECONDS):
-        with suppress(TimeoutError):
-            await asyncio.wait_for(last_write(), seconds)
+        reporting = group.create_task(_whenever(due, report))
+        await _watch(pod, wake, due)
+        await cancel(reporting)
+    with suppress(TimeoutError):
+        async with asyncio.timeout(_GOODBYE_SECONDS):
+            await report()
+            while publisher.has_failed and (publisher.has_reached_redis or _has_tasks(pod)):
+                await asyncio.sleep(_RETRY_SECONDS)
+                await report()
 
 
 async def _whenever(due: asyncio.Event, write: Callable[[], Awaitable[None]]) -> None:
@@ -101,7 +106,7 @@ async def _whenever(due: asyncio.Event, write: Callable[[], Awaitable[None]]) ->
         await write()
 
 
-async def _watch(pod: Pod, wake: asyncio.Event, beat_due: asyncio.Event, record_due: asyncio.Event) -> None:
+async def _watch(pod: Pod, wake: asyncio.Event, beat_due: asyncio.Event) -> None:
     """Look at the pod, until the sidecar has been told to stop and its workers have gone."""
     next_beat, published = 0.0, None
     while True:
@@ -109,18 +114,30 @@ async def _watch(pod: Pod, wake: asyncio.Event, beat_due: asyncio.Event, record_
         pod.look(time.time())
         if pod.drain and pod.drain.final and pod.drain.may_exit(time.time()):
             return
-        record_due.set()
         now = time.monotonic()
-        if now >= next_beat - _EARLY_SECONDS or _news(pod.heartbeat) != published:
+        if (news := _news(pod)) != published or now >= next_beat - _EARLY_SECONDS:
             beat_due.set()
-            published, next_beat = _news(pod.heartbeat), now + BEAT_SECONDS
+            published, next_beat = news, now + BEAT_SECONDS
         pause = min(_SECONDS_BETWEEN_LOOKS.get(pod.heartbeat.state, BEAT_SECONDS), next_beat - now)
         with suppress(TimeoutError):
             async with asyncio.timeout(pause):
                 await wake.wait()
 
 
-def _news(heartbeat: Heartbeat) -> object:
-    """The part of a heartbeat whose change cannot wait for the next beat."""
-    drain = heartbeat.drain and (heartbeat.drain.tasks_left, heartbeat.drain.outcome)
-    return heartbeat.state, drain, [(worker.id, worker.state) for worker in heartbeat.workers]
+def _news(pod: Pod) -> object:
+    """What is known of the pod, where a change cannot wait for the next beat."""
+    beat = pod.heartbeat
+    drain = beat.drain and (beat.drain.tasks_left, beat.drain.outcome)
+    journals = (
+        each.journal for each in pod.journals(0) if each.seconds_left is not None or not each.journal.alive
+    )
+    return (
+        beat.state,
+        drain,
+        [(each.id, each.state) for each in beat.workers],
+        [each.tasks() for each in journals],
+    )
+
+
+def _has_tasks(pod: Pod) -> bool:
+    return any(each.journal.tasks() for each in pod.journals(time.time()))

@@ -34,6 +34,9 @@ class SidecarSettings(ServiceSettings):
     prefetch: Prefetch = Field(
         "keep", description="keep, or fit: with the tap, hold only what is about to start"
     )
+    keep_messages: bool = Field(
+        True, description="with the tap, copy running early-ack tasks to Redis, arguments and all"
+    )
     under: int | None = Field(None, ge=1, description="outside a pod: watch this pid and its descendants")
 
     @field_validator("under")

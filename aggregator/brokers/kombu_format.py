@@ -1,12 +1,13 @@
 """What Celery's messages, events and remote control have in common on every broker."""
 
 import json
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from aggregator.brokers.protocols import Broker, EventStream, MalformedError, RemoteControl, Reply
+from heartbeat.readings import MAX_NAME_LENGTH
 
 WORKER_EVENTS = ("worker.online", "worker.heartbeat", "worker.offline")
 MAX_EVENT_BYTES = 4 * 2**20
@@ -55,6 +56,43 @@ def command_of(
         "ticket": name,
         "reply_to": reply_to,
     }
+
+
+class RevocationStream(NamedTuple):
+    """The revocations among the commands of remote control, which are broadcast to every worker."""
+
+    commands: EventStream
+
+    async def listen(self, *, on_start: Callable[[], object], on_event: Callable[[object], None]) -> None:
+        """Pass on each command's revocations, until the connection fails."""
+        await self.commands.listen(on_start=on_start, on_event=lambda body: on_event(_revocations_in(body)))
+
+
+def _revocations_in(body: Any) -> list[str]:
+    """A command's revocations as JSON texts. One that is meant for certain workers is left to them."""
+    with suppress(MalformedError), parsing():
+        if body.get("destination") or body.get("pattern"):
+            return []
+        if body["method"] == "revoke":
+            return [
+                json.dumps(each) for each in _listed(body["arguments"]["task_id"]) if _is_short_text(each)
+            ]
+        if body["method"] == "revoke_by_stamped_headers":
+            headers = body["arguments"]["headers"]
+            pairs = (
+                headers.items() if isinstance(headers, dict) else (each.split("=")[:2] for each in headers)
+            )
+            texts = (json.dumps({header: [stamp]}) for header, stamps in pairs for stamp in _listed(stamps))
+            return list(filter(_is_short_text, texts))
+    return []
+
+
+def _listed(value: object) -> list[object]:
+    return value if isinstance(value, list) else [value]
+
+
+def _is_short_text(value: object) -> bool:
+    return isinstance(value, str) and len(value) <= MAX_NAME_LENGTH
 
 
 class Exchanges(NamedTuple):

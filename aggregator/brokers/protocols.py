@@ -1,6 +1,6 @@
 """What the aggregator needs from a broker: one small protocol for each capability."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Protocol
 
@@ -146,3 +146,7 @@ class Broker:
     restorer: Restorer | None = None
     """None where the broker itself restores a dead worker's tasks."""
     reorderer: Reorderer | None = None
+    revocations: EventStream | None = None
+    """Each event is a list of texts, as `heartbeat/revocations.py` stores them."""
+    memory_info: Callable[[], Awaitable[Mapping[str, object]]] | None = None
+    """Redis's INFO memory, on a broker that may evict."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from aggregator.diagnoses.diagnosis import Diagnosis, fault, warning
+from aggregator.diagnoses.diagnosis import Diagnosis, fault, some, warning
 from aggregator.diagnoses.prefetch import of_prefetch
 from aggregator.model.grouping import grouped
 from aggregator.model.snapshot import Snapshot
@@ -26,6 +26,15 @@ def of_celery(
                 f"a task has taken {longest:.0f} s, and late ack repeats one after {visibility_timeout:g} s",
                 f"raise visibility_timeout to {advised}, for every worker and in --transport-options",
             )
+    # Only the tap sees how often a task has come back.
+    untapped = (each.inspection for each in snapshot.workers if each.tallies is None)
+    if quorum := {queue for each in untapped if each for queue in each.quorum_queues}:
+        yield warning(
+            "delivery-limit",
+            some("queue", quorum),
+            "each drain returns a worker's held tasks, and a quorum queue drops one after its delivery limit",
+            "add the tap, or declare the queue with x-dead-letter-exchange or with x-delivery-limit -1",
+        )
     staying = (each for each in snapshot.workers if each.state is not State.DRAINING)
     for node, workers in grouped((each.name, each) for each in staying).items():
         if len(workers) > 1:

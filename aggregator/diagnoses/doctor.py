@@ -1,16 +1,18 @@
 """All the diagnoses of one replica, the worst first."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from aggregator.diagnoses.diagnosis import Diagnosis, Severity, fault, some, warning
 from aggregator.diagnoses.fleet import of_pods, of_pools, of_workers
 from aggregator.diagnoses.queues import of_queues, of_triggers
+from aggregator.diagnoses.safety import of_eviction, of_safety
 from aggregator.diagnoses.waits import of_waits
 from aggregator.keda.refusals import Refusals
 from aggregator.kubernetes.patcher import CostPatcher
 from aggregator.model.errors import UnavailableError
 from aggregator.model.snapshot import Snapshot
+from aggregator.runtime.eviction import EvictionPolicy
 from aggregator.runtime.jobs import Jobs
 from aggregator.runtime.replica import Replica
 
@@ -24,7 +26,7 @@ def diagnose(snapshot: Snapshot, of_kind: Check) -> Iterator[Diagnosis]:
             "warming-up", "aggregator", "it has only just started reading", "ask again in a few seconds"
         )
         return
-    for check in (of_kind, of_queues, of_triggers, of_waits, of_pools, of_pods, of_workers):
+    for check in (of_safety, of_kind, of_queues, of_triggers, of_waits, of_pools, of_pods, of_workers):
         yield from check(snapshot)
     if snapshot.parked:
         problem = f"{snapshot.parked} were cut off, and wait for a decision"
@@ -46,6 +48,8 @@ class Doctor:
     jobs: Jobs
     refusals: Refusals
     patcher: CostPatcher
+    servers: Sequence[EvictionPolicy]
+    """The state Redis, and then any other that is the broker."""
 
     def diagnose(self) -> list[Diagnosis]:
         """Every diagnosis, with the faults before the warnings."""
@@ -59,6 +63,8 @@ class Doctor:
         )
 
     def _of_this_replica(self) -> Iterator[Diagnosis]:
+        for server in self.servers:
+            yield from of_eviction(server, has_state=server is self.servers[0])
         for problem in self.jobs.crashes:
             yield fault(
                 "crashed", "aggregator", problem, "this is a bug: report it, with the log's traceback"

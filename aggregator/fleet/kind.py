@@ -8,6 +8,7 @@ from types import MappingProxyType
 from typing import NamedTuple, Protocol
 
 from aggregator.brokers.samples import QueueSample
+from aggregator.model.account import Success
 from aggregator.model.pod import SeenPod
 from aggregator.model.snapshot import Snapshot
 from aggregator.model.worker import Worker
@@ -22,6 +23,8 @@ class HeardTasks(NamedTuple):
     """The tasks that have started and ended since the last sample."""
     running: Mapping[tuple[str, str], int] = MappingProxyType({})
     """The tasks that run now, by queue and name."""
+    successes: Sequence[Success] = ()
+    """The latest, which several samples in a row have."""
 
 
 class TaskSource(Protocol):

@@ -53,11 +53,17 @@ class Pods:
         return list(self._pods.values())
 
     def _read(self, pod_id: bytes, at: float, text: bytes) -> bool:
-        with suppress(ValidationError):
-            heartbeat = HEARTBEAT.validate_json(text)
-            pod = SeenPod(heartbeat.pod.id, heartbeat, at)
+        if pod := seen_pod(at, text):
             self._pods[pod.id] = pod
             return True
         with suppress(ValidationError):
             self._newer[pod_id] = _Newer.model_validate_json(text), at
         return False
+
+
+def seen_pod(at: float, text: bytes) -> SeenPod | None:
+    """A stored heartbeat, or None if it cannot be read."""
+    with suppress(ValidationError):
+        heartbeat = HEARTBEAT.validate_json(text)
+        return SeenPod(heartbeat.pod.id, heartbeat, at)
+    return None

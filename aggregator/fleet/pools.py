@@ -73,6 +73,7 @@ def _with_shape(pool: Pool, workers: Sequence[Worker]) -> Pool:
         queues=tuple(sorted(frozenset().union(*{worker.queues for worker in observed or ready}))),
         slots_per_pod=median_low(slots_by_pod(ready).values()),
         grace_seconds=min(worker.pod.heartbeat.grace_seconds for worker in ready if worker.pod),
+        is_tapped=all(worker.tallies is not None for worker in ready),
     )
 
 

@@ -1,4 +1,4 @@
-"""The two calls that are made to Kubernetes, from inside a pod. A full client would double our memory."""
+"""The few calls that are made to Kubernetes, from inside a pod. A full client would double our memory."""
 
 import os
 import re
@@ -21,8 +21,8 @@ _GONE = (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT)
 _REFUSALS = (HTTPStatus.BAD_REQUEST, HTTPStatus.FORBIDDEN, HTTPStatus.UNPROCESSABLE_ENTITY)
 
 
-class PatchRefusedError(OSError):
-    """Kubernetes has refused a patch, as an admission policy may do for one pod alone."""
+class RefusedError(OSError):
+    """Kubernetes has refused a call, for lack of a Role or by an admission policy."""
 
 
 class KubernetesApi:
@@ -48,7 +48,20 @@ class KubernetesApi:
         path = f"api/v1/namespaces/{pod.namespace}/pods/{pod.name}"
         await self._call("PATCH", path, {"metadata": metadata}, "merge-patch+json")
 
-    async def _call(self, method: str, path: str, body: Mapping[str, Any], kind: str) -> dict[str, Any]:
+    async def is_gone(self, pod: PodIdentity) -> bool:
+        """Whether a pod has been deleted or replaced, or has ended for good."""
+        # A UID with dashes is from the downward API, and shows that the name is a real pod's.
+        if not (_NAME.fullmatch(pod.name) and _NAME.fullmatch(pod.namespace) and "-" in pod.uid):
+            return False
+        found = await self._call("GET", f"api/v1/namespaces/{pod.namespace}/pods/{pod.name}", None, "json")
+        if found.get("kind") == "Status":
+            return found.get("reason") == "NotFound"
+        is_another = found.get("metadata", {}).get("uid", pod.uid) != pod.uid
+        return is_another or found.get("status", {}).get("phase") in ("Failed", "Succeeded")
+
+    async def _call(
+        self, method: str, path: str, body: Mapping[str, Any] | None, kind: str
+    ) -> dict[str, Any]:
         if not (host := os.environ.get("KUBERNETES_SERVICE_HOST")):
             raise OSError("the aggregator is not in a pod")
         server = Server(host, int(os.environ.get("KUBERNETES_SERVICE_PORT", 443)))
@@ -63,9 +76,9 @@ class KubernetesApi:
         except (aiohttp.ClientError, ValueError) as error:
             raise OSError(f"Kubernetes cannot be reached ({type(error).__name__})") from None
         message = str(answer.get("message"))[:300]
-        is_gone = method == "PATCH" and (response.status in _GONE or "metadata.uid" in message)
+        is_gone = method != "POST" and (response.status in _GONE or "metadata.uid" in message)
         if not (response.ok or is_gone):
-            error_type = PatchRefusedError if response.status in _REFUSALS else OSError
+            error_type = RefusedError if response.status in _REFUSALS else OSError
             raise error_type(f"Kubernetes answered {response.status} ({message})")
         return answer
 
@@ -74,3 +87,8 @@ def _trusting(ca_file: Path) -> ssl.SSLContext:
     context = ssl.create_default_context(cafile=ca_file)
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # From Python 3.13, it refuses the CA of an older EKS.
     return context
+
+
+def has_token() -> bool:
+    """Whether this process has a service account with which to call Kubernetes."""
+    return (ACCOUNT / "token").exists()

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import aiohttp
 
-from aggregator.kubernetes.api import KubernetesApi, PatchRefusedError
+from aggregator.kubernetes.api import KubernetesApi, RefusedError
 from aggregator.kubernetes.costs import PatchScheduler
 from aggregator.model.errors import UnavailableError
 from aggregator.model.snapshot import Snapshot
@@ -71,7 +71,7 @@ class CostPatcher:
         for pod, cost in await in_view_thread(self._scheduler.due, snapshot):
             try:
                 await api.set_deletion_cost(pod, cost)
-            except PatchRefusedError as error:
+            except RefusedError as error:
                 self.outage.note(error)
             else:
                 self.outage.end()

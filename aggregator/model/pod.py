@@ -23,6 +23,10 @@ class SeenPod(NamedTuple):
         """Whether its sidecar has fallen silent."""
         return abs(now - self.at) > STALE_SECONDS
 
+    def remembers(self, when: float) -> bool:
+        """Whether its run directory, which a reboot of its node empties, was there at that time."""
+        return self.at - self.heartbeat.age_seconds <= when
+
 
 @dataclass(frozen=True, slots=True)
 class PastDrain:
@@ -49,6 +53,8 @@ class Pool:
     """The longest drain or task that has been seen."""
     longest_at: Seconds = 0
     drains: tuple[PastDrain, ...] = ()
+    is_tapped: bool | None = None
+    """Whether all of its ready workers last had the tap."""
 
     @property
     def start_seconds(self) -> float | None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, fields
 from functools import cached_property
 from types import MappingProxyType
 
+from aggregator.model.account import Account, Success
 from aggregator.model.errors import NotReadError, UnknowableError
 from aggregator.model.grouping import grouped
 from aggregator.model.history import MeasuredWait, RecentWaits
@@ -14,7 +15,7 @@ from aggregator.model.ordering import OrderingReport
 from aggregator.model.pod import Pool, SeenPod
 from aggregator.model.queue import Demand, Queue, Tasks, Throughput
 from aggregator.model.trigger import Registration, Trigger, deciding
-from aggregator.model.worker import Vanished, Worker, by_queue, would_mislead
+from aggregator.model.worker import OwnHeartbeat, Vanished, Worker, by_queue, would_mislead
 from aggregator.planner.planner import Plan
 from heartbeat.models import State
 from heartbeat.readings import Ack, total
@@ -40,9 +41,14 @@ class Snapshot:
     plans: Mapping[str, Plan] = field(default_factory=dict)
     listening_since: float = math.inf
     """When the last gap in our reading ended. Silence from before then means nothing."""
+    failed_at: float = -math.inf
+    """When this replica last failed to read. Sidecars may have been unable to write as well."""
     hears_workers: bool = True
     """False while the workers' own heartbeats cannot be listened to, and only the sidecars are heard."""
     parked: int | None = 0
+    account: Account | None = field(default_factory=Account)
+    heard_successes: Sequence[Success] = ()
+    """The latest that are known from task events, and not from a tap."""
     orderings: Mapping[str, OrderingReport] = field(default_factory=dict)
     throughputs: Mapping[str, Throughput] = field(default_factory=dict)
     recent_waits: Mapping[str, RecentWaits] = field(default_factory=dict)
@@ -191,6 +197,17 @@ class Snapshot:
             not each.pod for each in self.workers
         )
         return would_mislead(missing=unheard, slots=slots) or (unplaced > 0 and not slots)
+
+    @cached_property
+    def pods_by_id(self) -> Mapping[str, SeenPod]:
+        """The pods, silent ones too."""
+        return MappingProxyType({pod.id: pod for pod in self.pods})
+
+    @cached_property
+    def own_heartbeats(self) -> Mapping[tuple[str, int], Sequence[OwnHeartbeat]]:
+        """What the workers last said by themselves, by node name and pid."""
+        heard = (worker.likely_heartbeat for worker in self.workers)
+        return grouped(((each.node, each.pid), each) for each in heard if each)
 
     @cached_property
     def workers_by_pod(self) -> Mapping[str, Sequence[Worker]]:

@@ -79,6 +79,11 @@ class Inspection:
     late_ack_tasks: frozenset[str] = frozenset()
     """The names of its late-ack tasks, kept only if it also has early-ack ones."""
     rate_limited: bool | None = None
+    rate_limited_tasks: frozenset[str] = frozenset()
+    """The names of those tasks. An earlier release stored none."""
+    early_builtins: bool | None = None
+    quorum_queues: frozenset[str] = frozenset()
+    """Those of its queues that drop a task which comes back too often, and keep it nowhere."""
     transport: Name | None = None
 
     @property

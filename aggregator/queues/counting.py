@@ -102,8 +102,24 @@ def may_hold_due_tasks(worker: Worker, samples: Mapping[str, QueueSample]) -> bo
     return (
         worker.is_full
         or worker.running is None
-        or bool(worker.inspection and worker.inspection.rate_limited)
+        or _may_be_rate_limited(worker, samples)
         or any(samples[queue].queued for queue in worker.queues & samples.keys())
+    )
+
+
+def _may_be_rate_limited(worker: Worker, samples: Mapping[str, QueueSample]) -> bool:
+    """Whether a held task of its queues has a rate limit, or could have since its name is not known."""
+    if not (worker.inspection and worker.inspection.rate_limited):
+        return False
+    limited, sampled = (
+        worker.inspection.rate_limited_tasks,
+        [samples[each] for each in worker.queues & samples.keys()],
+    )
+    held = (name for sample in sampled for name, count in sample.held.items() if count)
+    return (
+        not limited
+        or any(each.totals for each in sampled)
+        or any(not name or name in limited for name in held)
     )
 
 

@@ -107,6 +107,10 @@ class Parking:
         """Withdraw the request to requeue a task. It stays parked."""
         await self._redis.srem(self._keys.to_requeue, ticket)
 
+    async def withdraw(self, ticket: str) -> None:
+        """Forget a task that was parked too soon. It may be parked again, unless an operator has acted."""
+        await self._drop([*self._shared_keys, f"{self._keys.parked_once}:{ticket}"], [ticket])
+
 
 def _parse(text: bytes) -> Parked | None:
     try:

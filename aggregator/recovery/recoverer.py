@@ -1,139 +1,133 @@
-"""Restores or parks dead workers' tasks. Each step can be repeated, should the lease holder die halfway."""
+"""Follows each worker that has tasks on record, from its silence to its return or its proven death.
 
-import hashlib
+Each step can be repeated, should the lease holder die halfway.
+"""
+
 import logging
-from collections import Counter
-from collections.abc import Sequence
-from fnmatch import fnmatchcase
+from collections.abc import Mapping
+from dataclasses import replace
 
-from pydantic import ValidationError
 from redis import ResponseError
 
-from aggregator.brokers.protocols import Broker, Delivery, MalformedError, RefusedError
+from aggregator.brokers.protocols import Broker, MalformedError, RefusedError
+from aggregator.model.account import INCIDENT_SECONDS, Silence
 from aggregator.model.snapshot import Snapshot
-from aggregator.recovery.parking import Admission, Parked, Parking
-from aggregator.recovery.proof import cause_of_death, is_proven_dead
+from aggregator.recovery.account_store import AccountStore
+from aggregator.recovery.parking import Parking
+from aggregator.recovery.proof import VANISHED_SECONDS, Proof, is_current, last_sign_of_life, proof_of
+from aggregator.recovery.settling import Case, Fate, RecoverySettings, Settler
 from aggregator.runtime.store import Records, StateStore
-from heartbeat.in_flight import KEEP_SECONDS, TASK, InFlight, InFlightHeader, InFlightTask
+from heartbeat.in_flight import KEEP_SECONDS, InFlightHeader
+from heartbeat.in_flight_store import InFlight
+from heartbeat.store import batches
 
 log = logging.getLogger(__name__)
 
 RECOVER_SECONDS = 0.5
 """Between passes. It adds to the wait of every restored task."""
-MAX_DEATHS = 10
-"""A task is parked once it has killed this many workers. It would otherwise go round the fleet."""
-_DEATHS_SECONDS = 3600
-"""Deaths further apart are taken to have other causes than the task."""
+_MOST_SILENT = 10_000
+"""Workers in one pass. Those that have been silent the longest go first."""
 
 
 class Recoverer:
-    """The lease holder's job of settling the tasks that dead workers had."""
+    """The lease holder's job of settling the tasks that silent and dead workers had."""
 
-    def __init__(
-        self, store: StateStore, broker: Broker, *, requeue_parked: Sequence[str], broker_is_state_redis: bool
-    ) -> None:
+    def __init__(self, settings: RecoverySettings, store: StateStore, broker: Broker) -> None:
         self._redis, self._keys, self._malformed = store
         self._broker = broker
-        self._requeue_parked = requeue_parked
-        self._broker_is_state_redis = broker_is_state_redis
-        self._headers = Records(store, store.keys.manifests, InFlightHeader, ttl_seconds=KEEP_SECONDS)
+        self._at_risk = Records(store, store.keys.manifests, InFlightHeader, ttl_seconds=KEEP_SECONDS)
+        self._in_service = Records(
+            store, store.keys.running_manifests, InFlightHeader, ttl_seconds=KEEP_SECONDS
+        )
+        self._account = AccountStore(store)
         self._parking = Parking(store)
+        self._settler = Settler(settings, store, broker)
         self._waiting_for_room: set[str] = set()
 
     async def work(self, snapshot: Snapshot) -> None:
-        """Settle the tasks of each worker that is proven dead, and requeue the parked tasks that are asked
-        for.
-        """
-        headers = await self._headers.read()
+        """Make one pass over the records, and requeue the parked tasks that are asked for."""
+        silences = await self._account.silences.read()
+        headers = await self._read_headers(silences, snapshot.now)
         self._waiting_for_room &= headers.keys()
+        for worker, silence in list(silences.items()):
+            if _has_returned(silence, headers.get(worker), snapshot):
+                log.info("%s is heard again, so its tasks are no longer parked", silence.header.node)
+                await self._settler.withdraw(silence.tickets)
+                await self._end_silence(worker)
+                del silences[worker]
+            elif snapshot.now - silence.noticed_at > INCIDENT_SECONDS and silence.is_parked:
+                await self._close(InFlight(self._keys, worker))
+                headers.pop(worker, None)
+        gone = await self._account.gone.read() if silences else {}
         for worker, header in headers.items():
-            if is_proven_dead(header, snapshot):
-                try:
-                    await self._recover(InFlight(self._redis, self._keys, worker), header, snapshot.now)
-                except ResponseError as error:  # One spoiled record must not hold up the others.
-                    if "WRONGTYPE" not in str(error):
-                        raise
-                    self._malformed.note("record", f"of the tasks of {header.node!r}")
+            if proof := proof_of(header, snapshot, silences.get(worker), gone.get(worker)):
+                case = Case(InFlight(self._keys, worker), header, proof, snapshot.now)
+                await self._act(case, silences.get(worker), snapshot)
         for ticket in await self._parking.asked_to_requeue():
             await self._requeue(ticket)
 
-    async def _recover(self, record: InFlight, header: InFlightHeader, now: float) -> None:
-        tasks = {}
-        async for name, text in record.tasks():
-            try:
-                tasks[name] = TASK.validate_json(text)
-            except ValidationError:
-                self._malformed.note("record", f"of the tasks of {header.node!r}")
-        fates: Counter[str] = Counter()
-        # Newest first, since each goes to the head of its queue.
-        for name, task in sorted(tasks.items(), key=lambda item: -item[1].received_at):
-            try:
-                fate = await self._settle(record, name, task, header, now)
-            except MalformedError:
-                self._malformed.note("message", f"among the tasks of {header.node!r}")
-                continue
-            fates[fate] += 1
-            if fate != Admission.FULL:
-                await record.remove([name])
-        if fates["restored"] or fates[Admission.PARKED]:
-            counts = fates["restored"], fates[Admission.PARKED]
-            log.warning("%s is dead: %d of its tasks restored, and %d parked", header.node, *counts)
-        if not fates[Admission.FULL]:
-            await record.delete()
-        elif record.worker not in self._waiting_for_room:
-            self._waiting_for_room.add(record.worker)
-            log.error("no room to park the tasks of %s: see `headroom parked list`", header.node)
-
-    async def _settle(
-        self, record: InFlight, name: str, task: InFlightTask, header: InFlightHeader, now: float
-    ) -> str:
-        ticket = hashlib.sha256(f"{record.worker}/{name}".encode()).hexdigest()[:32]
-        delivery = Delivery(task.tag, task.queue, task.received_at)
-        restorer = self._broker.restorer
-        if not restorer and task.received_at:
-            return "restored"
-        held = await restorer.held_message(delivery) if restorer else None
-        copy = await record.message(name) if task.has_message else None
-        is_poison = task.is_running and await self._count_deaths(task, ticket, header) >= MAX_DEATHS
-        message = held or copy
-        if message is None:
-            return "gone"
-        if restorer and not (copy or is_poison):
-            return "restored" if await restorer.restore(delivery, message) else "gone"
-
-        envelope = self._broker.requeuer.envelope_of(message, task.queue)
-        why = f"{MAX_DEATHS} workers have died running it" if is_poison else cause_of_death(header)
-        parked = Parked(
-            version=1,
-            task_id=envelope.task_id,
-            name=task.name,
-            queue=task.queue,
-            parked_at=now,
-            why=why if envelope.is_whole else f"{why}; its message was too large to keep",
-            pod=header.pod.name,
-            node=header.node,
-            size_bytes=len(message) if envelope.is_whole else 0,
-            list_key=envelope.list_key if self._broker_is_state_redis else None,
+    async def _read_headers(self, silences: Mapping[str, Silence], now: float) -> dict[str, InFlightHeader]:
+        """The headers of the workers that are dead, draining or silent, or have been silent."""
+        found: list[bytes] = await self._redis.zrangebyscore(  # type: ignore[assignment]
+            self._keys.recorded_at, "-inf", now - VANISHED_SECONDS, start=0, num=_MOST_SILENT
         )
-        requeue = envelope.is_whole and not is_poison and self._requeues_by_itself(task.name)
-        fate = await self._parking.park(ticket, parked, message[: parked.size_bytes], requeue=requeue)
-        if restorer and held and fate is not Admission.FULL:
-            # A solo worker acknowledges nothing while it runs a task, whatever the ack mode.
-            await restorer.discard(delivery)
-        return fate
+        still = {each.decode(errors="replace") for each in found}
+        headers = await self._in_service.read_some([*still, *silences.keys() - still])
+        for batch in batches([each for each in found if each.decode(errors="replace") not in headers]):
+            await self._redis.zrem(self._keys.recorded_at, *batch)
+        return headers | await self._at_risk.read()
 
-    async def _count_deaths(self, task: InFlightTask, ticket: str, header: InFlightHeader) -> int:
-        """How many workers have died running this task. Deaths in a drain are not the task's doing."""
-        if header.deadline is not None:
-            return 0
-        key, pipeline = f"{self._keys.deaths}:{task.tag}", self._redis.pipeline()
-        pipeline.sadd(key, ticket)
-        pipeline.expire(key, _DEATHS_SECONDS)
-        pipeline.scard(key)
-        return int((await pipeline.execute())[-1])
+    async def _act(self, case: Case, silence: Silence | None, snapshot: Snapshot) -> None:
+        try:
+            if case.proof is not Proof.SILENT:
+                await self._recover(case)
+            elif not (silence and silence.is_parked):
+                await self._park_meanwhile(case, silence, snapshot)
+        except ResponseError as error:  # One spoiled record must not hold up the others.
+            if "WRONGTYPE" not in str(error):
+                raise
+            self._malformed.note("record", f"of the tasks of {case.header.node!r}")
 
-    def _requeues_by_itself(self, task_name: str) -> bool:
-        return any(each.lower() == "all" or fnmatchcase(task_name, each) for each in self._requeue_parked)
+    async def _park_meanwhile(self, case: Case, silence: Silence | None, snapshot: Snapshot) -> None:
+        tasks, worker = await self._settler.tasks_of(case), case.record.worker
+        early = {name: task for name, task in tasks.items() if task.is_early or task.has_message}
+        if not silence:
+            tickets, held = tuple(map(case.ticket, early)), len(tasks) - len(early)
+            silence = Silence(1, case.header, case.now, is_current(case.header, snapshot), tickets, held)
+            await self._account.silences.write({worker: silence})
+            log.warning(
+                "%s is silent: parking %d of its tasks, while %d wait for proof",
+                case.header.node,
+                len(early),
+                held,
+            )
+        if self._had_room(case, await self._settler.settle(case, early)):
+            await self._account.silences.write({worker: replace(silence, is_parked=True)})
+
+    async def _recover(self, case: Case) -> None:
+        fates = await self._settler.settle(case, await self._settler.tasks_of(case))
+        if any(counts := [fates[each] for each in (Fate.RESTORED, Fate.PARKED, Fate.LOST)]):
+            log.warning(
+                "%s is dead: %d of its tasks restored, %d parked and %d lost", case.header.node, *counts
+            )
+        if self._had_room(case, fates):
+            await self._close(case.record)
+
+    def _had_room(self, case: Case, fates: Mapping[Fate, int]) -> bool:
+        if fates[Fate.NO_ROOM] and case.record.worker not in self._waiting_for_room:
+            self._waiting_for_room.add(case.record.worker)
+            log.error("no room to park the tasks of %s: see `headroom parked list`", case.header.node)
+        return not fates[Fate.NO_ROOM]
+
+    async def _close(self, record: InFlight) -> None:
+        """Remove a record. Its silence goes first, since one with no record would pass for a return."""
+        await self._end_silence(record.worker)
+        record.delete(pipeline := self._redis.pipeline(transaction=False))
+        await pipeline.execute()
+
+    async def _end_silence(self, worker: str) -> None:
+        await self._account.gone.write({}, removed=[worker])
+        await self._account.silences.write({}, removed=[worker])
 
     async def _requeue(self, ticket: str) -> None:
         parked, message = await self._parking.get(ticket)
@@ -147,3 +141,13 @@ class Recoverer:
         else:
             await self._parking.drop(ticket)
             log.info("requeued the parked task %s (%s)", parked.task_id, parked.name)
+
+
+def _has_returned(silence: Silence, header: InFlightHeader | None, snapshot: Snapshot) -> bool:
+    """Whether a silent worker has been heard again, or its sidecar has rewritten or removed its record."""
+    before = silence.header
+    if header:
+        return header != before or last_sign_of_life(before, snapshot) > silence.noticed_at
+    # With its pod still silent, Redis has lost the record, and the parked tasks are all that is left.
+    pod = snapshot.pods_by_id.get(before.pod.id)
+    return bool(pod and pod.at > silence.noticed_at - VANISHED_SECONDS / 2 and pod.remembers(before.at))

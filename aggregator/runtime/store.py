@@ -1,7 +1,7 @@
 """The Redis that holds Headroom's state, and the hashes of JSON records that the replicas share in it."""
 
 import asyncio
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
@@ -35,13 +35,9 @@ class Records(Generic[T]):
         self._parsed: dict[bytes, T | None] = {}
 
     async def read(self) -> dict[str, T]:
-        """Every record that can be parsed, by its name. Unchanged text is not parsed again."""
-        texts = {name: text async for name, text in self._redis.hscan_iter(self._key, count=100)}
-        self._parsed = {
-            text: self._parsed[text] if text in self._parsed else self._parse(text) for text in texts.values()
-        }
-        records = ((name, self._parsed[text]) for name, text in texts.items())
-        return {name.decode(errors="replace"): record for name, record in records if record is not None}
+        """Every record that can be parsed, by its name."""
+        texts = self._redis.hscan_iter(self._key, count=100)
+        return self._records({name.decode(errors="replace"): text async for name, text in texts})
 
     async def write(self, changed: Mapping[str, T], *, removed: Collection[str] = ()) -> None:
         """Store some records and remove others. Storing any renews the whole hash's expiry."""
@@ -57,9 +53,23 @@ class Records(Generic[T]):
             pipeline.expire(self._key, self._ttl_seconds)
         await pipeline.execute()
 
+    async def read_some(self, names: Sequence[str]) -> dict[str, T]:
+        """Those of these records that exist, and can be parsed."""
+        texts = [text for batch in batches(names) for text in await self._redis.hmget(self._key, list(batch))]
+        return self._records(
+            {name: text for name, text in zip(names, texts, strict=True) if isinstance(text, bytes)}
+        )
+
     def _parse(self, text: bytes) -> T | None:
         try:
             return self._adapter.validate_json(text)
         except ValidationError:
             self._malformed.note("record", f"in the hash {self._key!r}")
             return None
+
+    def _records(self, texts: Mapping[str, bytes]) -> dict[str, T]:
+        """Text that was in the last read is not parsed again."""
+        self._parsed = {
+            text: self._parsed[text] if text in self._parsed else self._parse(text) for text in texts.values()
+        }
+        return {name: record for name, text in texts.items() if (record := self._parsed[text]) is not None}

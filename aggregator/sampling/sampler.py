@@ -4,6 +4,7 @@ Each step that walks the whole fleet runs in a thread, one at a time, so that KE
 """
 
 import asyncio
+import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
@@ -16,6 +17,7 @@ from aggregator.fleet.pods import FORGET_SECONDS, Pods
 from aggregator.fleet.pools import POOL_MEMORY_SECONDS, PoolTracker
 from aggregator.fleet.stuck import StuckDetector
 from aggregator.fleet.vanished import VanishedWorkers
+from aggregator.model.account import Account
 from aggregator.model.errors import LimitError
 from aggregator.model.history import RecentWaits
 from aggregator.model.ordering import OrderingReport
@@ -54,6 +56,7 @@ class Sources(NamedTuple):
     queues: QueueReader
     registry: Registry
     parked: OptionalRead[int | None]
+    account: OptionalRead[Account | None]
     orderings: OptionalRead[Mapping[str, OrderingReport]]
     recent_waits: OptionalRead[Mapping[str, RecentWaits]]
     meter: Meter
@@ -82,10 +85,11 @@ class Sampler:
         self._warm_up: WarmUp | None = None
         self._subscription: object = None
         self._reads_broker = False
+        self._failed_at = -math.inf
 
     def interrupt(self) -> None:
         """Note a gap in what we read. The workers and sidecars may have been cut off too."""
-        self._warm_up = None
+        self._warm_up, self._failed_at = None, self._replica.clock.now()
 
     async def sample(self) -> Snapshot:
         """Read everything once. Raises one of FAILURES if a part that scaling needs cannot be read."""
@@ -109,7 +113,7 @@ class Sampler:
         samples = await asyncio.to_thread(estimate_held, read, workers)
         stuck = await asyncio.to_thread(self._stuck.update, workers, pods, samples, now)
         if lease.held:
-            await self._findings.write(workers, stuck, now)
+            await self._findings.write(workers, stuck, samples, now)
         else:
             self._findings.reset()
         queues = await asyncio.to_thread(self._summaries.read, samples, workers, served, now)
@@ -117,11 +121,13 @@ class Sampler:
         heard = kind.tasks.take(workers, samples, read_at)
         sightings = sources.queues.sightings
         seen = Sample(read_at, now, warm_up.is_over, queues, samples, sightings, pods, workers, heard.rows)
-        outages = kind.listening, sources.parked.outage, sources.orderings.outage, sources.recent_waits.outage
+        optional = sources.parked, sources.account, sources.orderings, sources.recent_waits
+        outages = kind.listening, *(each.outage for each in optional)
         snapshot = Snapshot(
             now=now,
             warming_up=not warm_up.is_over,
             listening_since=warm_up.since,
+            failed_at=self._failed_at,
             hears_workers=self._subscription is not None,
             queues=await asyncio.to_thread(sources.meter.update, seen, named, recent_waits),
             workers=workers,
@@ -131,6 +137,8 @@ class Sampler:
             vanished=await asyncio.to_thread(self._vanished.update, workers, pods, now),
             newer_pods=self._pods.newer,
             parked=await sources.parked.read(otherwise=None),
+            account=await sources.account.read(otherwise=None),
+            heard_successes=heard.successes,
             orderings=orderings,
             recent_waits=recent_waits,
             heard_running=heard.running,
@@ -156,7 +164,6 @@ class Sampler:
         if self._replica.lease.held:
             changed = {name: pool for name, pool in known.items() if pool != stored.get(name)}
             await self._pool_records.write(changed, removed=stored.keys() - known.keys())
-            await self._heartbeats.forget(silent_since=now - FORGET_SECONDS)
         return known
 
     async def _read_broker(

@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
+from aggregator.model.account import Incident
 from aggregator.model.ordering import UNORDERED
 from aggregator.model.pod import Pool, SeenPod
 from aggregator.model.queue import NEVER_SEEN, Throughput
@@ -22,16 +23,28 @@ from heartbeat.readings import Reading, hints
 
 Json = dict[str, Any]
 READING = TypeAdapter(Reading)
+MAX_INCIDENTS_LISTED = 1000
+"""The newest. `lost` counts them all."""
 
 
 def queues_view(snapshot: Snapshot) -> Json:
     """The answer of /api/queues."""
+    account = snapshot.account
     return {
         "queues": [queue_view(name, snapshot) for name in sorted(snapshot.queues)],
         "triggers": [_trigger(each, snapshot) for each in snapshot.registrations],
         "pools": [_pool(name, pool, snapshot) for name, pool in sorted(snapshot.pools.items())],
         "parked": snapshot.parked,
+        "lost": account and account.lost,
+        "incidents": account and list(map(_incident, account.latest()[:MAX_INCIDENTS_LISTED])),
     }
+
+
+def _incident(incident: Incident) -> Json:
+    fields = {
+        name: value for name, value in asdict(incident).items() if name not in ("version", "presumed_of")
+    }
+    return fields | {"summary": str(incident)}
 
 
 def workers_view(snapshot: Snapshot) -> Json:
@@ -127,6 +140,9 @@ def _plan(plan: Plan, now: float) -> Json:
 
 
 def _pool(name: str, pool: Pool, snapshot: Snapshot) -> Json:
+    outcome = asdict(sum((drain.outcome for drain in pool.drains), Outcome()))
+    # Released commands take `outcome` only with the fields that they know.
+    unknown, _ = outcome.pop("unknown"), outcome.pop("reason")
     return {
         "name": name,
         "pods": Counter(pod.heartbeat.state for pod in snapshot.pods_of(name)),
@@ -136,7 +152,8 @@ def _pool(name: str, pool: Pool, snapshot: Snapshot) -> Json:
         "grace_seconds": pool.grace_seconds,
         "longest_seconds": pool.longest_seconds,
         "recommended_grace_seconds": pool.recommended_grace_seconds,
-        "outcome": asdict(sum((drain.outcome for drain in pool.drains), Outcome())),
+        "outcome": outcome,
+        "unknown_outcomes": unknown,
         "drains": [asdict(drain) for drain in reversed(pool.drains)],
     }
 

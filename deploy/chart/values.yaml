@@ -63,6 +63,11 @@ scaledObjectDefaults:
 deletionCost:
   namespaces: []
 
+# The tasks of a pod that vanishes in these namespaces are restored once Kubernetes says that it is gone.
+# Each gets a Role to get pods. Leave it empty if pods in another cluster share this Redis and key prefix.
+recovery:
+  namespaces: []
+
 # For KEDA's port.
 tls:
   # With tls.crt, tls.key and ca.crt, for the Service's name, as in headroom.NAMESPACE.svc. It may be rotated.
@@ -81,7 +86,7 @@ networkPolicy:
   # Who may call the HTTP port. The replicas, the kubelet's probes and port-forward need no rule.
   httpFrom: []
   # If any are given, all other egress but to DNS and the replicas is denied. Cover Redis, the broker and,
-  # for deletionCost, Kubernetes' API.
+  # for deletionCost and recovery, Kubernetes' API.
   egress: []
 
 # For the Prometheus Operator. With a NetworkPolicy, list Prometheus in httpFrom.

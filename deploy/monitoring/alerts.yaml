@@ -53,6 +53,13 @@ groups:
           summary: "A drain in {{ $labels.pool }} ran out of time, and cut a task off."
           action: See `headroom parked list`, and lengthen the grace period.
 
+      - alert: HeadroomTaskLost
+        expr: time() - max by (job, pool) (headroom_last_loss_timestamp_seconds) < 900
+        labels: {severity: critical}
+        annotations:
+          summary: "A worker of {{ $labels.pool }} has lost a task."
+          action: "`headroom status` says which pod, when and why."
+
       - alert: HeadroomSnapshotStale
         expr: max by (job) (headroom_snapshot_age_seconds) > 10
         for: 1m

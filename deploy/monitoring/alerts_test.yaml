@@ -103,6 +103,21 @@ tests:
               action: See `headroom parked list`, and lengthen the grace period.
       - {alertname: HeadroomTaskCutOff, eval_time: 22m}
 
+  - name: a loss is told for a quarter of an hour, though its series begins with it
+    interval: 1m
+    input_series:
+      - {series: 'headroom_last_loss_timestamp_seconds{job="h", pool="mail"}', values: _x5 280x20}
+    alert_rule_test:
+      - {alertname: HeadroomTaskLost, eval_time: 4m}
+      - alertname: HeadroomTaskLost
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {job: h, pool: mail, severity: critical}
+            exp_annotations:
+              summary: A worker of mail has lost a task.
+              action: "`headroom status` says which pod, when and why."
+      - {alertname: HeadroomTaskLost, eval_time: 21m}
+
   - name: a failover is left alone, and an outage is not
     interval: 1m
     input_series:

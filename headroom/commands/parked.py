@@ -5,12 +5,15 @@ import json
 import sys
 import time
 from argparse import ArgumentParser
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from datetime import UTC, datetime
 
 from aggregator.brokers.protocols import MalformedError
 from aggregator.brokers.redis.restoring import push_once
+from aggregator.model.account import OPERATOR
+from aggregator.recovery.account_store import AccountStore
 from aggregator.recovery.parking import Parked, Parking
 from aggregator.runtime.store import StateStore
 from headroom.flags import JsonFlag, read_settings
@@ -31,23 +34,30 @@ class ParkedSettings(StoreSettings):
 
 
 def main(parser: ArgumentParser, arguments: list[str]) -> int:
-    """List, requeue or drop parked tasks."""
-    parser.add_argument("action", type=str.lower, choices=["list", "requeue", "drop"])
-    parser.add_argument("ids", nargs="*", metavar="TASK_ID", help="for requeue and drop")
+    """List, requeue or drop parked tasks, or say that a silent pod is gone."""
+    parser.add_argument("action", type=str.lower, choices=["list", "requeue", "drop", "gone"])
+    parser.add_argument(
+        "ids", nargs="*", metavar="TASK_ID", help="for requeue and drop; for gone, pods' names"
+    )
     parser.add_argument("--all", action="store_true", help="every parked task; this one has no variable")
     settings = read_settings(ParkedSettings, parser, arguments)
     chosen = parser.parse_args(arguments)
-    ids = split_names(",".join(" ".join(chosen.ids).split()))
-    if chosen.action != "list" and bool(ids) == chosen.all:
+    has_ids = any(map(str.strip, chosen.ids))
+    if chosen.action == "gone" and (chosen.all or not has_ids):
+        raise UsageError("gone takes the names of pods that you know to be gone (see headroom doctor)")
+    if chosen.action != "list" and has_ids == chosen.all:
         raise UsageError(f"{chosen.action} takes either task ids or --all (see headroom parked list)")
-    asyncio.run(_run(settings, chosen.action, ids))
+    asyncio.run(_run(settings, chosen.action, chosen.ids if has_ids else ()))
     return 0
 
 
-async def _run(settings: ParkedSettings, action: str, ids: tuple[str, ...]) -> None:
+async def _run(settings: ParkedSettings, action: str, words: Sequence[str]) -> None:
     async with open_store(settings) as store:
+        if action == "gone":
+            await _confirm_gone(store, words)
+            return
         parking = Parking(store)
-        tasks = _choose(await parking.all(), ids)
+        tasks = _choose(await parking.all(), words)
         if action == "list":
             _list(list(tasks.values()), as_json=settings.json_)
         elif action == "requeue":
@@ -58,16 +68,13 @@ async def _run(settings: ParkedSettings, action: str, ids: tuple[str, ...]) -> N
             print(f"dropped {len(tasks)}")
 
 
-def _choose(stored: dict[str, Parked | None], ids: tuple[str, ...]) -> dict[str, Parked]:
-    """The parked tasks with these ids, or all of them, oldest first."""
+def _choose(stored: dict[str, Parked | None], words: Sequence[str]) -> dict[str, Parked]:
+    """The parked tasks that these arguments name, or all of them, oldest first."""
     tasks = {ticket: task for ticket, task in stored.items() if task}
     if unknown := len(stored) - len(tasks):
         print(f"headroom: {unknown} of an unknown format left alone: use a newer release", file=sys.stderr)
-    known = {task.task_id for task in tasks.values()}
-    wanted = {task_id if task_id in known else task_id.lower() for task_id in ids}
-    if missing := sorted(wanted - known):
-        raise HeadroomError(f"{printable(missing[0])} is not parked, so nothing was done: check the id")
-    chosen = (item for item in tasks.items() if not ids or item[1].task_id in wanted)
+    wanted = _named(words, {task.task_id for task in tasks.values()}, "is not parked")
+    chosen = (item for item in tasks.items() if not words or item[1].task_id in wanted)
     return dict(sorted(chosen, key=lambda item: item[1].parked_at))
 
 
@@ -115,3 +122,28 @@ async def _await_aggregator(parking: Parking, tickets: set[str]) -> int:
             break
         await asyncio.sleep(0.2)
     return len(pending)
+
+
+def _named(words: Sequence[str], known: Collection[str], otherwise: str) -> set[str]:
+    """The names that some arguments give. Each is one whole name if it can be, and else a pasted list."""
+    wanted = set[str]()
+    for word in (each.encode(errors="replace").decode() for each in words):
+        whole = [each for each in (word, word.strip()) if each in known][:1]
+        names = whole or split_names(",".join(word.split())) or [word] * bool(word.strip(" ,"))
+        wanted.update(name if name in known else name.lower() for name in names)
+    if missing := sorted(wanted.difference(known)):
+        raise HeadroomError(f"{printable(missing[0])} {otherwise}, so nothing was done: check it")
+    return wanted
+
+
+async def _confirm_gone(store: StateStore, words: Sequence[str]) -> None:
+    account = AccountStore(store)
+    pods = {worker: each.header.pod for worker, each in (await account.silences.read()).items()}
+    names = {worker: {pod.name, f"{pod.namespace}/{pod.name}"} for worker, pod in pods.items()}
+    wanted = _named(words, set().union(*names.values()), "is not a silent pod with tasks on record")
+    workers = [worker for worker in names if names[worker] & wanted]
+    for name in wanted:
+        if len(found := {pods[each].namespace for each in workers if name in names[each]}) > 1:
+            raise HeadroomError(f"{printable(name)} is in {len(found)} namespaces: give it as NAMESPACE/NAME")
+    await account.gone.write(dict.fromkeys(workers, OPERATOR))
+    print(f"noted: the aggregator will now recover the tasks of {', '.join(sorted(map(printable, wanted)))}")

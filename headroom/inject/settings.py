@@ -70,6 +70,9 @@ class InjectSettings(CommandSettings):
     port: Port = Field(DEFAULT_PORT, description="the sidecar's")
     tap: bool = Field(False, description="load the tap into the worker")
     prefetch: Prefetch | None = Field(None, description="keep, or with --tap fit (default with --tap: fit)")
+    keep_messages: bool = Field(
+        True, description="for --tap: copy running early-ack tasks to Redis, to park them"
+    )
     image_pythonpath: str | None = Field(None, description="for --tap: the image's own PYTHONPATH, or none")
     pids: Annotated[Literal["shared", "separate"] | None, Lowered] = Field(
         None, description="shared, or with --tap separate (default: shared)"

@@ -84,6 +84,7 @@ def _variables(settings: InjectSettings, pool: str, grace_seconds: int) -> list[
         "QUEUES": ",".join(settings.queues),
         "GRACE_SECONDS": str(grace_seconds),
         "PREFETCH": settings.fits and "fit",
+        "KEEP_MESSAGES": not settings.keep_messages and "false",
     }
     secrets = {"REDIS_URL": settings.redis_url_secret, "REDIS_PASSWORD": settings.redis_password_secret}
     sources = {name: {"secretKeyRef": secret._asdict()} for name, secret in secrets.items() if secret} | {

@@ -74,6 +74,19 @@ class BrokerConnection:
         if event_loop_runs and (polls_pool or own_time - self._polled_since >= self._settle_seconds):
             self.consuming, self._port = True, port
 
+    @property
+    def is_amqp(self) -> bool:
+        """Whether the broker is on one of RabbitMQ's usual ports."""
+        return self._port in _AMQP_PORTS
+
+    def has_been_dropped(self) -> bool:
+        """Whether the broker has closed a connection, and the worker has not noticed."""
+        if not (self._port and self._sockets):
+            return False
+        established, pid = self._ports("tcp"), self._process.pid
+        closed = (each for each in self._sockets if each not in established)
+        return any(procfs.open_file(pid, descriptor) == self._sockets[descriptor] for descriptor in closed)
+
     def _same_sockets(self) -> bool:
         """Whether the broker's sockets are still open. A worker closes them when it loses the broker."""
         pid = self._process.pid

@@ -35,8 +35,8 @@ def handles_shutdown(process: Process) -> bool:
 
 
 def is_slot(process: Process) -> bool:
-    """Whether a process is a prefork child: it ignores SIGINT, and catches the soft time limit's signal."""
-    return process.status is not None and process.status.ignores(SIGINT) and process.status.catches(SIGUSR1)
+    """Whether a process is a prefork child."""
+    return process.is_known_slot or has_slot_signals(process)
 
 
 def _may_be_worker(process: Process) -> bool:
@@ -73,3 +73,8 @@ def _wraps(process: Process, other: Process) -> bool:
         return False
     lineage = list(other.ancestors())
     return process in lineage and not any(map(is_slot, lineage))
+
+
+def has_slot_signals(process: Process) -> bool:
+    """Whether it ignores SIGINT and catches the soft time limit's signal, as a new prefork child does."""
+    return process.status is not None and process.status.ignores(SIGINT) and process.status.catches(SIGUSR1)

@@ -1,6 +1,7 @@
 """Reads the journals that the taps keep in the run directory."""
 
 import fcntl
+import json
 import logging
 import os
 import re
@@ -12,6 +13,8 @@ from pydantic import AfterValidator, BaseModel, Field, ValidationError
 
 from heartbeat.in_flight import InFlightTask
 from heartbeat.readings import MAX_NAME_LENGTH, Ack, Count, Name, OrNone, Seconds, Total
+from sidecar.tap.headroom_tap import OFF
+from sidecar.tap.headroom_tap import journal as layout
 from sidecar.tap.headroom_tap.journal import ENTRY, MAX_COPY_BYTES, MAX_ENTRIES, RUNNING
 
 log = logging.getLogger(__name__)
@@ -37,7 +40,7 @@ class Run(NamedTuple):
 class Status(BaseModel, defer_build=True):
     """A journal's status file: the worker's facts and totals."""
 
-    format: Literal[1]
+    format: Literal[2]
     node: Clipped
     pid: int
     lineage_ticks: list[int] = Field(min_length=1)
@@ -57,6 +60,10 @@ class Status(BaseModel, defer_build=True):
     batches: list[tuple[Seconds, str]] = []
     longest_seconds: Seconds
     changed_at: Seconds
+    slots_lost: Total = 0
+    taken_back: Total = 0
+    revoked: list[tuple[str, Seconds]] = []
+    cause: str = ""
 
 
 class Entry(NamedTuple):
@@ -65,12 +72,29 @@ class Entry(NamedTuple):
     queue: str
     name: str
     state: bytes
+    marks: int
     copy_place: int
     copy_size: int
     received_at: float
     due_at: float
     started_at: float
     tag: str
+    task_id: str
+
+    @property
+    def is_early(self) -> bool:
+        """Whether it runs, and only our copy could bring it back."""
+        return bool(self.is_running and self.marks & layout.EARLY)
+
+    @property
+    def is_copied(self) -> bool:
+        """Whether its whole message is in the journal."""
+        return bool(self.marks & layout.COPIED)
+
+    @property
+    def is_taken_back(self) -> bool:
+        """Whether the broker has requeued it unasked while it ran."""
+        return bool(self.marks & layout.TAKEN_BACK)
 
     @property
     def is_running(self) -> bool:
@@ -87,36 +111,35 @@ class Journal:
         self.is_removed = False
         self._batches_taken: set[float] = set()
         self._recorded: dict[str, Entry] = {}
+        self._revoked_taken: set[str] = set()
         self.look()
-        self.node, self.pid = self.status.node, self.status.pid
+        self.node, self.pid, self.cause = self.status.node, self.status.pid, self.status.cause
 
     def look(self) -> None:
         """Read the files afresh. Raises OSError once the tap has withdrawn them."""
         # In this order: what follows a death is final, and an entry's kind is in the status before its use.
         with self._path.with_suffix(".slots").open("rb", buffering=0) as file:
-            try:
-                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-                self.alive = False
-            except BlockingIOError:
-                self.alive = True
+            self.alive = _is_locked(file.fileno())
             data = file.read(min(os.fstat(file.fileno()).st_size, MAX_ENTRIES * ENTRY.size))
         self.status = Status.model_validate_json(self._path.read_bytes())
-        states, kinds = data[: len(data) - len(data) % ENTRY.size : ENTRY.size], self.status.kinds
-        rows = (ENTRY.unpack_from(data, found.start() * ENTRY.size) for found in _IN_USE.finditer(states))
-        self.entries = [
-            Entry._make((*kinds[kind], state, *rest, tag.rstrip(b"\0").decode(errors="replace")))
-            for state, kind, *rest, tag in rows
-            if kind < len(kinds)
-        ]
+        states = data[: len(data) - len(data) % ENTRY.size : ENTRY.size]
+        ends = self._path.with_suffix(".ends").read_bytes()
+        entries = (self._entry(found.start(), data, ends) for found in _IN_USE.finditer(states))
+        self.entries = [each for each in entries if each and (each.received_at or each.is_running)]
 
-    def tasks(self) -> dict[str, InFlightTask]:
+    def tasks(self, *, older_than: float | None = None) -> dict[str, InFlightTask]:
         """Its tasks by tag and start time, since a tag can come twice to one worker."""
         self._recorded = {f"{each.tag}/{each.started_at}": each for each in self.entries}
         return {
             name: InFlightTask(
-                each.tag, each.queue, each.name, each.received_at, each.is_running, bool(each.copy_size)
+                *(each.tag, each.queue, each.name, each.received_at, each.is_running),
+                has_message=each.is_running and bool(each.copy_size),
+                task_id=each.task_id,
+                is_early=each.is_early,
+                is_finished=each.state == layout.FINISHED,
             )
             for name, each in self._recorded.items()
+            if older_than is None or (each.received_at or each.started_at) <= older_than
         }
 
     def take_batches(self) -> list[tuple[float, str]]:
@@ -134,9 +157,27 @@ class Journal:
     def remove(self) -> None:
         """Delete the files."""
         self.is_removed = True
-        for suffix in (".status", ".draft", ".copies", ".slots"):
+        for suffix in layout.SUFFIXES:
             with suppress(OSError):
                 self._path.with_suffix(suffix).unlink()
+
+    def take_revoked(self) -> list[tuple[str, float]]:
+        """The revocations that no earlier call has returned, each as JSON with when its task is due."""
+        taken, self._revoked_taken = self._revoked_taken, {task_id for task_id, _ in self.status.revoked}
+        return [(json.dumps(task_id), at) for task_id, at in self.status.revoked if task_id not in taken]
+
+    def _entry(self, place: int, data: bytes, ends: bytes) -> Entry | None:
+        state, marks, kind, serial, *rest, label = ENTRY.unpack_from(data, place * ENTRY.size)
+        if ends[place * layout.END.size : (place + 1) * layout.END.size] == layout.END.pack(serial):
+            state = layout.FINISHED
+        if layout.LABEL_END not in label:
+            with self._path.with_suffix(".labels").open("rb") as file:
+                label = os.pread(file.fileno(), layout.MAX_LABEL_BYTES, place * layout.MAX_LABEL_BYTES)
+        tag, task_id, *_ = (
+            each.decode(errors="replace") for each in (*label.split(layout.LABEL_END, 2), b"")
+        )
+        kinds = self.status.kinds
+        return Entry._make((*kinds[kind], state, marks, *rest, tag, task_id)) if kind < len(kinds) else None
 
 
 class Journals:
@@ -168,3 +209,23 @@ class Journals:
     def of_the_dead(self) -> list[Journal]:
         """Those whose workers were dead at the last look, and that have not been removed since."""
         return [each for each in self._journals.values() if not (each.alive or each.is_removed)]
+
+    def causes_of_taps_off(self) -> list[str]:
+        """Why the tap in each live worker that has switched it off did so."""
+        causes = []
+        for path in self._folder.glob(f"*{OFF}"):
+            with suppress(OSError), path.open("rb") as file:
+                if _is_locked(file.fileno()):
+                    causes.append(file.read(MAX_NAME_LENGTH).decode(errors="replace") or "its volume is full")
+                else:
+                    path.unlink()
+        return sorted(causes)
+
+
+def _is_locked(descriptor: int) -> bool:
+    """Whether the worker that wrote a file still runs."""
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    return False

@@ -13,7 +13,7 @@ from sidecar.celery.worker import CeleryWorker
 from sidecar.proc import procfs
 from sidecar.proc.processes import Process, ProcessTable
 from sidecar.run_dir import DrainTerms, RunDir
-from sidecar.tap.headroom_tap.journal import DRAIN_TERMS
+from sidecar.tap.headroom_tap.journal import DRAIN_TERMS, REVOKED
 
 log = logging.getLogger(__name__)
 
@@ -23,7 +23,10 @@ class CeleryKind:
 
     name = "Celery"
 
-    def __init__(self, run_dir: RunDir) -> None:
+    def __init__(self, run_dir: RunDir, *, keeps_messages: bool) -> None:
+        self._keeps_messages = keeps_messages
+        self.taps_off: Sequence[str] = ()
+        self.revoked: dict[str, float] = {}
         self._run_dir = run_dir
         self._journals = Journals(run_dir.journals)
         self.new_activity: Sequence[tuple[float, str]] = ()
@@ -35,6 +38,8 @@ class CeleryKind:
         # In this order, a journal that is alive has its process in the table.
         journals, processes = self._journals.look(), table.look()
         self.new_activity = [batch for journal in journals for batch in journal.take_batches()]
+        self.revoked.update(each for journal in journals for each in journal.take_revoked())
+        self.taps_off = self._journals.causes_of_taps_off()
         # A dying process gives up its journal's lock a moment before it leaves the table.
         dying = {owner for journal, owner in self._owners.items() if not journal.alive}
         self._owners = {
@@ -53,11 +58,18 @@ class CeleryKind:
             if worker.alive and worker.has_consumed:
                 found.setdefault(seen, ())
         self._workers = {
-            seen: self._workers.get(seen) or CeleryWorker(seen, socket.gethostname()) for seen in found
+            seen: self._workers.get(seen)
+            or CeleryWorker(seen, socket.gethostname(), keeps_messages=self._keeps_messages)
+            for seen in found
         }
         for seen, worker in self._workers.items():
             worker.journal, worker.descendants = tapped.get(seen), found[seen]
         return list(self._workers.values())
+
+    @property
+    def has_unseen_worker(self) -> bool:
+        """Whether a worker whose tap is off is out of sight too."""
+        return bool(self.taps_off) and not any(each.outside for each in self._workers.values())
 
     def dead_journals(self) -> list[Journal]:
         """The journals that dead workers have left."""
@@ -77,6 +89,10 @@ class CeleryKind:
     def shutdown_of(self, worker: CeleryWorker) -> CeleryShutdown:
         """Prepare to drain a worker."""
         return CeleryShutdown(worker, self._run_dir)
+
+    def announce_revoked(self, texts: Sequence[bytes]) -> None:
+        """Leave the revocations in the run directory, one on each line, where each tap takes them up."""
+        self._run_dir.set_file(REVOKED, b"\n".join(texts).decode(errors="replace") or None)
 
 
 def _owner_of(journal: Journal, processes: Sequence[Process]) -> Process | None:

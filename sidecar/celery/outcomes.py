@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from heartbeat.fates import if_killed
 from heartbeat.models import Outcome
-from heartbeat.readings import Ack, Reading, is_at_least
+from heartbeat.readings import Ack, Fact, Reading, Source, is_at_least
 from sidecar.celery.journals import Entry
+from sidecar.celery.slots import Cut
 
 
 def may_push_back(reading: Reading) -> bool:
@@ -22,20 +24,24 @@ def may_push_back(reading: Reading) -> bool:
     )
 
 
-def if_killed_with_tap(entries: Sequence[Entry]) -> Outcome:
-    """What a kill does to a tapped worker's running tasks: those with a copy are parked, others restored."""
+def if_killed_with_tap(entries: Sequence[Entry], *, keeps_messages: bool) -> Outcome:
+    """What a kill does to a tapped worker's running tasks: early-ack ones are parked, and others restored."""
     running = [entry for entry in entries if entry.is_running]
-    parked = sum(bool(entry.copy_size) for entry in running)
-    return Outcome(requeued=len(running) - parked, parked=parked)
+    early = [entry for entry in running if entry.is_early]
+    parked = sum(entry.is_copied for entry in early) * keeps_messages
+    return Outcome(requeued=len(running) - len(early), parked=parked, cut_off=len(early) - parked)
 
 
-def if_killed(reading: Reading) -> Outcome:
-    """What a kill does with no tap: an early-ack task is lost, and on Redis a late-ack one is delayed."""
-    tasks = reading.running.value or 0
-    if not reading.running.observed:
-        tasks = max(1, tasks)  # A worker that has not left is waiting for something.
-    if reading.ack.value is Ack.LATE:
-        outcome = Outcome(requeued=tasks) if reading.transport.value == "amqp" else Outcome(delayed=tasks)
-        return replace(outcome, estimated=not reading.running.observed)
-    certain = reading.running.observed and (tasks == 0 or reading.ack.value is Ack.EARLY)
-    return Outcome(cut_off=tasks, estimated=not certain)
+def of_slots_alone(cut: Cut, reading: Reading) -> Outcome:
+    """What became of the tasks of children that died while their worker lived on."""
+    if reading.ack.value is not Ack.LATE:
+        return Outcome(cut_off=cut.surely, unknown=cut.perhaps, estimated=any(cut))
+    reason = "Celery drops even a late-ack task whose child dies, unless task_reject_on_worker_lost is set"
+    return Outcome(unknown=sum(cut), estimated=True, reason=reason) if any(cut) else Outcome()
+
+
+def of_slots_with_worker(cut: Cut, reading: Reading) -> Outcome:
+    """What became of the tasks of children that died along with their worker."""
+    outcome = if_killed(replace(reading, running=Fact(cut.surely, Source.PROCESS_TABLE)))
+    is_safe = reading.ack.value is Ack.LATE and reading.running.observed
+    return outcome + Outcome(unknown=cut.perhaps, estimated=True) if cut.perhaps and not is_safe else outcome

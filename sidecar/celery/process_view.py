@@ -1,22 +1,28 @@
 """One worker as the process table shows it."""
 
 import os
+import threading
+import time
 from collections.abc import Sequence
 from contextlib import suppress
-from signal import SIGTERM
+from signal import SIGQUIT, SIGUSR1
 
 import psutil
 
 from heartbeat.readings import Reading, Source, merge, reading_from
-from sidecar.celery.activity import MainThread, count_busy
+from sidecar.celery.activity import MainThread
 from sidecar.celery.broker_connection import BrokerConnection
 from sidecar.celery.command_line import parse, reading_of
-from sidecar.celery.discovery import handles_shutdown, is_slot
+from sidecar.celery.discovery import handles_shutdown
+from sidecar.celery.slots import Slots
+from sidecar.proc import procfs
 from sidecar.proc.processes import Process
 from sidecar.proc.usage import Usage
 
 _LEAVING_SECONDS = 1.0
 """A worker that is out of its event loop for longer is shutting down, and not just busy."""
+_CLOSE_LOOK_SECONDS = 0.02
+"""Python takes several times as long to finish, once it has dropped its signal handlers."""
 
 
 class ProcessView:
@@ -33,17 +39,19 @@ class ProcessView:
         self._hostname = hostname
         self._launch = parse(process.command)
         self._launched = reading_of(self._launch, hostname=hostname)
-        self._connection = BrokerConnection(process)
+        self.connection = BrokerConnection(process)
+        self.slots = Slots(process)
+        self.is_drained = False
+        self._exit = process.follow_exit()
+        self._has_finalized = False
         self._main = MainThread(None, 0)
-        self._most_slots = 0
-        """The number of children dips while one is replaced, and falls during a shutdown."""
         self._outside_loop_since: float | None = None
         self._slot_sleeps: dict[Process, int] | None = None
 
     @property
     def polls_broker(self) -> bool | None:
         """Whether it is consuming. None until it has been seen to."""
-        return self._connection.consuming
+        return self.connection.consuming
 
     @property
     def may_signal(self) -> bool:
@@ -60,17 +68,18 @@ class ProcessView:
         self, descendants: Sequence[Process], *, pool_type: str | None, has_consumed: bool, now: float
     ) -> None:
         """Bring the reading, the usage and `is_leaving` up to date."""
-        slots = [each for each in descendants if each.parent is self.process and is_slot(each)]
-        if slots:
-            self.term_is_warm = not any(slot.status and slot.status.ignores(SIGTERM) for slot in slots)
-            self._most_slots, pool_type = max(self._most_slots, len(slots)), "prefork"
+        self.slots.look(descendants, is_consuming=self._main.in_event_loop, is_stopping=self.is_stopping)
+        if slots := self.slots.processes:
+            pool_type = "prefork"
+        if self.slots.ignore_sigterm is not None:
+            self.term_is_warm = not self.slots.ignore_sigterm
         if (launch := parse(self.process.command)) != self._launch:
             self._launch = launch
             self._launched = merge(self._launched, reading_of(self._launch, hostname=self._hostname))
         before, self._main = self._main, MainThread.of(self.process)
         if handles_shutdown(self.process):
-            self._connection.look(now, in_event_loop=self._main.in_event_loop, pool_type=pool_type)
-        running = self._count_running(pool_type, slots, descendants, has_consumed=has_consumed)
+            self.connection.look(now, in_event_loop=self._main.in_event_loop, pool_type=pool_type)
+        running = self._count_running(pool_type, has_consumed=has_consumed)
         if slots:
             self._note_activity(slots, now, has_consumed=has_consumed)
         self.usage.look([self.process, *descendants], now)
@@ -78,7 +87,7 @@ class ProcessView:
         self.reading = merge(
             reading_from(Source.PROCESS_TABLE, running=running, pool_type="prefork" if slots else None),
             self._launched,
-            reading_from(Source.PROCESS_TABLE, concurrency=self._most_slots or None),
+            reading_from(Source.PROCESS_TABLE, concurrency=self.slots.most or None),
             reading_from(Source.ASSUMED, concurrency=os.cpu_count()),
         )
         waits = self._awaits_last_tasks(pool_type, before, idle_slots=len(slots) - (running or 0))
@@ -87,23 +96,34 @@ class ProcessView:
         stays_out = self.is_leaving and not self._main.in_event_loop
         self.is_leaving = stays_out or now - (self._outside_loop_since or now) >= _LEAVING_SECONDS
 
-    def _count_running(
-        self,
-        pool_type: str | None,
-        slots: Sequence[Process],
-        descendants: Sequence[Process],
-        *,
-        has_consumed: bool,
-    ) -> int | None:
-        if not self._connection.visible:
+    @property
+    def is_stopping(self) -> bool:
+        """Whether it takes no more tasks."""
+        return self.is_drained or self.is_leaving
+
+    @property
+    def has_exited_in_order(self) -> bool:
+        """Whether a worker that has gone is known to have run to its own end, and not to have been killed."""
+        status = self._exit.status()
+        # The code is 1 after a warm shutdown by SIGINT.
+        return self._has_finalized if status is None else os.waitstatus_to_exitcode(status) in (0, 1)
+
+    def watch_closely(self) -> None:
+        """Begin to look for an orderly exit, for where the kernel does not give its status."""
+        self.is_drained = True
+        threading.Thread(target=self._await_finalization, daemon=True).start()
+
+    def _count_running(self, pool_type: str | None, *, has_consumed: bool) -> int | None:
+        if not self.connection.visible:
             return None
-        if not (has_consumed or self._connection.connected):
-            return 0
+        status = self.process.status
+        is_hidden = self._main.waits_in is None and (not status or status.state == "S")
+        if not (has_consumed or self.connection.connected):
+            return None if is_hidden and handles_shutdown(self.process) else 0
         if pool_type == "prefork":
-            return count_busy(slots, descendants)
-        hidden = self._main.waits_in is None and self.process.status and self.process.status.state == "S"
-        if pool_type == "solo" and not hidden:
-            return int(self._connection.connected and not self._main.in_event_loop)
+            return self.slots.busy
+        if pool_type == "solo" and not is_hidden:
+            return int(self.connection.connected and not self._main.in_event_loop)
         return None
 
     def _note_activity(self, slots: Sequence[Process], now: float, *, has_consumed: bool) -> None:
@@ -114,7 +134,7 @@ class ProcessView:
         self._slot_sleeps = sleeps
 
     def _awaits_last_tasks(self, pool_type: str | None, before: MainThread, *, idle_slots: int) -> bool:
-        if not self._connection.consuming:
+        if not self.connection.consuming:
             return False
         if pool_type == "prefork":
             return idle_slots == 0 and (self._main.awaits_children or self._polls_children(before))
@@ -125,6 +145,16 @@ class ProcessView:
         """Whether its wait keeps waking, as one for children does and one for a slow socket does not."""
         has_woken = self._main.sleeps != before.sleeps or self._outside_loop_since is not None
         return before.in_select_or_poll and self._main.in_select_or_poll and has_woken
+
+    def _await_finalization(self) -> None:
+        had_handlers = False
+        while self.process.alive and (status := procfs.status(self.process.pid)) and status.state not in "ZX":
+            has_handlers = status.catches(SIGQUIT) or status.catches(SIGUSR1)
+            self._has_finalized, had_handlers = (
+                had_handlers and not has_handlers,
+                had_handlers or has_handlers,
+            )
+            time.sleep(_CLOSE_LOOK_SECONDS)
 
 
 def _remap_is_unset(process: Process) -> bool:

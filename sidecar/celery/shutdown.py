@@ -1,21 +1,24 @@
 """Stops one Celery worker in a drain, by signals unless it has a tap, and accounts for its tasks."""
 
 import logging
-from collections import deque
 from contextlib import suppress
 from dataclasses import replace
 from signal import SIGQUIT, SIGTERM, Signals
 
 import psutil
 
+from heartbeat.fates import allow_for_early_builtins, if_killed
 from heartbeat.models import Outcome, State
-from heartbeat.readings import Reading, Source
-from sidecar.celery.outcomes import if_killed, if_killed_with_tap, may_push_back
+from heartbeat.readings import Ack
+from sidecar.celery.outcomes import if_killed_with_tap, may_push_back
 from sidecar.celery.worker import CeleryWorker
 from sidecar.run_dir import EARLY, RunDir
 from sidecar.tap.headroom_tap.journal import DRAIN_TERMS
 
 log = logging.getLogger(__name__)
+
+_RUN_TWICE = "RabbitMQ dropped the connection and requeued its running late-ack tasks, so they run twice"
+_NEVER_SEEN = "it had not left by the deadline, and the sidecar cannot see what it runs"
 
 
 class CeleryShutdown:
@@ -26,7 +29,12 @@ class CeleryShutdown:
         self._run_dir = run_dir
         self._is_signalled = self._is_signalled_early = False
         self._pushed_back = 0
-        self._last_readings: deque[Reading] = deque(maxlen=2)
+        self._acknowledged = 0
+        self._slot_losses = Outcome()
+        self._dropped = Outcome()
+        self._taken_back = worker.journal.status.taken_back if worker.journal else 0
+        if worker.outside and not worker.journal:
+            worker.outside.watch_closely()
 
     @property
     def survives_sigterm(self) -> bool:
@@ -42,9 +50,12 @@ class CeleryShutdown:
         return bool(outside and not self._worker.journal and outside.process.container.alive)
 
     def quiet(self) -> None:
-        """Send the warm signal, once."""
+        """Send the warm signal, once, and note what has befallen its tasks since the last call."""
         worker, run_dir, worker_id = self._worker, self._run_dir, self._worker.origin.id
-        self._last_readings.append(worker.reading)
+        if not self._pushed_back:  # After that, children die and tasks leave the broker at our own request.
+            self._slot_losses += worker.take_slot_losses()
+            self._acknowledged = worker.acknowledged
+            self._notice_a_dropped_connection()
         if self._is_signalled or not (self._needs_signals and (warm_signal := worker.warm_signal)):
             return
         if worker.handles_shutdown or run_dir.has_signalled(worker_id):
@@ -67,23 +78,20 @@ class CeleryShutdown:
 
     def outcome(self, *, ended_in_time: bool) -> Outcome:
         """What became of the tasks that it did not finish, or would if it were killed now."""
-        worker, tasks = self._worker, self._pushed_back
-        if worker.journal:
-            return if_killed_with_tap(worker.journal.entries)
-        if worker.alive:
-            is_pushed_back = tasks and not worker.reading.running.value
-            return Outcome(requeued=tasks, estimated=True) if is_pushed_back else if_killed(worker.reading)
-        if not worker.outside:  # Its tap has switched itself off, and it is out of sight.
-            return replace(if_killed(worker.reading), estimated=True)
-        # A kill does not reach all of a worker's processes at once, so the very last look may count too few.
-        reading = max((*self._last_readings, worker.reading), key=lambda each: each.running.value or 0)
-        if tasks and (ended_in_time or not reading.running.value):
-            return Outcome(requeued=tasks, estimated=not ended_in_time)
-        if tasks:  # Under worker_soft_shutdown_timeout, the tasks run on until the kill.
-            return Outcome(delayed=tasks, estimated=True)
-        # A prefork worker outlives its busy children, unless it is killed. Other pools leave no such trace.
-        counted = reading.pool_type.value == "prefork" and reading.running.source is Source.PROCESS_TABLE
-        return if_killed(reading) if counted or not ended_in_time else Outcome()
+        worker = self._worker
+        if journal := worker.journal:
+            self._slot_losses += worker.take_slot_losses()
+            repeats = journal.status.taken_back - self._taken_back
+            running = [each for each in journal.entries if not each.is_taken_back]
+            outcome = if_killed_with_tap(running, keeps_messages=worker.keeps_messages) + self._slot_losses
+            return outcome + Outcome(requeued=repeats, reason=_RUN_TWICE if repeats else "")
+        outcome = self._outcome_with_no_tap(ended_in_time=ended_in_time)
+        if self._dropped.unfinished:
+            outcome = replace(outcome, requeued=0) + self._dropped
+        return (
+            allow_for_early_builtins(outcome, worker.reading, acknowledged=self._acknowledged)
+            + self._slot_losses
+        )
 
     @property
     def _needs_signals(self) -> bool:
@@ -107,3 +115,39 @@ class CeleryShutdown:
                 if worker.outside:  # Not to its group, which would kill the pool's children.
                     worker.outside.process.handle.send_signal(number)
         return is_first
+
+    def _outcome_with_no_tap(self, *, ended_in_time: bool) -> Outcome:
+        worker, tasks, reading = self._worker, self._pushed_back, self._worker.reading
+        if not worker.outside:  # Its tap has switched itself off, and it is out of sight.
+            return replace(if_killed(reading), estimated=True)
+        if tasks and not worker.alive and worker.outside.has_exited_in_order:
+            return Outcome(requeued=tasks)
+        if tasks:  # Under worker_soft_shutdown_timeout, the tasks run on until the kill.
+            is_back = not (reading.running.value or worker.outside.slots.busy)
+            return Outcome(requeued=tasks * is_back, delayed=tasks * (not is_back), estimated=True)
+        if not worker.alive and (
+            ended_in_time or worker.outside.has_exited_in_order or worker.outside.slots.most
+        ):
+            return worker.outcome_from_outside(worker.outside)
+        outcome = if_killed(reading)
+        if outcome.unfinished or worker.has_consumed or not worker.handles_shutdown:
+            return outcome
+        return Outcome(unknown=worker.outside.slots.busy or 1, estimated=True, reason=_NEVER_SEEN)
+
+    def _notice_a_dropped_connection(self) -> None:
+        """Celery sends no AMQP heartbeats while it waits for its last tasks, so RabbitMQ gives up on it."""
+        outside, reading = self._worker.outside, self._worker.reading
+        if not outside or self._worker.journal or self._dropped.unfinished or reading.ack.value is Ack.EARLY:
+            return
+        is_amqp = reading.transport.value == "amqp" or outside.connection.is_amqp
+        if (
+            reading.transport.value != "redis"
+            and reading.running.value != 0
+            and outside.connection.has_been_dropped()
+        ):
+            tasks = reading.running.value or 1
+            if is_amqp and reading.ack.value is Ack.LATE:
+                self._dropped = Outcome(tasks, estimated=not reading.running.observed, reason=_RUN_TWICE)
+            else:
+                reason = "the broker dropped the connection: on RabbitMQ, late-ack tasks then run twice"
+                self._dropped = Outcome(unknown=tasks, estimated=True, reason=reason)

@@ -39,7 +39,7 @@ def tap_reading(status: Status, entries: list[Entry], now: float) -> Reading:
         transport=status.transport,
         tallies=MappingProxyType(_tallies(status, held, now)),
         tasks=tuple(
-            Task(entry.name, entry.queue, _state(entry, now), round(now - _since(entry), 2))
+            Task(entry.name, entry.queue, _state(entry, now), round(now - _since(entry), 2), id=_id(entry))
             for entry in listed
         ),
         finished=tuple(finished),
@@ -97,3 +97,7 @@ def _tallies(status: Status, held: list[Entry], now: float) -> dict[str, Tally]:
         )
         for queue in sorted({queue for queue, _ in status.kinds})
     }
+
+
+def _id(entry: Entry) -> str | None:
+    return entry.task_id if entry.is_running else None

@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from signal import SIGINT, SIGTERM, Signals
 
-from heartbeat.models import Finding, State, WorkerReport
+from heartbeat.fates import allow_for_early_builtins, if_killed_unseen
+from heartbeat.models import Finding, Outcome, State, WorkerReport
 from heartbeat.readings import Reading, hints, merge
 from sidecar.celery.discovery import handles_shutdown
 from sidecar.celery.journals import Journal
+from sidecar.celery.outcomes import of_slots_alone, of_slots_with_worker
 from sidecar.celery.process_view import ProcessView
 from sidecar.celery.states import Evidence, worker_state
 from sidecar.celery.tap_view import tap_reading, unlisted_running
@@ -17,12 +19,17 @@ from sidecar.run_dir import EARLY
 
 _POLLS_BROKER = {"consuming": True, "disconnected": False}
 """By the tap's phase."""
+_UNSEEN_END = "nothing shows whether it finished its tasks first"
 
 
 class CeleryWorker:
     """The WorkerView of a Celery worker."""
 
-    def __init__(self, seen: Process | Journal, hostname: str) -> None:
+    def __init__(self, seen: Process | Journal, hostname: str, *, keeps_messages: bool = True) -> None:
+        self.keeps_messages = keeps_messages
+        self.acknowledged = 0
+        """As in the aggregator's last finding."""
+        self._slots_lost = seen.status.slots_lost if isinstance(seen, Journal) else 0
         self.outside: ProcessView | None = None
         self.journal: Journal | None = None
         self.descendants: Sequence[Process] = ()
@@ -33,7 +40,8 @@ class CeleryWorker:
             times = procfs.time_of(ticks[0]), procfs.time_of(ticks[-1])
             self.origin = Origin(seen.id, seen.pid, ticks[0], *times, leads_container=len(ticks) == 1)
         self.state, self.reason = State.STARTING, ""
-        self.has_consumed = False
+        self.has_consumed = self._has_had_handlers = self._may_have_tasks = False
+        """The last: it has consumed, or could have where we cannot see that."""
         self.reading = Reading()
 
     @property
@@ -92,9 +100,13 @@ class CeleryWorker:
             evidence = Evidence(
                 phase == "draining", _POLLS_BROKER.get(phase), False, replace(finding, consuming=None)
             )
-        self.reading = merge(*readings)
+        self.reading, self.acknowledged = merge(*readings), finding.acknowledged
         self.state, self.reason = worker_state(evidence)
         self.has_consumed |= self.state is State.READY
+        self._has_had_handlers |= self.handles_shutdown
+        self._may_have_tasks |= self.has_consumed or (
+            self.reading.running.value != 0 and self.handles_shutdown
+        )
 
     def report(self, now: float) -> WorkerReport:
         """Its part of the heartbeat."""
@@ -113,3 +125,46 @@ class CeleryWorker:
             hints=hints(self.reading),
             unlisted=unlisted_running(self.journal.entries) if self.journal else (),
         )
+
+    @property
+    def at_stake(self) -> Outcome:
+        """What would become of its tasks, with no journal, if it were killed before the next look."""
+        return if_killed_unseen(self.reading) if self._may_have_tasks else Outcome()
+
+    def take_slot_losses(self) -> Outcome:
+        """What has become of the tasks of children that died alone, since the last call."""
+        outside = of_slots_alone(self.outside.slots.take_cut(), self.reading) if self.outside else Outcome()
+        if not self.journal:
+            return outside
+        count, self._slots_lost = (
+            self.journal.status.slots_lost - self._slots_lost,
+            self.journal.status.slots_lost,
+        )
+        return Outcome(parked=count) if self.keeps_messages else Outcome(cut_off=count)
+
+    def outcome_of_exit(self) -> Outcome:
+        """What became of the tasks of a worker with no journal that has gone outside a drain."""
+        if not self.outside:  # Its tap has switched itself off, and it has only gone out of sight.
+            return Outcome()
+        outcome = allow_for_early_builtins(self.outcome_from_outside(self.outside), self.reading)
+        return (
+            replace(outcome, estimated=True)
+            if outcome.unfinished and not self.outside.is_leaving
+            else outcome
+        )
+
+    def outcome_from_outside(self, outside: ProcessView) -> Outcome:
+        """What the process table shows of the end of a worker that has gone."""
+        reading, is_orderly = self.reading, outside.has_exited_in_order
+        if outside.slots.most and self._has_had_handlers:
+            cut = outside.slots.cut_with_worker(is_orderly=is_orderly, is_stopping=outside.is_stopping)
+            return of_slots_with_worker(cut, reading)
+        # Threads are joined even in a cold shutdown. The other pools are known to wait only in a warm one.
+        has_waited = outside.is_drained or reading.pool_type.value == "threads" or reading.running.value == 0
+        if not self._may_have_tasks or (is_orderly and has_waited):
+            return Outcome()
+        if is_orderly or self.state is State.DRAINING or outside.is_drained:
+            # Celery's count of running tasks stops at its goodbye.
+            tasks = reading.running.value or reading.concurrency.value or 1
+            return Outcome(unknown=tasks, estimated=True, reason=_UNSEEN_END)
+        return if_killed_unseen(reading)

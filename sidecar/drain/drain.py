@@ -44,6 +44,8 @@ class Drain:
         self.deadline = began_at + grace_seconds
         self.asked_at = began_at
         """The time of the latest request. It covers the containers that ran by then."""
+        self.unseen = Outcome()
+        """What is to be said of any worker that the drain cannot see."""
         self.final = False
         """The sidecar itself was told to stop, so every later worker is covered too."""
 
@@ -119,13 +121,24 @@ class Drain:
             outcome=self._outcome(now),
         )
 
+    def outcomes(self, now: float) -> list[tuple[WorkerView, Outcome]]:
+        """Each worker that has gone, or whose deadline is at hand, with what became of its tasks."""
+        is_late = now >= self.deadline - REPORT_SECONDS
+        return [
+            (each.worker, each.outcome or each.shutdown.outcome(ended_in_time=False))
+            for each in self._drained.values()
+            if is_late or not each.worker.alive
+        ]
+
+    @property
+    def ran_out_of_time(self) -> bool:
+        """Whether some worker still ran when the drain gave up on its tasks."""
+        return self._last_worker_at >= self.terms.push_back_at
+
     def _remaining(self) -> Sequence[_Drained]:
         return [each for each in self._drained.values() if each.worker.alive]
 
     def _outcome(self, now: float) -> Outcome | None:
         if self.has_workers and now < self.deadline - REPORT_SECONDS:
             return None
-        outcomes = (
-            each.outcome or each.shutdown.outcome(ended_in_time=False) for each in self._drained.values()
-        )
-        return sum(outcomes, Outcome())
+        return sum((outcome for _, outcome in self.outcomes(now)), self.unseen)

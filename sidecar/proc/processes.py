@@ -9,6 +9,7 @@ from typing import NamedTuple
 import psutil
 
 from sidecar.proc import procfs
+from sidecar.proc.exits import Exit
 
 
 @dataclass(eq=False, slots=True)
@@ -27,6 +28,8 @@ class Process:
     """It descends from a worker and is none itself, so its command line is not read again."""
     is_known_worker: bool = False
     """It has said so itself, as a tap does, so nothing else about it needs to look like one."""
+    is_known_slot: bool = False
+    """It has been seen to be a worker's slot, whatever its tasks have done to it since."""
 
     @property
     def pid(self) -> int:
@@ -60,6 +63,11 @@ class Process:
                 pass
             else:
                 self.command = command or self.command
+
+    def follow_exit(self) -> Exit:
+        """Begin to watch for how it ends."""
+        is_detailed = bool(self.status and self.status.sleeps and procfs.open_file(self.pid, 1))
+        return Exit(self.pid, trusts_proc=is_detailed)
 
 
 class ProcessTable:

@@ -43,13 +43,7 @@ def status(pid: int) -> Status | None:
 def wait_channel(pid: int) -> str | None:
     """The kernel function in which the main thread sleeps. None also while it runs."""
     name = _read(pid, "wchan")
-    return None if name == "0" else name
-
-
-def bytes_awaited(pid: int) -> int | None:
-    """How much a blocked read() asked for."""
-    words = (_read(pid, "syscall") or "").split()
-    return int(words[3], 16) if len(words) > 3 else None
+    return None if name in ("0", "") else name
 
 
 def seconds_starved(pid: int) -> float | None:
@@ -90,11 +84,8 @@ def open_file(pid: int, descriptor: int) -> str | None:
 
 def polled_files(pid: int) -> dict[int, str] | None:
     """The open files that the process has handed to epoll, by descriptor."""
-    try:
-        descriptors = [int(path.name) for path in Path(f"/proc/{pid}/fd").iterdir()]
-    except OSError:
+    if (files := open_files(pid)) is None:
         return None
-    files = {descriptor: open_file(pid, descriptor) or "" for descriptor in descriptors}
     polled = (
         int(target)
         for descriptor, name in files.items()
@@ -110,3 +101,24 @@ def _read(pid: int, name: str) -> str | None:
             return file.read().decode(errors="replace")
     except OSError:
         return None
+
+
+def blocked_read(pid: int) -> tuple[int, int] | None:
+    """The descriptor that a blocked read() waits on, and how much it asked for."""
+    words = (_read(pid, "syscall") or "").split()
+    return (int(words[1], 16), int(words[3], 16)) if len(words) > 3 else None
+
+
+def zombie_status(pid: int, ticks: int) -> int | None:
+    """The wait status of the process that started then, if it has ended and not yet been reaped."""
+    fields = (_read(pid, "stat") or "").rpartition(")")[2].split()
+    return int(fields[49]) if len(fields) > 49 and (fields[0], int(fields[19])) == ("Z", ticks) else None
+
+
+def open_files(pid: int) -> dict[int, str] | None:
+    """What each of a process's descriptors refers to."""
+    try:
+        descriptors = [int(path.name) for path in Path(f"/proc/{pid}/fd").iterdir()]
+    except OSError:
+        return None
+    return {descriptor: open_file(pid, descriptor) or "" for descriptor in descriptors}

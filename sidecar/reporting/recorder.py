@@ -1,24 +1,41 @@
-"""Keeps the tasks of draining and dead workers on record in Redis, where they outlive the pod.
+"""Keeps the workers' tasks on record in Redis, where they outlive the pod.
 
-A write that fails may have taken effect all the same, or may yet. So each record tracks both what Redis is
-known to have, and all that it may have.
+A write that fails may have taken effect all the same, or may yet, and a Redis that restarts may go back in
+time. So each write also asks what Redis had, and a record that is not as it was left is written afresh.
 """
 
 import logging
 import time
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import islice
+from typing import Any, NamedTuple
 
-from redis.asyncio import Redis
+from redis.asyncio.client import Pipeline
 
-from heartbeat.in_flight import InFlight, InFlightHeader, InFlightTask
+from heartbeat.in_flight import HEADER, RECORD_AFTER_SECONDS, InFlightHeader, InFlightTask
+from heartbeat.in_flight_store import InFlight
 from heartbeat.keys import Keys
 from heartbeat.models import PodIdentity
-from heartbeat.outages import FAILURES, Outage
-from heartbeat.store import HeartbeatStore
+from heartbeat.outages import Outage
 from sidecar.workers.kind import TaskJournal
 
 log = logging.getLogger(__name__)
+
+_TASKS_AT_ONCE, _BYTES_AT_ONCE = 2000, 2**20
+"""For one worker in one round trip, which must end well within Redis's timeout. The rest follow at once."""
+
+Confirm = Callable[[Sequence[Any]], None]
+"""Takes the replies to the whole pipeline."""
+
+
+class Watched(NamedTuple):
+    """A journal to keep on record."""
+
+    journal: TaskJournal
+    seconds_left: float | None
+    """Until the deadline, if its worker is being drained."""
 
 
 @dataclass(slots=True)
@@ -26,76 +43,133 @@ class _Record:
     store: InFlight
     confirmed: dict[str, InFlightTask] = field(default_factory=dict)
     """The tasks that Redis has acknowledged."""
-    sent: set[str] = field(default_factory=set)
-    """Every name that has been sent, whatever came of it."""
-    is_in_step: bool = True
-    """Redis has the confirmed tasks and no others."""
+    doubtful: set[str] = field(default_factory=set)
+    """The names in writes that it has not acknowledged."""
+    header: InFlightHeader | None = None
+    """The last one that it acknowledged."""
+    is_spoiled: bool = False
+    """Redis has just been found to have something else, as from an earlier run of this sidecar."""
+    is_known_empty: bool = False
+    was_used: bool = False
 
 
 class Recorder:
     """Copies journals to Redis. They stay on the volume through a failure, until the next try."""
 
-    def __init__(self, redis: Redis, keys: Keys, pod: PodIdentity) -> None:
-        self._redis = redis
+    def __init__(self, keys: Keys, pod: PodIdentity, pool: str, *, keeps_messages: bool) -> None:
         self._keys = keys
-        self._pod = pod
+        self._pod, self._pool = pod, pool
+        self._keeps_messages = keeps_messages
         self._records: dict[TaskJournal, _Record] = {}
-        self._outage = Outage(log, "keep the workers' tasks on record")
+        self.outage = Outage(log, "keep the workers' tasks on record")
+        self.is_behind = False
+        """Whether the last write went well, and another should follow at once."""
 
-    async def record(self, journals: Sequence[TaskJournal], *, seconds_left: float | None) -> None:
-        """Have Redis hold just these journals' tasks. `seconds_left` is until a drain's deadline."""
-        deadline = None if seconds_left is None else time.monotonic() + seconds_left
-        try:
-            for journal in self._records.keys() - set(journals):
-                await self._records[journal].store.delete()
-                del self._records[journal]
-            for journal in journals:
-                await self._record(journal, deadline)
-        except FAILURES as error:
-            self._outage.note(error)
-        else:
-            self._outage.end()
+    def write(self, pipeline: Pipeline, watched: Sequence[Watched], now: float) -> Confirm:
+        """Add the commands that make Redis hold just these journals' tasks. `now` is by Redis's clock."""
+        steps, self.is_behind = [], False
+        for journal in self._records.keys() - {each.journal for each in watched}:
+            steps.append(self._erase(pipeline, journal, is_last=True))
+        for each in watched:
+            journal = each.journal
+            store = InFlight(self._keys, f"{self._pod.id}/{journal.id}")
+            record = self._records.setdefault(journal, _Record(store))
+            if tasks := self._tasks_of(each):
+                steps.append(self._update(pipeline, each, tasks, now))
+            elif record.was_used or not (record.is_known_empty and journal.alive):
+                steps.append(self._erase(pipeline, journal, is_last=not journal.alive))
+        return partial(self._confirm, steps)
 
-    async def _record(self, journal: TaskJournal, deadline: float | None) -> None:
-        # The next look may come while we wait for Redis.
-        is_dead, tasks = not journal.alive, journal.tasks()
-        if journal not in self._records:
-            store = InFlight(self._redis, self._keys, f"{self._pod.id}/{journal.id}")
-            await store.delete()  # What an earlier run of this sidecar left is out of date.
-            self._records[journal] = _Record(store)
-        record = self._records[journal]
-        if tasks:
-            await self._write_changes(record, journal, tasks)
-            now = await HeartbeatStore(self._redis, self._keys).now()
-            ends_at = None if deadline is None else now + deadline - time.monotonic()
-            header = InFlightHeader(1, self._pod, journal.node, journal.pid, is_dead, ends_at, now)
-            stored = await record.store.write_header(header)
-            record.is_in_step = stored == len(tasks)
-            if stored < len(tasks):
-                # Redis has lost some, or the aggregator has already dealt with them, which it does only once.
-                record.confirmed = {}
-        elif record.sent:
-            record.confirmed, record.is_in_step = {}, False
-            await record.store.delete()
-        if is_dead and (record.is_in_step or not tasks):
-            if tasks:
+    def _confirm(self, steps: Sequence[Confirm], replies: Sequence[Any]) -> None:
+        if refusal := next((each for each in replies if isinstance(each, Exception)), None):
+            self.outage.note(refusal)
+            return
+        self.outage.end()
+        for step in steps:
+            step(replies)
+
+    def _tasks_of(self, watched: Watched) -> Mapping[str, InFlightTask]:
+        """All the tasks of a dead or draining worker, and of any other only those that are not short."""
+        is_in_service = watched.journal.alive and watched.seconds_left is None
+        tasks = watched.journal.tasks(
+            older_than=time.time() - RECORD_AFTER_SECONDS if is_in_service else None
+        )
+        if self._keeps_messages:
+            return tasks
+        return {name: replace(task, has_message=False) for name, task in tasks.items()}
+
+    def _erase(self, pipeline: Pipeline, journal: TaskJournal, *, is_last: bool) -> Confirm:
+        record, was_dead = self._records[journal], not journal.alive
+        record.store.delete(pipeline)
+        record.doubtful.update(record.confirmed)
+        record.confirmed, record.header, record.is_spoiled = {}, None, False
+
+        def confirm(_: Sequence[Any]) -> None:
+            record.doubtful, record.is_known_empty = set(), True
+            if is_last:
+                self._forget(journal, is_done=was_dead)
+
+        return confirm
+
+    def _update(
+        self, pipeline: Pipeline, watched: Watched, tasks: Mapping[str, InFlightTask], now: float
+    ) -> Confirm:
+        journal, record = watched.journal, self._records[watched.journal]
+        if record.is_spoiled:
+            record.store.delete(pipeline)
+            record.confirmed, record.header, record.is_spoiled = {}, None, False
+        ended = (record.confirmed.keys() | record.doubtful) - tasks.keys()
+        changed = {name: task for name, task in tasks.items() if task != record.confirmed.get(name)}
+        sent, messages = _first_of(changed, journal)
+        record.confirmed = {name: task for name, task in tasks.items() if name not in changed}
+        record.doubtful.update(ended, changed)
+        record.was_used = True
+        # The aggregator acts on a death at once, so that is told only of a record that is known to be whole.
+        is_dead = not (journal.alive or ended or changed)
+        deadline = None if watched.seconds_left is None else now + watched.seconds_left
+        about = self._pod, journal.node, journal.pid
+        header = InFlightHeader(
+            1, *about, is_dead, deadline, now, self._pool, journal.cause, self._keeps_messages
+        )
+        record.store.remove(pipeline, ended)
+        record.store.add(pipeline, sent, messages)
+        place, before, is_ending = len(pipeline), record.header, not journal.alive
+        record.store.inspect(pipeline, before or header)
+        record.store.write_header(pipeline, header, before)
+
+        def confirm(replies: Sequence[Any]) -> None:
+            count, found = replies[place : place + 2]
+            record.confirmed |= sent
+            record.doubtful, record.header = changed.keys() - sent.keys(), header
+            is_whole = not record.doubtful
+            is_as_left = found == (before and HEADER.dump_json(before))
+            record.is_spoiled = not is_as_left or (is_whole and count != len(tasks))
+            if is_dead and not record.is_spoiled:
                 log.warning("%s died with %d tasks, now on record", journal.node, len(tasks))
-            del self._records[journal]
+                self._forget(journal, is_done=True)
+            else:
+                has_moved = bool(before and before.is_in_service != header.is_in_service)
+                self.is_behind |= record.is_spoiled or is_ending or has_moved or not is_whole
+
+        return confirm
+
+    def _forget(self, journal: TaskJournal, *, is_done: bool) -> None:
+        del self._records[journal]
+        if is_done:
             journal.remove()
 
-    async def _write_changes(
-        self, record: _Record, journal: TaskJournal, tasks: Mapping[str, InFlightTask]
-    ) -> None:
-        ended = (
-            record.confirmed.keys() if record.is_in_step and journal.alive else record.sent
-        ) - tasks.keys()
-        changed = {name: task for name, task in tasks.items() if task != record.confirmed.get(name)}
-        record.confirmed = {name: task for name, task in tasks.items() if name not in changed}
-        record.sent.update(changed)
-        record.is_in_step = False
-        await record.store.remove(ended)
-        for name, task in changed.items():
-            if task.has_message:
-                await record.store.add_message(name, journal.message_of(name))
-        await record.store.add(changed.items())
-        record.confirmed = dict(tasks)
+
+def _first_of(
+    changed: Mapping[str, InFlightTask], journal: TaskJournal
+) -> tuple[dict[str, InFlightTask], dict[str, bytes]]:
+    """As many of these tasks as one round trip should carry, with their messages. Running ones go first."""
+    tasks, messages, size = {}, {}, 0
+    for name, task in islice(
+        sorted(changed.items(), key=lambda item: not item[1].is_running), _TASKS_AT_ONCE
+    ):
+        tasks[name] = task
+        if task.has_message:
+            messages[name] = journal.message_of(name)
+            if (size := size + len(messages[name])) >= _BYTES_AT_ONCE:
+                break
+    return tasks, messages

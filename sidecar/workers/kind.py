@@ -20,9 +20,11 @@ class TaskJournal(Protocol):
     node: str
     pid: int
     alive: bool
+    cause: str
+    """Why its tasks were cut off, if not by the end of the whole worker."""
 
-    def tasks(self) -> Mapping[str, InFlightTask]:
-        """Its tasks at the last look, each under a name that no other has."""
+    def tasks(self, *, older_than: float | None = None) -> Mapping[str, InFlightTask]:
+        """Its tasks at the last look, or those from before a time, each under a name that no other has."""
 
     def message_of(self, name: str) -> bytes:
         """The message of one of the last `tasks()` that `has_message`."""
@@ -77,6 +79,16 @@ class WorkerView(Protocol):
     def hook_signal(self) -> str:
         """What the preStop hook should send it if the sidecar is down, as `prestop.sh` reads it."""
 
+    @property
+    def at_stake(self) -> Outcome:
+        """What would become of its tasks, with no journal, if it were killed before the next look."""
+
+    def take_slot_losses(self) -> Outcome:
+        """What has become of the tasks of slots that died alone, since the last call."""
+
+    def outcome_of_exit(self) -> Outcome:
+        """What became of the tasks of a worker with no journal that has gone outside a drain."""
+
     def look(self, known: Reading, finding: Finding, now: float) -> None:
         """Bring the reading and the state up to date, given the settings and the aggregator's finding."""
 
@@ -93,6 +105,14 @@ class WorkerKind(Protocol[View]):
     name: str
     new_activity: Sequence[tuple[float, str]]
     """The batches of activity that the last look found, each with when it was sealed."""
+    taps_off: Sequence[str]
+    """Why each live worker that was to keep a journal does not."""
+    revoked: dict[str, float]
+    """The revocations to store, each with when its task is due. Whoever stores one takes it out."""
+
+    @property
+    def has_unseen_worker(self) -> bool:
+        """Whether a worker that keeps no journal is known to run, and cannot be seen."""
 
     def find_workers(self, table: ProcessTable) -> Sequence[View]:
         """Look afresh. A worker keeps its view from one call to the next."""
@@ -102,6 +122,9 @@ class WorkerKind(Protocol[View]):
 
     def announce_drain(self, terms: DrainTerms | None) -> None:
         """Tell a drain's terms to workers that can follow them by themselves. None withdraws them."""
+
+    def announce_revoked(self, texts: Sequence[bytes]) -> None:
+        """Tell the stored revocations to workers that can take them."""
 
     def shutdown_of(self, worker: View) -> Shutdown:
         """Prepare to drain a worker. Nothing is sent to it yet."""

@@ -16,6 +16,7 @@ class Worker:
     def __init__(self, view: WorkerView, settings: Reading) -> None:
         self.view = view
         self.state, self.reason = State.STARTING, ""
+        self.is_drained = False
         self._settings = settings
         self._finding = Finding()
 
@@ -35,7 +36,7 @@ class Worker:
 
     def look(self, now: float, *, is_drained: bool) -> None:
         """Bring the reading and the state up to date, and log a change."""
-        view, before = self.view, self.reason
+        view, before, self.is_drained = self.view, self.reason, is_drained
         view.look(merge(self._settings, self._finding.reading), self._finding, now)
         self.state, self.reason = (
             (State.DRAINING, "the pod is draining") if is_drained else (view.state, view.reason)

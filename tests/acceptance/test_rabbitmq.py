@@ -1,6 +1,7 @@
 """What is particular to RabbitMQ. The tests marked every_broker run on it too."""
 
 import re
+import time
 from urllib.parse import quote, urlencode
 
 import pytest
@@ -143,7 +144,7 @@ def test_our_queues_are_exclusive_and_go_with_the_aggregator(stage):
 
     aggregator = stage.aggregator()
     stage.bare_worker()
-    eventually(lambda: (aggregator.queue("slots"), ours()), ([2], [True, True]))
+    eventually(lambda: (aggregator.queue("slots"), ours()), ([2], [True] * 4))
 
     stage.processes.kill(aggregator.process)
 
@@ -203,3 +204,43 @@ def test_ordering_is_refused(stage):
     refusal = stage.headroom("order", "mail", "shadow")
 
     assert (refusal.returncode, "needs a Redis broker" in refusal.stderr) == (1, True)
+
+
+@pytest.mark.every_server
+def test_no_number_of_drains_uses_up_a_delivery_limit_and_with_no_tap_that_is_warned_of(stage):
+    stage.configure(**QUORUM)
+    with stage.broker.channel() as channel:
+        channel.queue_declare("celery", durable=True, auto_delete=False, arguments={"x-queue-type": "quorum"})
+    policy = {"pattern": "^celery$", "definition": {"delivery-limit": 2}}
+    stage.broker.rabbit.api("PUT", f"policies/{stage.broker.name}/limit", policy)
+    # Celery would hold a countdown in its own delay queues, so the tasks wait behind a rate limit.
+    limited = {"task_annotations": {"work": {"rate_limit": "1/h"}}}
+    stage.send(0, 3)
+    for _ in range(4):
+        pod = stage.tapped_pod("-c 1", config=limited | {"worker_prefetch_multiplier": 9})
+        stage.send(0)
+        eventually(lambda pod=pod: (pod.tally("reserved"), stage.broker.queued()), ([3], 0))
+        pod.delete()
+    aggregator = stage.aggregator()
+    stage.pod()
+    stage.assert_each_ran_once()
+    eventually(lambda: "delivery-limit" in aggregator.diagnoses(), True)
+
+
+def test_a_drain_that_outlasts_the_heartbeat_timeout_does_not_pass_for_clean(stage):
+    gate = stage.folder / "gate"
+    aggregator = stage.aggregator()
+    pod = stage.pod("-P threads -c 2", config=LATE | {"broker_heartbeat": 2}, grace=120)
+    stage.send(str(gate), task="until")
+    eventually(lambda: pod.values("ack", "running"), [["late", 1]])
+
+    drain = pod.start_drain()
+    eventually(stage.broker.queued, 1)
+    time.sleep(1)
+    gate.touch()
+
+    assert drain.wait(60) == 0
+    assert "1 requeued" in pod.log("drain") and "run twice" in pod.log("drain")
+    eventually(lambda: "ran-twice" in aggregator.diagnoses(), True)
+    stage.bare_worker()
+    eventually(lambda: stage.ledger.balance().duplicated, 1)

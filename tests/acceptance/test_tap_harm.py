@@ -45,7 +45,7 @@ def test_in_any_other_process_it_imports_and_starts_nothing_and_runs_the_users_s
     [
         ("import celery; celery.VERSION, celery.__version__ = (6, 0, 0), '6.0.0'", "Celery 6.0.0 is not"),
         ("import os, shutil; shutil.rmtree(os.environ['PYTHONPATH'].split(':')[0] + 'ped')", "No such file"),
-        ("import headroom_tap.journal as journal; journal.SLOT = None", "AttributeError"),
+        ("import headroom_tap.journal as journal; journal.ENTRY = None", "AttributeError"),
         # The real write, to the device that is always full.
         ("import os; full, pwrite = os.open('/dev/full', os.O_WRONLY), os.pwrite; "
          "os.pwrite = lambda _, *rest: pwrite(full, *rest)", "No space left"),

@@ -214,3 +214,19 @@ def test_killing_an_aggregator_or_redis_restarts_no_worker_and_all_works_without
     namespace.assert_each_ran_once()
     assert (namespace.only_pod(), namespace.restarts("worker"), namespace.restarts("headroom")) == (pod, 0, 0)
     run("helm", "uninstall", "headroom", "-n", namespace.name)
+
+
+def test_a_pod_that_is_killed_whole_has_its_tasks_run_again_once_kubernetes_says_that_it_is_gone(namespace):
+    namespace.install_chart(recovery={"namespaces": [namespace.name]}, extraArgs=["--requeue-parked=all"])
+    flags = "--tap", "--grace-seconds=3600"
+    namespace.apply(namespace.injected(namespace.plain_worker("-c 2"), *flags))
+    namespace.roll_out(), namespace.roll_out("deployment/headroom")
+    namespace.ask("hold(2)")
+    eventually(lambda: namespace.ledger("started"), [2])
+    throughout(5, lambda: namespace.ledger("finished"), [0])
+
+    namespace.kubectl("delete", "pod", namespace.only_pod(), "--force", "--grace-period=0")
+
+    eventually(lambda: namespace.ledger("started"), [4], seconds=120)
+    namespace.ask(f"ledger.sadd('released', {namespace.only_pod()!r})")
+    eventually(lambda: namespace.ledger("unfinished", "duplicated"), [0, 0])

@@ -72,9 +72,35 @@ def test_the_aggregators_facts_outlast_it_and_its_verdict_does_not(tmp_path):
     assert scene.pod.heartbeat.workers[0].reading.queues.value == ("q",)
 
 
-def test_only_the_journals_of_dead_or_draining_workers_are_at_risk(tmp_path):
+def test_every_journal_is_kept_on_record_and_in_a_drain_with_its_deadline(tmp_path):
     scene = Scene(tmp_path, worker := FakeWorker())
-    worker.journal, scene.kind.dead = "the live one's", ["the dead one's"]
-    assert scene.pod.journals_at_risk() == ["the dead one's"]
+    worker.journal, scene.kind.dead = "live", ["dead"]
+    assert scene.pod.journals(1) == [("dead", None), ("live", None)]
     scene.pod.terminate(100)
-    assert scene.pod.journals_at_risk() == ["the dead one's", "the live one's"]
+    scene.look(100)
+    assert scene.pod.journals(110) == [("dead", 20), ("live", 20)]
+
+
+def test_a_loss_is_told_for_an_hour_and_by_the_next_sidecar_if_this_one_dies_too(tmp_path):
+    scene = Scene(tmp_path / "a", first := FakeWorker("first", running=2), FakeWorker("second", running=3))
+    first.alive = False
+    scene.look(10)
+    (tmp_path / "b").mkdir()
+    (tmp_path / "b/endings").write_bytes((tmp_path / "a/endings").read_bytes())
+
+    def losses(scene, now):
+        scene.look(now)
+        return {each.id: each.outcome.cut_off for each in scene.pod.heartbeat.endings}
+
+    assert losses(Scene(tmp_path / "b"), 20) == {"first": 2, "second": 3}
+    assert (losses(scene, 3600), losses(scene, 3700)) == ({"first": 2}, {})
+
+
+def test_a_loss_that_was_foreseen_at_the_deadline_is_corrected_if_the_tasks_finish(tmp_path):
+    scene = Scene(tmp_path, worker := FakeWorker(running=1))
+    scene.ask_for_a_drain(100)
+    scene.look(129.2)
+    assert [each.outcome.cut_off for each in scene.pod.heartbeat.endings] == [1]
+    worker.running = 0
+    scene.look(129.4)
+    assert [each.outcome.cut_off for each in scene.pod.heartbeat.endings] == [0]

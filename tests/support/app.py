@@ -8,7 +8,8 @@ import subprocess
 import sys
 import time
 
-from celery.signals import task_received, worker_shutting_down
+import billiard
+from celery.signals import task_received, worker_process_init, worker_shutting_down
 from celery.worker.state import SOFTWARE_INFO
 
 from headroom.local.app import app, record
@@ -39,6 +40,33 @@ if os.environ.get("APP_BLOCKS_ON_RECEIPT"):
         if request.name == "nothing":
             os.write(2, b"blocked\n")
             select.poll().poll(600_000)
+
+
+if os.environ.get("APP_CHILD_HANDLES_SIGINT"):
+
+    @worker_process_init.connect
+    def handle_sigint_from_the_start(**_):
+        install = signal.signal
+        signal.signal = lambda number, how: install(number, print if number == signal.SIGINT else how)
+
+
+if os.environ.get("APP_KILLS_CHILDREN"):
+
+    @worker_shutting_down.connect
+    def kill_children(**_):
+        for child in billiard.active_children():
+            os.kill(child.pid, int(os.environ["APP_KILLS_CHILDREN"]))
+
+
+@app.task(name="meddle", bind=True)
+def meddle(task, how):
+    """Does to its child what some apps' tasks do, and then waits."""
+    if how == "sigint":
+        signal.signal(signal.SIGINT, print)
+    record("started", task)
+    if how == "exec":
+        os.execvp("sleep", ["sleep", "600"])
+    os.read(os.pipe()[0], 4) if how == "pipe" else time.sleep(600)
 
 
 @app.task(name="shell_out", bind=True)
@@ -100,6 +128,10 @@ def twice(task, seconds, countdown=3):
         raise task.retry(countdown=countdown)
     record("finished", task)
 
+
+if os.environ.get("APP_EVERY_TASK_IS_LATE"):
+    for name in [each for each in app.tasks if not each.startswith("celery.")]:
+        app.tasks[name].acks_late = True
 
 if os.environ.get("APP_LATE_TASK"):
     app.task(name="late_until", acks_late=True, bind=True)(until.run.__func__)

@@ -45,9 +45,19 @@ class FakeWorker:
     def outcome(self, *, ended_in_time):
         return Outcome() if ended_in_time else Outcome(cut_off=self.running)
 
+    @property
+    def at_stake(self):
+        return Outcome(cut_off=self.running)
+
+    def take_slot_losses(self):
+        return Outcome()
+
+    def outcome_of_exit(self):
+        return self.at_stake
+
 
 class FakeKind:
-    name, new_activity = "Fake", ()
+    name, new_activity, taps_off, has_unseen_worker = "Fake", (), (), False
 
     def __init__(self, *workers):
         self.workers, self.dead, self.terms = list(workers), [], None

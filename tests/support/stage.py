@@ -1,5 +1,6 @@
 """A real Redis, with whatever real workers, sidecars and aggregators a test puts on it."""
 
+import itertools
 import json
 import os
 import shlex
@@ -11,6 +12,7 @@ from functools import cache
 from pathlib import Path
 
 import grpc
+import psutil
 import pytest
 import redis
 
@@ -107,11 +109,28 @@ class Pod(LocalPod):
         eventually(self.state, "ready")
         return self
 
+    def vanish(self):
+        """As with its node: the sidecar sees nothing of the worker's end."""
+        self._processes.kill(self.sidecar)
+        self._processes.kill(self.worker)
+
+    def children(self):
+        return psutil.Process(self.worker.pid).children()
+
+    def restart(self):
+        """Both containers, as after the whole pod was killed. The run directory stays."""
+        self._start(*self._started_with)
+
+    def _start(self, command, env):
+        self._started_with = command, env
+        super()._start(command, env)
+
 
 class TappedPod(Pod):
     """Its sidecar starts first, and watches a bystander: it cannot see or signal the worker's processes."""
 
     def _start(self, command, env):
+        self._started_with = command, env
         self._watched = self._processes.start(f"{self.name}.bystander", ["sleep", "3600"])
         self.sidecar = self.start_sidecar()
         wait_until(lambda: self.probe("healthz")[0] == 200, "the tap to be in place")
@@ -174,6 +193,17 @@ class Aggregator(LocalAggregator):
         self.wait_until_ready()
         return self
 
+    def diagnoses(self):
+        """The text of each, by kind."""
+        found = self.api("diagnoses").get("diagnoses", [])
+        return {each["kind"]: f"{each['subject']}: {each['problem']}" for each in found}
+
+    def incidents(self, *fields):
+        return [[each[field] for field in fields] for each in self.api("queues").get("incidents") or []]
+
+    def lost(self):
+        return self.api("queues").get("lost")
+
 
 class Stage(ExitStack):
     """That Redis is the broker too, unless a RabbitMQ is given."""
@@ -188,7 +218,7 @@ class Stage(ExitStack):
         self.redis = self.enter_context(redis.Redis.from_url(self.url))
         self.broker = self.enter_context(closing(RabbitVhost(rabbit))) if rabbit else RedisDatabase(self)
         self.on_rabbit = bool(rabbit)
-        self._names = iter(range(1000))
+        self._names = itertools.count()
         self.configure()
 
     def configure(self, **config):

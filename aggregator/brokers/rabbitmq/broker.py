@@ -4,7 +4,16 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager, closing
 from functools import partial
 
-from aggregator.brokers.kombu_format import TASK_EVENTS, WORKER_EVENTS, CeleryBroker, Exchanges
+from kombu import Exchange
+from kombu.pidbox import Mailbox
+
+from aggregator.brokers.kombu_format import (
+    TASK_EVENTS,
+    WORKER_EVENTS,
+    CeleryBroker,
+    Exchanges,
+    RevocationStream,
+)
 from aggregator.brokers.rabbitmq.address import ManagementAddress, RabbitAddress
 from aggregator.brokers.rabbitmq.connection import AmqpConnection
 from aggregator.brokers.rabbitmq.events import RabbitEvents
@@ -27,12 +36,19 @@ async def open_rabbitmq(
     """A Celery broker on RabbitMQ. The names of our own queues begin with `prefix`."""
     async with AsyncExitStack() as stack:
         # Listening keeps a connection's thread busy, so each stream of events has one of its own.
-        shared, *listening = (stack.enter_context(closing(AmqpConnection(address))) for _ in range(3))
+        shared, *listening = (stack.enter_context(closing(AmqpConnection(address))) for _ in range(4))
         api = (
             await stack.enter_async_context(aclosing(Management(management, address))) if management else None
         )
-        events = partial(RabbitEvents, malformed=malformed, exchange=exchanges.events, prefix=prefix)
+        topic, pidbox = (
+            Exchange(exchanges.events, type="topic"),
+            Mailbox(exchanges.control, type="fanout").exchange,
+        )
+        events = partial(RabbitEvents, malformed=malformed, exchange=topic, prefix=prefix)
+        # A command in another serializer is none of our business, and is not counted.
+        commands = events(listening[2], (), malformed=MalformedInput(is_quiet=True), exchange=pidbox)
         yield CeleryBroker(
+            revocations=RevocationStream(commands),
             queues=RabbitQueues(shared, api),
             requeuer=RabbitRequeuer(address),
             heartbeats=events(listening[0], WORKER_EVENTS),

@@ -29,13 +29,13 @@ class RabbitEvents:
         events: tuple[str, ...],
         *,
         malformed: MalformedInput,
-        exchange: str,
+        exchange: Exchange,
         prefix: str,
     ) -> None:
         self._connection = connection
         self._events = events
         self._malformed = malformed
-        self._exchange = Exchange(exchange, type="topic")
+        self._exchange = exchange
         self._prefix = prefix
         self._pinged_at = 0.0
 

@@ -2,13 +2,20 @@
 
 from functools import partial
 
-from aggregator.brokers.kombu_format import TASK_EVENTS, WORKER_EVENTS, CeleryBroker, Exchanges
+from aggregator.brokers.kombu_format import (
+    TASK_EVENTS,
+    WORKER_EVENTS,
+    CeleryBroker,
+    Exchanges,
+    RevocationStream,
+)
 from aggregator.brokers.redis.events import RedisEvents
 from aggregator.brokers.redis.layout import Layout
 from aggregator.brokers.redis.queues import RedisQueues
 from aggregator.brokers.redis.remote_control import RedisRemoteControl
 from aggregator.brokers.redis.restoring import RedisRequeuer, RedisRestorer
 from aggregator.brokers.redis.window import RedisReorderer
+from aggregator.runtime.malformed import MalformedInput
 from aggregator.runtime.store import StateStore
 
 _DURATION_EVENTS = ("task.multi", "task.received", "task.succeeded")
@@ -17,7 +24,13 @@ _DURATION_EVENTS = ("task.multi", "task.received", "task.succeeded")
 def redis_broker(store: StateStore, layout: Layout, exchanges: Exchanges) -> CeleryBroker:
     """A Celery broker on `store.redis`, which may or may not be the state Redis too."""
     events = partial(RedisEvents, store, layout, exchanges.events)
+    # A command in another serializer is none of our business, and is not counted.
+    commands = RedisEvents(
+        store._replace(malformed=MalformedInput(is_quiet=True)), layout, f"{exchanges.control}.pidbox", [""]
+    )
     return CeleryBroker(
+        revocations=RevocationStream(commands),
+        memory_info=partial(store.redis.info, "memory"),
         queues=RedisQueues(store, layout),
         requeuer=RedisRequeuer(store, layout),
         restorer=RedisRestorer(store.redis, layout),

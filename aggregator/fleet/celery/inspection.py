@@ -15,14 +15,23 @@ from heartbeat.readings import MAX_COUNT, Ack, Count, Name, Reading, Source, rea
 COMMANDS: Mapping[str, Mapping[str, object]] = {
     "active_queues": {},
     "stats": {},
-    "registered": {"taskinfoitems": ["acks_late", "rate_limit"]},
+    "registered": {"taskinfoitems": ["acks_late", "rate_limit"], "builtins": True},
 }
+_RUN_THE_APPS_TASKS = ("celery.chunks", "celery.map", "celery.starmap")
+"""Built-in tasks that call the app's own, under their own ack mode."""
 CACHED_VALUES = 4096
 """The workers of a pool say the same and share one value, so this is enough for every pool."""
 
 
 class _Queue(BaseModel):
     name: Name
+    queue_arguments: dict[str, object] | None = None
+
+    @property
+    def drops_tasks(self) -> bool:
+        arguments = self.queue_arguments or {}
+        is_unlimited = arguments.get("x-delivery-limit") == -1 or "x-dead-letter-exchange" in arguments
+        return arguments.get("x-queue-type") == "quorum" and not is_unlimited
 
 
 class _ExecutionPool(BaseModel):
@@ -50,7 +59,9 @@ _POOL_TYPES = {"thread": "threads"}
 def with_reply(inspection: Inspection, reply: Reply, *, scheduled_tasks: int) -> Inspection:
     """An inspection with one more reply filled in. Raises ValidationError for a reply of the wrong shape."""
     if reply.command == "active_queues":
-        return replace(inspection, queues=tuple(queue.name for queue in _QUEUES.validate_python(reply.body)))
+        queues = _QUEUES.validate_python(reply.body)
+        quorum = frozenset(queue.name for queue in queues if queue.drops_tasks)
+        return replace(inspection, queues=tuple(queue.name for queue in queues), quorum_queues=quorum)
     if reply.command == "registered":
         return _with_tasks(inspection, _TASKS.validate_python(reply.body))
     stats = _Stats.model_validate(reply.body)
@@ -70,15 +81,20 @@ def with_reply(inspection: Inspection, reply: Reply, *, scheduled_tasks: int) ->
     )
 
 
-def _with_tasks(inspection: Inspection, tasks: list[str]) -> Inspection:
+def _with_tasks(inspection: Inspection, lines: list[str]) -> Inspection:
     """Fill in the ack modes and rate limits, from lines like "name [acks_late=True rate_limit=1/m]"."""
-    late = frozenset(task.rpartition(" [")[0] for task in tasks if "[acks_late=True" in task)
-    ack = Ack.EARLY if not late else Ack.LATE if len(late) == len(tasks) else Ack.MIXED
+    traits = dict(line.rpartition(" [")[::2] if line.endswith("]") else (line, "") for line in lines)
+    late = frozenset(name for name, text in traits.items() if text.startswith("acks_late=True"))
+    limited = frozenset(name for name, text in traits.items() if re.search(r"rate_limit=(?!0\])", text))
+    own = {name for name in traits if not name.startswith("celery.")}
+    ack = Ack.EARLY if not own & late else Ack.LATE if own <= late else Ack.MIXED
     return replace(
         inspection,
         ack=ack,
         late_ack_tasks=late if ack is Ack.MIXED else frozenset(),
-        rate_limited=any(re.search(r"rate_limit=(?!0\])", task) for task in tasks),
+        early_builtins=ack is Ack.LATE and bool(traits.keys() & set(_RUN_THE_APPS_TASKS) - late),
+        rate_limited=bool(limited),
+        rate_limited_tasks=limited,
     )
 
 
@@ -90,7 +106,6 @@ def _shared_reading(**values: Hashable) -> Reading:
 def reading_of(inspection: Inspection) -> Reading:
     """What an inspection says about its worker."""
     # Only the reply to "stats" has a pid, to show that this worker and no namesake replied.
-    names = (
-        ("queues", "pool_type", "concurrency", "prefetch", "ack", "transport") if inspection.pool_type else ()
-    )
+    facts = "queues", "pool_type", "concurrency", "prefetch", "ack", "early_builtins", "transport"
+    names = facts if inspection.pool_type else ()
     return _shared_reading(**{name: getattr(inspection, name) for name in names})

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections import Counter, OrderedDict
+from collections import Counter, OrderedDict, deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -13,6 +13,7 @@ from pydantic import Field, TypeAdapter, ValidationError
 from aggregator.brokers.protocols import EventStream
 from aggregator.brokers.samples import QueueSample
 from aggregator.fleet.kind import HeardTasks
+from aggregator.model.account import Success
 from aggregator.model.errors import LimitError
 from aggregator.model.worker import Worker
 from aggregator.runtime.replica import Replica
@@ -32,6 +33,8 @@ _PAUSE_SECONDS = 300.0
 """How long to stop listening once the limit has been passed."""
 _MAX_TASKS = 50_000
 """Tasks to follow at once. The end of some is never heard, so the oldest are forgotten."""
+_SUCCESSES_KEPT = 2 * MAX_EVENTS_PER_SECOND
+"""Enough for several seconds at the most events, of which each task has three."""
 _OUTCOMES = {
     "task-succeeded": "succeeded",
     "task-failed": "failed",
@@ -64,6 +67,7 @@ class _Task:
     name: str
     key: str
     due_at: float
+    retries: int
     is_early: bool = False
     """It is a retry, and was received before the end of the run that sent it was told."""
     started_at: float | None = None
@@ -83,6 +87,7 @@ class TaskEvents:
         self._starts: list[tuple[str, _Task, float]] = []
         self._ends: list[tuple[str, _Task, str, float]] = []
         self._queue_of_name: dict[str, str] = {}
+        self._successes: deque[Success] = deque(maxlen=_SUCCESSES_KEPT)
 
     async def listen(self) -> None:
         """Listen for as long as that is wanted, and within the limit."""
@@ -102,8 +107,9 @@ class TaskEvents:
         untapped = {each.name: each.queues for each in up if each.tallies is None}
         self._is_wanted = bool(untapped)
         starts, ends, self._starts, self._ends = self._starts, self._ends, [], []
+        successes = [each for each in self._successes if each.node in untapped]
         if not (self._tasks or ends):
-            return HeardTasks()
+            return HeardTasks(successes=successes)
         # An event names no queue. Of a worker's several, it is the one that last held a task of that name.
         known = self._queue_of_name | {name: queue for queue, each in samples.items() for name in each.held}
         self._queue_of_name = dict(list(known.items())[-_MAX_TASKS:])
@@ -119,7 +125,8 @@ class TaskEvents:
         for node, task, outcome, seconds in ends:
             rows.append((*place(node, task), 0, [], {outcome: 1}, seconds, {bucket_of(seconds): 1}))
         running = ((node, task) for (node, _), task in self._tasks.items() if task.started_at)
-        return HeardTasks(rows, Counter(place(node, task) for node, task in running if node in untapped))
+        counts = Counter(place(node, task) for node, task in running if node in untapped)
+        return HeardTasks(rows, counts, successes)
 
     def _hear(self, body: object) -> None:
         events, now = body if isinstance(body, list) else [body], self._replica.clock.now()
@@ -142,7 +149,9 @@ class TaskEvents:
             eta = event.eta.replace(tzinfo=event.eta.tzinfo or UTC).timestamp() if event.eta else 0
             key = "" if eta > event.timestamp else task_key(event.uuid, event.retries or 0)
             is_early = self._end(where, "retried", event)
-            self._tasks[where] = _Task(event.name, key, max(eta, event.timestamp), is_early)
+            self._tasks[where] = _Task(
+                event.name, key, max(eta, event.timestamp), event.retries or 0, is_early
+            )
             if len(self._tasks) > _MAX_TASKS:
                 self._tasks.popitem(last=False)
         elif event.type == "task-started" and (task := self._tasks.get(where)):
@@ -160,4 +169,6 @@ class TaskEvents:
         del self._tasks[where]
         seconds = max(0, event.timestamp - task.started_at) if event.runtime is None else event.runtime
         self._ends.append((where[0], task, outcome, seconds))
+        if outcome == "succeeded":
+            self._successes.append(Success(event.uuid, task.retries, task.name, where[0], event.timestamp))
         return True

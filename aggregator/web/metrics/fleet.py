@@ -1,8 +1,11 @@
 """The metrics of a snapshot's queues, triggers and pools."""
 
 from collections import Counter
+from collections.abc import Iterable
 from contextlib import suppress
 
+from aggregator.model.account import Account
+from aggregator.model.grouping import grouped
 from aggregator.model.snapshot import Snapshot
 from aggregator.model.trigger import Mode, Trigger
 from aggregator.scaling import modes
@@ -34,6 +37,8 @@ def add_fleet(families: Families, snapshot: Snapshot) -> None:
         _add_trigger(families, each.trigger, each.scaled_object, snapshot)
     _add_pools(families, snapshot)
     families.add("parked_tasks", "Tasks that were cut off, and wait for a decision.", snapshot.parked)
+    if snapshot.account:
+        _add_account(families, snapshot.account, snapshot.pools)
 
 
 def _add_queue(families: Families, queue: str, snapshot: Snapshot) -> None:
@@ -103,6 +108,23 @@ def _add_pools(families: Families, snapshot: Snapshot) -> None:
         families.add("pool_grace_seconds", "Its grace period.", pool.grace_seconds, pool=name)
         families.add(
             "pool_longest_task_seconds", "Its longest task or drain.", pool.longest_seconds or None, pool=name
+        )
+
+
+def _add_account(families: Families, account: Account, pools: Iterable[str]) -> None:
+    by_pool = grouped((each.pool, each) for each in account.incidents.values())
+    for pool in dict.fromkeys((*pools, *by_pool, "")):
+        for name, field, meaning in (
+            ("lost_tasks", "lost", "The tasks lost in the last day."),
+            ("unaccounted_tasks", "unknown", "The most that may have been lost beside those."),
+            ("repeated_tasks", "repeated", "The tasks seen to run twice in the last day."),
+        ):
+            families.add(
+                name, meaning, sum(getattr(each, field) for each in by_pool.get(pool, ())), pool=pool
+            )
+        latest = max((each.at for each in by_pool.get(pool, ()) if each.lost), default=0)
+        families.add(
+            "last_loss_timestamp_seconds", "When it last lost a task; 0 after a day.", latest, pool=pool
         )
 
 

@@ -22,7 +22,7 @@ spec:
       {{- end }}
     spec:
       serviceAccountName: {{ include "headroom.name" . }}
-      automountServiceAccountToken: {{ not (empty .Values.deletionCost.namespaces) }}
+      automountServiceAccountToken: {{ not (empty (or .Values.deletionCost.namespaces (.Values.recovery).namespaces)) }}
       # A Service's variables, such as REDIS_PORT, would only get in the way.
       enableServiceLinks: false
       securityContext: {{- toYaml .Values.podSecurityContext | nindent 8 }}

@@ -3,8 +3,10 @@ apiVersion: v1
 kind: ServiceAccount
 metadata: {{- include "headroom.metadata" . | nindent 2 }}
 automountServiceAccountToken: false
-{{- range .Values.deletionCost.namespaces }}
-{{- $role := printf "%s.%s.deletion-cost" $name $.Release.Namespace }}
+{{- $grants := dict "deletion-cost" (list "patch" .Values.deletionCost.namespaces) "recovery" (list "get" (.Values.recovery).namespaces) }}
+{{- range $job, $grant := $grants }}
+{{- range last $grant }}
+{{- $role := printf "%s.%s.%s" $name $.Release.Namespace $job }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -13,7 +15,7 @@ metadata:
   namespace: {{ quote . }}
   labels: {{- include "headroom.labels" $ | nindent 4 }}
 rules:
-  - {apiGroups: [""], resources: [pods], verbs: [patch]}
+  - {apiGroups: [""], resources: [pods], verbs: [{{ first $grant }}]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -24,4 +26,5 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $role }}}
 subjects:
   - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ quote $.Release.Namespace }}}
+{{- end }}
 {{- end }}

@@ -8,10 +8,17 @@ fit       holds only what is about to start, on RabbitMQ through `subscriptions`
 facts     describes the worker
 activity  sums up the tasks that start and end
 journal   writes the files that the sidecar reads
+child     notes the end of a task, in a prefork child
+revoked   takes up and passes on revocations
 """
 
 import os
 import sys
+
+RUN_DIR = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
+FOLDER = "tapped"
+OFF = ".off"
+"""The suffix of the file in FOLDER that says why a tap is off. It is locked while that worker lives."""
 
 
 def arm() -> None:
@@ -32,8 +39,22 @@ def say(text: str) -> None:
 
 
 def say_off(error: Exception) -> None:
-    """Say that the tap has switched itself off, and why."""
-    say(f"switched off, and the worker runs on without it ({type(error).__name__}: {error})")
+    """Tell the log and the sidecar that the tap has switched itself off, and why."""
+    # The text of any other error could quote a task's arguments.
+    is_ours = isinstance(error, (OSError, NotImplementedError, OverflowError))
+    cause = f"{type(error).__name__}: {error}" if is_ours else f"{type(error).__name__}, {_place_of(error)}"
+    say(f"switched off, and the worker runs on without it ({cause})")
+    try:
+        import fcntl
+
+        os.makedirs(folder := os.path.join(RUN_DIR, FOLDER), exist_ok=True)
+        path = os.path.join(folder, os.urandom(6).hex())
+        file = os.open(path, os.O_CREAT | os.O_WRONLY, 0o644)
+        fcntl.flock(file, fcntl.LOCK_EX)
+        os.rename(path, path + OFF)
+        os.write(file, cause.encode(errors="replace"))
+    except (OSError, ImportError):
+        pass
 
 
 class _ImportWatcher:
@@ -57,6 +78,15 @@ def _attach(instance: object, **_: object) -> None:
     try:
         from .hooks import Tap
 
-        Tap(instance, run_dir=os.path.dirname(os.path.dirname(os.path.dirname(__file__))))
+        Tap(instance, RUN_DIR)
     except Exception as error:
         say_off(error)
+
+
+def _place_of(error: Exception) -> str:
+    step = error.__traceback__
+    while step and step.tb_next:
+        step = step.tb_next
+    return (
+        f"at {os.path.basename(step.tb_frame.f_code.co_filename)}:{step.tb_lineno}" if step else "somewhere"
+    )

@@ -9,19 +9,33 @@ from _thread import RLock  # Not gevent's: a greenlet that waits to read must no
 from base64 import b64encode
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, Callable, Iterator, Optional
+from typing import Any, Callable, Iterator, NamedTuple
 
+from . import say
 from .journal import Task
 from .subscriptions import Subscriptions, celerys_tag
 
-Receive = Callable[[Any, str, object], Optional[Task]]
-"""Called for each delivery with the message, its queue, and a tag that it keeps if it is queued again."""
-LetGo = Callable[[Optional[Task], bool], None]
-"""Called when the broker no longer holds a task for this worker, with whether it is queued again."""
+MOST_RETURNS = 2
+"""A quorum queue drops a task that comes back too often. After this many times, only a drain moves it, and
+does so by publishing it anew."""
+COUNT_HEADERS = ("x-delivery-count", "x-acquired-count")
+CONFIRM_SECONDS = 2.0
+"""For RabbitMQ to confirm such a task."""
+RECORDING_SECONDS = 1.0
+"""The most from our note of a delivery to kombu's. A later one with that tag is another worker's."""
 
 
-MOST_DELIVERIES = 3
-"""A quorum queue drops a task that is delivered too often, so one with this many is moved only by a drain."""
+class Listener(NamedTuple):
+    """What a channel tells of."""
+
+    receive: Callable[[Any, str, object], Task | None]
+    """A delivery: the message, its queue, and a tag that it keeps if it is queued again."""
+    let_go: Callable[[Task | None, bool], None]
+    """The broker no longer holds a task for this worker, and whether it is queued again."""
+    taken_back: Callable[[Task], None]
+    """The broker has requeued a task unasked."""
+    dropped: Callable[[Task, Any], None]
+    """kombu has fetched this message and failed to record it, so that only we have it."""
 
 
 def is_shared(consumer: Any, name: str) -> bool:
@@ -40,7 +54,10 @@ class RedisChannel:
     in_return_order = reversed
     """Newest first, since each goes to the head of its queue."""
 
-    def __init__(self, consumer: Any, receive: Receive, let_go: LetGo) -> None:
+    def __init__(self, consumer: Any, listener: Listener) -> None:
+        receive, let_go = listener.receive, listener.let_go
+        self._let_go = let_go
+        self._tried: set[object] = set()
         self.held: dict[object, Task] = {}
         """By delivery tag: what the broker has given on this channel, and still keeps."""
         self._has_room = True
@@ -58,7 +75,12 @@ class RedisChannel:
                 let_go(held[tag], False)
             # In the journal before it is in `unacked`, and up for giving back only after.
             task = message.headroom_task = receive(message, queue, tag)
-            append(message, tag)
+            try:
+                append(message, tag)
+            except Exception:
+                if task:
+                    listener.dropped(task, message)
+                raise
             if task:
                 held[tag] = task
 
@@ -112,8 +134,21 @@ class RedisChannel:
         """Put a held task at the head of its queue."""
         # Marked first, or kombu would restore it again at exit, from under the worker that has it by then.
         self._channel.qos._quick_ack(tag)
-        if tag in self.held:
-            self._channel.qos.restore_by_tag(tag)
+        if task := self.held.get(tag):
+            # A try that failed may have taken effect, and another worker may have the task by now.
+            if tag in self._tried and self._delivered_at(tag) > task.delivered_at + RECORDING_SECONDS:
+                self._let_go(self.held.pop(tag, None), True)
+            else:
+                self._tried.add(tag)
+                self._channel.qos.restore_by_tag(tag)
+            self._tried.discard(tag)
+
+    def _delivered_at(self, tag: object) -> float:
+        channel = self._channel
+        with channel.conn_or_acquire() as client:
+            is_prefixed = "ZSCORE" in getattr(client, "PREFIXED_SIMPLE_COMMANDS", ())
+            prefix = "" if is_prefixed else channel.global_keyprefix
+            return float(client.zscore(prefix + channel.unacked_index_key, tag) or 0)
 
     @staticmethod
     def copy_of(message: Any) -> object:
@@ -133,14 +168,17 @@ class AmqpChannel:
     in_return_order = list
     """Oldest first, since a quorum queue hands them out again as they came back."""
 
-    def __init__(self, consumer: Any, receive: Receive, let_go: LetGo) -> None:
+    def __init__(self, consumer: Any, listener: Listener) -> None:
+        receive, let_go = listener.receive, listener.let_go
         self.held: dict[object, Task] = {}
+        self._publisher: Any = None
         self._consumer = consumer
         self._channel = channel = consumer.channel
         self._let_go = let_go
         self._lock = RLock()
         self._cancelled: set[str] = set()
         self._handed_back: set[object] = set()
+        self._ack = channel.basic_ack
         self._reject, to_python, collect = channel.basic_reject, channel.message_to_python, channel.collect
 
         def on_deliver(raw: Any) -> object:
@@ -151,13 +189,16 @@ class AmqpChannel:
                 message.headroom_raw = raw  # kombu has decompressed its own.
                 task = message.headroom_task = receive(message, queue, message.headers.get("id"))
                 if task:
+                    returns = message.headers.get(COUNT_HEADERS[0])
+                    if isinstance(returns, int) and returns >= MOST_RETURNS:
+                        task.worn, task.is_movable = raw, False
                     self.held[message.delivery_tag] = task
             return message
 
         def on_close() -> None:
-            for task in list(self.held.values()):
-                if not task.started_at:  # RabbitMQ has taken it back.
-                    let_go(self.held.pop(task.delivery_tag, None), True)
+            for tag in list(self.held):
+                if task := self.held.pop(tag, None):
+                    listener.taken_back(task)
             collect()
 
         channel.message_to_python, channel.collect = on_deliver, on_close
@@ -211,12 +252,37 @@ class AmqpChannel:
             self._cancelled.add(tag)
 
     def hand_back(self, tag: object) -> None:
-        """Reject a held task, so that RabbitMQ requeues it."""
+        """Reject a held task, so that RabbitMQ requeues it, or replace it if that would wear it out."""
+        task = self.held.get(tag)
+        is_replaced = task and task.worn and self._publish_anew(task)
         with self._lock:
             if tag in self.held:
-                self._reject(tag, requeue=True)
+                self._ack(tag) if is_replaced else self._reject(tag, requeue=True)
                 self._handed_back.add(tag)
                 self._let_go(self.held.pop(tag), True)
+
+    def _publish_anew(self, task: Task) -> bool:
+        """Publish a copy with no count of deliveries. Returns whether RabbitMQ has confirmed it."""
+        raw, task.worn = task.worn, None
+        headers = {name: value for name, value in raw.headers.items() if name not in COUNT_HEADERS}
+        # RabbitMQ refuses a user_id other than the connection's own.
+        properties = {name: value for name, value in raw.properties.items() if name != "user_id"}
+        message = type(raw)(raw.body, **{**properties, "application_headers": headers})
+        try:
+            if not self._publisher:
+                workers = self._consumer.connection
+                options = {**workers.transport_options, "confirm_publish": True}
+                self._publisher = workers.clone(transport_options=options, heartbeat=0)
+            self._publisher.connect()
+            channel = self._publisher.default_channel
+            channel.basic_publish(message, routing_key=task.queue, mandatory=True, timeout=CONFIRM_SECONDS)
+        except Exception as error:
+            self._publisher = None
+            say(
+                f"the task {task.id} nears its delivery limit, and cannot be renewed ({type(error).__name__})"
+            )
+            return False
+        return True
 
     @staticmethod
     def copy_of(message: Any) -> object:

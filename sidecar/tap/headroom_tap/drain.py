@@ -12,7 +12,7 @@ from celery import signals
 from celery.worker import state
 
 from . import say
-from .journal import DRAIN_TERMS, Journal, Task
+from .journal import DRAIN_TERMS, EARLY, Journal, Task
 
 POOL, BROKER = "pool", "broker"
 LOOK_SECONDS = 0.01
@@ -28,9 +28,25 @@ def is_set(exit_code: object) -> bool:
     return exit_code is not None and exit_code is not False
 
 
+def broker_errors(consumer: Any) -> tuple[type[Exception], ...]:
+    """The errors of a broker that is down or refuses a write, which may pass."""
+    return (*consumer.connection_errors, *consumer.channel_errors)
+
+
 def claim(task: Task, owner: str) -> object:
     """Give a task to the pool or to the broker, and return who has it. The first claim wins, in one step."""
     return vars(task).setdefault("owner", owner)
+
+
+def hand_back(task: Task, channel: Any, consumer: Any) -> bool:
+    """Give a task back to the broker. One that kombu cannot handle stays in the journal, to be restored."""
+    try:
+        channel.hand_back(task.delivery_tag)
+    except broker_errors(consumer):
+        raise
+    except Exception:
+        return False
+    return True
 
 
 class TapDrain:
@@ -77,14 +93,14 @@ class TapDrain:
         if self._journal.running or not self._began_at:
             self._began_at, self._busy_at = self._began_at or now, now
         if channel:
-            with suppress(*self._worker.consumer.connection_errors):  # The next tick tries again.
+            with suppress(*broker_errors(self._worker.consumer)):  # The next tick tries again.
                 channel.stop_intake()
         if not is_set(state.should_stop):
             say("draining at the sidecar's order")
             state.should_stop = 0
             signals.worker_shutting_down.send(self._worker.hostname, sig="SIGTERM", how="Warm", exitcode=0)
         if channel and not (channel.is_fetching and now - self._began_at < POLL_SECONDS):
-            with suppress(*self._worker.consumer.connection_errors):
+            with suppress(*broker_errors(self._worker.consumer)):
                 for task in channel.in_return_order(list(self.held.values())):
                     if channel is self.channel and self._take_from_pool(task):
                         self._hand_back(task, channel)
@@ -100,15 +116,15 @@ class TapDrain:
 
     def _hand_back(self, task: Task, channel: Any) -> None:
         # A task from an earlier connection may have the tag of one from this.
-        if channel.held.get(task.delivery_tag, task) is task:
-            channel.hand_back(task.delivery_tag)
-        self._busy_at = time.time()
+        is_this_ones = channel.held.get(task.delivery_tag, task) is task
+        if not is_this_ones or hand_back(task, channel, self._worker.consumer):
+            self._busy_at = time.time()
 
     def _meet_deadline(self, channel: Any) -> None:
         """Push back late-ack tasks and exit, unless an early-ack task runs, which gets every last second."""
         running = list(self._journal.running)
         is_late = self._push_back_at is not None and time.time() >= self._push_back_at
-        if is_late and running and not any(task.copy_size for task in running):
+        if is_late and running and not any(task.marks & EARLY for task in running):
             say(f"out of time: pushing back late-ack tasks ({len(running)}), and exiting")
             for task in channel.in_return_order(running):
                 self._hand_back(task, channel)

@@ -15,7 +15,7 @@ from typing import Any, Callable
 
 from celery.worker import state
 
-from .drain import BROKER, POLL_SECONDS, POOL, claim
+from .drain import BROKER, POLL_SECONDS, POOL, broker_errors, claim, hand_back
 from .journal import Task
 
 SOON_SECONDS = 0.25
@@ -78,9 +78,9 @@ class Fit:
         self._buckets = [each for each in list(self._worker.consumer.task_buckets.values()) if each]
         if channel := self.channel:
             self._returning.extend(channel.in_return_order(self._take_overdue(channel) if is_full else []))
-            with suppress(*self._worker.consumer.connection_errors):  # The next tick tries again.
+            with suppress(*broker_errors(self._worker.consumer)):  # The next tick tries again.
                 while self._returning and channel is self.channel:
-                    channel.hand_back(self._returning[0].delivery_tag)
+                    hand_back(self._returning[0], channel, self._worker.consumer)
                     self._returning.popleft()
         self._wake()
 
@@ -171,7 +171,7 @@ class Fit:
 
     def _tell_channel(self, room: int, ahead: int) -> None:
         if channel := self.channel:
-            with suppress(*self._worker.consumer.connection_errors):
+            with suppress(*broker_errors(self._worker.consumer)):
                 if self._is_stopped:
                     channel.free_intake(self._worker.consumer.qos.value)
                 else:

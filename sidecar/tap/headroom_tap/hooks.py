@@ -12,21 +12,21 @@ import time
 from contextlib import suppress
 from typing import Any, Callable
 
-from celery.exceptions import WorkerShutdown
+from celery.exceptions import WorkerLostError, WorkerShutdown
 from celery.utils.time import maybe_iso8601, maybe_make_aware
 from celery.worker import state
 from kombu.utils.json import JSONEncoder
 
-from . import say_off
-from .channels import CHANNELS, MOST_DELIVERIES, is_shared
+from . import child, say_off
+from .channels import CHANNELS, Listener, is_shared
 from .drain import BROKER, POOL, TapDrain, claim, is_set
 from .facts import changing_facts, lasting_facts
 from .fit import Fit
-from .journal import FIT, MAX_COPY_BYTES, Journal, Task
+from .journal import EARLY, END, FIT, Journal, Task, text_of
+from .revoked import Revoked
 
 TICK_SECONDS = 0.2
 """Between turns of the tap's thread, which is how soon an idle worker notices a drain."""
-OUTCOMES = {"Retry": "retried", "Ignore": "ignored", "Reject": "rejected"}
 
 encode = JSONEncoder(check_circular=False).encode
 SETTLE_SECONDS = 1.0
@@ -59,6 +59,8 @@ class Tap:
         self._facts = lasting_facts(worker)
         self._channel_type: Any = CHANNELS[self._facts["transport"]]
         self._phase = "starting"
+        self._run_dir = run_dir
+        self._revoked = Revoked(run_dir)
         self._fits = os.path.exists(os.path.join(run_dir, FIT))
         self.journal = Journal(run_dir, self._describe())
         self.fit = Fit(worker, self._facts["pool_type"], self._must_leave) if self._fits else None
@@ -76,7 +78,7 @@ class Tap:
     def _describe(self) -> dict[str, object]:
         facts = self._facts
         changing = changing_facts(self._worker, facts["pool_type"], facts["transport"], fits=self._fits)
-        return {**facts, **changing, "phase": self._phase}
+        return {**facts, **changing, "phase": self._phase, "revoked": list(self._revoked.held.items())}
 
     def _wrap_event_loop(self, consumer: Any) -> None:
         loop, maybe_shutdown = consumer.loop, state.maybe_shutdown
@@ -107,7 +109,10 @@ class Tap:
 
     @guarded
     def _wrap_channel(self, task_consumer: Any) -> None:
-        self._drain.attach(self._channel_type(task_consumer, self._receive, self._let_go))
+        listener = Listener(self._receive, self._let_go, self._taken_back, self._dropped)
+        self._drain.attach(self._channel_type(task_consumer, listener))
+        if self._revoked.has_news():
+            self._revoked.load()
         self._phase = "consuming"
         if self.fit:
             self.fit.slots = self._slots()
@@ -135,14 +140,15 @@ class Tap:
 
     @guarded
     def _receive(self, message: Any, queue: str, tag: object) -> Task:
-        task = Task(queue, str(message.headers.get("task", "")), tag or message.delivery_tag)
+        headers = message.headers if isinstance(message.headers, dict) else {}
+        task_id = headers.get("id") or message.properties.get("correlation_id", "")
+        task = Task(queue, headers.get("task", ""), tag or message.delivery_tag, task_id)
         task.delivery_tag, task.payload_bytes = message.delivery_tag, self._channel_type.size_of(message)
-        if message.headers.get("eta"):
+        if headers.get("eta"):
             with suppress(Exception):  # Celery is about to refuse it.
-                task.due_at = maybe_make_aware(maybe_iso8601(message.headers["eta"])).timestamp()
+                task.due_at = maybe_make_aware(maybe_iso8601(headers["eta"])).timestamp()
         if self.fit:
-            is_worn = int(message.headers.get("x-delivery-count") or 0) >= MOST_DELIVERIES
-            task.is_movable = is_shared(self._worker.consumer.task_consumer, queue) and not is_worn
+            task.is_movable = is_shared(self._worker.consumer.task_consumer, queue)
         self.journal.receive(task)
         return task
 
@@ -150,6 +156,28 @@ class Tap:
     def _let_go(self, task: Task | None, is_queued_again: bool) -> None:
         if task:
             self.journal.let_go(task, is_queued_again=is_queued_again)
+
+    @guarded
+    def _taken_back(self, task: Task) -> None:
+        self.journal.let_go(task, is_queued_again=True, is_unasked=True)
+
+    @guarded
+    def _dropped(self, task: Task, message: Any) -> None:
+        self._leave_to_park(task, message, "the broker failed just as it was fetched", is_held=True)
+        self.journal.let_go(task, is_queued_again=False)
+
+    def _leave_to_park(self, task: Task, message: Any, cause: str, *, is_held: bool) -> None:
+        """Put a task that this worker will never finish in a journal of its own, for the sidecar to find."""
+        left = Task(task.queue, task.name, task.tag, task.id)
+        left.received_at = task.received_at * is_held
+        with suppress(OSError):
+            facts = {**self._describe(), "revoked": [], "cause": cause}
+            Journal(self._run_dir, facts, is_shown=False).leave(left, self._copy_of(message))
+
+    def _copy_of(self, message: Any) -> bytes:
+        with suppress(Exception):  # A producer can send what JSON cannot hold.
+            return str(encode(self._channel_type.copy_of(message))).encode()
+        return b""
 
     def _wrap_pool(self, pool: Any) -> None:
         apply_async, forks = pool.apply_async, self._facts["pool_type"] == "prefork"
@@ -171,7 +199,7 @@ class Tap:
 
             def on_result(result: object) -> None:
                 if task.owner == POOL:
-                    self._finish(task, result)
+                    self._finish(task, request, result)
                     try:
                         report(result)
                     finally:  # Celery raises here for a task that called sys.exit.
@@ -180,28 +208,47 @@ class Tap:
             options["accept_callback"], options["callback"] = on_accept, on_result
             if not forks:
                 return apply_async(run, *arguments, **options)
+            target = self._for_a_child(task, request, target, options)
             # A child starts what it is sent without asking, so this is the last moment to say no.
             task.job = apply_async(target, *arguments, **options) if self._may_start(task) else None
             return task.job
 
         pool.apply_async = submit
 
+    def _for_a_child(self, task: Task, request: Any, target: Any, options: dict[str, Any]) -> Any:
+        """Have a child note the task's end, and notice if it dies first. Returns what the child is to run."""
+        fail = options.get("error_callback")
+
+        def on_error(failure: object, **named: object) -> None:
+            self._notice_lost_child(task, request, failure)
+            if fail:
+                fail(failure, **named)
+
+        options["error_callback"] = on_error
+        if task.entry is None or "args" not in options or options.get("kwargs"):
+            return target
+        end = self.journal.ends_path, task.entry * END.size, END.pack(task.serial)
+        options["args"] = (*end, target, *options["args"])
+        return child.run
+
     def _may_start(self, task: Task) -> bool:
         return claim(task, BROKER if self._must_leave() else POOL) == POOL
 
     @guarded
     def _start(self, task: Task, request: Any) -> None:
-        task.name, task.job = request.type, None
-        copy = b"" if request.task.acks_late else encode(self._channel_type.copy_of(request.message)).encode()
-        if len(copy) > MAX_COPY_BYTES:
-            copy = encode({"headers": {"id": request.id}}).encode()
-        self.journal.start(task, request, copy)
+        task.name, task.job = text_of(request.type), None
+        self.journal.start(task, request, None if request.task.acks_late else self._copy_of(request.message))
 
     @guarded
-    def _finish(self, task: Task, result: Any) -> None:
-        failed, value, seconds = result if isinstance(result, (tuple, list)) else (True, result, None)
-        outcome = OUTCOMES.get(value.type.__name__, "failed") if failed else "succeeded"
-        self.journal.finish(task, outcome, seconds)
+    def _finish(self, task: Task, request: Any, result: Any) -> None:
+        outcome, seconds = child.outcome_of(result)
+        # gevent reports a greenlet that it has killed as a success, though with no duration.
+        if outcome == "failed" or (outcome == "succeeded" and seconds is None):
+            outcome = "failed"
+            if is_set(state.should_terminate) and not request._already_revoked:
+                self._leave_to_park(task, request.message, "a cold shutdown ended it", is_held=False)
+                self.journal.slots_lost += 1
+        self.journal.finish(task, outcome, seconds, is_final=outcome != "rejected")
 
     @guarded
     def _free_slot(self, task: Task, request: Any) -> None:
@@ -221,8 +268,12 @@ class Tap:
     def _tick(self) -> None:
         if not is_set(state.should_terminate):
             self._notice_silent_ends()
+            self._revoked.look(self._drain.held.values(), is_draining=self._drain.is_due())
+            if self._phase == "consuming" and self._revoked.has_news():
+                self._worker.consumer.call_soon(self._revoked.load)
             if self._drain.is_due():
                 self._phase = "draining"
+                self.journal.publish(self._describe())
                 self._drain.advance()
             elif self.fit and self.fit.channel:
                 self.fit.slots = self._slots()
@@ -238,5 +289,26 @@ class Tap:
             has_ended = (
                 request not in state.active_requests and time.time() - task.started_at > SETTLE_SECONDS
             )
-            if has_ended and not (task.copy_size and request._already_cancelled):
+            if has_ended and not (task.marks & EARLY and request._already_cancelled):
                 self.journal.finish(task, "failed")
+
+    @guarded
+    def _notice_lost_child(self, task: Task, request: Any, failure: Any) -> None:
+        """Have a task parked if its child has died, and Celery is about to drop it as failed."""
+        if task.started_at and failure.type is WorkerLostError and not _is_dealt_with(request):
+            cause = "its pool process died, as when it runs out of memory"
+            self._leave_to_park(task, request.message, cause, is_held=False)
+            self.journal.slots_lost += 1
+            self.journal.finish(task, "failed", is_final=True)
+
+
+def _is_dealt_with(request: Any) -> bool:
+    """Whether a task whose child has died was meant to end, or is run again by Celery itself."""
+    task = request.task
+    has_retries = task.max_retries is None or (request.request_dict.get("retries") or 0) < task.max_retries
+    return bool(
+        request._already_revoked
+        or request._already_cancelled
+        or (task.acks_late and task.reject_on_worker_lost)
+        or (getattr(task, "retry_on_worker_lost", False) and has_retries)
+    )

@@ -12,6 +12,7 @@ from aggregator.history.job import HistoryJob
 from aggregator.history.store import History
 from aggregator.model.ordering import UNORDERED
 from aggregator.queues.meter import Meter
+from aggregator.recovery.account_store import AccountStore
 from aggregator.recovery.parking import Parking
 from aggregator.runtime.jobs import Jobs
 from aggregator.runtime.replica import Replica
@@ -47,7 +48,10 @@ def test_a_real_snapshot_is_frozen_all_the_way_down_and_later_heartbeats_leave_i
     parked, orderings = OptionalRead("count", Parking(driver.store).count), OptionalRead("read", ordered)
     history = HistoryJob(replica, meter := Meter(driver.malformed))
     waits = OptionalRead("read", History(driver.store).recent_waits.read)
-    sources = Sources(kind, driver.broker.queues, Registry(driver.store), parked, orderings, waits, meter)
+    account = OptionalRead("read", lambda: AccountStore(driver.store).read(replica.clock))
+    sources = Sources(
+        kind, driver.broker.queues, Registry(driver.store), parked, account, orderings, waits, meter
+    )
     sampler = Sampler(settings.part(SamplingSettings), replica, sources)
 
     async def sample_until_it_has_every_part():

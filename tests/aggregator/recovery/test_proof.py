@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from aggregator.recovery.proof import UNHEARD_SECONDS, is_proven_dead
+from aggregator.recovery.proof import UNHEARD_SECONDS, Proof, proof_of
 from heartbeat.in_flight import InFlightHeader
 from tests.support.records import NOW, snapshot, with_heartbeat, worker
 
@@ -14,7 +14,7 @@ def verdict(*, pod_at=LONG_AGO, heard=None, listening_since=LONG_AGO, hears_work
     one = one._replace(pod=one.pod._replace(at=pod_at))
     header = InFlightHeader(1, one.pod.heartbeat.pod, one.name, one.pid, False, NOW - 10, LONG_AGO)
     fleet = snapshot(one, listening_since=listening_since, hears_workers=hears_workers)
-    return is_proven_dead(replace(header, **changes), fleet)
+    return proof_of(replace(header, **changes), fleet, None, None) in (Proof.DEAD, Proof.CUT_OFF)
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import json
 import time
+from dataclasses import replace
 from itertools import count
 
 import pytest
@@ -9,9 +10,11 @@ from redis import RedisError
 
 from aggregator.recovery import parking
 from aggregator.recovery.proof import SILENCE_SECONDS
-from aggregator.recovery.recoverer import MAX_DEATHS, Recoverer
+from aggregator.recovery.recoverer import Recoverer
+from aggregator.recovery.settling import MAX_DEATHS, RecoverySettings
 from headroom.local.processes import wait_until
-from heartbeat.in_flight import InFlight, InFlightHeader, InFlightTask
+from heartbeat.in_flight import InFlightHeader, InFlightTask
+from heartbeat.in_flight_store import InFlight
 from heartbeat.keys import Keys
 from heartbeat.models import PodIdentity
 from tests.support.queued import Driver
@@ -28,28 +31,25 @@ class Scene(Driver):
     def __init__(self, stage, requeue_parked=""):
         super().__init__(stage)
         self.redis = stage.redis
-        self.recoverer = Recoverer(
-            self.store, self.broker, requeue_parked=[requeue_parked], broker_is_state_redis=True
-        )
+        self.recoverer = Recoverer(RecoverySettings([requeue_parked], True), self.store, self.broker)
 
     def die(self, worker, *, early=(), late=(), deadline=None, is_seen=True):
         """A worker dies running these tasks."""
-        record = InFlight(self.client, Keys("headroom"), worker)
-        for tag in early:
-            self.run(record.add_message(tag, json.dumps(message(tag))))
+        record, pipeline = InFlight(Keys("headroom"), worker), self.client.pipeline()
         for tag in late:
             self.redis.hset("unacked", tag, json.dumps([message(tag), "", "celery"]))
             self.redis.zadd("unacked_index", {tag: NOW})
         tasks = [InFlightTask(tag, "celery", "work", NOW, True, tag in early) for tag in (*early, *late)]
-        self.run(record.add([(task.tag, task) for task in tasks]))
-        self.run(
-            record.write_header(
-                InFlightHeader(1, PodIdentity("", worker, "", ""), worker, 7, is_seen, deadline, NOW)
-            )
+        record.add(
+            pipeline, {task.tag: task for task in tasks}, {tag: json.dumps(message(tag)) for tag in early}
         )
+        record.write_header(
+            pipeline, InFlightHeader(1, PodIdentity("", worker, "", ""), worker, 7, is_seen, deadline, NOW)
+        )
+        self.run(pipeline.execute())
 
-    def recover(self):
-        self.run(self.recoverer.work(snapshot()))
+    def recover(self, after=0):
+        self.run(self.recoverer.work(replace(snapshot(listening_since=0), now=NOW + after)))
 
 
 @pytest.mark.parametrize("requeue", ["", "ALL"])
@@ -158,3 +158,30 @@ def test_silence_proves_nothing_until_the_aggregator_has_listened_for_long_enoug
     stage.redis.execute_command("ACL SETUSER deaf +subscribe")
     [[parked_at]] = wait_until(lambda: stage.parked("parked_at"), "the task to be parked")
     assert parked_at - allowed_at >= SILENCE_SECONDS
+
+
+@pytest.mark.parametrize(("noticed_after", "requeued"), [(21, ["early"]), (90, [])])
+def test_kubernetes_word_restores_and_requeues_only_from_a_record_that_was_current(
+    stage, noticed_after, requeued
+):
+    scene = Scene(stage, requeue_parked="all")
+    scene.die("w", early=["early"], late=["late"], is_seen=False)
+    scene.recover(19)
+    assert stage.parked() == []
+    scene.recover(noticed_after), scene.recover(600)
+    assert (stage.parked("task_id"), stage.in_broker()) == ([["early"]], (0, 1))
+
+    stage.redis.hset("headroom:gone", "w", '"kubernetes"')
+    scene.recover(601)
+
+    assert (sorted(stage.queued_ids()), len(stage.parked())) == ([*requeued, "late"], 1 - len(requeued))
+    assert stage.redis.exists("headroom:silences", "headroom:gone", "headroom:running-manifests") == 0
+
+
+def test_a_parked_task_stays_if_redis_loses_the_record_of_a_pod_that_is_still_silent(stage):
+    scene = Scene(stage)
+    scene.die("w", early=["early"], is_seen=False)
+    scene.recover(21)
+    stage.redis.delete("headroom:running-manifests")
+    scene.recover(30), scene.recover(2 * 86400)
+    assert (stage.parked("task_id"), stage.redis.exists("headroom:silences")) == ([["early"]], 0)

@@ -100,7 +100,7 @@ class Recipe:
     def __init__(self, heading):
         page = (ROOT / "docs/how-to/tune-scaling.md").read_text()
         spec = yaml.safe_load(re.search(rf"### {heading}\n.*?```yaml\n(.*?)```", page, re.DOTALL)[1])
-        self.modifiers = spec["advanced"]["scalingModifiers"]
+        self.modifiers, self.least_pods = spec["advanced"]["scalingModifiers"], spec.get("minReplicaCount", 0)
         self.modes = {each["name"]: each["metadata"]["mode"] for each in spec["triggers"]}
         self.starts, self.rates, self.pods = deque([0, 0, 0], maxlen=3), [], []
 
@@ -126,3 +126,8 @@ def test_the_hysteresis_recipe_holds_still_inside_its_band_and_moves_outside_it(
 def test_the_cap_recipe_keeps_the_delivery_rate_near_its_cap_under_a_growing_backlog():
     settled = Recipe("A cap on the delivery rate").run(1).rates[60:200]
     assert 2.5 < sum(settled) / len(settled) < 3.9
+
+
+@pytest.mark.parametrize("heading", ["Hysteresis", "A cap on the delivery rate"])
+def test_no_recipe_lets_keda_take_a_busy_pool_to_zero_on_a_formula_of_zero(heading):
+    assert Recipe(heading).least_pods >= 1

@@ -2,9 +2,10 @@
 
 import pytest
 
+from heartbeat.fates import if_killed
 from heartbeat.models import Finding, Outcome, State
 from heartbeat.readings import Ack, Source, reading_from
-from sidecar.celery.outcomes import if_killed, may_push_back
+from sidecar.celery.outcomes import may_push_back
 from sidecar.celery.states import Evidence, worker_state
 
 SAFE = {"pool_type": "prefork", "ack": Ack.LATE, "celery_version": "5.10.0rc1"}

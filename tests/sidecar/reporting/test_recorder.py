@@ -11,19 +11,21 @@ from redis.asyncio import Connection
 
 from heartbeat.in_flight import InFlightTask
 from heartbeat.models import PodIdentity
-from sidecar.reporting.recorder import Recorder
+from sidecar.reporting.publisher import Publisher
+from sidecar.reporting.recorder import Recorder, Watched
 from tests.support.queued import Driver
+from tests.support.records import seen_pod
 
 TASKS = "headroom:in-flight:ns/pod/uid/w"
 
 
 class Journal:
-    id, node, pid, alive, is_removed = "w", "w@pod", 7, True, False
+    id, node, pid, alive, is_removed, cause = "w", "w@pod", 7, True, False, ""
 
     def __init__(self, *running):
         self.running = list(running)
 
-    def tasks(self):
+    def tasks(self, older_than=None):
         return {name: InFlightTask(name, "q", "work", 0, True, True) for name in self.running}
 
     def message_of(self, name):
@@ -40,11 +42,18 @@ class Scene(Driver):
         self.restart()
 
     def restart(self):
-        self._recorder = Recorder(self.client, self.store.keys, PodIdentity("ns", "pod", "uid", "host"))
+        recorder = Recorder(
+            self.store.keys, PodIdentity("ns", "pod", "uid", "host"), "pool", keeps_messages=True
+        )
+        self._publisher = Publisher(self.client, self.store.keys, recorder)
 
     def record(self, *journals, seconds_left=30):
         """Returns the tasks that are then on record."""
-        self.run(self._recorder.record(journals, seconds_left=seconds_left))
+        for _ in range(5):
+            watched = [Watched(each, seconds_left) for each in journals if not each.is_removed]
+            self.run(self._publisher.publish(seen_pod().heartbeat, watched))
+            if not self._publisher.is_behind:
+                break
         return sorted(name.decode() for name in self._redis.hkeys(TASKS))
 
     def loses_an_answer(self, number, journal):
@@ -111,3 +120,21 @@ def test_the_deadline_is_on_rediss_clock_and_a_pod_back_in_service_has_no_record
     [header] = map(json.loads, stage.redis.hvals("headroom:manifests"))
     assert header["deadline"] - stage.redis.time()[0] == pytest.approx(600, abs=30)
     assert (scene.record(), stage.redis.exists("headroom:manifests")) == ([], 0)
+
+
+def test_a_record_that_has_gone_back_in_time_to_as_many_tasks_is_put_right(stage):
+    scene, journal = Scene(stage), Journal("a")
+    scene.record(journal, seconds_left=None)
+    snapshot = {key: stage.redis.dump(key) for key in stage.redis.keys("headroom:*")}
+    journal.running = ["b"]
+    scene.record(journal, seconds_left=None)
+    for key, dump in snapshot.items():
+        stage.redis.restore(key, 0, dump, replace=True)
+    assert scene.record(journal, seconds_left=None) == ["b"]
+
+
+def test_many_tasks_go_in_several_round_trips_and_a_death_is_told_only_with_the_last(stage):
+    scene, journal = Scene(stage), Journal(*map(str, range(4500)))
+    journal.alive = False
+    assert (len(scene.record(journal, seconds_left=None)), journal.is_removed) == (4500, True)
+    assert json.loads(*stage.redis.hvals("headroom:manifests"))["is_dead"]

@@ -28,10 +28,10 @@ function verdict({ diagnoses, warming_up: isWarming }) {
     h(`div.card.verdict.${tone}`, { id: "verdict" }, h("span", { "aria-hidden": "true" }, shape), h("div", h("strong", title), h("p", detail)));
   if (isWarming) return card("calm", "◔", "Listening to the fleet", "The aggregator has only just started reading.");
   const [risk, ...more] = diagnoses.filter((each) => each.is_risk);
-  if (!risk) return card("good", "✓", "No task is known to be at risk", "None is parked, cut off, or near a deadline.");
+  if (!risk) return card("good", "✓", "No task is known to be at risk", "None is lost, parked or near a deadline.");
   const rest = more.length > 0 && h("a", { href: "#diagnoses" }, `${count(more.length)} more`);
   const tone = risk.severity === "fault" ? "bad" : "warn";
-  return card(tone, "!", "Tasks are at risk", [name(sentence(`${risk.subject}: ${risk.problem}`)), " ", rest]);
+  return card(tone, "!", risk.kind === "lost" ? "Tasks were lost" : "Tasks are at risk", [name(sentence(`${risk.subject}: ${risk.problem}`)), " ", rest]);
 }
 
 export function diagnoses({ diagnoses: all }) {

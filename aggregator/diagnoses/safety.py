@@ -1,0 +1,90 @@
+"""Diagnoses of tasks that have been lost or repeated, or may be."""
+
+from collections.abc import Iterator, Sequence
+
+from aggregator.diagnoses.diagnosis import Diagnosis, fault, some, warning
+from aggregator.model.account import Account, Incident
+from aggregator.model.grouping import grouped
+from aggregator.model.snapshot import Snapshot
+from aggregator.runtime.eviction import EvictionPolicy
+
+_DELAY_SECONDS = 3600
+"""A delay is shown for the default visibility timeout, by when the tasks are back."""
+
+
+def of_safety(snapshot: Snapshot) -> Iterator[Diagnosis]:
+    """The account's diagnoses, and those of workers that have lost their tap."""
+    pods = (
+        pod.heartbeat for pod in snapshot.pods if pod.heartbeat.taps_off and not pod.is_stale(snapshot.now)
+    )
+    for cause, names in grouped((cause, beat.pod.name) for beat in pods for cause in beat.taps_off).items():
+        problem = f"the tap has switched itself off ({cause}), so a killed worker's tasks are not recovered"
+        yield fault("tap-off", some("pod", set(names)), problem, "remove the cause, and restart the pod")
+    if account := snapshot.account:
+        for pool, incidents in grouped((each.pool, each) for each in account.latest()).items():
+            subject = f"pool {pool}" if pool else some("worker", {each.pod for each in incidents})
+            yield from _of_incidents(subject, incidents, snapshot.now)
+        yield from _of_silences(account)
+        untapped = [name for name, pool in snapshot.pools.items() if pool.is_tapped is False]
+        if account.has_revocations and untapped:
+            problem = "tasks have been revoked, and with no tap they run all the same after a scale to zero"
+            yield warning(
+                "revoked",
+                some("pool", untapped),
+                problem,
+                "add the tap, or keep one pod with minReplicaCount",
+            )
+
+
+def of_eviction(server: EvictionPolicy, *, has_state: bool) -> Iterator[Diagnosis]:
+    """A warning if a Redis may evict tasks. Of those, only the records of running ones have an expiry."""
+    if (policy := server.policy) and (has_state or policy.startswith("allkeys")):
+        what = "tasks, queued or parked" if policy.startswith("allkeys") else "the record of running tasks"
+        problem = f"has maxmemory-policy {policy}, so when full it may evict {what}"
+        yield warning("eviction", server.subject, problem, "set maxmemory-policy to noeviction")
+
+
+def _of_incidents(subject: str, incidents: Sequence[Incident], now: float) -> Iterator[Diagnosis]:
+    """One pool's incidents, which come newest first."""
+    if lost := [each for each in incidents if each.lost]:
+        about = "about " * any(each.estimated for each in lost)
+        problem = (
+            f"has lost {about}{_tasks(sum(each.lost for each in lost))} in the last day{_latest(lost, now)}"
+        )
+        fix = "`headroom status` lists them; use the tap or acks_late, and a long enough grace period"
+        yield fault("lost", subject, problem, fix)
+    if unknown := [each for each in incidents if each.unknown and not each.lost]:
+        problem = (
+            f"cannot account for up to {_tasks(sum(each.unknown for each in unknown))}{_latest(unknown, now)}"
+        )
+        yield warning(
+            "unaccounted", subject, problem, "check the app's own records; the tap and acks_late narrow this"
+        )
+    if delayed := [each for each in incidents if each.delayed and now - each.at < _DELAY_SECONDS]:
+        problem = f"has left {_tasks(sum(each.delayed for each in delayed))} to the visibility timeout"
+        yield warning(
+            "delayed", subject, problem + _latest(delayed, now), "add the tap, which has them restored"
+        )
+    if repeats := [each for each in incidents if each.repeated]:
+        problem = f"has run {_tasks(sum(each.repeated for each in repeats))} twice{_latest(repeats, now)}"
+        fix = "look for too short a visibility timeout, a lost broker connection, or an id that is reused"
+        yield warning("ran-twice", subject, problem, fix)
+
+
+def _of_silences(account: Account) -> Iterator[Diagnosis]:
+    if silences := [each for each in account.silences.values() if each.held]:
+        pods = {each.header.pod.name for each in silences}
+        held = _tasks(sum(each.held for each in silences))
+        problem = f"fell silent holding {held}, which are restored only on proof that it is gone"
+        fix = "if it is, run `headroom parked gone POD`, or set the chart's recovery.namespaces"
+        yield warning("vanished", some("pod", pods), problem, fix)
+
+
+def _tasks(count: int) -> str:
+    return f"{count} task{'s' * (count != 1)}"
+
+
+def _latest(incidents: Sequence[Incident], now: float) -> str:
+    last = incidents[0]
+    task = f", {last.name} {last.task_id}" if last.task_id else ""
+    return f"; last {max(0, now - last.at) / 60:.0f} min ago on {last.pod}{task} ({last.cause})"

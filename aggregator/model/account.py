@@ -1,0 +1,102 @@
+"""What has befallen tasks: losses, doubts and repeats, and the workers that may have died with some."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from types import MappingProxyType
+from typing import Literal, NamedTuple
+
+from heartbeat.in_flight import InFlightHeader
+from heartbeat.readings import Count, Seconds
+
+INCIDENT_SECONDS = 86400
+"""An incident is kept for a day, so that one in the night is still there in the morning."""
+OPERATOR, KUBERNETES = "operator", "kubernetes"
+"""Who may say that a silent pod is gone."""
+
+
+@dataclass(frozen=True, slots=True)
+class Incident:
+    """One event that has lost, delayed or repeated tasks, or may have. Stored data."""
+
+    version: Literal[1]
+    at: Seconds
+    pool: str
+    pod: str
+    """Or the node name of a worker with no sidecar."""
+    cause: str
+    lost: Count = 0
+    unknown: Count = 0
+    """The most tasks that may have been lost beside those."""
+    delayed: Count = 0
+    repeated: Count = 0
+    estimated: bool = False
+    task_id: str | None = None
+    name: str | None = None
+    queue: str | None = None
+    presumed_of: str | None = None
+    """The pod or worker whose silence is all the evidence. Should it be heard again, this is withdrawn."""
+
+    @property
+    def tasks(self) -> int:
+        """All the tasks that it concerns."""
+        return self.lost + self.unknown + self.delayed + self.repeated
+
+    def __str__(self) -> str:
+        about = "about " * self.estimated
+        counts = [
+            f"{text} {fate}"
+            for fate, text, count in (
+                ("lost", f"{about}{self.lost}", self.lost),
+                ("unaccounted for", f"up to {self.unknown}", self.unknown),
+                ("delayed", f"{about}{self.delayed}", self.delayed),
+                ("run twice", f"{self.repeated}", self.repeated),
+            )
+            if count
+        ]
+        task = f" ({self.name} {self.task_id})" if self.task_id else ""
+        return f"{', '.join(counts)}{task}: {self.cause}"
+
+
+@dataclass(frozen=True, slots=True)
+class Silence:
+    """A worker that has fallen silent with tasks on record, and is not yet proven dead. Stored data."""
+
+    version: Literal[1]
+    header: InFlightHeader
+    noticed_at: Seconds
+    is_current: bool
+    """Nothing but the worker's silence stopped its record, which thus shows its last moment."""
+    tickets: tuple[str, ...]
+    """Of its early-ack tasks, which are parked meanwhile."""
+    held: Count
+    """Its other tasks, which stay with the broker."""
+    is_parked: bool = False
+
+
+class Account(NamedTuple):
+    """All of that, as the snapshot has it."""
+
+    incidents: Mapping[str, Incident] = MappingProxyType({})
+    silences: Mapping[str, Silence] = MappingProxyType({})
+    has_revocations: bool = False
+
+    @property
+    def lost(self) -> int:
+        """The tasks lost in the last day."""
+        return sum(each.lost for each in self.incidents.values())
+
+    def latest(self) -> list[Incident]:
+        """The incidents, newest first."""
+        return sorted(self.incidents.values(), key=lambda each: -each.at)
+
+
+class Success(NamedTuple):
+    """One run of a task that has succeeded."""
+
+    task_id: str
+    retries: int
+    name: str
+    node: str
+    run: Hashable
+    """Tells it from any other run on that node that is known in the same way."""
+    is_from_tap: bool = False

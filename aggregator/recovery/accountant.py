@@ -1,0 +1,111 @@
+"""Keeps the account of lost and repeated tasks, and then forgets the pods that have been silent for long."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import replace
+
+from aggregator.fleet.pods import FORGET_SECONDS, seen_pod
+from aggregator.model.account import INCIDENT_SECONDS, Incident
+from aggregator.model.snapshot import Snapshot
+from aggregator.recovery.account_store import AccountStore
+from aggregator.recovery.losses import Losses
+from aggregator.recovery.proof import VANISHED_SECONDS
+from aggregator.recovery.repeats import Repeats
+from aggregator.runtime.store import StateStore
+from aggregator.runtime.view_thread import in_view_thread
+from heartbeat.store import HeartbeatStore
+
+log = logging.getLogger(__name__)
+
+ACCOUNT_SECONDS = 1.0
+"""Between passes. A tap lists an ended task for five times as long."""
+MAX_INCIDENTS = 10_000
+"""Past this, the oldest are added up into one, so that the count stays right."""
+MAX_REPEATS = 100
+"""Repeats to list. An app that reuses its ids would otherwise crowd out the losses."""
+_EARLIER = "earlier"
+
+
+class Accountant:
+    """The lease holder's job of writing down incidents."""
+
+    def __init__(self, store: StateStore) -> None:
+        self._heartbeats = HeartbeatStore(store.redis, store.keys)
+        self._incidents = AccountStore(store).incidents
+        self._losses, self._repeats = Losses(), Repeats()
+        self._unwritten: dict[str, Incident] = {}
+        """Found once, and kept until Redis has taken them."""
+        self._silent_read_until = 0.0
+        self._tidied_at = 0.0
+
+    async def work(self, snapshot: Snapshot) -> None:
+        """Write down what a snapshot shows, and what the pods that it no longer shows have left."""
+        now, known = snapshot.now, snapshot.account.incidents if snapshot.account else {}
+        told, disproved = await in_view_thread(self._look, snapshot, known)
+        has_listened = now - snapshot.listening_since >= VANISHED_SECONDS
+        if has_listened:
+            await self._read_silent_pods(snapshot, known)
+        changed, removed = _changes(self._unwritten | told, known)
+        removed |= disproved - told.keys()
+        for each in changed.values():
+            log.warning("%s: %s", each.pod, each)
+        await self._incidents.write(changed, removed=removed)
+        self._unwritten.clear()
+        if has_listened:
+            await self._heartbeats.forget(silent_since=now - FORGET_SECONDS)
+        if abs(now - self._tidied_at) > FORGET_SECONDS or len(known) > MAX_INCIDENTS:
+            await self._tidy(now)
+
+    def _look(
+        self, snapshot: Snapshot, known: Mapping[str, Incident]
+    ) -> tuple[dict[str, Incident], set[str]]:
+        self._unwritten |= self._losses.follow(snapshot)
+        room = MAX_REPEATS - sum(bool(each.repeated) for each in (*known.values(), *self._unwritten.values()))
+        repeats = [item for item in self._repeats.find(snapshot).items() if item[0] not in known]
+        self._unwritten.update(repeats[: max(0, room)])
+        pods = (pod for pod in snapshot.pods if pod.heartbeat.endings or pod.heartbeat.drain)
+        told = {key: each for pod in pods for key, each in self._losses.told_by(pod)}
+        return told, self._losses.disproved(known, snapshot)
+
+    async def _read_silent_pods(self, snapshot: Snapshot, known: Mapping[str, Incident]) -> None:
+        """Read each pod's last heartbeat once, from Redis, which has it even if no aggregator ran then."""
+        until = snapshot.now - VANISHED_SECONDS
+        since = self._silent_read_until if snapshot.failed_at < self._silent_read_until <= until else 0
+        async for _, at, text in self._heartbeats.beats_between(since, until):
+            if pod := seen_pod(at, text):
+                presumed = (item for item in self._losses.of_vanished(pod, snapshot) if item[0] not in known)
+                self._unwritten.update([*presumed, *self._losses.told_by(pod)])
+        self._silent_read_until = until
+
+    async def _tidy(self, now: float) -> None:
+        """Remove the incidents of more than a day ago, and add up the oldest past the limit."""
+        self._tidied_at, stored = now, await self._incidents.read()
+        recent = sorted(
+            (item for item in stored.items() if now - item[1].at < INCIDENT_SECONDS),
+            key=lambda item: item[1].at,
+        )
+        excess = dict(recent[: len(recent) - MAX_INCIDENTS * 9 // 10] if len(recent) > MAX_INCIDENTS else ())
+        sums = {}
+        if excess:
+            counts = {
+                name: sum(getattr(each, name) for each in excess.values()) for name in ("lost", "unknown")
+            }
+            at = max(each.at for each in excess.values())
+            sums[f"{_EARLIER}/{now}"] = Incident(
+                1, at, "", "many pods", "too many to list", lost=counts["lost"], unknown=counts["unknown"]
+            )
+        await self._incidents.write(sums, removed=stored.keys() - dict(recent).keys() | excess.keys())
+
+
+def _changes(
+    found: Mapping[str, Incident], known: Mapping[str, Incident]
+) -> tuple[dict[str, Incident], set[str]]:
+    """The incidents to store, and the ids of those that have turned out to be none."""
+    changed, removed = {}, set[str]()
+    for key, incident in found.items():
+        before = known.get(key)
+        if not incident.tasks:
+            removed.update([key] if before else ())
+        elif not before or replace(incident, at=before.at) != before:
+            changed[key] = incident
+    return changed, removed

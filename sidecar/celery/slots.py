@@ -1,0 +1,162 @@
+"""A prefork worker's children, seen from outside: which they are, which are busy, and how each ends.
+
+A task can do anything to the child that runs it, so a child is known by more than its signal handlers, and
+stays known. That it has gone does not show that its task finished: only its exit status does.
+"""
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from signal import SIGQUIT, SIGTERM
+from typing import NamedTuple
+
+from sidecar.celery.discovery import has_slot_signals, is_slot
+from sidecar.proc import procfs
+from sidecar.proc.exits import Exit
+from sidecar.proc.processes import Process
+
+_LENGTH_PREFIX_BYTES = 4
+"""An idle child's read asks for just the length of its next task."""
+_RECYCLED = 155
+"""The exit code of a child that has reached its limit of tasks or memory."""
+
+
+class Cut(NamedTuple):
+    """The tasks that ended with their children."""
+
+    surely: int = 0
+    perhaps: int = 0
+
+    def plus(self, other: "Cut") -> "Cut":
+        """Both together."""
+        return Cut(self.surely + other.surely, self.perhaps + other.perhaps)
+
+
+@dataclass(slots=True)
+class _Slot:
+    process: Process
+    exit: Exit
+    is_busy: bool | None = None
+    catches_sigterm: bool = True
+    task_pipe: int | None = None
+
+
+class Slots:
+    """Follows the children of one worker."""
+
+    def __init__(self, worker: Process) -> None:
+        self._worker = worker
+        self._slots: dict[Process, _Slot] = {}
+        self._others: set[Process] = set()
+        self._gone: list[_Slot] = []
+        """Those that the last look missed. Only the next shows whether the worker went with them."""
+        self._expects_exits = False
+        self._cut = Cut()
+        self.most = 0
+        """The number of children dips while one is replaced, and falls during a shutdown."""
+        self.ignore_sigterm: bool | None = None
+        """Whether they were started so, as under REMAP_SIGTERM."""
+
+    @property
+    def processes(self) -> list[Process]:
+        """The live children."""
+        return list(self._slots)
+
+    @property
+    def busy(self) -> int | None:
+        """How many run a task. None where the kernel does not say, or none has ever been seen."""
+        states = [slot.is_busy for slot in self._slots.values()]
+        return None if None in states or not self.most else sum(map(bool, states))
+
+    def look(self, descendants: Sequence[Process], *, is_consuming: bool, is_stopping: bool) -> None:
+        """Look afresh, while the worker lives."""
+        for slot in self._gone:
+            self._cut = self._cut.plus(self._judge_alone(slot, is_stopping=is_stopping))
+        self._gone = [self._slots.pop(each) for each in list(self._slots) if not each.alive]
+        children = {each for each in descendants if each.parent is self._worker}
+        self._others &= children
+        for child in self._recognise(children - self._slots.keys() - self._others, is_consuming=is_consuming):
+            child.is_known_slot = True
+            self._slots[child] = _Slot(child, child.follow_exit())
+            if child.status and has_slot_signals(child) and self.ignore_sigterm is None:
+                self.ignore_sigterm = child.status.ignores(SIGTERM)
+        self.most = max(self.most, len(self._slots))
+        parents = {each.parent for each in descendants}
+        channels = {each: procfs.wait_channel(each.pid) for each in self._slots}
+        is_hidden = not any(channels.values()) and any(
+            not each.status or each.status.state == "S" for each in channels
+        )
+        for process, slot in self._slots.items():
+            is_idle = _awaits_task(slot, channels[process], has_subprocess=process in parents)
+            slot.is_busy = None if is_hidden else not is_idle
+            if not is_stopping:  # A child that has had the signal no longer catches it.
+                slot.catches_sigterm = bool(process.status and process.status.catches(SIGTERM))
+
+    def take_cut(self) -> Cut:
+        """The tasks of children that have died alone, since the last call."""
+        cut, self._cut = self._cut, Cut()
+        return cut
+
+    def cut_with_worker(self, *, is_orderly: bool, is_stopping: bool) -> Cut:
+        """The tasks of the children that were left at the last look, now that the worker has gone."""
+        cut = Cut()
+        for slot in (*self._gone, *self._slots.values()):
+            status = slot.exit.status()
+            if (status is None and not is_orderly) or (status is not None and not _is_voluntary(status)):
+                cut = cut.plus(_cut_by(slot, status, is_stopping=is_stopping))
+        return cut
+
+    def _recognise(self, children: set[Process], *, is_consuming: bool) -> Iterable[Process]:
+        """The slots among new children. One whose signals have been changed still has the pool's pipes."""
+        slots = set(filter(is_slot, children))
+        if is_consuming and (rest := children - slots):
+            pipes = {
+                name for name in (procfs.polled_files(self._worker.pid) or {}).values() if "pipe:" in name
+            }
+            slots.update(each for each in rest if pipes & set((procfs.open_files(each.pid) or {}).values()))
+            self._others.update(rest - slots if pipes else ())
+        return slots
+
+    def _judge_alone(self, slot: _Slot, *, is_stopping: bool) -> Cut:
+        status = slot.exit.status()
+        if status is None:  # Once is enough to say that we cannot tell: it may only be recycled.
+            is_news, self._expects_exits = not self._expects_exits, True
+            return Cut(perhaps=int(is_news and not is_stopping))
+        if _is_voluntary(status):
+            self._expects_exits |= status != 0
+            # Only a shutdown has a child exit with 0, unless its task does so.
+            return Cut(perhaps=int(status == 0 and bool(slot.is_busy) and not is_stopping))
+        if _is_terminated(status) and not is_stopping:  # Celery does that to revoke a task, or to shrink.
+            return Cut(perhaps=int(slot.is_busy is not False))
+        return _cut_by(slot, status, is_stopping=is_stopping)
+
+
+def _cut_by(slot: _Slot, status: int | None, *, is_stopping: bool) -> Cut:
+    """What the forced end of one child has cost."""
+    is_terminated = status is not None and _is_terminated(status)
+    if slot.is_busy is False:  # It may have taken a task since the last look.
+        return Cut(perhaps=int(not (is_stopping or is_terminated)))
+    # The worker also sends SIGTERM to a child that is done, which one with no handler dies of.
+    is_sure = slot.is_busy and (slot.catches_sigterm or not is_terminated)
+    return Cut(surely=1) if is_sure else Cut(perhaps=1)
+
+
+def _is_voluntary(status: int) -> bool:
+    return os.WIFEXITED(status) and os.WEXITSTATUS(status) in (0, _RECYCLED)
+
+
+def _is_terminated(status: int) -> bool:
+    """Whether it ended on the signal that Celery sends, by itself or through billiard's handler."""
+    return (os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)) in (SIGTERM, SIGQUIT)
+
+
+def _awaits_task(slot: _Slot, channel: str | None, *, has_subprocess: bool) -> bool:
+    if channel is None or not ("pipe_read" in channel or "pipe_wait" in channel):
+        return False
+    if (read := procfs.blocked_read(slot.process.pid)) is None:
+        return not has_subprocess
+    # A task may read a pipe too, but another one, and seldom for just a length prefix.
+    descriptor, size = read
+    if size == _LENGTH_PREFIX_BYTES and slot.task_pipe is None and not has_subprocess:
+        slot.task_pipe = descriptor
+    return size == _LENGTH_PREFIX_BYTES and slot.task_pipe in (None, descriptor)
