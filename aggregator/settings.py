@@ -173,6 +173,8 @@ class AggregatorSettings(ServiceSettings):
         address = (
             _parse_broker_url(self.broker_url, self.transport_options) if self.broker_url else self.redis
         )
+        if self.broker_url and isinstance(address, RedisAddress):
+            return address.with_password(self.broker_password, self.broker_password_file, flag="broker")
         return replace(
             address, login=address.login.overridden(self.broker_password, self.broker_password_file)
         )

@@ -2,9 +2,15 @@
 
 import json
 import logging
+import math
 from datetime import UTC, datetime
 
 from heartbeat.settings import ServiceSettings
+
+_REQUEST_ERRORS = ("HttpProcessingError", "RequestPayloadError", "DecodeError")
+"""aiohttp's and protobuf's, by name, since the sidecar must not import protobuf."""
+_QUIET_SECONDS = 10.0
+"""Between such lines, so that a port scan cannot flood the log."""
 
 
 class _Formatter(logging.Formatter):
@@ -20,6 +26,26 @@ class _Formatter(logging.Formatter):
         return f"{time} {level:7} {message if record.exc_info else printable(message)}"
 
 
+class _BadRequests(logging.Filter):
+    """Cuts a library's traceback for a malformed request to one line, and lets few of those through."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._logged_at = -math.inf
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        error = record.exc_info[1] if record.exc_info else None
+        if not any(each.__name__ in _REQUEST_ERRORS for each in type(error).__mro__):
+            return True
+        # Its text may quote the request.
+        record.msg, record.args = f"refused a malformed request ({type(error).__name__})", ()
+        record.exc_info = record.exc_text = None
+        record.levelno, record.levelname = logging.WARNING, "WARNING"
+        if is_due := record.created - self._logged_at >= _QUIET_SECONDS:
+            self._logged_at = record.created
+        return is_due
+
+
 def printable(text: str) -> str:
     """Escape control characters, so that a name cannot forge a line or steer a terminal."""
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
@@ -29,6 +55,7 @@ def set_up_logging(settings: ServiceSettings) -> None:
     """Send the logs to standard error, at the level and in the format that are set."""
     handler = logging.StreamHandler()
     handler.setFormatter(_Formatter(as_json=settings.log_format == "json"))
+    handler.addFilter(_BadRequests())
     logging.basicConfig(level=logging.WARNING, handlers=[handler])
     for package in ("aggregator", "sidecar"):
         logging.getLogger(package).setLevel(settings.log_level.upper())

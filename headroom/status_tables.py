@@ -8,6 +8,7 @@ from rich.console import Console, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from aggregator.planner.inputs import counted
 from headroom.logs import printable
 from heartbeat.models import Outcome
 
@@ -197,7 +198,7 @@ def _incident_notes(status: Json) -> Iterator[str]:
 
 def _plan_notes(plan: Json) -> Iterator[str]:
     assumed = f" (assumed: {', '.join(plan['assumed'])})" if plan["assumed"] else ""
-    yield f"{plan['replicas']} pods, because {plan['reason']}{assumed}"
+    yield f"{counted(plan['replicas'], 'pod')}, because {plan['reason']}{assumed}"
     if plan.get("expects"):
         yield f"it expects {plan['expects']}"
     if plan.get("shortfall"):
@@ -206,6 +207,8 @@ def _plan_notes(plan: Json) -> Iterator[str]:
 
 def _queue_notes(queue: Json) -> Iterator[str]:
     ordering = queue["ordering"]
+    if queue.get("expired"):
+        yield f"queue {queue['name']}: {counted(queue['expired'], 'expired task')}, to be discarded"
     yield from (f"queue {queue['name']}: {text}" for text in queue["warnings"] + ordering["warnings"])
     if ordering["ranker"]:
         yield f"the ranker {ordering['ranker']}"

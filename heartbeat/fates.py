@@ -13,7 +13,7 @@ def if_killed(reading: Reading) -> Outcome:
     tasks = reading.running.value or 0
     if not reading.running.observed:
         tasks = max(1, tasks)  # A worker that has not left is waiting for something.
-    if reading.ack.value is Ack.LATE:
+    if reading.running_are_held:
         outcome = Outcome(requeued=tasks) if reading.transport.value == "amqp" else Outcome(delayed=tasks)
         return replace(outcome, estimated=not reading.running.observed)
     certain = reading.running.observed and (tasks == 0 or reading.ack.value is Ack.EARLY)
@@ -22,7 +22,8 @@ def if_killed(reading: Reading) -> Outcome:
 
 def allow_for_early_builtins(outcome: Outcome, reading: Reading, *, acknowledged: int = 0) -> Outcome:
     """Withdraw the claim that the broker has a worker's tasks, where some may have been acknowledged."""
-    if not (reading.early_builtins.value and (tasks := outcome.requeued + outcome.delayed)):
+    tasks = outcome.requeued + outcome.delayed
+    if not (reading.early_builtins.value and tasks) or reading.pool_type.value == "solo":
         return outcome
     lost = min(tasks, acknowledged)
     doubt = Outcome(cut_off=lost, unknown=tasks - lost, estimated=lost < tasks, reason=_EARLY_BUILTINS)
@@ -33,6 +34,6 @@ def if_killed_unseen(reading: Reading) -> Outcome:
     """The same from a reading that is a look old, so that any free slot may have taken a task since."""
     running = reading.running.value or 0
     outcome = if_killed(reading) if running else Outcome()
-    is_safe = reading.ack.value is Ack.LATE and not reading.early_builtins.value
+    is_safe = reading.running_are_held and not reading.early_builtins.value
     free = 0 if is_safe else max(0, (reading.concurrency.value or 1) - running)
     return allow_for_early_builtins(outcome, reading) + Outcome(unknown=free, estimated=True)

@@ -16,6 +16,7 @@ class Keys:
         self.answers = f"{prefix}:answers"
         self.triggers = f"{prefix}:triggers"
         self.pools = f"{prefix}:pools"
+        self.served = f"{prefix}:served"
         self.plans = f"{prefix}:plans"
         self.planners = f"{prefix}:planners"
         self.replies = f"{prefix}:replies"
@@ -52,7 +53,7 @@ class Keys:
         """The Redis type of each key that has a fixed name."""
         fleet = self.heartbeats, self.findings, self.triggers, self.pools, self.plans, self.planners
         tasks = self.manifests, self.parked, self.parked_messages, self.orders, self.order_reports
-        account = self.running_manifests, self.silences, self.gone, self.incidents
+        account = self.running_manifests, self.silences, self.gone, self.incidents, self.served
         return {
             **dict.fromkeys(account, "hash"),
             **dict.fromkeys((*fleet, *tasks, self.durations, self.recent_waits, self.open_history), "hash"),

@@ -68,6 +68,8 @@ class WorkerReport:
     hints: tuple[str, ...] = ()
     unlisted: tuple[tuple[Name, Name, Count], ...] = ()
     """The running tasks that its reading has no room to list, counted by queue and name."""
+    is_frozen: bool = False
+    """Its processes show that it cannot be at work, whatever its counts say."""
 
 
 @dataclass(frozen=True, slots=True)

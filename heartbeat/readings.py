@@ -116,6 +116,8 @@ class Tally:
     outcomes: FrozenMap[Name, Total] = field(default_factory=lambda: MappingProxyType({}))
     oldest_seconds: Seconds = 0
     """The longest that the worker has held one of the reserved tasks while it was due."""
+    fell_due: Count = 0
+    """Those of the reserved tasks that it took for their ETA."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -130,6 +132,12 @@ class Reading:
     prefetch: Fact[Count] = UNKNOWN
     fits: Fact[bool] = UNKNOWN
     """Whether it fetches only what it is about to start."""
+    hands_back: Fact[bool] = UNKNOWN
+    """Whether it gives back a due task that it has no slot for."""
+    rate_limited: Fact[tuple[Name, ...]] = UNKNOWN
+    """The names of the tasks that it holds back by a rate limit."""
+    unpolled: Fact[tuple[Name, ...]] = UNKNOWN
+    """Those of its queues whose tasks come by broadcast, so that it never takes from their lists."""
     ack: Fact[Ack] = UNKNOWN
     early_builtins: Fact[bool] = UNKNOWN
     """Whether the framework's own tasks ack early, though all of the app's ack late."""
@@ -142,6 +150,11 @@ class Reading:
     finished: Fact[tuple[Task, ...]] = UNKNOWN
     longest_seconds: Fact[Seconds] = UNKNOWN
     """The duration of its longest task so far, ended or not."""
+
+    @property
+    def running_are_held(self) -> bool:
+        """Whether the broker still has its running tasks. A solo worker acks nothing while it runs one."""
+        return self.ack.value is Ack.LATE or self.pool_type.value == "solo"
 
 
 _facts_of: Callable[[Reading], Sequence[Fact[Any]]] = attrgetter(*(each.name for each in fields(Reading)))

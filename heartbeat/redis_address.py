@@ -1,10 +1,10 @@
 """Where a Redis is and how to get in, from any of the URLs that Celery accepts."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, SecretStr
 
 from heartbeat.credentials import TLS_OPTIONS, Login, Tls, check_password_file, tls_from
 from heartbeat.urls import Server, Url, boolean, scheme_of, split_url
@@ -28,7 +28,8 @@ _OPTIONS = {
     *("socket_timeout", "socket_connect_timeout"),
     # These tune a worker's client, and may stay in a URL that is shared with it.
     *("health_check_interval", "max_connections", "retry_on_timeout", "socket_keepalive", "client_name"),
-    *("heartbeat", "connect_timeout", "failover_strategy"),
+    *("heartbeat", "connect_timeout", "failover_strategy", "insist", "login_method", "protocol"),
+    "credential_provider",
 }
 
 
@@ -63,6 +64,16 @@ class RedisAddress:
     sentinels: Sentinels | None
     timeout_seconds: float
     connect_seconds: float
+    has_credential_provider: bool = False
+
+    def with_password(self, password: SecretStr | None, file: Path | None, *, flag: str) -> "RedisAddress":
+        """This address with any password that is given apart. Raises ValueError if it needs one."""
+        if self.has_credential_provider and not (password or file):
+            raise ValueError(
+                f"--{flag}-url has credential_provider, which is code in your app that Headroom cannot run: "
+                f"give a password or token in --{flag}-password-file, which is read for each connection"
+            )
+        return replace(self, login=self.login.overridden(password, file))
 
     @property
     def identity(self) -> object:
@@ -96,6 +107,7 @@ def parse_redis_url(text: str, given: SentinelOptions) -> RedisAddress:
         sentinels=sentinels,
         timeout_seconds=_seconds(options, "socket_timeout"),
         connect_seconds=_seconds(options, "socket_connect_timeout"),
+        has_credential_provider="credential_provider" in options,
     )
 
 

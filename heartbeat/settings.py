@@ -1,12 +1,19 @@
 """The settings that both sides share, and the leniency that all settings get."""
 
 import json
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, ValidationInfo, field_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    SecretStr,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from heartbeat.credentials import check_password_file
@@ -87,11 +94,16 @@ class StoreSettings(CommandSettings):
         parse_redis_url(url.get_secret_value(), info.data.get("transport_options", SentinelOptions()))
         return url
 
+    @model_validator(mode="after")
+    def _can_log_in(self) -> Self:
+        _ = self.redis
+        return self
+
     @cached_property
     def redis(self) -> RedisAddress:
         """Its address, with any password that is given apart from its URL."""
         address = parse_redis_url(self.redis_url.get_secret_value(), self.transport_options)
-        return replace(address, login=address.login.overridden(self.redis_password, self.redis_password_file))
+        return address.with_password(self.redis_password, self.redis_password_file, flag="redis")
 
 
 class ServiceSettings(StoreSettings):

@@ -6,6 +6,19 @@ from difflib import get_close_matches
 from typing import NamedTuple
 from urllib.parse import parse_qsl, unquote, urlsplit
 
+UNSUPPORTED_OPTIONS = {
+    "ssl_password": "an encrypted key is not supported: mount the key unencrypted",
+    "ssl_ca_path": "a folder of CAs is not supported: join them in one file, for ssl_ca_certs",
+    "ssl_ca_data": "a CA in the URL is not supported: put it in a file, for ssl_ca_certs",
+    **dict.fromkeys(
+        ("ssl_ciphers", "ssl_min_version", "ssl_version", "ssl_validate_ocsp", "ssl_validate_ocsp_stapled"),
+        "Python's own TLS defaults are used: give Headroom the URL without it",
+    ),
+    **dict.fromkeys(
+        ("hostname", "port", "userid", "transport"), "give that in its usual place in the URL, before the ?"
+    ),
+}
+"""Options that kombu takes, each with why we cannot and what to do."""
 MAX_SERVERS = 32
 """Far more than any list of sentinels or nodes, each of which may be tried in turn."""
 ENCODING_ADVICE = "with any / ? # ; or & in the password percent-encoded"
@@ -43,6 +56,8 @@ class Url:
     def allow_options(self, known: Collection[str]) -> None:
         """Raise ValueError if it has an option that is not among these."""
         for name in self.options.keys() - known:
+            if name in UNSUPPORTED_OPTIONS:
+                raise ValueError(f"has the option {name}, but {UNSUPPORTED_OPTIONS[name]}")
             meant = get_close_matches(name[:100], known, n=1, cutoff=0.7)
             advice = f"did you mean {meant[0]}?" if meant else f"the options are {', '.join(sorted(known))}"
             raise ValueError(f"has an unknown option after its ?: {advice}")

@@ -1,6 +1,7 @@
 """What Celery's messages, events and remote control have in common on every broker."""
 
 import json
+from collections import deque
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -16,6 +17,9 @@ MOST_REPLIES = 300
 """The replies to read at a time: three from each of a batch of workers."""
 NOT_JSON = "it is not JSON: set the sidecar's --queues and --concurrency"
 
+_RECONFIGURING = ("add_consumer", "cancel_consumer", "rate_limit", "pool_grow", "pool_shrink", "autoscale")
+_MOST_COMMANDS = 1000
+"""Of those, between two samples. Past this, every worker is taken to have changed."""
 _MALFORMED = (ValueError, TypeError, LookupError, AttributeError, RecursionError, ArithmeticError)
 TASK_EVENTS = tuple(
     f"task.{name}" for name in ("multi", "received", "started", "succeeded", "failed", "retried", "revoked")
@@ -58,14 +62,30 @@ def command_of(
     }
 
 
-class RevocationStream(NamedTuple):
-    """The revocations among the commands of remote control, which are broadcast to every worker."""
+class Broadcasts:
+    """The commands that others send to the workers. As an EventStream, it gives their revocations."""
 
-    commands: EventStream
+    def __init__(self, commands: EventStream) -> None:
+        self._commands = commands
+        self.reconfigured: deque[Collection[str] | None] = deque(maxlen=_MOST_COMMANDS)
+        """For each command that changes workers' queues, slots or limits: their names, or None for any."""
 
     async def listen(self, *, on_start: Callable[[], object], on_event: Callable[[object], None]) -> None:
         """Pass on each command's revocations, until the connection fails."""
-        await self.commands.listen(on_start=on_start, on_event=lambda body: on_event(_revocations_in(body)))
+
+        def start() -> None:
+            self.reconfigured.append(None)  # Some may have been missed.
+            on_start()
+
+        def hear(body: Any) -> None:
+            with suppress(MalformedError), parsing():
+                if body["method"] in _RECONFIGURING:
+                    is_lossless = len(self.reconfigured) < _MOST_COMMANDS - 1
+                    nodes = frozenset(_listed(body.get("destination") or []))
+                    self.reconfigured.append(frozenset(map(str, nodes)) if nodes and is_lossless else None)
+            on_event(_revocations_in(body))
+
+        await self._commands.listen(on_start=start, on_event=hear)
 
 
 def _revocations_in(body: Any) -> list[str]:
@@ -109,5 +129,6 @@ class CeleryBroker(Broker):
     heartbeats: EventStream
     task_events: EventStream
     control: RemoteControl
+    broadcasts: Broadcasts
     visibility_timeout: float | None = None
     """After how long kombu delivers a held task again, on a broker where it does."""

@@ -64,6 +64,10 @@ class MalformedError(ValueError):
     """The bytes are not a message of this broker's."""
 
 
+class UnreadableError(MalformedError):
+    """A well-formed message in another serializer than JSON."""
+
+
 class RefusedError(ValueError):
     """The broker has refused a message, and trying again unasked would be useless or unsafe."""
 

@@ -32,18 +32,33 @@ class Totals:
     """It had a backlog and consumers and now shows neither, as a quorum queue with no leader does."""
 
 
+class Imminent(NamedTuple):
+    """Scheduled tasks of one name that are about to fall due."""
+
+    name: str
+    tasks: float
+    is_held: bool
+    notice_seconds: float
+    """For how long each counts as imminent."""
+
+
 @dataclass(slots=True)
 class QueueSample:
     """One queue as the broker has it. A held task has gone to some worker, and is not yet acknowledged."""
 
     queued: float = 0
     queued_scheduled: float = 0
-    queued_imminent: float = 0
-    """Those of the scheduled tasks that are about to fall due."""
+    queued_expired: float = 0
+    """Past their `expires`, and in none of the other counts."""
+    imminent: list[Imminent] = field(default_factory=list)
+    """Those of the scheduled tasks, queued or held, that are about to fall due."""
     held: Counter[str] = field(default_factory=Counter)
     """The held tasks that are due, by name."""
     held_scheduled: float = 0
-    held_imminent: float = 0
+    held_for_eta: float = 0
+    """Those of the due tasks that a worker took before they were due."""
+    retired: Counter[str] = field(default_factory=Counter)
+    """By name: how many of those have ceased to be held since the last sample."""
     held_lately: float = 0
     """Held tasks that fell due too recently for a sidecar to have reported them."""
     held_long: float = 0
@@ -70,13 +85,19 @@ class QueueSample:
     estimated: bool = False
     totals: Totals | None = None
     doubt: str | None = None
-    """Why this queue could not be read."""
+    """Why this queue could not be read, or not yet to its end."""
     warning: str | None = None
 
     @property
     def messages(self) -> float:
         """All of the queue's tasks that the broker has, queued or held."""
-        return self.queued + self.queued_scheduled + self.held.total() + self.held_scheduled
+        return (
+            self.queued
+            + self.queued_scheduled
+            + self.queued_expired
+            + self.held.total()
+            + self.held_scheduled
+        )
 
 
 @dataclass(frozen=True, slots=True)

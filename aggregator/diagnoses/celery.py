@@ -6,6 +6,7 @@ from aggregator.diagnoses.diagnosis import Diagnosis, fault, some, warning
 from aggregator.diagnoses.prefetch import of_prefetch
 from aggregator.model.grouping import grouped
 from aggregator.model.snapshot import Snapshot
+from aggregator.scaling.modes import NOT_JSON
 from heartbeat.models import State
 from heartbeat.readings import Ack
 
@@ -16,6 +17,10 @@ def of_celery(
     """All of this module's diagnoses."""
     yield from _of_prefixes(snapshot, key_prefix=key_prefix)
     yield from of_prefetch(snapshot)
+    if snapshot.has_unreadable_events:
+        problem = "their event_serializer is not json, so Celery's heartbeats and events cannot be read"
+        is_needed = any(each.tallies is None for each in snapshot.workers) or not snapshot.workers
+        yield (fault if is_needed else warning)("event-serializer", "workers", problem, NOT_JSON)
     late = {each.pool for each in snapshot.workers if each.reading.ack.value in (Ack.LATE, Ack.MIXED)}
     for name, pool in snapshot.pools.items():
         if visibility_timeout and name in late and (longest := pool.longest_seconds) > visibility_timeout:
@@ -49,6 +54,8 @@ def of_celery(
 
 def _of_prefixes(snapshot: Snapshot, *, key_prefix: str) -> Iterator[Diagnosis]:
     """Diagnoses of an aggregator that looks in another place than the sidecars or the workers write to."""
+    if snapshot.has_unreadable_events:  # So the broker is the workers' own.
+        return
     if not (snapshot.workers or snapshot.pods or snapshot.pools or snapshot.queues):
         yield warning(
             "nothing-seen",

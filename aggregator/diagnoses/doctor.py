@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from aggregator.diagnoses.diagnosis import Diagnosis, Severity, fault, some, warning
-from aggregator.diagnoses.fleet import of_pods, of_pools, of_workers
+from aggregator.diagnoses.fleet import of_long_tasks, of_pods, of_pools, of_workers
 from aggregator.diagnoses.queues import of_queues, of_triggers
 from aggregator.diagnoses.safety import of_eviction, of_safety
 from aggregator.diagnoses.waits import of_waits
@@ -14,9 +14,12 @@ from aggregator.model.errors import UnavailableError
 from aggregator.model.snapshot import Snapshot
 from aggregator.runtime.eviction import EvictionPolicy
 from aggregator.runtime.jobs import Jobs
+from aggregator.runtime.malformed import NOT_JSON_EVENT
 from aggregator.runtime.replica import Replica
 
 Check = Callable[[Snapshot], Iterable[Diagnosis]]
+_SKIPPED_SECONDS = 3600
+"""Malformed input is told of for this long after the last of its kind."""
 
 
 def diagnose(snapshot: Snapshot, of_kind: Check) -> Iterator[Diagnosis]:
@@ -26,7 +29,17 @@ def diagnose(snapshot: Snapshot, of_kind: Check) -> Iterator[Diagnosis]:
             "warming-up", "aggregator", "it has only just started reading", "ask again in a few seconds"
         )
         return
-    for check in (of_safety, of_kind, of_queues, of_triggers, of_waits, of_pools, of_pods, of_workers):
+    for check in (
+        of_safety,
+        of_kind,
+        of_queues,
+        of_triggers,
+        of_waits,
+        of_pools,
+        of_pods,
+        of_workers,
+        of_long_tasks,
+    ):
         yield from check(snapshot)
     if snapshot.parked:
         problem = f"{snapshot.parked} were cut off, and wait for a decision"
@@ -79,6 +92,8 @@ class Doctor:
         if outage := self.patcher.outage.description:
             fix = "it needs a way to Kubernetes' API, its token, and no policy against patching pods"
             yield warning("deletion-cost", "aggregator", outage, fix)
-        for kind, count in self.replica.store.malformed.counts.copy().items():
-            problem = f"it has skipped {count} malformed {kind}s"
-            yield warning("skipped", "aggregator", problem, "its log names the first")
+        malformed = self.replica.store.malformed
+        for kind, where in malformed.recent(_SKIPPED_SECONDS).items():
+            if where != NOT_JSON_EVENT:  # That has a diagnosis of its own.
+                problem = f"it has skipped {malformed.counts[kind]} malformed {kind}s; the last: {where}"
+                yield warning("skipped", "aggregator", problem, "find what writes them")

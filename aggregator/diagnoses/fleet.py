@@ -15,17 +15,21 @@ _RECENT_SECONDS = 86400
 """A cut-off task is shown for a day, so that one in the night is still there in the morning."""
 _ANSWER_SECONDS = 15
 """How long a new worker may have assumed values with no warning, while it is being inspected."""
+_OVERRUN, _LEAST_OVERRUN_SECONDS, _ENOUGH_TASKS = 5, 20, 3
+"""A task is far too long at this many times the longest of its name and this much more, after so many."""
 _LATE_SHARE = 0.25
 """A drain that still has tasks with only this share of its time left is unlikely to finish them."""
 
 
 def of_workers(snapshot: Snapshot) -> Iterator[Diagnosis]:
     """Diagnoses of single workers. Workers with the same trouble share one."""
-    found = grouped((each, worker.name) for worker in snapshot.workers for each in _of_worker(worker))
+    found = grouped(
+        (each, worker.name) for worker in snapshot.workers for each in _of_worker(worker, snapshot)
+    )
     return (replace(diagnosis, subject=some("worker", names)) for diagnosis, names in found.items())
 
 
-def _of_worker(worker: Worker) -> Iterator[Diagnosis]:
+def _of_worker(worker: Worker, snapshot: Snapshot) -> Iterator[Diagnosis]:
     if worker.state is State.STUCK:
         yield fault("stuck", "", worker.reason, "its liveness probe restarts it: its log may say why")
     elif worker.state is State.DISCONNECTED:
@@ -34,8 +38,34 @@ def _of_worker(worker: Worker) -> Iterator[Diagnosis]:
         if not worker.pod:
             problem = "no sidecar is heard from, so nothing drains the pod when it is deleted"
             yield warning("no-sidecar", "", problem, "add it with `headroom inject`")
-        if not worker.report or worker.report.age_seconds > _ANSWER_SECONDS:
+        is_settled = not worker.report or worker.report.age_seconds > _ANSWER_SECONDS
+        if is_settled and (worker.own_heartbeat or not snapshot.has_unreadable_events):
             yield from (warning("assumed", "", *split_fix(hint)) for hint in hints(worker.reading))
+
+
+def of_long_tasks(snapshot: Snapshot) -> Iterator[Diagnosis]:
+    """A warning for each name with a task that has run far longer than any before it."""
+    oldest = {names: (seconds, "") for names, seconds in snapshot.heard_oldest.items()}
+    for worker in (each for each in snapshot.workers if each.running_seconds > _LEAST_OVERRUN_SECONDS):
+        for task in (each for each in worker.reading.tasks.value or () if each.state == "running"):
+            found = task.age_seconds, f" {task.id or ''} on {worker.name}"
+            oldest[task.queue, task.name] = max(found, oldest.get((task.queue, task.name), found))
+    for names, (seconds, which) in oldest.items():
+        usual = snapshot.durations.get(names)
+        if (
+            usual
+            and usual.tasks >= _ENOUGH_TASKS
+            and seconds
+            > max(_OVERRUN * usual.longest_seconds, usual.longest_seconds + _LEAST_OVERRUN_SECONDS)
+        ):
+            before = f"the longest of {usual.tasks:.0f} before it took {usual.longest_seconds:.3g} s"
+            problem = f"has run for {seconds:.0f} s, and {before}"
+            yield warning(
+                "long-task",
+                f"task {names[1]}{which}",
+                problem,
+                "if it hangs, revoke it, and give it a time_limit",
+            )
 
 
 def of_pods(snapshot: Snapshot) -> Iterator[Diagnosis]:
@@ -65,9 +95,14 @@ def of_pods(snapshot: Snapshot) -> Iterator[Diagnosis]:
 
 def of_pools(snapshot: Snapshot) -> Iterator[Diagnosis]:
     """Diagnoses of each pool's grace period and recent drains."""
+    running = grouped((each.pool, each.running_seconds) for each in snapshot.workers if each.running)
     for name, pool in snapshot.pools.items():
         subject, longest, advised = f"pool {name}", pool.longest_seconds, pool.recommended_grace_seconds
-        if pool.grace_seconds and advised and advised > pool.grace_seconds:
+        if pool.grace_seconds and max(running.get(name, [0])) > max(pool.grace_seconds, longest):
+            problem = f"its grace period is {pool.grace_seconds:g} s, and a task that still runs is past that"
+            fix = "keep its pod from a scale-in; once the task has ended, this names a grace period for it"
+            yield fault("grace-period", subject, problem, fix)
+        elif pool.grace_seconds and advised and advised > pool.grace_seconds and snapshot.is_in_use(name):
             yield (fault if longest > pool.grace_seconds else warning)(
                 "grace-period",
                 subject,

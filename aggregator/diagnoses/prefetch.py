@@ -8,6 +8,7 @@ from aggregator.model.ordering import UNORDERED, OrderMode
 from aggregator.model.queue import Queue
 from aggregator.model.snapshot import Snapshot
 from aggregator.model.worker import Worker
+from aggregator.planner.inputs import counted
 from aggregator.planner.needs import steady
 from aggregator.queues import blocking
 from heartbeat.models import State
@@ -18,6 +19,16 @@ def of_prefetch(snapshot: Snapshot) -> Iterator[Diagnosis]:
     """What prefetch holds up on each queue, and what it costs."""
     for name, queue in snapshot.queues.items():
         subject, workers = f"queue {name}", snapshot.demand(frozenset([name])).workers
+        if queue.is_throttled:
+            problem = (
+                f"has {counted(queue.tasks.waiting, 'task')} behind a rate_limit, so it gets no more pods"
+            )
+            fix = (
+                "the limit is for each worker, so raise it or minReplicaCount for a higher real rate; "
+                "give other tasks a queue of their own"
+            )
+            yield warning("rate-limit", subject, problem, fix)
+            continue
         yield from _of_held_tasks(subject, queue, workers)
         if not (prefetching := [each for each in workers if each.prefetches]):
             continue

@@ -6,11 +6,13 @@ from collections.abc import Iterator
 from aggregator.diagnoses.diagnosis import Diagnosis, fault, some, split_fix, warning
 from aggregator.model.errors import UnavailableError, UnknowableError
 from aggregator.model.ordering import UNORDERED, OrderMode
+from aggregator.model.pod import Pool
 from aggregator.model.queue import NEVER_SEEN
 from aggregator.model.snapshot import Snapshot
 from aggregator.model.trigger import Mode
 from aggregator.scaling import modes
 from heartbeat.models import State
+from heartbeat.readings import DEFAULT_QUEUE
 
 
 def of_queues(snapshot: Snapshot) -> Iterator[Diagnosis]:
@@ -27,13 +29,19 @@ def of_queues(snapshot: Snapshot) -> Iterator[Diagnosis]:
         if demand.doubt:
             doubts[demand.doubt].append(name)
         elif queue.tasks.waiting >= 1 and not demand.workers and name not in pods_coming:
-            yield fault(
+            # With neither a trigger nor a pod that was just there, its workload may have been deleted.
+            is_expected = snapshot.triggers_on(name) or any(
+                each.heartbeat.state is not State.STOPPED
+                for each in snapshot.pods
+                if name in snapshot.pools.get(each.heartbeat.pool, Pool()).queues
+            )
+            yield (fault if is_expected else warning)(
                 "no-worker",
                 subject,
                 f"has {queue.tasks.waiting:.0f} waiting and no worker",
                 "unless a pod is being scheduled just now, check the ScaledObject and the workers' -Q",
             )
-        if not queue.known:
+        if not (queue.known or (name == DEFAULT_QUEUE and _may_mean_another_queue(snapshot))):
             yield fault("never-seen", subject, *split_fix(NEVER_SEEN))
         if queue.at_risk:
             yield fault("visibility-timeout", subject, *split_fix(queue.at_risk))
@@ -49,6 +57,11 @@ def of_triggers(snapshot: Snapshot) -> Iterator[Diagnosis]:
     """Diagnoses of triggers that get no metric, or whose pods no longer raise throughput."""
     for registration in snapshot.registrations:
         trigger, subject = registration.trigger, f"trigger {registration.scaled_object}"
+        if registration.has_default_queue and _may_mean_another_queue(snapshot):
+            default = snapshot.queues.get(DEFAULT_QUEUE)
+            yield (warning if default and default.known else fault)(
+                "default-queue", subject, *split_fix(modes.NO_QUEUE_NAMED)
+            )
         try:
             modes.metric(trigger, snapshot)
         except UnknowableError as error:
@@ -65,3 +78,11 @@ def of_triggers(snapshot: Snapshot) -> Iterator[Diagnosis]:
             yield warning(
                 "saturated", subject, plan.reason, "look at the database or service that the tasks use"
             )
+
+
+def _may_mean_another_queue(snapshot: Snapshot) -> bool:
+    """Whether a trigger names no queue, while some pool that no trigger is for consumes only others."""
+    if not any(each.has_default_queue for each in snapshot.registrations):
+        return False
+    observed = {each.queues for each in snapshot.workers if each.reading.queues.observed}
+    return any(queues and not any(map(snapshot.triggers_on, queues)) for queues in observed)

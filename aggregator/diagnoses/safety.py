@@ -25,7 +25,11 @@ def of_safety(snapshot: Snapshot) -> Iterator[Diagnosis]:
             subject = f"pool {pool}" if pool else some("worker", {each.pod for each in incidents})
             yield from _of_incidents(subject, incidents, snapshot.now)
         yield from _of_silences(account)
-        untapped = [name for name, pool in snapshot.pools.items() if pool.is_tapped is False]
+        untapped = [
+            name
+            for name, pool in snapshot.pools.items()
+            if pool.is_tapped is False and snapshot.is_in_use(name)
+        ]
         if account.has_revocations and untapped:
             problem = "tasks have been revoked, and with no tap they run all the same after a scale to zero"
             yield warning(

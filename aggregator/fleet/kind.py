@@ -23,6 +23,8 @@ class HeardTasks(NamedTuple):
     """The tasks that have started and ended since the last sample."""
     running: Mapping[tuple[str, str], int] = MappingProxyType({})
     """The tasks that run now, by queue and name."""
+    oldest_seconds: Mapping[tuple[str, str], float] = MappingProxyType({})
+    """How long the oldest of those has run."""
     successes: Sequence[Success] = ()
     """The latest, which several samples in a row have."""
 

@@ -29,6 +29,8 @@ class PoolTracker:
 
     def __init__(self) -> None:
         self._starting: set[str] = set()
+        self._unended: dict[str, tuple[str | None, float]] = {}
+        """By worker with no tap: its pool, and for how long it had run a task at the last look."""
 
     def update(
         self, pools: Mapping[str, Pool], pods: Sequence[SeenPod], workers: Sequence[Worker], now: float
@@ -36,6 +38,7 @@ class PoolTracker:
         """The pools to remember from now on."""
         kept = {name: pool for name, pool in pools.items() if now - pool.seen_at < POOL_MEMORY_SECONDS}
         workers_of = grouped((worker.pool, worker) for worker in workers)
+        ended = self._ended(workers)
         for name, members in grouped((pod.heartbeat.pool, pod) for pod in pods).items():
             pool = kept.get(name, Pool())
             if now - pool.seen_at > _TOUCH_SECONDS:
@@ -44,11 +47,20 @@ class PoolTracker:
             for pod in members:
                 if pod.heartbeat.drain or pod.id in self._starting:
                     pool = _with_drain(self._with_start(pool, pod), pod)
-            kept[name] = _with_longest(
-                pool, max(map(_task_seconds, workers_of.get(name, ())), default=0), now
-            )
+            seconds = [*map(_longest_ended, workers_of.get(name, ())), *ended.get(name, ())]
+            kept[name] = _with_longest(pool, max(seconds, default=0), now)
         self._starting = {pod.id for pod in pods if _is_first_start(pod)}
         return dict(sorted(kept.items(), key=lambda item: -item[1].seen_at)[:MAX_POOLS])
+
+    def _ended(self, workers: Sequence[Worker]) -> Mapping[str | None, Sequence[float]]:
+        """By pool: the least durations of the tasks that workers with no tap no longer seem to run."""
+        untapped = (each for each in workers if each.tallies is None)
+        before, self._unended = (
+            self._unended,
+            {each.key: (each.pool, each.running_seconds) for each in untapped},
+        )
+        ended = (each for key, each in before.items() if each[1] > self._unended.get(key, (None, 0))[1] + 1)
+        return grouped((pool, math.floor(seconds)) for pool, seconds in ended)
 
     def _with_start(self, pool: Pool, pod: SeenPod) -> Pool:
         beat = pod.heartbeat
@@ -91,16 +103,15 @@ def _with_drain(pool: Pool, pod: SeenPod) -> Pool:
     return _with_longest(replace(pool, drains=tuple(drains[-_DRAINS_KEPT:])), report.seconds, pod.at)
 
 
-def _task_seconds(worker: Worker) -> float:
-    """A worker's longest task. Without the tap it is a lower bound: the time since it last took one."""
-    if (longest := worker.reading.longest_seconds.value) is not None:
-        return math.ceil(longest)
-    if not (worker.running and worker.took_at and worker.pod and worker.reading.running.observed):
-        return 0
-    return math.floor(worker.pod.at - worker.took_at)
-
-
 def _with_longest(pool: Pool, seconds: float, now: float) -> Pool:
     if seconds > pool.longest_seconds or (seconds > 0 and now - pool.longest_at > POOL_MEMORY_SECONDS):
         return replace(pool, longest_seconds=seconds, longest_at=now)
     return pool
+
+
+def _longest_ended(worker: Worker) -> float:
+    """The longest task that a tapped worker has finished. One that still runs would be a moving target."""
+    longest, reading = worker.reading.longest_seconds.value or 0, worker.reading
+    if longest > worker.running_seconds:
+        return math.ceil(longest)
+    return math.ceil(max((each.duration_seconds or 0 for each in reading.finished.value or ()), default=0))

@@ -1,4 +1,4 @@
-"""Finds the workers that are stuck: work waits, they have free slots, and they take nothing.
+"""Finds the workers that are stuck: work waits, they have free slots or are frozen, and they start nothing.
 
 The verdict restarts a worker, so one that has any other explanation passes.
 """
@@ -56,15 +56,12 @@ class StuckDetector:
         ):
             overdue = now - since[worker.key] >= self._patience_seconds + _lag_seconds(worker, samples)
             has_place = taken[worker.pool] < max(1, int(MAX_STUCK_SHARE * sizes[worker.pool]))
-            if (
-                overdue
-                and has_place
-                and not (_may_be_at_eta_limit(worker, samples) or _may_be_held_back(worker, workers, samples))
-            ):
+            if overdue and has_place and not _has_an_excuse(worker, workers, samples, now):
                 taken[worker.pool] += 1
                 self._restarting.add(worker.place)
+                how = "its processes are frozen" if _is_frozen(worker) else "it has free slots"
                 stuck[worker.key] = (
-                    f"it has free slots, and has taken no waiting work for {self._patience_seconds:g} s"
+                    f"{how}, and it has taken no waiting work for {self._patience_seconds:g} s"
                 )
         return stuck
 
@@ -76,7 +73,7 @@ def _lag_seconds(worker: Worker, samples: Mapping[str, QueueSample]) -> float:
 
 
 def _ignores_work(worker: Worker, samples: Mapping[str, QueueSample], now: float) -> bool:
-    if worker.is_full or not any(samples[queue].queued >= 1 for queue in worker.queues if queue in samples):
+    if (worker.is_full and not _is_frozen(worker)) or not _has_work(worker, worker.queues, samples):
         return False
     reading = worker.reading
     # The sidecar's --queues is one list for all the workers of its pod.
@@ -90,17 +87,42 @@ def _ignores_work(worker: Worker, samples: Mapping[str, QueueSample], now: float
         or (worker.own_heartbeat and worker.own_heartbeat.is_periodic)
         or worker.traits.shows_starts
     )
+    is_counted = reading.concurrency.observed and worker.running is not None
+    has_free_slot = is_counted and worker.traits.can_be_stuck and not worker.blocked
     return bool(
         worker.report
         and (worker.state in (State.READY, State.STUCK) or is_wedged)
-        and shows_progress
         and reading.queues.observed
-        and reading.concurrency.observed
-        and worker.traits.can_be_stuck
-        and worker.running is not None
-        and not worker.blocked
-        and any(samples[queue].queued >= 1 for queue in queues & samples.keys())
+        and (_is_frozen(worker) or (shows_progress and has_free_slot))
+        and _has_work(worker, queues, samples)
     )
+
+
+def _is_frozen(worker: Worker) -> bool:
+    return bool(worker.report and worker.report.is_frozen)
+
+
+def _has_work(worker: Worker, queues: frozenset[str], samples: Mapping[str, QueueSample]) -> bool:
+    """Whether tasks are queued for a worker, or it holds due ones that it should have started."""
+    sampled = [samples[queue] for queue in queues if queue in samples]
+    if any(each.queued >= 1 for each in sampled):
+        return True
+    if worker.running != 0 and not _is_frozen(worker):
+        return False
+    if worker.tallies is not None:
+        return any(each.reserved for each in worker.tallies.values())
+    return _is_frozen(worker) and any(each.held.total() for each in sampled)
+
+
+def _has_an_excuse(
+    worker: Worker, workers: Sequence[Worker], samples: Mapping[str, QueueSample], now: float
+) -> bool:
+    """Whether a healthy worker could look like this. None could whose event loop has stopped."""
+    heard = worker.own_heartbeat
+    is_silent = heard and heard.is_periodic and heard.is_silent(now) and worker.traits.reads_while_full
+    if _is_frozen(worker) or (is_silent and worker.running == 0):
+        return False
+    return _may_be_at_eta_limit(worker, samples) or _may_be_held_back(worker, workers, samples)
 
 
 def _may_be_at_eta_limit(worker: Worker, samples: Mapping[str, QueueSample]) -> bool:
@@ -113,11 +135,21 @@ def _may_be_at_eta_limit(worker: Worker, samples: Mapping[str, QueueSample]) -> 
 
 def _may_be_held_back(worker: Worker, workers: Sequence[Worker], samples: Mapping[str, QueueSample]) -> bool:
     """Whether tasks that it may not start yet, as under a rate limit, could be filling its free slots."""
-    held = sum(samples[queue].held_long for queue in worker.queues & samples.keys())
+    sampled = [samples[queue] for queue in worker.queues & samples.keys()]
+    limited, hides_etas = worker.reading.rate_limited.value, any(each.totals for each in sampled)
     if worker.tallies is not None:
+        listed = (each.name for each in worker.reading.tasks.value or () if each.state == "reserved")
         held = sum(tally.reserved for tally in worker.tallies.values())
-        if any(samples[queue].totals for queue in worker.queues & samples.keys()):
-            held += sum(tally.scheduled for tally in worker.tallies.values())
-    elif worker.inspection and worker.inspection.rate_limited is False:
-        held -= sum(other.prefetch for other in workers if other.is_full and other.queues & worker.queues)
+        if held and worker.may_limit(listed):
+            return True
+        held *= limited is None or worker.running != 0  # With -O fast, they may wait behind a long task.
+        held += hides_etas * sum(tally.scheduled for tally in worker.tallies.values())
+    else:
+        held = round(sum(each.held_long for each in sampled))
+        names = (name for each in sampled for name, count in each.held.items() if count)
+        if limited is not None and not (hides_etas or worker.may_limit(names)):
+            others = sum(
+                other.prefetch for other in workers if other.is_full and other.queues & worker.queues
+            )
+            held = 0 if worker.running == 0 else held - others
     return held >= worker.slots - (worker.running or 0)

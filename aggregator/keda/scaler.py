@@ -17,7 +17,7 @@ from aggregator.model.errors import (
     UnknowableError,
 )
 from aggregator.model.snapshot import Snapshot
-from aggregator.model.trigger import Trigger, parse_trigger
+from aggregator.model.trigger import Trigger, names_no_queue, parse_trigger
 from aggregator.runtime.replica import Replica
 from aggregator.scaling import modes
 from aggregator.scaling.registry import MAX_TRIGGERS, Registry
@@ -101,7 +101,10 @@ class Scaler:
         give_up_at = time.monotonic() + _PATIENCE_SECONDS
         while True:
             try:
-                return question(trigger, self._latest.current())
+                answer = question(trigger, snapshot := self._latest.current())
+                if not answer and _read(ref)[1]:
+                    modes.require_default_queue_in_use(snapshot)
+                return answer
             except NotReadError:
                 if time.monotonic() >= give_up_at:
                     raise
@@ -109,11 +112,11 @@ class Scaler:
             await self._latest.wait_for_news(give_up_at - time.monotonic())
 
     def _register(self, trigger: Trigger, ref: wire.ScaledObjectRef) -> None:
-        self._registry.register(trigger, _name_of(ref), self._clock.now())
+        self._registry.register(trigger, _name_of(ref), self._clock.now(), has_default_queue=_read(ref)[1])
 
     def _trigger_of(self, ref: wire.ScaledObjectRef) -> Trigger:
         try:
-            return _parse(frozenset(ref.scalerMetadata.items()))
+            return _read(ref)[0]
         except BadTriggerError as error:
             self.refusals.note(_name_of(ref), str(error))
             raise
@@ -123,6 +126,11 @@ def _name_of(ref: wire.ScaledObjectRef) -> str:
     return f"{ref.namespace}/{ref.name}"[:_MAX_NAME]
 
 
+def _read(ref: wire.ScaledObjectRef) -> tuple[Trigger, bool]:
+    """A call's trigger, and whether that has the default queue."""
+    return _parse(frozenset(ref.scalerMetadata.items()))
+
+
 @lru_cache(MAX_TRIGGERS)
-def _parse(metadata: frozenset[tuple[str, str]]) -> Trigger:
-    return parse_trigger(dict(metadata))
+def _parse(metadata: frozenset[tuple[str, str]]) -> tuple[Trigger, bool]:
+    return parse_trigger(dict(metadata)), names_no_queue(dict(metadata))

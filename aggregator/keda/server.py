@@ -1,16 +1,20 @@
 """The gRPC server: the scaler, and the standard health service."""
 
+import logging
 from collections.abc import Callable
 from typing import Any, Self
 
 import grpc
-from google.protobuf.message import Message
+from google.protobuf.message import DecodeError, Message
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 
 from aggregator.keda import externalscaler_pb2 as wire
+from aggregator.keda.calls import Context
 from aggregator.keda.scaler import Scaler
 from heartbeat.errors import HeadroomError
 from heartbeat.urls import Server
+
+log = logging.getLogger(__name__)
 
 SERVICE = wire.DESCRIPTOR.services_by_name["ExternalScaler"].full_name
 MAX_REQUEST_BYTES = 128 * 1024
@@ -84,4 +88,13 @@ def _handler(scaler: Scaler) -> grpc.GenericRpcHandler:
 
 
 def _method(kind: Callable[..., Any], behaviour: Callable[..., Any], request: type[Message]) -> Any:
-    return kind(behaviour, request.FromString, lambda response: response.SerializeToString())
+    async def answer(data: bytes | None, context: Context) -> Any:
+        try:
+            message = request.FromString(data or b"")
+        except DecodeError:
+            # The log's filter makes one line of it.
+            log.warning("refused a malformed request", exc_info=True)
+            await context.abort(grpc.StatusCode.INVALID_ARGUMENT, f"the request is not a {request.__name__}")
+        return await behaviour(message, context)
+
+    return kind(answer, None, lambda response: response.SerializeToString())

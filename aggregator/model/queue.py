@@ -31,6 +31,8 @@ class Tasks:
     """Due, but held where more pods would not help."""
     unacknowledged: float = 0
     """Reserved, or running with a late ack."""
+    expired: float = 0
+    """Queued, but past their `expires`, so that a worker will only discard them."""
 
     @property
     def waiting(self) -> float:
@@ -44,6 +46,31 @@ class Tasks:
 
     def __add__(self, other: "Tasks") -> "Tasks":
         return Tasks(*(getattr(self, name) + getattr(other, name) for name in self.__slots__))
+
+
+@dataclass(frozen=True, slots=True)
+class Outlook:
+    """What a queue's scheduled tasks mean for its size."""
+
+    load: float = 0
+    """The slots that the imminent ones will keep busy."""
+    movable_seconds: float = 0
+    """The work in those of them that a new pod could get, as far as their durations are known."""
+    movable_unknown: float = 0
+    """How many of those have no known duration."""
+    hoarded: float = 0
+    """The due tasks that are held where no new pod can get them, and were not fetched for a free slot."""
+
+    def __add__(self, other: "Outlook") -> "Outlook":
+        return Outlook(*(getattr(self, name) + getattr(other, name) for name in self.__slots__))
+
+
+class Durations(NamedTuple):
+    """How long the tasks of one name have taken."""
+
+    tasks: float
+    mean_seconds: float
+    longest_seconds: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,7 +97,10 @@ class Queue:
     declared: bool = True
     """The broker itself shows that it exists, and not only a worker."""
     unread: bool = False
-    """The broker has refused it, so its counts of 0 mean nothing."""
+    """The broker has refused it, or it is still being read, so its counts are only the least."""
+    outlook: Outlook = field(default_factory=Outlook)
+    is_throttled: bool = False
+    """Its tasks wait for a rate limit, and not for a slot."""
     just_taken: float = 0
     """Held tasks that their workers may not have reported yet."""
     at_risk: str | None = None
@@ -116,11 +146,19 @@ class Demand:
     """Whether any of the broker's counts is an estimate."""
     doubt: str | None
     """Why these numbers are not to be trusted just now."""
+    outlook: Outlook = field(default_factory=Outlook)
+    throttled: float = 0
+    """Those of the waiting tasks that wait for a rate limit."""
 
     @property
     def waiting(self) -> float:
         """The tasks that wait for a slot, or are about to."""
-        return self.tasks.waiting + self.tasks.imminent
+        return self.tasks.waiting + self.outlook.load
+
+    @property
+    def has_work(self) -> bool:
+        """Whether any task waits or is about to, if only to be discarded."""
+        return bool(self.tasks.waiting or self.tasks.imminent or self.tasks.expired)
 
     @property
     def estimated(self) -> bool:
@@ -133,5 +171,7 @@ class Demand:
         """Running and waiting tasks, as a percentage of the ready slots."""
         if self.running is None:
             return None
+        # With no slots, expired tasks weigh as much as one task: it takes a worker to discard them.
+        waiting = max(self.waiting, 0 if self.slots else min(1, self.tasks.expired))
         blocked = sum(each.slots - (each.running or 0) for each in self.workers if each.blocked)
-        return 100 * (self.running + blocked + self.waiting) / max(self.slots, 1)
+        return 100 * (self.running + blocked + waiting) / max(self.slots, 1)

@@ -1,7 +1,7 @@
 """The fleet and the broker at one moment. Every answer is a pure function of one snapshot."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, fields
 from functools import cached_property
@@ -13,7 +13,7 @@ from aggregator.model.grouping import grouped
 from aggregator.model.history import MeasuredWait, RecentWaits
 from aggregator.model.ordering import OrderingReport
 from aggregator.model.pod import Pool, SeenPod
-from aggregator.model.queue import Demand, Queue, Tasks, Throughput
+from aggregator.model.queue import Demand, Durations, Outlook, Queue, Tasks, Throughput
 from aggregator.model.trigger import Registration, Trigger, deciding
 from aggregator.model.worker import OwnHeartbeat, Vanished, Worker, by_queue, would_mislead
 from aggregator.planner.planner import Plan
@@ -54,6 +54,14 @@ class Snapshot:
     recent_waits: Mapping[str, RecentWaits] = field(default_factory=dict)
     heard_running: Mapping[tuple[str, str], int] = field(default_factory=dict)
     """By queue and name: the running tasks that are known from task events, and not from a tap."""
+    heard_oldest: Mapping[tuple[str, str], float] = field(default_factory=dict)
+    """Likewise, how long the oldest of those has run."""
+    durations: Mapping[tuple[str, str], Durations] = field(default_factory=dict)
+    """By queue and name."""
+    patterns: Mapping[str, frozenset[str]] = field(default_factory=dict)
+    """The queues that each pattern in a trigger matches, if it matches any."""
+    has_unreadable_events: bool = False
+    """Whether workers send their heartbeats in another form than JSON."""
     failed_reads: Sequence[str] = ()
     """Why each part that scaling can do without is missing."""
     _demands: dict[frozenset[str], Demand] = field(default_factory=dict, init=False, repr=False)
@@ -81,7 +89,11 @@ class Snapshot:
                 f"no pod of the pool {trigger.pool!r} has been seen ready, so its queues are unknown: "
                 "start one, or name them in `queue`"
             )
-        return frozenset(trigger.queue or pool.queues)
+        return self.expand(trigger.queue or pool.queues)
+
+    def expand(self, names: Iterable[str]) -> frozenset[str]:
+        """These queues, with each pattern replaced by the queues that it matches."""
+        return frozenset(queue for name in names for queue in self.patterns.get(name, (name,)))
 
     def demand(self, queues: frozenset[str]) -> Demand:
         """These queues taken together. Raises NotReadError if one has not been sampled yet."""
@@ -126,6 +138,12 @@ class Snapshot:
         """At most this many queues' names. Those that have triggers come first."""
         return sorted(self.queues, key=lambda name: (not self.triggers_on(name), name))[:count]
 
+    def is_in_use(self, name: str) -> bool:
+        """Whether a pool has a pod or a trigger. One with neither may have been deleted."""
+        queues = self.pools[name].queues
+        triggers = (each for queue in queues for each in self.triggers_on(queue))
+        return bool(self.pods_of(name)) or any(each.pool in (None, name) for each in triggers)
+
     @cached_property
     def _pools_by_queue(self) -> Mapping[str, Sequence[str]]:
         return grouped((queue, name) for name, pool in self.pools.items() for queue in pool.queues)
@@ -135,7 +153,9 @@ class Snapshot:
         registered = grouped(
             (queue, each)
             for each in self.registrations
-            for queue in each.trigger.queue or self.pools.get(each.trigger.pool or "", Pool()).queues
+            for queue in self.expand(
+                each.trigger.queue or self.pools.get(each.trigger.pool or "", Pool()).queues
+            )
         )
         return grouped(
             (queue, each.trigger) for queue, found in registered.items() for each in deciding(found)
@@ -171,6 +191,10 @@ class Snapshot:
             took_at=max((each.took_at for each in workers if each.took_at), default=None),
             has_estimates=any(self.queues[queue].estimated for queue in queues),
             doubt=self._doubt(queues, slots),
+            outlook=sum((self.queues[queue].outlook for queue in queues), Outlook()),
+            throttled=sum(
+                self.queues[each].tasks.waiting for each in queues if self.queues[each].is_throttled
+            ),
         )
 
     def _doubt(self, queues: frozenset[str], slots: int) -> str | None:

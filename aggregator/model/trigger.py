@@ -153,17 +153,31 @@ def parse_trigger(metadata: Mapping[str, str]) -> Trigger:
             lengths |= {"mode": Mode.QUEUE_LENGTH, _LENGTH_KEYS[key]: value} if value else {}
         elif key == "useregex" and value.lower() == "true":
             raise BadTriggerError(
-                "useRegex: a pattern is not supported; list the queues in `queue`, with commas"
+                "useRegex: is not supported; `queue` takes names with commas, and patterns such as tenant-*"
             )
         elif key not in _KEYS:
             if meant := _meant_by(key):
                 raise BadTriggerError(f"{spelling[:100]}: no such key; did you mean {meant}?")
+        elif not value and _KEYS[key] in ("queue", "pool") and spelling.strip().lower().endswith("fromenv"):
+            raise BadTriggerError(
+                f"{spelling[:100]}: its variable is empty; set it in the workload's container"
+            )
         elif value and given.setdefault(_KEYS[key], value) != value:
             raise BadTriggerError(f"{_KEYS[key]}: given twice, with different values")
     try:
         return Trigger.model_validate(lengths | given if _OWN_MODE.isdisjoint(given) else given)
     except ValidationError as error:
         raise BadTriggerError("; ".join(map(_describe, error.errors()))) from None
+
+
+def names_no_queue(metadata: Mapping[str, str]) -> bool:
+    """Whether a trigger has the default queue. KEDA leaves out a `queueFromEnv` that it cannot resolve."""
+    keys = (
+        _KEYS.get(key[:100].strip().lower().removesuffix("fromenv"))
+        for key, text in metadata.items()
+        if unquote(text)
+    )
+    return {"queue", "pool"}.isdisjoint(keys)
 
 
 def _meant_by(key: str) -> str | None:
@@ -188,6 +202,7 @@ class Registration:
     trigger: Trigger
     scaled_object: str
     asked_at: Seconds
+    has_default_queue: bool = False
 
 
 def deciding(registrations: Sequence[Registration]) -> Sequence[Registration]:

@@ -1,7 +1,7 @@
 """A worker as the snapshot has it: every source merged into one flat record."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -79,8 +79,11 @@ class Inspection:
     late_ack_tasks: frozenset[str] = frozenset()
     """The names of its late-ack tasks, kept only if it also has early-ack ones."""
     rate_limited: bool | None = None
-    rate_limited_tasks: frozenset[str] = frozenset()
+    rate_limited_tasks: tuple[Name, ...] | None = None
     """The names of those tasks. An earlier release stored none."""
+    fanout_queues: tuple[Name, ...] = ()
+    answered_at: float = 0
+    """When it was asked, for the latest time that it replied to the end."""
     early_builtins: bool | None = None
     quorum_queues: frozenset[str] = frozenset()
     """Those of its queues that drop a task which comes back too often, and keep it nowhere."""
@@ -153,6 +156,21 @@ class Worker(NamedTuple):
     def name(self) -> str:
         """What to call it in a message."""
         return self.reading.node.value or self.key
+
+    def may_limit(self, names: Iterable[str]) -> bool:
+        """Whether it is known to have a rate limit on one of these tasks. An empty name stands for any."""
+        limited = self.reading.rate_limited.value
+        if limited is None:
+            return bool(self.inspection and self.inspection.rate_limited and any(True for _ in names))
+        return bool(limited) and any(not name or name in limited for name in names)
+
+    @property
+    def running_seconds(self) -> float:
+        """How long its oldest task has run. With no tap it is a lower bound: the time since it took one."""
+        if (tasks := self.reading.tasks.value) is not None:
+            return tasks[0].age_seconds if tasks and tasks[0].state == "running" else 0
+        is_known = self.running and self.reading.running.observed
+        return self.pod.at - self.took_at if is_known and self.pod and self.took_at else 0
 
 
 def by_queue(workers: Sequence[Worker]) -> Mapping[str, Sequence[Worker]]:

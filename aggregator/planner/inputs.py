@@ -67,7 +67,12 @@ class Observation:
     queued: float = 0
     reserved: float = 0
     imminent: float = 0
+    """The scheduled tasks that are about to fall due where a new pod could get them, in mean tasks."""
     capacity: Capacity = Capacity()
+    is_throttled: bool = False
+    """The waiting tasks wait for a rate limit, and not for a slot."""
+    needs_a_worker: bool = False
+    """There are tasks to discard or to hold, however little work they are."""
     follows_gap: bool = False
     """Nobody counted the tasks since the last observation, so `arrived` and `started` mean nothing."""
     oldest_seconds: float = 0
@@ -109,3 +114,9 @@ class Need(NamedTuple):
 
     slots: float
     reason: str
+
+
+def counted(number: float, noun: str) -> str:
+    """A number with its noun, as in "1 slot". Any part of one counts as one."""
+    whole = max(round(number), int(number > 0))
+    return f"{whole:,} {noun}{'s' * (whole != 1)}"

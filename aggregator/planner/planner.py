@@ -4,6 +4,7 @@ import math
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from statistics import fmean
+from typing import NamedTuple
 
 from aggregator.planner import needs
 from aggregator.planner.arrivals import Arrivals, Rate
@@ -18,6 +19,7 @@ from aggregator.planner.inputs import (
     Goal,
     Need,
     Observation,
+    counted,
 )
 from aggregator.planner.saturation import SaturationGuard
 from aggregator.planner.shortfall import Shortfall
@@ -63,6 +65,19 @@ class Plan:
     """Why the target cannot be met, and the setting that would meet it."""
 
 
+class Assessment(NamedTuple):
+    """What one observation calls for on the queues as a whole, before it is shared among their pools."""
+
+    need: Need
+    cap: Need | None
+    known: Estimates
+    assumed: tuple[str, ...]
+    lasting_pods: int
+    """The pods that the steady load and the bursts take, whatever waits just now."""
+    seconds: float
+    has_new_bucket: bool
+
+
 @dataclass(slots=True)
 class Planner:
     """Turns a series of observations into plans."""
@@ -87,10 +102,16 @@ class Planner:
     burst_task_seconds: float = 0
     standing_age: float = HPA_SYNC_SECONDS
     peers_short_for: float = 0
+    was_throttled: bool = False
+    """Whether a rate limit held the last backlog back, as it may the next."""
     plan: Plan | None = None
 
     def step(self, goal: Goal, seen: Observation) -> Plan:
         """Learn from one observation, and plan afresh."""
+        return self.conclude(goal, seen, self.assess(goal, seen))
+
+    def assess(self, goal: Goal, seen: Observation) -> Assessment:
+        """Learn from one observation, and work out the slots that it calls for."""
         # Time that nobody observed, as across a restart, is left out and not taken for silence.
         seconds, wait = seen.now - self.plan.at if self.plan else 0.0, goal.wait_seconds
         if seen.follows_gap or not 0 <= seconds <= _MAX_GAP_SECONDS:
@@ -111,13 +132,19 @@ class Planner:
                 bursts,
                 running,
                 needs.no_retreat(known, seen, wait),
+                needs.upkeep(seen),
             ),
             key=lambda each: _pods(each, known),
         )
-        cap = self._cap(goal, known, seen, assumed)
+        cap, lasting_pods = self._cap(goal, known, seen, assumed), _pods(max(steady, bursts), known)
+        return Assessment(need, cap, known, assumed, lasting_pods, seconds, has_new_bucket)
+
+    def conclude(self, goal: Goal, seen: Observation, assessment: Assessment) -> Plan:
+        """Plan this pool's part of an assessment."""
+        (need, cap, known, assumed, needed, seconds, has_new_bucket), wait = assessment, goal.wait_seconds
         capped = cap is not None and cap.slots < need.slots
         share = self._share(cap if cap and capped else need, known, seen, seconds)
-        replicas, needed = _pods(share, known), _pods(max(steady, bursts), known)
+        replicas = _pods(share, known)
         self.shortfall.observe(seen, self.arrivals, seconds, wait=wait, asked=replicas, needed=needed)
         self.hpa_delay.observe(
             seconds, pods=seen.capacity.ready_pods + seen.capacity.starting_pods, asked=replicas
@@ -205,10 +232,18 @@ class Planner:
         )
 
     def _cap(self, goal: Goal, known: Estimates, seen: Observation, assumed: tuple[str, ...]) -> Need | None:
-        caps = []
+        caps, ready_slots = [], seen.capacity.ready_slots(known.slots_per_pod)
+        if seen.is_throttled or (seen.queued >= 1 and seen.running >= ready_slots > 0):
+            self.was_throttled = seen.is_throttled
+        if seen.is_throttled:
+            caps.append(Need(max(ready_slots, 1), needs.THROTTLED))
+        elif self.was_throttled and not ready_slots:
+            caps.append(
+                Need(known.slots_per_pod, "one pod will show whether a rate limit holds these tasks back")
+            )
         if {"task_seconds", "slots_per_pod"} & set(assumed):
             more = max(0, FIRST_PODS - seen.capacity.ready_pods)
-            slots = seen.capacity.ready_slots(known.slots_per_pod) + more * known.slots_per_pod
+            slots = ready_slots + more * known.slots_per_pod
             caps.append(Need(slots, "work is waiting, and these first pods will show how much one can do"))
         if limit := self.guard.limit:
             plan = (
@@ -220,7 +255,7 @@ class Planner:
                 Need(
                     limit.allowed_slots(known.slots_per_pod),
                     f"throughput stopped rising at {limit.rate:.3g} tasks a second, so something downstream "
-                    f"is the limit and more than {limit.slots:.0f} slots would not help; {plan}",
+                    f"is the limit and more than {counted(limit.slots, 'slot')} would not help; {plan}",
                 )
             )
         if goal.max_deliver_rate:
@@ -239,10 +274,8 @@ class Planner:
         self.peers_short_for = self.peers_short_for + seconds if short else 0
         if self.peers_short_for > _PEER_PATIENCE_LEADS * known.lead_seconds:
             share = open_slots - seen.capacity.peer_slots
-        return Need(
-            share,
-            f"{need.reason}; other pools are left {need.slots - share:.0f} of those {need.slots:.0f} slots",
-        )
+        parts = f"the queues need {counted(need.slots, 'slot')}, of which this pool has {math.ceil(share):,}"
+        return Need(share, f"{need.reason}; {parts}")
 
     def _assumed(self, goal: Goal, seen: Observation) -> tuple[str, ...]:
         sources = {
@@ -273,7 +306,7 @@ class Planner:
             HPA_SYNC_SECONDS if known.hpa_holds else max(_LONGEST_HOLD_SECONDS, known.task_seconds),
         )
         pods = self.holding.pods(wanted, now, change_seconds=change, longest_seconds=longest)
-        reason = f"it holds for a moment before going down to {wanted}"
+        reason = f"it holds for a moment before going down to {counted(wanted, 'pod')}"
         return Need(pods * known.slots_per_pod, reason) if pods > wanted else need
 
     def _standing_slots(

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from aggregator.planner.arrivals import BUCKET_SECONDS, Arrivals
-from aggregator.planner.inputs import HPA_SYNC_SECONDS, HPA_TOLERANCE, Estimates, Observation
+from aggregator.planner.inputs import HPA_SYNC_SECONDS, HPA_TOLERANCE, Estimates, Observation, counted
 from aggregator.planner.staffing import slots_for_batch
 
 _SAID_FOR_SECONDS = 3600.0
@@ -54,7 +54,7 @@ class Shortfall:
         if self.maximum and now - self.maximum[0] < _SAID_FOR_SECONDS:
             _, pods, needed = self.maximum
             return (
-                f"tasks were late while it got no more than {pods} pods: "
+                f"tasks were late while it got no more than {counted(pods, 'pod')}: "
                 f"it needs a maxReplicaCount of {needed}, and nodes for them"
             )
         if self.minimum and now - self.minimum[0] < _SAID_FOR_SECONDS and known.start_seconds > wait:

@@ -52,7 +52,7 @@ class BlockedWorkers:
 def _filled_queues(worker: Worker, samples: Mapping[str, QueueSample], now: float) -> list[str]:
     """The queues from which a worker with a free slot may hold all that it is allowed."""
     is_frozen = worker.own_heartbeat and worker.own_heartbeat.is_silent(now)
-    is_limited = worker.inspection and worker.inspection.rate_limited
+    is_limited = worker.tallies is None and worker.may_limit([""])
     if worker.state is not State.READY or worker.running is None or worker.is_full or is_frozen or is_limited:
         return []
     return [queue for queue in worker.queues & samples.keys() if _is_filled(worker, queue, samples[queue])]

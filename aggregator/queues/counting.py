@@ -7,7 +7,7 @@ has, and beyond that only what has come since it last reported.
 """
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from aggregator.brokers.samples import QueueSample
 from aggregator.model.queue import Tasks
@@ -53,12 +53,15 @@ def count_tasks(samples: Mapping[str, QueueSample], workers: Sequence[Worker]) -
     for queue, sample in samples.items():
         # Only a live worker restores what is past the visibility timeout, so with none it is demand.
         expired = 0 if largest_prefetch[queue] else min(sample.held_expired, left[queue])
+        held_imminent = sum(each.tasks for each in sample.imminent if each.is_held)
+        queued_imminent = sum(each.tasks for each in sample.imminent if not each.is_held)
         counts[queue] = Tasks(
+            expired=sample.queued_expired,
             queued=sample.queued + expired,
             reserved=reserved[queue],
             scheduled=sample.queued_scheduled + sample.held_scheduled,
             # New pods cannot take what a worker already holds: enough to keep that worker, and no more.
-            imminent=sample.queued_imminent + min(sample.held_imminent, largest_prefetch[queue]),
+            imminent=queued_imminent + min(held_imminent, largest_prefetch[queue]),
             stranded=left[queue] - expired,
             unacknowledged=reserved[queue] + running[queue],
         )
@@ -89,12 +92,14 @@ def _late_ack_running(worker: Worker, samples: Mapping[str, QueueSample]) -> Cla
 def _estimate_late_ack_running(worker: Worker, samples: Mapping[str, QueueSample]) -> float:
     """The same for a worker with no tallies. An unknown ack mode is taken as early."""
     running, ack = worker.running or 0, worker.reading.ack.value
+    if worker.reading.running_are_held:
+        return running
     if ack is Ack.MIXED and running and worker.inspection:
         held = [item for queue in worker.queues & samples.keys() for item in samples[queue].held.items()]
         late = sum(count for task, count in held if task in worker.inspection.late_ack_tasks)
         # Its running tasks are taken to be like the held ones.
         return late and min(late, running * late / sum(count for _, count in held))
-    return running if ack is Ack.LATE else 0
+    return 0
 
 
 def may_hold_due_tasks(worker: Worker, samples: Mapping[str, QueueSample]) -> bool:
@@ -102,25 +107,16 @@ def may_hold_due_tasks(worker: Worker, samples: Mapping[str, QueueSample]) -> bo
     return (
         worker.is_full
         or worker.running is None
-        or _may_be_rate_limited(worker, samples)
+        or worker.may_limit(held_names(worker, samples))
         or any(samples[queue].queued for queue in worker.queues & samples.keys())
     )
 
 
-def _may_be_rate_limited(worker: Worker, samples: Mapping[str, QueueSample]) -> bool:
-    """Whether a held task of its queues has a rate limit, or could have since its name is not known."""
-    if not (worker.inspection and worker.inspection.rate_limited):
-        return False
-    limited, sampled = (
-        worker.inspection.rate_limited_tasks,
-        [samples[each] for each in worker.queues & samples.keys()],
-    )
-    held = (name for sample in sampled for name, count in sample.held.items() if count)
-    return (
-        not limited
-        or any(each.totals for each in sampled)
-        or any(not name or name in limited for name in held)
-    )
+def held_names(worker: Worker, samples: Mapping[str, QueueSample]) -> Iterator[str]:
+    """The names of the due tasks that are held from a worker's queues. An empty one stands for any."""
+    for queue in worker.queues & samples.keys():
+        sample = samples[queue]
+        yield from [""] if sample.totals else (name for name, count in sample.held.items() if count)
 
 
 def _take(claims: Claims, left: dict[str, float]) -> dict[str, float]:

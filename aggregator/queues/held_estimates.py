@@ -13,7 +13,7 @@ from aggregator.brokers.samples import QueueSample, Totals
 from aggregator.model.worker import Worker, by_queue
 from aggregator.queues.counting import may_hold_due_tasks
 from heartbeat.models import State
-from heartbeat.readings import Ack, Tally
+from heartbeat.readings import Tally
 
 _NO_LEADER = "RabbitMQ shows neither its backlog nor its workers any more: check that the queue has a leader"
 
@@ -56,6 +56,7 @@ def _with_held_tasks(
         doubt=sample.doubt or (_NO_LEADER if is_leaderless else None),
         held=Counter({"": round(held)}),
         held_lately=held,
+        held_for_eta=sum(_tally(worker, queue).fell_due for worker in workers),
         held_long=due + room * is_backed_up if totals.unacknowledged is None else totals.unacknowledged,
         held_scheduled=scheduled + max(0, rest - room),
         estimated=bool(unseen),
@@ -77,7 +78,7 @@ def _tells_all(worker: Worker) -> bool:
 
 
 def _running_late(worker: Worker) -> int:
-    is_late = worker.tallies is None and worker.reading.ack.value is Ack.LATE
+    is_late = worker.tallies is None and worker.reading.running_are_held
     return (worker.running or 0) if is_late else 0
 
 

@@ -16,15 +16,15 @@ from aggregator.brokers.samples import QueueSample
 from aggregator.brokers.sightings import Sighting
 from aggregator.model.history import RecentWaits
 from aggregator.model.pod import SeenPod
-from aggregator.model.queue import Queue
+from aggregator.model.queue import Durations, Queue
 from aggregator.model.worker import Worker
-from aggregator.queues.names import TaskNames
+from aggregator.queues.names import MAX_NAMES, TaskNames
 from aggregator.queues.periods import NameFigures, Period
 from aggregator.queues.rates import is_uncounted
 from aggregator.queues.waits import QueueWaits, wait_bucket
 from aggregator.runtime.malformed import MalformedInput
 from heartbeat.activity import ROWS, Row
-from heartbeat.histogram import add_counts
+from heartbeat.histogram import add_counts, seconds_of
 from heartbeat.models import State
 from heartbeat.readings import MAX_NAME_LENGTH
 
@@ -36,6 +36,8 @@ _SLICES_KEPT = 6
 """Enough for a change of lease holder, or a short outage of Redis."""
 _UNTAPPED_SECONDS = 10.0
 """Waits stay estimates for this long after the last untapped worker, whose starts are matched late."""
+_MEAN_TASKS = 100
+"""A name's mean duration is over about this many of its latest tasks."""
 _LONGEST_SAMPLE_SECONDS = 5.0
 """A longer time between two samples was not observed."""
 
@@ -63,6 +65,8 @@ class Meter:
         self.sealed: deque[Mapping[str, Period]] = deque(maxlen=_SLICES_KEPT)
         """The latest slices, oldest first. Nothing changes them any more."""
         self.backlogs: Mapping[str, tuple[tuple[float, float], ...]] = {}
+        self.durations: dict[tuple[str, str], Durations] = {}
+        """By queue and name, since this replica started."""
         self._malformed = malformed
         self._names = TaskNames()
         self._waits: dict[str, QueueWaits] = {}
@@ -173,6 +177,9 @@ class Meter:
                 add_counts(figures.outcomes, outcomes)
                 add_counts(figures.durations, durations)
                 add_counts(period.durations, durations)
+                self._note_durations(
+                    (queue, name), sum(durations.values()), seconds, seconds_of(max(durations))
+                )
             figures.started += started
             is_tapped, size = queue not in self._untapped_at, started / (len(starts) or 1)
             for start in starts:
@@ -182,3 +189,12 @@ class Meter:
                 if is_tapped:
                     period.waits[bucket] = period.waits.get(bucket, 0) + size
                     period.estimated += size * is_estimate
+
+    def _note_durations(self, names: tuple[str, str], tasks: float, seconds: float, longest: float) -> None:
+        """Past the limit, the name that has been quiet the longest is forgotten."""
+        before = self.durations.pop(names, None) or Durations(0, 0, 0)
+        weight = min(before.tasks, _MEAN_TASKS)
+        mean = (weight * before.mean_seconds + seconds) / (weight + tasks or 1)
+        self.durations[names] = Durations(before.tasks + tasks, mean, max(longest, before.longest_seconds))
+        if len(self.durations) > MAX_NAMES:
+            del self.durations[next(iter(self.durations))]

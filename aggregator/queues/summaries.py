@@ -2,17 +2,34 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from aggregator.brokers.samples import MAX_SAMPLED_QUEUES, QueueSample
-from aggregator.model.queue import NEVER_SEEN, Queue
+from aggregator.model.queue import NEVER_SEEN, Durations, Outlook, Queue
 from aggregator.model.snapshot import Snapshot
-from aggregator.model.worker import Worker
+from aggregator.model.worker import Worker, by_queue
 from aggregator.queues.counting import count_tasks
+from aggregator.queues.handover import Handover
+from aggregator.queues.outlook import Outlooks
 from aggregator.queues.rates import RateMeters
+from aggregator.queues.throttling import is_throttled
 from aggregator.runtime.malformed import MalformedInput
 from heartbeat.outages import Outage
 
 log = logging.getLogger(__name__)
+
+
+_NO_OUTLOOK = Outlook()
+
+
+class Fleet(NamedTuple):
+    """What a sample shows of the workers."""
+
+    workers: Sequence[Worker]
+    served: set[str]
+    """The queues that workers or pools are known to consume."""
+    is_starting: bool
+    """Whether any pod is starting, whose queues may not be known yet."""
 
 
 def queues_to_read(named: set[str], served: set[str], malformed: MalformedInput) -> set[str]:
@@ -40,6 +57,8 @@ class QueueSummaries:
     def __init__(self, listening: Outage) -> None:
         self._listening = listening
         self._rates = RateMeters()
+        self._outlooks = Outlooks()
+        self._handovers: dict[str, Handover] = {}
         self._bare_queues: set[str] = set()
         """The queues that had a worker with no sidecar when we last could listen."""
 
@@ -48,11 +67,23 @@ class QueueSummaries:
         self._rates = RateMeters()
 
     def read(
-        self, samples: Mapping[str, QueueSample], workers: Sequence[Worker], served: set[str], now: float
+        self,
+        samples: Mapping[str, QueueSample],
+        fleet: Fleet,
+        durations: Mapping[tuple[str, str], Durations],
+        now: float,
     ) -> dict[str, Queue]:
         """Each sampled queue's tasks, rates and doubts."""
+        workers, served, serving = fleet.workers, fleet.served, by_queue(fleet.workers)
         counts = count_tasks(samples, workers)
         flows = self._rates.update(samples, counts, workers, now)
+        self._handovers = {name: self._handovers.get(name) or Handover() for name in samples}
+        for name, handover in self._handovers.items():
+            about = counts[name], samples[name], serving.get(name, ())
+            counts[name] = handover.count(
+                *about, started=flows[name].started, is_starting=fleet.is_starting, now=now
+            )
+        outlooks = self._outlooks.update(samples, counts, serving, durations, now)
         doubts = self._doubts_while_not_listening(samples, workers)
         return {
             name: Queue(
@@ -60,6 +91,8 @@ class QueueSummaries:
                 known=sample.declared or name in served,
                 declared=sample.declared,
                 unread=bool(sample.doubt),
+                outlook=outlooks.get(name, _NO_OUTLOOK),
+                is_throttled=is_throttled(name, sample, counts[name], serving.get(name, ())),
                 just_taken=0 if sample.totals else sample.held_lately,
                 at_risk=sample.at_risk,
                 estimated=sample.estimated,

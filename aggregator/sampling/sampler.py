@@ -29,8 +29,10 @@ from aggregator.planner.inputs import HPA_SYNC_SECONDS
 from aggregator.queues.blocking import BlockedWorkers
 from aggregator.queues.held_estimates import estimate_held
 from aggregator.queues.meter import Meter, Sample
-from aggregator.queues.summaries import QueueSummaries, log_news, queues_to_read
+from aggregator.queues.patterns import QueuePatterns
+from aggregator.queues.summaries import Fleet, QueueSummaries, log_news, queues_to_read
 from aggregator.queues.throughput import ThroughputMeter
+from aggregator.runtime.malformed import NOT_JSON_EVENT
 from aggregator.runtime.repair import set_aside_wrong_types
 from aggregator.runtime.replica import Replica
 from aggregator.runtime.store import Records
@@ -38,6 +40,7 @@ from aggregator.sampling.optional import OptionalRead
 from aggregator.sampling.warm_up import WarmUp
 from aggregator.scaling.plans import Plans
 from aggregator.scaling.registry import Registry
+from heartbeat.models import STALE_SECONDS, State
 from heartbeat.store import HeartbeatStore
 
 
@@ -79,6 +82,7 @@ class Sampler:
         self._stuck = StuckDetector(patience_seconds=settings.stuck_seconds)
         self._findings = FindingsWriter(self._heartbeats)
         self._summaries = QueueSummaries(sources.kind.listening)
+        self._patterns = QueuePatterns(store)
         self._throughput = ThroughputMeter()
         self._plans = Plans(store)
         self._last = Snapshot(0, {})
@@ -105,8 +109,18 @@ class Sampler:
         named = {queue for each in registrations for queue in each.trigger.queue} | orderings.keys()
         served = {queue for pool in pools.values() for queue in pool.queues}
         served.update(*{worker.queues for worker in workers})
+        observed = {worker.queues for worker in workers if worker.reading.queues.observed}
+        await self._patterns.remember(
+            set().union(*observed, *(each.queues for each in pools.values())), now, is_leader=lease.held
+        )
+        matched = self._patterns.match(named)
+        served.update(*matched.values())
         wanted = queues_to_read(named, served, self._replica.store.malformed)
         read = await self._read_broker(wanted, pools, read_at := self._replica.clock.now())
+        # A name that a real queue has is no pattern.
+        patterns = {name: found & read.keys() for name, found in matched.items() if not read[name].declared}
+        read = {name: sample for name, sample in read.items() if name not in patterns}
+        named.update(*patterns.values())
         warm_up = self._follow_warm_up(now)
 
         workers = await asyncio.to_thread(self._blocked.mark, workers, read, now)
@@ -116,7 +130,8 @@ class Sampler:
             await self._findings.write(workers, stuck, samples, now)
         else:
             self._findings.reset()
-        queues = await asyncio.to_thread(self._summaries.read, samples, workers, served, now)
+        fleet = Fleet(workers, served, any(_is_starting(pod, now) for pod in pods))
+        queues = await asyncio.to_thread(self._summaries.read, samples, fleet, sources.meter.durations, now)
         recent_waits = await sources.recent_waits.read(otherwise=self._last.recent_waits)
         heard = kind.tasks.take(workers, samples, read_at)
         sightings = sources.queues.sightings
@@ -142,6 +157,11 @@ class Sampler:
             orderings=orderings,
             recent_waits=recent_waits,
             heard_running=heard.running,
+            heard_oldest=heard.oldest_seconds,
+            durations=sources.meter.durations,
+            patterns=patterns,
+            has_unreadable_events=NOT_JSON_EVENT
+            in self._replica.store.malformed.recent(STALE_SECONDS).values(),
             failed_reads=[each.description for each in outages if each.description],
         )
         log_news(snapshot, self._last)
@@ -199,3 +219,7 @@ class Sampler:
         if not self._warm_up.is_over:
             self._summaries.reset()  # Workers and tasks that we are still finding have not just arrived.
         return self._warm_up
+
+
+def _is_starting(pod: SeenPod, now: float) -> bool:
+    return pod.heartbeat.state is State.STARTING and not pod.is_stale(now)

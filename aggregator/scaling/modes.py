@@ -7,11 +7,17 @@ from aggregator.model.queue import Demand
 from aggregator.model.snapshot import Snapshot
 from aggregator.model.trigger import Mode, Trigger
 from aggregator.queues.rates import is_uncounted
+from heartbeat.readings import DEFAULT_QUEUE
 
 LATELY_SECONDS = 15.0
 """A queue stays active this long after a task was taken, since short ones come and go between samples."""
 MAX_PLAN_AGE_SECONDS = 15.0
 """A plan is served through a change of lease holder, but for no longer than one sync of the HPA."""
+NOT_JSON = 'set event_serializer = "json" in the app, since its events are never unpickled'
+NO_QUEUE_NAMED = (
+    f"it names no queue, so it scales on {DEFAULT_QUEUE!r}, while workers consume others: set `queue`; "
+    "if it has queueFromEnv, KEDA has found no such variable in the workload's first container"
+)
 DEFAULT_QUEUE_LENGTH = 20
 """As in KEDA's RabbitMQ scaler."""
 
@@ -38,7 +44,11 @@ def metric(trigger: Trigger, snapshot: Snapshot) -> float:
     if trigger.mode is Mode.TARGET_WAIT:
         return _replicas(trigger, snapshot, demand)
     _require_trust(demand)
-    return _load(demand) if trigger.mode is Mode.LOAD else _as_keda_would(trigger, demand)
+    if trigger.mode is not Mode.LOAD:
+        return _as_keda_would(trigger, demand, snapshot)
+    load = _load(demand, snapshot)
+    # Tasks that wait for a rate limit keep the pods that there are, and ask for no more.
+    return min(load, max(load - 100 * demand.throttled / max(demand.slots, 1), trigger.scale_load_value))
 
 
 def is_active(trigger: Trigger, snapshot: Snapshot) -> bool:
@@ -50,17 +60,17 @@ def is_active(trigger: Trigger, snapshot: Snapshot) -> bool:
     running = demand.needs_holder or any(worker.running for worker in demand.workers)
     lately = demand.took_at is not None and snapshot.now - demand.took_at < LATELY_SECONDS
     if trigger.mode is Mode.TARGET_WAIT:
-        return bool(running or lately or demand.waiting) or metric(trigger, snapshot) > 0
+        return bool(running or lately or demand.has_work) or metric(trigger, snapshot) > 0
     if trigger.mode is Mode.LOAD:
         threshold = trigger.activation_load_value
         return (
             running
-            or (threshold <= 0 and bool(lately or demand.waiting))
+            or (threshold <= 0 and bool(lately or demand.has_work))
             or metric(trigger, snapshot) > threshold
         )
 
     threshold, messages = trigger.activation_value, _messages(trigger, demand)
-    if running and not threshold:
+    if (running or demand.tasks.expired) and not threshold:
         return True
     if trigger.mode in (Mode.QUEUE_LENGTH, Mode.MESSAGE_RATE) and messages > threshold:
         return True
@@ -74,18 +84,29 @@ def is_active(trigger: Trigger, snapshot: Snapshot) -> bool:
     return trigger.mode is Mode.EXPECTED_QUEUE_CONSUMPTION_TIME and bool(messages and not demand.deliver_rate)
 
 
+def require_default_queue_in_use(snapshot: Snapshot) -> None:
+    """Raise UnknowableError where a trigger with no queue of its own is most likely meant for another."""
+    default = snapshot.queues.get(DEFAULT_QUEUE)
+    if default and not default.known and any(each.reading.queues.observed for each in snapshot.workers):
+        raise UnknowableError(NO_QUEUE_NAMED)
+
+
 def _require_trust(demand: Demand) -> None:
     if demand.doubt:
         raise UnavailableError(demand.doubt)
 
 
-def _load(demand: Demand) -> float:
+def _remedy(snapshot: Snapshot) -> str:
+    """For a worker whose own heartbeats are not heard."""
+    if snapshot.has_unreadable_events:
+        return f"add the tap, or {NOT_JSON}"
+    return "add the tap, or start it without --without-heartbeat and with a node name of its own"
+
+
+def _load(demand: Demand, snapshot: Snapshot) -> float:
     if demand.load is None:
         node = next(worker.reading.node.value for worker in demand.workers if worker.running is None)
-        raise UnknowableError(
-            f"nothing tells how many tasks {node} is running: "
-            "add the tap, or start it without --without-heartbeat and with a node name of its own"
-        )
+        raise UnknowableError(f"nothing tells how many tasks {node} is running: {_remedy(snapshot)}")
     return demand.load
 
 
@@ -94,18 +115,20 @@ def _replicas(trigger: Trigger, snapshot: Snapshot, demand: Demand) -> float:
     if plan and abs(snapshot.now - plan.at) <= MAX_PLAN_AGE_SECONDS:
         return plan.replicas
     _require_trust(demand)
-    _load(demand)
+    _load(demand, snapshot)
     if not trigger.task_seconds:
-        _require_counters(demand, otherwise="set taskSeconds")
+        _require_counters(demand, snapshot, otherwise="set taskSeconds")
     raise NotReadError("the replica that holds the lease has not planned for this trigger yet")
 
 
 def _messages(trigger: Trigger, demand: Demand) -> float:
     tasks = demand.tasks
-    return tasks.queued + tasks.imminent + (0 if trigger.exclude_unacknowledged else tasks.unacknowledged)
+    return (
+        tasks.queued + demand.outlook.load + (0 if trigger.exclude_unacknowledged else tasks.unacknowledged)
+    )
 
 
-def _as_keda_would(trigger: Trigger, demand: Demand) -> float:
+def _as_keda_would(trigger: Trigger, demand: Demand, snapshot: Snapshot) -> float:
     """The formulas of KEDA's RabbitMQ scaler."""
     messages = _messages(trigger, demand)
     if trigger.mode is Mode.QUEUE_LENGTH:
@@ -113,7 +136,7 @@ def _as_keda_would(trigger: Trigger, demand: Demand) -> float:
     if trigger.mode is Mode.EXPECTED_QUEUE_CONSUMPTION_TIME and not messages:
         return 0
     if not demand.rates_by_broker:
-        _require_counters(demand, otherwise="use the mode Load or QueueLength")
+        _require_counters(demand, snapshot, otherwise="use the mode Load or QueueLength")
     published, delivered = demand.publish_rate, demand.deliver_rate
     if published is None or delivered is None:
         raise UnavailableError("the rates of these queues have not been measured for long enough yet")
@@ -132,9 +155,9 @@ def _as_keda_would(trigger: Trigger, demand: Demand) -> float:
             )
 
 
-def _require_counters(demand: Demand, *, otherwise: str) -> None:
+def _require_counters(demand: Demand, snapshot: Snapshot, *, otherwise: str) -> None:
     if worker := next(filter(is_uncounted, demand.workers), None):
+        node = worker.reading.node.value
         raise UnknowableError(
-            f"nothing tells how many tasks {worker.reading.node.value} starts: "
-            f"add the tap, run it without --without-heartbeat and with a node name of its own, or {otherwise}"
+            f"nothing tells how many tasks {node} starts: {_remedy(snapshot)}; or {otherwise}"
         )

@@ -13,7 +13,7 @@ from aggregator.model.trigger import Mode, Trigger
 from aggregator.model.worker import slots_by_pod
 from aggregator.planner.inputs import Capacity, Goal, Observation
 from aggregator.planner.moments import Moments
-from aggregator.planner.planner import Planner
+from aggregator.planner.planner import ASSUMED_TASK_SECONDS, Planner
 from aggregator.queues.arrivals import ArrivalCounter
 from aggregator.queues.rates import is_uncounted
 from heartbeat.models import State
@@ -64,18 +64,25 @@ def observe(
         name for name in recent.keys() & before.keys() if snapshot.target_wait(name) == goal.wait_seconds
     ]
     moments = Moments(*map(sum, zip(*(each.moments for each in recent.values()), strict=True)))
+    outlook, follows_gap = demand.outlook, not arrivals.is_counting
+    # A task that no new pod can get is counted only as it starts, so that no pod is ordered for it.
+    stock = demand.tasks.due - outlook.hoarded
+    arrived = arrivals.update(snapshot.now, stock=stock, started=started, lag_seconds=lag_seconds)
+    is_throttled = demand.throttled > demand.tasks.waiting / 2
+    judged = [] if is_throttled or outlook.hoarded >= 1 else judged
+    task_seconds = goal.task_seconds or planner.durations.mean_seconds or ASSUMED_TASK_SECONDS
     return Observation(
         now=snapshot.now,
-        follows_gap=not arrivals.is_counting,
-        arrived=arrivals.update(
-            snapshot.now, stock=demand.tasks.due, started=started, lag_seconds=lag_seconds
-        ),
+        follows_gap=follows_gap,
+        arrived=min(arrived, started) if is_throttled else arrived,
+        is_throttled=is_throttled,
+        needs_a_worker=bool(demand.tasks.expired or demand.tasks.imminent),
         started=started,
         running=running + draining,
         running_draining=draining,
         queued=demand.tasks.queued,
         reserved=demand.tasks.reserved,
-        imminent=demand.tasks.imminent,
+        imminent=outlook.movable_unknown + outlook.movable_seconds / task_seconds,
         oldest_seconds=max(snapshot.queues[name].oldest_wait_seconds or 0 for name in queues),
         judged=sum(
             max(0, sum(recent[name].waits.counts) - sum(before[name].waits.counts)) for name in judged

@@ -3,13 +3,16 @@
 import asyncio
 import json
 import logging
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from copy import deepcopy
 from heapq import nlargest
 
 from aggregator.model.snapshot import Snapshot
-from aggregator.model.trigger import Trigger
-from aggregator.planner.planner import Plan, Planner
+from aggregator.model.trigger import Mode, Trigger
+from aggregator.planner.inputs import Goal, Observation
+from aggregator.planner.planner import Assessment, Plan, Planner
 from aggregator.runtime.store import Records, StateStore
 from aggregator.scaling.observations import Counters, observe
 
@@ -60,20 +63,24 @@ class Plans:
         return plans
 
     def _step(self, planners: dict[str, Planner], wanted: Mapping[str, Trigger], snapshot: Snapshot) -> None:
+        """Pools that share the same queues each assess the need, and then all plan for the same one."""
         counters, self._counters = self._counters, {}
+        groups: dict[object, list[tuple[str, Goal, Observation, Assessment]]] = defaultdict(list)
         for name, trigger in wanted.items():
             counted, goal = counters.get(name) or Counters(), trigger.goal
             planners[name].subject = _subject(trigger)
             if goal and (seen := observe(snapshot, trigger, goal, planners[name], counted)):
                 self._counters[name] = counted
-                try:
-                    planners[name].step(goal, seen)
-                except (ArithmeticError, LookupError, ValueError):
-                    # Its memory is stored, and would otherwise stop every later lease holder too.
-                    log.exception(
-                        "the planner for %s failed, and starts afresh", sorted(trigger.queue) or trigger.pool
-                    )
-                    planners[name] = Planner()
+                is_shared = seen.capacity.peers and trigger.mode is Mode.TARGET_WAIT
+                with _afresh_on_failure(planners, name):
+                    entry = name, goal, seen, planners[name].assess(goal, seen)
+                    groups[snapshot.queues_of(trigger) if is_shared else name].append(entry)
+        for group in groups.values():
+            need = max(each.need for *_, each in group)
+            cap = min((each.cap for *_, each in group if each.cap), default=None)
+            for name, goal, seen, own in group:
+                with _afresh_on_failure(planners, name):
+                    planners[name].conclude(goal, seen, own._replace(need=need, cap=cap))
 
 
 def _subject(trigger: Trigger) -> str:
@@ -101,3 +108,13 @@ def _retired(known: Mapping[str, Planner], active: Mapping[str, Planner], now: f
 
 def _planned_at(planner: Planner) -> float:
     return planner.plan.at if planner.plan else 0
+
+
+@contextmanager
+def _afresh_on_failure(planners: dict[str, Planner], name: str) -> Iterator[None]:
+    """Replace a planner that fails. Its memory is stored, and would stop every later lease holder too."""
+    try:
+        yield
+    except (ArithmeticError, LookupError, ValueError):
+        log.exception("the planner for %s failed, and starts afresh", planners[name].subject)
+        planners[name] = Planner()

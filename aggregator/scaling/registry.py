@@ -23,7 +23,9 @@ class Registry:
         self._queues: set[str] = set()
         self._unsaved: set[str] = set()
 
-    def register(self, trigger: Trigger, scaled_object: str, now: float) -> None:
+    def register(
+        self, trigger: Trigger, scaled_object: str, now: float, *, has_default_queue: bool = False
+    ) -> None:
         """Note that KEDA has asked about a trigger.
 
         It touches only memory, so a call never waits for Redis.
@@ -38,7 +40,7 @@ class Registry:
                 )
             self._queues.update(trigger.queue)
         if known is None or now - known.asked_at > _RENEW_SECONDS:
-            self._known[trigger.id] = Registration(trigger, scaled_object, now)
+            self._known[trigger.id] = Registration(trigger, scaled_object, now, has_default_queue)
             self._unsaved.add(trigger.id)
 
     async def sync(self, now: float) -> list[Registration]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from aggregator.model.snapshot import Snapshot
 from aggregator.model.trigger import Mode, Trigger
+from aggregator.planner.needs import THROTTLED
 from aggregator.scaling import modes
 from heartbeat.errors import HeadroomError
 from heartbeat.models import State
@@ -31,7 +32,7 @@ class Size:
 
 def pools_of(trigger: Trigger, snapshot: Snapshot) -> set[str]:
     """The pool that a trigger names, or else those that serve its queues."""
-    return {trigger.pool} if trigger.pool else snapshot.pools_serving(trigger.queue)
+    return {trigger.pool} if trigger.pool else snapshot.pools_serving(snapshot.expand(trigger.queue))
 
 
 def pods_in(pools: Collection[str], snapshot: Snapshot) -> int:
@@ -41,7 +42,11 @@ def pods_in(pools: Collection[str], snapshot: Snapshot) -> int:
 
 def trigger_size(trigger: Trigger, snapshot: Snapshot) -> Size:
     """A trigger's size. KEDA does not pass metricType on, so each mode is taken with its usual one."""
-    pods = pods_in([trigger.pool], snapshot) if trigger.pool else _pods_serving(trigger.queue, snapshot)
+    pods = (
+        pods_in([trigger.pool], snapshot)
+        if trigger.pool
+        else _pods_serving(snapshot.expand(trigger.queue), snapshot)
+    )
     try:
         value, target = modes.metric(trigger, snapshot), modes.spec(trigger).target
     except HeadroomError as error:
@@ -54,6 +59,8 @@ def trigger_size(trigger: Trigger, snapshot: Snapshot) -> Size:
     workers = snapshot.demand(snapshot.queues_of(trigger)).workers
     ready = len({each.place for each in workers if each.state is State.READY})
     wanted = math.ceil(value / target * ready - 1e-9) if ready else int(value > 0)
+    if snapshot.demand(snapshot.queues_of(trigger)).throttled and value <= target:
+        return Size(pods, wanted, THROTTLED)
     return Size(pods, wanted, f"its load is {value:.0f}%, against a target of {target:g}%")
 
 

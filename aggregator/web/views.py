@@ -19,7 +19,7 @@ from aggregator.scaling import modes
 from aggregator.scaling.sizing import queue_size
 from heartbeat.errors import HeadroomError
 from heartbeat.models import Outcome, State
-from heartbeat.readings import Reading, hints
+from heartbeat.readings import Reading, hints, total
 
 Json = dict[str, Any]
 READING = TypeAdapter(Reading)
@@ -79,6 +79,8 @@ def queue_view(name: str, snapshot: Snapshot) -> Json:
         "load": None if demand.doubt else _rounded(demand.load),
         "slots": demand.slots,
         "running": demand.running,
+        "running_with_draining": total([each.running for each in snapshot.workers_of(frozenset([name]))]),
+        "throttled": queue.is_throttled,
         **{kind: None if queue.unread else _rounded(count) for kind, count in counts.items()},
         "publish_rate": _rounded(demand.publish_rate),
         "deliver_rate": _rounded(demand.deliver_rate),
@@ -105,6 +107,7 @@ def _trigger(registration: Registration, snapshot: Snapshot) -> Json:
         "scaled_object": registration.scaled_object,
         "mode": trigger.mode,
         "queues": trigger.queue,
+        "matched_queues": sorted(snapshot.expand(trigger.queue)),
         "pool": trigger.pool,
         "metric": name,
         "target": _rounded(target),

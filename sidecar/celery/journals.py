@@ -53,6 +53,9 @@ class Status(BaseModel, defer_build=True):
     concurrency: Count
     prefetch: Total
     fits: bool = False
+    hands_back: bool = False
+    unpolled: tuple[Clipped, ...] = ()
+    rate_limited: tuple[Clipped, ...] = ()
     phase: Literal["starting", "consuming", "disconnected", "draining"]
     kinds: list[tuple[Clipped, Clipped]]
     totals: list[tuple[Clipped, Clipped, Total]]

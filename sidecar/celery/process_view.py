@@ -21,6 +21,8 @@ from sidecar.proc.usage import Usage
 
 _LEAVING_SECONDS = 1.0
 """A worker that is out of its event loop for longer is shutting down, and not just busy."""
+_FROZEN_SECONDS = 12.0
+"""Celery's event loop wakes at least every 10 s, and a thread that wants the interpreter lock far oftener."""
 _CLOSE_LOOK_SECONDS = 0.02
 """Python takes several times as long to finish, once it has dropped its signal handlers."""
 
@@ -44,6 +46,8 @@ class ProcessView:
         self.is_drained = False
         self._exit = process.follow_exit()
         self._has_finalized = False
+        self.is_frozen = False
+        self._woke_at = process.started_at
         self._main = MainThread(None, 0)
         self._outside_loop_since: float | None = None
         self._slot_sleeps: dict[Process, int] | None = None
@@ -68,7 +72,8 @@ class ProcessView:
         self, descendants: Sequence[Process], *, pool_type: str | None, has_consumed: bool, now: float
     ) -> None:
         """Bring the reading, the usage and `is_leaving` up to date."""
-        self.slots.look(descendants, is_consuming=self._main.in_event_loop, is_stopping=self.is_stopping)
+        before, self._main = self._main, MainThread.of(self.process)
+        self.slots.look(descendants, now, is_consuming=self._main.in_event_loop, is_stopping=self.is_stopping)
         if slots := self.slots.processes:
             pool_type = "prefork"
         if self.slots.ignore_sigterm is not None:
@@ -76,7 +81,7 @@ class ProcessView:
         if (launch := parse(self.process.command)) != self._launch:
             self._launch = launch
             self._launched = merge(self._launched, reading_of(self._launch, hostname=self._hostname))
-        before, self._main = self._main, MainThread.of(self.process)
+        self._notice_a_freeze(pool_type, before, now)
         if handles_shutdown(self.process):
             self.connection.look(now, in_event_loop=self._main.in_event_loop, pool_type=pool_type)
         running = self._count_running(pool_type, has_consumed=has_consumed)
@@ -90,10 +95,10 @@ class ProcessView:
             reading_from(Source.PROCESS_TABLE, concurrency=self.slots.most or None),
             reading_from(Source.ASSUMED, concurrency=os.cpu_count()),
         )
-        waits = self._awaits_last_tasks(pool_type, before, idle_slots=len(slots) - (running or 0))
+        waits = self._awaits_last_tasks(pool_type, before)
         self._outside_loop_since = (self._outside_loop_since or now) if waits else None
         # It wakes now and then while it waits. Only a return to its loop shows that it was not leaving.
-        stays_out = self.is_leaving and not self._main.in_event_loop
+        stays_out = self.is_leaving and not (self._main.in_event_loop or self.slots.has_idle)
         self.is_leaving = stays_out or now - (self._outside_loop_since or now) >= _LEAVING_SECONDS
 
     @property
@@ -133,11 +138,16 @@ class ProcessView:
             self.active_at = now
         self._slot_sleeps = sleeps
 
-    def _awaits_last_tasks(self, pool_type: str | None, before: MainThread, *, idle_slots: int) -> bool:
+    def _awaits_last_tasks(self, pool_type: str | None, before: MainThread) -> bool:
         if not self.connection.consuming:
             return False
         if pool_type == "prefork":
-            return idle_slots == 0 and (self._main.awaits_children or self._polls_children(before))
+            is_all_busy = self.slots.busy is not None or not self.slots.processes
+            return (
+                is_all_busy
+                and not self.slots.has_idle
+                and (self._main.awaits_children or self._polls_children(before))
+            )
         # A thread that waits for the interpreter lock keeps waking; one that joins the pool does not.
         return pool_type == "threads" and self._main.awaits_threads and self._main == before
 
@@ -156,6 +166,19 @@ class ProcessView:
             )
             time.sleep(_CLOSE_LOOK_SECONDS)
 
+    def _notice_a_freeze(self, pool_type: str | None, before: MainThread, now: float) -> None:
+        """Notice a worker that is stopped, whose children all are, or whose event loop never wakes."""
+        status, slots = self.process.status, self.slots.processes
+        if not (status and status.sleeps) or status.state == "R" or status.sleeps != before.sleeps:
+            self._woke_at = now
+        # On the other pools the main thread runs tasks. On prefork, a busy child still gets work done.
+        has_own_loop = pool_type == "threads" or (pool_type == "prefork" and self.slots.busy == 0)
+        self.is_frozen = (
+            (_is_stopped(self.process) and not self.slots.busy)
+            or (bool(slots) and all(map(_is_stopped, slots)))
+            or (has_own_loop and now - self._woke_at > _FROZEN_SECONDS)
+        )
+
 
 def _remap_is_unset(process: Process) -> bool:
     """Whether REMAP_SIGTERM is known to be unset.
@@ -171,3 +194,7 @@ def _remap_is_unset(process: Process) -> bool:
             and "REMAP_SIGTERM" not in environment
         )
     return False
+
+
+def _is_stopped(process: Process) -> bool:
+    return process.status is not None and process.status.state == "T"

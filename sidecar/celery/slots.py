@@ -17,6 +17,8 @@ from sidecar.proc.processes import Process
 
 _LENGTH_PREFIX_BYTES = 4
 """An idle child's read asks for just the length of its next task."""
+_EXIT_SECONDS = 1.5
+"""An idle child that is told to exit sleeps for a second first, as a task might."""
 _RECYCLED = 155
 """The exit code of a child that has reached its limit of tasks or memory."""
 
@@ -39,6 +41,9 @@ class _Slot:
     is_busy: bool | None = None
     catches_sigterm: bool = True
     task_pipe: int | None = None
+    idle_at: float = 0
+    is_exiting: bool = False
+    """It has only just ceased to be idle, in a worker that starts no more tasks."""
 
 
 class Slots:
@@ -65,10 +70,17 @@ class Slots:
     @property
     def busy(self) -> int | None:
         """How many run a task. None where the kernel does not say, or none has ever been seen."""
-        states = [slot.is_busy for slot in self._slots.values()]
+        states = [slot.is_busy and not slot.is_exiting for slot in self._slots.values()]
         return None if None in states or not self.most else sum(map(bool, states))
 
-    def look(self, descendants: Sequence[Process], *, is_consuming: bool, is_stopping: bool) -> None:
+    @property
+    def has_idle(self) -> bool:
+        """Whether a child awaits a task, as none does for long once its worker is leaving."""
+        return any(slot.is_busy is False for slot in self._slots.values())
+
+    def look(
+        self, descendants: Sequence[Process], now: float, *, is_consuming: bool, is_stopping: bool
+    ) -> None:
         """Look afresh, while the worker lives."""
         for slot in self._gone:
             self._cut = self._cut.plus(self._judge_alone(slot, is_stopping=is_stopping))
@@ -81,14 +93,15 @@ class Slots:
             if child.status and has_slot_signals(child) and self.ignore_sigterm is None:
                 self.ignore_sigterm = child.status.ignores(SIGTERM)
         self.most = max(self.most, len(self._slots))
-        parents = {each.parent for each in descendants}
         channels = {each: procfs.wait_channel(each.pid) for each in self._slots}
         is_hidden = not any(channels.values()) and any(
             not each.status or each.status.state == "S" for each in channels
         )
         for process, slot in self._slots.items():
-            is_idle = _awaits_task(slot, channels[process], has_subprocess=process in parents)
-            slot.is_busy = None if is_hidden else not is_idle
+            subprocesses = [each for each in descendants if each.parent is process]
+            is_idle = self._awaits_task(slot, channels[process], subprocesses)
+            slot.is_busy, slot.idle_at = None if is_hidden else not is_idle, now if is_idle else slot.idle_at
+            slot.is_exiting = is_stopping and not is_consuming and now - slot.idle_at < _EXIT_SECONDS
             if not is_stopping:  # A child that has had the signal no longer catches it.
                 slot.catches_sigterm = bool(process.status and process.status.catches(SIGTERM))
 
@@ -130,6 +143,23 @@ class Slots:
             return Cut(perhaps=int(slot.is_busy is not False))
         return _cut_by(slot, status, is_stopping=is_stopping)
 
+    def _awaits_task(self, slot: _Slot, channel: str | None, subprocesses: Sequence[Process]) -> bool:
+        if channel is None or not ("pipe_read" in channel or "pipe_wait" in channel):
+            return False
+        if (read := procfs.blocked_read(slot.process.pid)) is None:  # Yama may hide it.
+            return not (subprocesses and self._may_read_from(slot.process, subprocesses))
+        # A task may read a pipe too, but another one, and seldom for just a length prefix.
+        descriptor, size = read
+        if size == _LENGTH_PREFIX_BYTES and slot.task_pipe is None and not subprocesses:
+            slot.task_pipe = descriptor
+        return size == _LENGTH_PREFIX_BYTES and slot.task_pipe in (None, descriptor)
+
+    def _may_read_from(self, child: Process, subprocesses: Sequence[Process]) -> bool:
+        """Whether a child reads a pipe that it shares with a subprocess, and not with its worker."""
+        theirs = {name for each in subprocesses for name in (procfs.open_files(each.pid) or {}).values()}
+        workers = (procfs.open_files(self._worker.pid) or {}).values()
+        return bool((procfs.pipes_read(child.pid) & theirs).difference(workers))
+
 
 def _cut_by(slot: _Slot, status: int | None, *, is_stopping: bool) -> Cut:
     """What the forced end of one child has cost."""
@@ -148,15 +178,3 @@ def _is_voluntary(status: int) -> bool:
 def _is_terminated(status: int) -> bool:
     """Whether it ended on the signal that Celery sends, by itself or through billiard's handler."""
     return (os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)) in (SIGTERM, SIGQUIT)
-
-
-def _awaits_task(slot: _Slot, channel: str | None, *, has_subprocess: bool) -> bool:
-    if channel is None or not ("pipe_read" in channel or "pipe_wait" in channel):
-        return False
-    if (read := procfs.blocked_read(slot.process.pid)) is None:
-        return not has_subprocess
-    # A task may read a pipe too, but another one, and seldom for just a length prefix.
-    descriptor, size = read
-    if size == _LENGTH_PREFIX_BYTES and slot.task_pipe is None and not has_subprocess:
-        slot.task_pipe = descriptor
-    return size == _LENGTH_PREFIX_BYTES and slot.task_pipe in (None, descriptor)

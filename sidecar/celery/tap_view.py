@@ -34,6 +34,9 @@ def tap_reading(status: Status, entries: list[Entry], now: float) -> Reading:
         pool_type=status.pool_type,
         prefetch=min(status.prefetch or MAX_COUNT, MAX_COUNT),
         fits=status.fits,
+        hands_back=status.hands_back or None,
+        unpolled=status.unpolled or None,
+        rate_limited=status.rate_limited,
         ack=status.ack,
         celery_version=status.celery_version,
         transport=status.transport,
@@ -76,6 +79,9 @@ def _state(entry: Entry, now: float) -> str:
 def _tallies(status: Status, held: list[Entry], now: float) -> dict[str, Tally]:
     counts = Counter((entry.queue, _state(entry, now)) for entry in held)
     unacknowledged = Counter(entry.queue for entry in held if entry.is_running and entry.received_at)
+    fell_due = Counter(
+        each.queue for each in held if each.received_at < each.due_at <= now and not each.is_running
+    )
     due_since = {
         entry.queue: _due_since(entry)
         for entry in sorted(
@@ -94,6 +100,7 @@ def _tallies(status: Status, held: list[Entry], now: float) -> dict[str, Tally]:
             started=totals[queue].pop("started", 0),
             outcomes=totals[queue],
             oldest_seconds=round(now - due_since.get(queue, now), 2),
+            fell_due=fell_due[queue],
         )
         for queue in sorted({queue for queue, _ in status.kinds})
     }

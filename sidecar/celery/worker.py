@@ -124,6 +124,7 @@ class CeleryWorker:
             cpu_millicores=outside.usage.cpu_millicores if outside else None,
             hints=hints(self.reading),
             unlisted=unlisted_running(self.journal.entries) if self.journal else (),
+            is_frozen=bool(outside and outside.is_frozen and not outside.is_leaving),
         )
 
     @property

@@ -6,7 +6,9 @@ to another user, or this is not Linux.
 
 import os
 import re
+import stat
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -54,8 +56,8 @@ def seconds_starved(pid: int) -> float | None:
 
 def start_ticks(pid: int) -> int | None:
     """When a process started, in clock ticks since boot."""
-    stat = _read(pid, "stat")
-    return int(stat.rpartition(")")[2].split()[19]) if stat else None
+    text = _read(pid, "stat")
+    return int(text.rpartition(")")[2].split()[19]) if text else None
 
 
 def inner_pid(pid: int) -> int | None:
@@ -122,3 +124,13 @@ def open_files(pid: int) -> dict[int, str] | None:
     except OSError:
         return None
     return {descriptor: open_file(pid, descriptor) or "" for descriptor in descriptors}
+
+
+def pipes_read(pid: int) -> set[str]:
+    """The pipes that a process has open for reading."""
+    found = set()
+    for descriptor, name in (open_files(pid) or {}).items():
+        with suppress(OSError):
+            if name.startswith("pipe:") and os.lstat(f"/proc/{pid}/fd/{descriptor}").st_mode & stat.S_IRUSR:
+                found.add(name)
+    return found

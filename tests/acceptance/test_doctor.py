@@ -1,6 +1,11 @@
 """`headroom doctor`, on real fleets."""
 
+import itertools
 import json
+import socket
+
+import grpc
+import pytest
 
 from tests.support.forking import headroom
 from tests.support.stage import LATE, eventually
@@ -55,3 +60,65 @@ def test_an_eta_beyond_the_visibility_timeout_is_named_at_once(stage):
     stage.pod().ready()
     stage.send(0, countdown=7200)
     eventually(lambda: verdict(aggregator), (1, ["visibility-timeout"]))
+
+
+@pytest.mark.optional
+@pytest.mark.every_broker
+def test_pickled_events_are_named_and_nothing_else_is_blamed(stage):
+    stage.configure(event_serializer="pickle", accept_content=["json", "pickle"])
+    aggregator = stage.aggregator()
+    stage.pod("-P threads -c 2").ready()
+    eventually(lambda: list(aggregator.diagnoses()), ["event-serializer"])
+    with pytest.raises(grpc.RpcError, match="event_serializer"):
+        aggregator.keda.metric({})
+
+
+@pytest.mark.optional
+def test_the_grace_advice_waits_for_a_long_task_to_end_and_goes_with_its_workload(stage):
+    gate, aggregator = stage.folder / "gate", stage.aggregator().ready()
+    pod = stage.tapped_pod(grace=5).ready()
+    gate.touch()
+    stage.send(str(gate), 3, task="until")
+    stage.wait_for("finished", 3)
+    gate.unlink()
+    [task_id] = stage.send(str(gate), task="until")
+    eventually(lambda: task_id in aggregator.diagnoses().get("long-task", ""), True)
+    assert "still runs" in aggregator.diagnoses()["grace-period"]
+    assert (aggregator.pool()["recommended_grace_seconds"], pod.state()) == (2, "ready")
+
+    gate.touch()
+    eventually(lambda: aggregator.pool()["recommended_grace_seconds"] > 30, True)
+    eventually(lambda: verdict(aggregator), (1, ["grace-period"]))
+    pod.delete()
+    eventually(lambda: verdict(aggregator), (0, []))
+
+
+def test_a_trigger_whose_queue_keda_could_not_resolve_gets_an_error_and_not_a_zero(stage):
+    aggregator = stage.aggregator()
+    stage.pod("-c 1 -Q mail").ready()
+    eventually(lambda: (aggregator.value(), aggregator.active()), ("FAILED_PRECONDITION",) * 2)
+    eventually(lambda: verdict(aggregator), (1, ["default-queue"]))
+    assert "queueFromEnv" in doctor(aggregator).stdout
+    assert (aggregator.value(queue="celery"), aggregator.value(queueFromEnv=" ")) == (0, "INVALID_ARGUMENT")
+
+
+def test_a_malformed_request_is_refused_with_one_short_line(stage):
+    aggregator, pod = stage.aggregator().ready(), stage.pod().ready()
+    for path in "/externalscaler.ExternalScaler/GetMetrics", "/grpc.health.v1.Health/Check":
+        with pytest.raises(grpc.RpcError) as refusal:
+            aggregator.keda.channel.unary_unary(path)(b"\xff" * 5000, timeout=10)
+        assert "Health" in path or refusal.value.code() is grpc.StatusCode.INVALID_ARGUMENT
+    with pytest.raises(grpc.RpcError):
+        aggregator.keda.channel.stream_unary("/externalscaler.ExternalScaler/IsActive")(iter([]), timeout=2)
+    requests = (
+        b"\x16\x03\x01 no\r\n\r\n",
+        b"GET / HTTP/1.1\r\nX: " + b"y" * 20000 + b"\r\n\r\n",
+        b"GET http://[ HTTP/1.1\r\nHost: x\r\n\r\n",
+    )
+    for port, request in itertools.product((aggregator.http_port, pod.port), requests):
+        with socket.create_connection(("127.0.0.1", port), timeout=10) as connection:
+            connection.sendall(request)
+            connection.recv(100)
+    for log in aggregator.log(), pod.log("sidecar"):
+        assert ("Traceback" in log, log.count("refused a malformed request")) == (False, 1)
+        assert max(map(len, log.splitlines())) < 300

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 from contextlib import nullcontext, suppress
 
 import psutil
@@ -9,7 +10,14 @@ import pytest
 
 from headroom.local.processes import free_port, wait_until
 from heartbeat.errors import HeadroomError
-from tests.support.stage import NO_REMOTE_CONTROL, QUIET, celery_version, eventually, throughout
+from tests.support.stage import (
+    NO_REMOTE_CONTROL,
+    QUIET,
+    TappedPodInSight,
+    celery_version,
+    eventually,
+    throughout,
+)
 
 pytestmark = pytest.mark.every_broker
 
@@ -77,10 +85,9 @@ def test_only_a_worker_that_ignores_waiting_work_fails_liveness(stage):
     deaf = stage.pod("-c 2 -Q deaf").ready()
     for queue in ("full", "limited", "solo"):
         stage.send(0 if queue == "limited" else 100, 15, queue=queue)
-    # Asked any later, it would answer that it has no queue, and so ignore none.
     eventually(lambda: deaf.facts("queues"), [[(["deaf"], "celery")]])
     [[node]] = deaf.values("node")
-    assert stage.ledger.app.control.cancel_consumer("deaf", destination=[node], reply=True, timeout=20)
+    assert stage.ledger.app.control.broadcast("go_deaf", {"queue": "deaf"}, [node], reply=True, timeout=20)
     eventually(lambda: stage.send(0, queue="deaf") and stage.broker.queued("deaf") > 2, True)
     eventually(lambda: [pod.state() for pod in healthy], ["ready"] * 4)
 
@@ -119,3 +126,62 @@ def test_a_worker_that_fails_over_to_a_broker_on_another_port_is_ready_again(sta
     )
     throughout(3, lambda: pod.probe("livez")[0], 200)
     eventually(pod.state, "ready")
+
+
+def start(stage, is_tapped, flags, **options):
+    if not is_tapped:
+        return stage.pod(flags, **options).ready()
+    config = {"worker_enable_remote_control": True} | options.pop("config", {})
+    return stage.tapped_pod(flags, kind=TappedPodInSight, config=config, **options).ready()
+
+
+@pytest.mark.optional
+@pytest.mark.parametrize("is_tapped", [False, True], ids=["untapped", "tapped"])
+@pytest.mark.parametrize(
+    ("pool", "hang"),
+    [
+        ("prefork", "main"),
+        ("prefork", "children"),
+        ("prefork", "loop"),
+        ("threads", "main"),
+        ("solo", "main"),
+    ],
+)
+def test_a_worker_that_hangs_with_a_full_prefetch_is_stuck_and_no_capacity(stage, pool, hang, is_tapped):
+    gate, pause = stage.folder / "gate", stage.folder / "pause"
+    aggregator = stage.aggregator("--stuck-seconds=3")
+    pod = start(stage, is_tapped, f"-P {pool} -c 2", env={"APP_PAUSES_WHILE": str(pause)})
+    eventually(lambda: pod.values("ack"), [["early"]])
+    stage.send(str(gate), 9, task="until")
+    eventually(lambda: stage.count("started") and pod.values("running"), [[1 if pool == "solo" else 2]])
+
+    if hang == "loop":
+        pause.touch()
+    for process in {"main": [pod.worker], "children": pod.children()}.get(hang, ()):
+        process.send_signal(signal.SIGSTOP)
+    stage.send(0, 20)
+    time.sleep(1)
+    gate.touch()
+
+    eventually(lambda: (pod.probe("livez")[0], aggregator.queue("slots")), (503, [0]))
+
+
+@pytest.mark.optional
+@pytest.mark.parametrize("is_tapped", [False, True], ids=["untapped", "tapped"])
+def test_a_paused_queue_a_limit_set_at_run_time_a_long_task_and_a_broadcast_all_pass(stage, is_tapped):
+    aggregator, control = stage.aggregator("--stuck-seconds=5").ready(), stage.ledger.app.control
+    pods = {
+        name: start(
+            stage, is_tapped, f"-c 2 -Q {name}", env={"APP_BROADCASTS": "1"}, sidecar=[f"--pool={name}"]
+        )
+        for name in ("paused", "limited", "long", "celery,everyone")
+    }
+    eventually(lambda: [pod.values("ack") for pod in pods.values()], [[["early"]]] * 4)
+    control.cancel_consumer("paused", destination=pods["paused"].values("node")[0], reply=True, timeout=20)
+    control.rate_limit("work", "1/h", destination=pods["limited"].values("node")[0], reply=True, timeout=20)
+    stage.send(0, 20, queue="paused"), stage.send(0, 20, queue="limited"), stage.send(600, 20, queue="long")
+    if not stage.on_rabbit:  # As when kombu restores a broadcast task.
+        stage.redis.lpush("everyone", stage.redis.lindex("long", 0))
+
+    throughout(14, lambda: [pod.state() for pod in pods.values()], ["ready"] * 4)
+    assert aggregator.value(pool="celery,everyone") == 0

@@ -10,6 +10,7 @@ from kombu import Connection
 from aggregator.brokers.rabbitmq.address import parse_amqp_url, parse_management_url
 from heartbeat.credentials import Login, read_password
 from heartbeat.redis_address import parse_redis_url
+from heartbeat.settings import StoreSettings
 from tests.support.strategies import HOSTS, NO_OPTIONS, PORTS, SECRETS, soup
 
 
@@ -74,3 +75,12 @@ def test_a_password_file_gives_its_password_however_it_was_saved(tmp_path_factor
     )
     path.write_bytes(f"{start}{password}{end}".encode())
     assert read_password(path) == password
+
+
+def test_a_credential_provider_is_named_unless_a_password_stands_in_for_it():
+    url = "redis://redis/0?credential_provider=app.Provider"
+    assert StoreSettings(redis_url=url, redis_password="token").redis.login.password == "token"
+    with pytest.raises(ValueError, match=r"code in your app.*--redis-password-file"):
+        StoreSettings(redis_url=url)
+    with pytest.raises(ValueError, match="ssl_password, but an encrypted key"):
+        StoreSettings(redis_url="rediss://redis/0?ssl_password=x")

@@ -10,7 +10,10 @@ import time
 
 import billiard
 from celery.signals import task_received, worker_process_init, worker_shutting_down
+from celery.worker.control import control_command
 from celery.worker.state import SOFTWARE_INFO
+from kombu import Queue
+from kombu.common import Broadcast
 
 from headroom.local.app import app, record
 
@@ -56,6 +59,30 @@ if os.environ.get("APP_KILLS_CHILDREN"):
     def kill_children(**_):
         for child in billiard.active_children():
             os.kill(child.pid, int(os.environ["APP_KILLS_CHILDREN"]))
+
+
+if os.environ.get("APP_BROADCASTS"):
+    app.conf.task_queues = [Queue("celery"), Broadcast("everyone", queue="everyone")]
+
+
+@control_command()
+def go_deaf(state, queue):
+    """Stops consuming a queue, and goes on listing it, as after a fault."""
+    state.consumer.call_soon(
+        state.consumer.task_consumer.channel.basic_cancel, state.consumer.task_consumer._active_tags[queue]
+    )
+    return {"ok": "deaf"}
+
+
+@app.task(name="leave_a_helper", bind=True)
+def leave_a_helper(task, seconds):
+    subprocess.Popen(["sleep", str(seconds)])
+    record("finished", task)
+
+
+@app.task(name="poll", bind=True, max_retries=None)
+def poll(task, seconds):
+    raise task.retry(countdown=seconds)
 
 
 @app.task(name="meddle", bind=True)

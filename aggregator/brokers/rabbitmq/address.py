@@ -6,8 +6,16 @@ from heartbeat.credentials import TLS_OPTIONS, Login, Tls, tls_from
 from heartbeat.urls import Server, boolean, scheme_of, split_url
 
 SCHEMES = ("amqp", "amqps", "pyamqp", "librabbitmq")
-# The last three tune a worker's client, and may stay in a URL that is shared with it.
-_OPTIONS = {*TLS_OPTIONS, "ssl", "login_method", "heartbeat", "connect_timeout", "failover_strategy"}
+# All but the first three tune a worker's client, and may stay in a URL that is shared with it.
+_OPTIONS = {
+    *TLS_OPTIONS,
+    "ssl",
+    "login_method",
+    "heartbeat",
+    "connect_timeout",
+    "failover_strategy",
+    "insist",
+}
 _MANAGEMENT_EXAMPLE = "http://[user:password@]host:15672"
 
 

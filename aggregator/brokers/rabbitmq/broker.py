@@ -10,9 +10,9 @@ from kombu.pidbox import Mailbox
 from aggregator.brokers.kombu_format import (
     TASK_EVENTS,
     WORKER_EVENTS,
+    Broadcasts,
     CeleryBroker,
     Exchanges,
-    RevocationStream,
 )
 from aggregator.brokers.rabbitmq.address import ManagementAddress, RabbitAddress
 from aggregator.brokers.rabbitmq.connection import AmqpConnection
@@ -48,7 +48,8 @@ async def open_rabbitmq(
         # A command in another serializer is none of our business, and is not counted.
         commands = events(listening[2], (), malformed=MalformedInput(is_quiet=True), exchange=pidbox)
         yield CeleryBroker(
-            revocations=RevocationStream(commands),
+            broadcasts=(broadcasts := Broadcasts(commands)),
+            revocations=broadcasts,
             queues=RabbitQueues(shared, api),
             requeuer=RabbitRequeuer(address),
             heartbeats=events(listening[0], WORKER_EVENTS),

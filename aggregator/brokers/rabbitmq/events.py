@@ -8,10 +8,10 @@ from typing import Any
 
 from kombu import Exchange
 
-from aggregator.brokers.protocols import MalformedError
+from aggregator.brokers.protocols import MalformedError, UnreadableError
 from aggregator.brokers.rabbitmq.connection import AmqpConnection, Channel, ping
 from aggregator.brokers.rabbitmq.own_queues import body_of, declare_own_queue
-from aggregator.runtime.malformed import MalformedInput
+from aggregator.runtime.malformed import NOT_JSON_EVENT, MalformedInput
 from heartbeat.models import BEAT_SECONDS
 
 _BATCH_SECONDS = 0.2
@@ -50,10 +50,10 @@ class RabbitEvents:
                 for message in inbox:
                     try:
                         on_event(body_of(message))
+                    except UnreadableError:
+                        self._malformed.note("event", NOT_JSON_EVENT)
                     except MalformedError:
-                        self._malformed.note(
-                            "event", "on Celery's event exchange; event_serializer must be json"
-                        )
+                        self._malformed.note("event", "on Celery's event exchange")
                 inbox.clear()
         finally:
             self._connection.disconnect()

@@ -7,7 +7,7 @@ from typing import Any
 from kombu import Exchange, Queue
 
 from aggregator.brokers.kombu_format import MAX_EVENT_BYTES, parsing
-from aggregator.brokers.protocols import MalformedError
+from aggregator.brokers.protocols import MalformedError, UnreadableError
 from aggregator.brokers.rabbitmq.connection import Channel
 
 _MOST_MESSAGES = 50_000
@@ -44,7 +44,9 @@ def declare_own_queue(
 
 def body_of(message: Any) -> object:
     """The body of an event or a reply. Anything but JSON raises MalformedError."""
-    if message.properties.get("content_type") != "application/json" or len(message.body) > MAX_EVENT_BYTES:
+    if (kind := message.properties.get("content_type")) != "application/json":
+        raise UnreadableError if kind else MalformedError
+    if len(message.body) > MAX_EVENT_BYTES:
         raise MalformedError
     with parsing():
         return json.loads(message.body)

@@ -5,9 +5,9 @@ from functools import partial
 from aggregator.brokers.kombu_format import (
     TASK_EVENTS,
     WORKER_EVENTS,
+    Broadcasts,
     CeleryBroker,
     Exchanges,
-    RevocationStream,
 )
 from aggregator.brokers.redis.events import RedisEvents
 from aggregator.brokers.redis.layout import Layout
@@ -29,7 +29,8 @@ def redis_broker(store: StateStore, layout: Layout, exchanges: Exchanges) -> Cel
         store._replace(malformed=MalformedInput(is_quiet=True)), layout, f"{exchanges.control}.pidbox", [""]
     )
     return CeleryBroker(
-        revocations=RevocationStream(commands),
+        broadcasts=(broadcasts := Broadcasts(commands)),
+        revocations=broadcasts,
         memory_info=partial(store.redis.info, "memory"),
         queues=RedisQueues(store, layout),
         requeuer=RedisRequeuer(store, layout),

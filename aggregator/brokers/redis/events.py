@@ -9,9 +9,10 @@ from typing import cast
 from redis import exceptions
 from redis.asyncio import Connection
 
-from aggregator.brokers.protocols import MalformedError
+from aggregator.brokers.protocols import MalformedError, UnreadableError
 from aggregator.brokers.redis.layout import Layout
 from aggregator.brokers.redis.messages import unwrap
+from aggregator.runtime.malformed import NOT_JSON_EVENT
 from aggregator.runtime.store import StateStore
 from heartbeat.connection import rest
 
@@ -52,8 +53,9 @@ class RedisEvents:
     def _pass_on(self, text: bytes, on_event: Callable[[object], None]) -> None:
         try:
             on_event(unwrap(text)[1])
-        except MalformedError:
-            self._malformed.note("event", "on Celery's event channel; event_serializer must be json")
+        except MalformedError as error:
+            is_unreadable = isinstance(error, UnreadableError)
+            self._malformed.note("event", NOT_JSON_EVENT if is_unreadable else "on Celery's event channel")
 
 
 async def _burst(connection: Connection) -> list[list[bytes]]:

@@ -1,6 +1,6 @@
 """What is in `unacked`, by route and task name, found by reading each entry once."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import NamedTuple
@@ -20,10 +20,13 @@ MAX_NAMES = 10_000
 
 @dataclass(slots=True)
 class Group:
-    """The held tasks of one route and name."""
+    """The held tasks of one route and name, taken either before they were due or not."""
 
     route: Route
     task: str
+    has_eta: bool
+    notice_seconds: float = 0
+    """How long before it was due the latest was seen."""
     due: SortedTimes = field(default_factory=SortedTimes)
     """When each falls due, or when we first saw it if that is later."""
     restorable: SortedTimes = field(default_factory=SortedTimes)
@@ -51,7 +54,9 @@ class HeldTasks:
         self._entries: dict[DatedTag, _Entry] = {}
         self._unread: dict[DatedTag, tuple[float, float]] = {}
         """Each with the `since` and `slack_seconds` of its sighting."""
-        self.groups: dict[tuple[Route, str], Group] = {}
+        self.groups: dict[tuple[Route, str, bool], Group] = {}
+        self.retired: Counter[tuple[Route, str]] = Counter()
+        """Those that it found gone which had an ETA, and had fallen due."""
         self._sightings = sightings
         self._looked_at = UNKNOWN
         self.taken: dict[Route, list[Sighting]] = defaultdict(list)
@@ -68,8 +73,9 @@ class HeldTasks:
         """Forget the tasks that have gone, and read as many new ones as the budget allows."""
         came, gone = await self._index.changes()
         self.taken, self.released = defaultdict(list), defaultdict(list)
+        self.retired = Counter()
         for delivery in gone:
-            self._forget(delivery)
+            self._forget(delivery, now)
         since, self._looked_at = (self._looked_at + now) / 2, now
         self._unread.update(dict.fromkeys(sorted(came), (since, now - since)))
         while self._unread:
@@ -89,10 +95,11 @@ class HeldTasks:
         except MalformedError:
             self._malformed.note("message", f"in the hash {self._key!r}")
             return
-        name = task.name if (route, task.name) in self.groups or len(self.groups) < MAX_NAMES else ""
-        if (route, name) not in self.groups:
-            self.groups[route, name] = Group(route, name)
-        group = self.groups[route, name]
+        has_eta = task.eta > delivery.at
+        name = task.name if (route, task.name, has_eta) in self.groups or len(self.groups) < MAX_NAMES else ""
+        if not (group := self.groups.get((route, name, has_eta))):
+            group = self.groups[route, name, has_eta] = Group(route, name, has_eta)
+        group.notice_seconds = task.eta - delivery.at
         expires_at = delivery.at + self._visibility_timeout
         sighting = self._sightings.enter(task.key, task.tag, *((task.eta, 0) if task.eta > now else seen))
         entry = _Entry(group, max(task.eta, now), max(task.eta, expires_at), task.eta > expires_at, sighting)
@@ -102,7 +109,7 @@ class HeldTasks:
         self._entries[delivery] = entry
         self.taken[route].append(sighting)
 
-    def _forget(self, delivery: DatedTag) -> None:
+    def _forget(self, delivery: DatedTag, now: float) -> None:
         self._unread.pop(delivery, None)
         if entry := self._entries.pop(delivery, None):
             entry.sighting.places -= 1
@@ -110,5 +117,7 @@ class HeldTasks:
             entry.group.far_off -= entry.is_far_off
             entry.group.due.remove(entry.due_at)
             entry.group.restorable.remove(entry.restorable_at)
+            if entry.group.has_eta and entry.due_at <= now:
+                self.retired[entry.group.route, entry.group.task] += 1
             if not entry.group.due:
-                del self.groups[entry.group.route, entry.group.task]
+                del self.groups[entry.group.route, entry.group.task, entry.group.has_eta]

@@ -1,17 +1,15 @@
-"""Which messages in one Redis list are scheduled for later, found by reading each message once.
+"""Which messages in one Redis list are scheduled or have expired, found by reading each message once.
 
 Messages are numbered in the order of their arrival. Producers push at the head and workers pop at the
 tail, so finding last time's newest message again tells how many came, and the length how many went.
 """
 
-import math
-
 from aggregator.brokers.protocols import MalformedError
 from aggregator.brokers.redis.list_ages import ListAges
+from aggregator.brokers.redis.list_times import ListTimes
 from aggregator.brokers.redis.messages import queued_task
 from aggregator.brokers.redis.paging import PAGE_BYTES, PAGE_MESSAGES, Scripts, TimeBudget
-from aggregator.brokers.redis.sorted_times import SortedTimes
-from aggregator.brokers.samples import QueueSample
+from aggregator.brokers.samples import Imminent, QueueSample
 from aggregator.brokers.sightings import UNKNOWN, Sighting, Sightings
 from aggregator.runtime.store import StateStore
 
@@ -21,9 +19,17 @@ _SEARCH_DEPTH = 50_000
 """How far to look for the last sample's newest message: more than arrive between two samples."""
 _REST_SECONDS = 3.0
 """A list whose tail has been still for this long has no worker, and is checked once more."""
-_NEVER = math.inf
-_ANY_TIME = 1e18
-"""Later than every real ETA, and earlier than _NEVER."""
+_MOST_READING_SECONDS = 60.0
+"""A list that fills faster than it can be read is estimated after this long."""
+_NEGLIGIBLE_SHARE = 0.1
+"""Of a list whose older messages are known, this much may be unread and taken to be like those."""
+STILL_READING = (
+    "its list is still being read, to tell the due tasks from the scheduled: ask again in a few seconds"
+)
+TOO_DEEP = (
+    f"has messages more than {MAX_DEPTH:,} deep, which are not read, so a pod is kept in case one is due: "
+    "keep far-off tasks in a database, or in another queue"
+)
 
 
 class ListTracker:
@@ -38,8 +44,10 @@ class ListTracker:
         self._newest = b""
         self._oldest_digest = b""
         self._tail_moved_at: float | None = None
-        self._etas: dict[int, float] = {}
-        self._scheduled = SortedTimes()
+        self._times = ListTimes()
+        self._is_new = False
+        """It was already filled when we first looked, and has not been read through."""
+        self._behind_since: float | None = None
         self._unread: list[range] = []
         self._to_recheck = range(0)
         self._pushed = self._popped = self._popped_unknown = 0
@@ -66,6 +74,7 @@ class ListTracker:
             self._renumber(length, pushed=length)
             self._pushed, self._popped = max(0, growth), max(0, -growth)
         else:
+            self._is_new |= last_at == UNKNOWN
             self._renumber(length, pushed=length if moved < 0 else moved)
             # Messages in a list that was empty may have been restored, and not published.
             self._pushed = max(0, moved)
@@ -83,29 +92,39 @@ class ListTracker:
         self._ages.remove(self._numbers)
         return self._ages.dequeued
 
-    def add_to(self, sample: QueueSample, *, now: float, imminent_until: float) -> None:
+    def add_to(self, sample: QueueSample, *, now: float, lead_seconds: float) -> None:
         """Add this list's counts to its queue's sample."""
+        times, deepest = self._times, self._numbers.stop - MAX_DEPTH
         unread = sum(map(len, self._unread))
-        scale = self.length / (self.length - unread) if unread < self.length else 1
-        due, imminent, scheduled = (self._scheduled.until(at) for at in (now, imminent_until, _ANY_TIME))
-        sample.queued += max(0, self.length - scale * (len(self._scheduled) - due))
-        sample.queued_scheduled += scale * (scheduled - due)
-        sample.queued_imminent += scale * (imminent - due)
+        pending = sum(len(range(max(each.start, deepest), each.stop)) for each in self._unread)
+        scheduled, expired = sum(times.scheduled(now).values()), times.expired(now)
+        due: float = self.length - unread - scheduled - expired - times.malformed
+        is_mixed = due < self.length - unread
+        if self._is_in_doubt(pending, now, is_mixed=is_mixed):
+            sample.doubt, scale = STILL_READING, 1.0
+        else:
+            scale = self.length / (self.length - unread) if unread < self.length else 1.0
+            due = max(due, unread / scale if unread == self.length else min(unread, 1) / scale)
+            sample.warning = TOO_DEEP if unread > pending and is_mixed else sample.warning
+        sample.queued += round(scale * due, 6)
+        sample.queued_scheduled += scale * scheduled
+        sample.queued_expired += scale * expired
+        imminent = times.scheduled(now, now + lead_seconds).items()
+        sample.imminent += [Imminent(name, scale * count, False, lead_seconds) for name, count in imminent]
         sample.published += self._pushed
         sample.delivered += self._popped
         sample.dequeued += self._ages.dequeued
         sample.dequeued_unknown += self._popped_unknown
         self._ages.dequeued = []
-        tail = self._numbers.start if self._numbers and self._numbers.start not in self._etas else None
+        tail = self._numbers.start if self._numbers and times.is_plain(self._numbers.start) else None
         sample.queued_since = min(sample.queued_since, self._ages.earliest(tail))
-        sample.estimated |= unread > 0 and scheduled > due
+        sample.estimated |= unread > 0 and (is_mixed or unread > pending)
 
     def _renumber(self, length: int, *, pushed: int) -> None:
         before = self._numbers
         self._numbers = after = range(before.stop + pushed - length, before.stop + pushed)
         gone = range(before.start, min(after.start, before.stop))
-        for number in gone if len(gone) < len(self._etas) else [n for n in self._etas if n in gone]:
-            self._note(number, None)
+        self._times.remove(gone)
         self._popped_unknown = len(gone) - self._ages.remove(gone)
         self._arrived = arrived = range(before.stop, after.stop)
         restored = range(after.start, before.start)
@@ -123,7 +142,7 @@ class ListTracker:
             self._oldest_digest, self._to_recheck = oldest_digest, range(0)
         elif self._tail_moved_at is not None and now - self._tail_moved_at >= _REST_SECONDS:
             self._tail_moved_at = None
-            self._to_recheck = self._numbers if self._scheduled.until(_ANY_TIME) else range(0)
+            self._to_recheck = self._numbers if self._times else range(0)
 
     async def _read_page(self, now: float) -> bool:
         """Read the newest of what is outstanding. Returns whether there was anything."""
@@ -138,12 +157,12 @@ class ListTracker:
             try:
                 eta = (task := queued_task(text)).eta
                 arrived_at = self._arrived_at if number in self._arrived else UNKNOWN
-                self._ages.note(number, task, eta if eta > now else arrived_at)
+                if task.expires > now:
+                    self._ages.note(number, task, eta if eta > now else arrived_at)
+                self._times.note(number, task.name, eta=eta if eta > now else 0, expires=task.expires)
             except MalformedError:
-                eta = _NEVER
-                if self._etas.get(number) != _NEVER:
+                if self._times.note_malformed(number):
                     self._malformed.note("message", f"in the list {self._key!r}")
-            self._note(number, eta if eta > now else None)
         rest = wanted[: len(wanted) - len(texts)]
         if self._unread:
             self._unread[-1:] = [rest] if rest else []
@@ -151,9 +170,9 @@ class ListTracker:
             self._to_recheck = rest
         return bool(texts)
 
-    def _note(self, number: int, eta: float | None) -> None:
-        if (before := self._etas.pop(number, None)) is not None:
-            self._scheduled.remove(before)
-        if eta is not None:
-            self._etas[number] = eta
-            self._scheduled.add(eta)
+    def _is_in_doubt(self, pending: int, now: float, *, is_mixed: bool) -> bool:
+        """Whether too much is still to be read for the rest to stand for it."""
+        self._behind_since = (self._behind_since or now) if pending else None
+        self._is_new &= bool(pending)
+        is_much = self._is_new or (is_mixed and pending > _NEGLIGIBLE_SHARE * self.length)
+        return is_much and abs(now - (self._behind_since or now)) < _MOST_READING_SECONDS

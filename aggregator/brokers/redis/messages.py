@@ -1,6 +1,7 @@
 """kombu's JSON envelope. Only JSON is ever decoded, and a task's body never is."""
 
 import json
+import math
 import uuid
 from base64 import b64decode, b64encode
 from collections.abc import Mapping
@@ -11,13 +12,9 @@ from typing import Any, NamedTuple
 from pydantic_core import from_json
 
 from aggregator.brokers.kombu_format import MAX_EVENT_BYTES, parsing
-from aggregator.brokers.protocols import MalformedError
+from aggregator.brokers.protocols import MalformedError, UnreadableError
 from heartbeat.activity import task_key
 from heartbeat.readings import MAX_COUNT, MAX_NAME_LENGTH
-
-
-class UnreadableError(MalformedError):
-    """A well-formed message in another serializer than JSON."""
 
 
 class Route(NamedTuple):
@@ -37,6 +34,7 @@ class TaskHeaders(NamedTuple):
     """0 for a task that is due at once."""
     tag: object
     """Its delivery tag, which it keeps when it is handed back or restored."""
+    expires: float = math.inf
 
     @property
     def key(self) -> str:
@@ -125,7 +123,14 @@ def _headers(message: Any) -> TaskHeaders:
         retries if isinstance(retries, int) and 0 <= retries <= MAX_COUNT else 0,
         _timestamp(headers["eta"]) if headers.get("eta") else 0.0,
         (message.get("properties") or {}).get("delivery_tag"),
+        _expiry(headers["expires"]) if headers.get("expires") else math.inf,
     )
+
+
+def _expiry(text: str) -> float:
+    with suppress(MalformedError), parsing():
+        return _timestamp(text)
+    return math.inf
 
 
 def _timestamp(text: str) -> float:

@@ -9,7 +9,7 @@ from aggregator.brokers.redis.layout import Layout
 from aggregator.brokers.redis.lengths import list_lengths
 from aggregator.brokers.redis.list_tracker import ListTracker
 from aggregator.brokers.redis.paging import Scripts, TimeBudget
-from aggregator.brokers.samples import MAX_SAMPLED_QUEUES, Horizon, QueueSample
+from aggregator.brokers.samples import MAX_SAMPLED_QUEUES, Horizon, Imminent, QueueSample
 from aggregator.brokers.sightings import UNKNOWN, Sightings
 from aggregator.runtime.store import StateStore
 from heartbeat.models import BEAT_SECONDS
@@ -22,6 +22,7 @@ AT_RISK = (
     "has tasks that are held for about as long as the visibility timeout, after which Celery runs them "
     "again: raise visibility_timeout above your longest task and ETA, in Celery and in --transport-options"
 )
+_DENIED = "the broker's ACL denies this queue's lists: add a pattern for them"
 _LATELY_SECONDS = BEAT_SECONDS + 1
 """A task that fell due this recently may not be in any sidecar's heartbeat yet."""
 
@@ -55,7 +56,10 @@ class RedisQueues:
         await self._sample_held(samples, horizon)
         await self._sample_lists([queue for queue in samples if queue not in queues], samples, horizon)
         keys = {
-            key for queue, sample in samples.items() if not sample.doubt for key in self._layout.lists(queue)
+            key
+            for queue, each in samples.items()
+            if each.doubt != _DENIED
+            for key in self._layout.lists(queue)
         }
         gone = [each for key in self._trackers.keys() - keys for each in self._trackers.pop(key).close()]
         gone += [each for sample in samples.values() for each in sample.dequeued]
@@ -89,14 +93,14 @@ class RedisQueues:
         budget, now = TimeBudget(_READING_SECONDS), horizon.now
         for queue, key in lists:
             if lengths[key] is None:
-                samples[queue].doubt = "the broker's ACL denies this queue's lists: add a pattern for them"
+                samples[queue].doubt = _DENIED
                 continue
             last_at = self._sampled_at if key in self._trackers else UNKNOWN
             if not (tracker := self._trackers.get(key)):
                 tracker = self._trackers[key] = ListTracker(key, self._scripts, self._store, self._sightings)
             if lengths[key] or tracker.length:  # Most priority levels stay empty.
                 await tracker.refresh(is_empty=not lengths[key], now=now, last_at=last_at, budget=budget)
-                tracker.add_to(samples[queue], now=now, imminent_until=now + horizon.lead_seconds(queue))
+                tracker.add_to(samples[queue], now=now, lead_seconds=horizon.lead_seconds(queue))
 
     async def _sample_held(self, samples: dict[str, QueueSample], horizon: Horizon) -> None:
         now, notice = horizon.now, _NOTICE_SHARE * self._layout.options.visibility_timeout
@@ -110,7 +114,9 @@ class RedisQueues:
             sample, due = samples[queue], group.due.until(now)
             sample.held[group.task] += due
             sample.held_scheduled += len(group.due) - due
-            sample.held_imminent += group.due.until(now + horizon.lead_seconds(queue)) - due
+            sample.held_for_eta += due * group.has_eta
+            if imminent := group.due.until(now + (lead := horizon.lead_seconds(queue))) - due:
+                sample.imminent.append(Imminent(group.task, imminent, True, min(lead, group.notice_seconds)))
             sample.held_lately += due - group.due.until(now - _LATELY_SECONDS)
             sample.held_long += group.due.until(now - horizon.long_seconds)
             sample.held_expired += group.restorable.until(now)
@@ -122,3 +128,6 @@ class RedisQueues:
         for route, released in self._held.released.items():
             if (queue := (await self._bindings.queues_of(route))[0]) in samples:
                 samples[queue].released += released
+        for (route, name), count in self._held.retired.items():
+            if (queue := (await self._bindings.queues_of(route))[0]) in samples:
+                samples[queue].retired[name] += count

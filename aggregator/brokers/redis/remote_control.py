@@ -8,9 +8,9 @@ of creating a list that would never expire.
 from collections.abc import Collection, Mapping
 
 from aggregator.brokers.kombu_format import MOST_REPLIES, NOT_JSON, command_of, replies_in
-from aggregator.brokers.protocols import MalformedError, Reply
+from aggregator.brokers.protocols import MalformedError, Reply, UnreadableError
 from aggregator.brokers.redis.layout import Layout
-from aggregator.brokers.redis.messages import UnreadableError, unwrap, wrap
+from aggregator.brokers.redis.messages import unwrap, wrap
 from aggregator.runtime.store import StateStore
 
 _ROUTE_SECONDS = 30

@@ -10,7 +10,7 @@ from pydantic import AliasPath, BaseModel, Field, TypeAdapter
 from aggregator.brokers.protocols import Reply
 from aggregator.brokers.rabbitmq.address import SCHEMES as AMQP_SCHEMES
 from aggregator.model.worker import DEFAULT_PREFETCH_MULTIPLIER, Inspection
-from heartbeat.readings import MAX_COUNT, Ack, Count, Name, Reading, Source, reading_from
+from heartbeat.readings import MAX_COUNT, MAX_NAME_LENGTH, Ack, Count, Name, Reading, Source, reading_from
 
 COMMANDS: Mapping[str, Mapping[str, object]] = {
     "active_queues": {},
@@ -26,6 +26,7 @@ CACHED_VALUES = 4096
 class _Queue(BaseModel):
     name: Name
     queue_arguments: dict[str, object] | None = None
+    exchange_type: str | None = Field(None, validation_alias=AliasPath("exchange", "type"))
 
     @property
     def drops_tasks(self) -> bool:
@@ -61,7 +62,9 @@ def with_reply(inspection: Inspection, reply: Reply, *, scheduled_tasks: int) ->
     if reply.command == "active_queues":
         queues = _QUEUES.validate_python(reply.body)
         quorum = frozenset(queue.name for queue in queues if queue.drops_tasks)
-        return replace(inspection, queues=tuple(queue.name for queue in queues), quorum_queues=quorum)
+        fanouts = tuple(queue.name for queue in queues if queue.exchange_type == "fanout")
+        names = tuple(queue.name for queue in queues)
+        return replace(inspection, queues=names, quorum_queues=quorum, fanout_queues=fanouts)
     if reply.command == "registered":
         return _with_tasks(inspection, _TASKS.validate_python(reply.body))
     stats = _Stats.model_validate(reply.body)
@@ -85,7 +88,9 @@ def _with_tasks(inspection: Inspection, lines: list[str]) -> Inspection:
     """Fill in the ack modes and rate limits, from lines like "name [acks_late=True rate_limit=1/m]"."""
     traits = dict(line.rpartition(" [")[::2] if line.endswith("]") else (line, "") for line in lines)
     late = frozenset(name for name, text in traits.items() if text.startswith("acks_late=True"))
-    limited = frozenset(name for name, text in traits.items() if re.search(r"rate_limit=(?!0\])", text))
+    limited = tuple(
+        name[:MAX_NAME_LENGTH] for name, text in traits.items() if re.search(r"rate_limit=(?!0\])", text)
+    )
     own = {name for name in traits if not name.startswith("celery.")}
     ack = Ack.EARLY if not own & late else Ack.LATE if own <= late else Ack.MIXED
     return replace(
@@ -95,6 +100,7 @@ def _with_tasks(inspection: Inspection, lines: list[str]) -> Inspection:
         early_builtins=ack is Ack.LATE and bool(traits.keys() & set(_RUN_THE_APPS_TASKS) - late),
         rate_limited=bool(limited),
         rate_limited_tasks=limited,
+        answered_at=inspection.asked_at,
     )
 
 
@@ -107,5 +113,12 @@ def reading_of(inspection: Inspection) -> Reading:
     """What an inspection says about its worker."""
     # Only the reply to "stats" has a pid, to show that this worker and no namesake replied.
     facts = "queues", "pool_type", "concurrency", "prefetch", "ack", "early_builtins", "transport"
-    names = facts if inspection.pool_type else ()
-    return _shared_reading(**{name: getattr(inspection, name) for name in names})
+    if not inspection.pool_type:
+        return _shared_reading()
+    return _shared_reading(
+        **{name: getattr(inspection, name) for name in facts},
+        rate_limited=inspection.rate_limited_tasks,
+        unpolled=inspection.fanout_queues
+        if inspection.transport == "redis" and inspection.fanout_queues
+        else None,
+    )

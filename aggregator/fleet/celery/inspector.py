@@ -1,7 +1,10 @@
-"""Inspects each new Celery worker by remote control, and shares the results with the other replicas."""
+"""Inspects each new Celery worker by remote control, and shares the results with the other replicas.
+
+A worker is asked again when it has been told to change, or when such a command may have been missed.
+"""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from pydantic import TypeAdapter, ValidationError
@@ -39,6 +42,9 @@ class Inspector:
         self._outage = Outage(log, "ask the workers about themselves")
         self._inspections: dict[str, Inspection] = {}
         self._unfinished: list[Match] = []
+        self._outdated_at: dict[str, float] = {}
+        """By node name: what it was asked before this time may no longer hold."""
+        self._all_outdated_at = 0.0
 
     def inspection_of(self, match: Match) -> Inspection | None:
         """What this run of the worker has replied. Node names, and even pids, come again."""
@@ -50,7 +56,13 @@ class Inspector:
         """Forget the workers that have gone, and note those that are still to be inspected."""
         for node in self._inspections.keys() - {match.node for match in matches}:
             del self._inspections[node]
+        self._outdated_at = {node: at for node, at in self._outdated_at.items() if node in self._inspections}
         self._unfinished = self._worth_asking(matches)
+
+    def outdate(self, nodes: Collection[str] | None, now: float) -> None:
+        """Have these workers asked again, or all of them."""
+        self._outdated_at |= dict.fromkeys(nodes or (), now)
+        self._all_outdated_at = self._all_outdated_at if nodes else now
 
     def all_have_had_their_turn(self, now: float) -> bool:
         """Whether every worker has replied in full, or has had the time to."""
@@ -78,7 +90,13 @@ class Inspector:
                 break
             if before is None:
                 asked[match.node] = Inspection(match.pid, now)
-            elif not before.complete and before.attempts < ATTEMPTS and now - before.asked_at > RETRY_SECONDS:
+            elif before.complete and before.asked_at < self._valid_from(match):
+                asked[match.node] = replace(before, asked_at=now, attempts=1)
+            elif (
+                not self._is_current(match)
+                and before.attempts < ATTEMPTS
+                and now - before.asked_at > RETRY_SECONDS
+            ):
                 asked[match.node] = replace(before, asked_at=now, attempts=before.attempts + 1)
         if asked:
             # Recorded first, so that an asker that keeps dying does not keep asking.
@@ -87,10 +105,14 @@ class Inspector:
         return bool(asked)
 
     def _worth_asking(self, matches: Sequence[Match]) -> list[Match]:
-        incomplete = (
-            each for each in matches if not ((known := self.inspection_of(each)) and known.complete)
-        )
-        return list(filter(_would_reply, incomplete))
+        return [each for each in matches if not self._is_current(each) and _would_reply(each)]
+
+    def _is_current(self, match: Match) -> bool:
+        known = self.inspection_of(match)
+        return bool(known and known.complete and known.answered_at >= self._valid_from(match))
+
+    def _valid_from(self, match: Match) -> float:
+        return max(self._all_outdated_at, self._outdated_at.get(match.node, 0))
 
     async def _collect(self, scheduled_tasks: int) -> dict[str, Inspection]:
         changed: dict[str, Inspection] = {}

@@ -42,6 +42,7 @@ class CeleryKind:
         self._settings = settings
         self._replica = replica
         self._events = broker.heartbeats
+        self._reconfigured = broker.broadcasts.reconfigured
         self._inspector = Inspector(replica.store, broker.control)
         self._heartbeats = CeleryHeartbeats(
             replica.store.malformed, settings.queue_map, settings.stale_seconds
@@ -69,6 +70,8 @@ class CeleryKind:
         if self._has_missed_events:
             self._heartbeats.keep_only(())  # What was last heard would pass for the present.
         events, self._inbox, self._has_missed_events = self._inbox, deque(maxlen=MAX_WORKERS_HEARD), False
+        while self._reconfigured:
+            self._inspector.outdate(self._reconfigured.popleft(), now)
         matches = await asyncio.to_thread(self._match, pods, events, now)
         await self._inspector.read_stored()
         scheduled = round(sum(queue.tasks.scheduled for queue in last.queues.values()))

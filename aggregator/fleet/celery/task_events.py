@@ -71,6 +71,8 @@ class _Task:
     is_early: bool = False
     """It is a retry, and was received before the end of the run that sent it was told."""
     started_at: float | None = None
+    start_heard_at: float = 0
+    """On our own clock."""
 
 
 class TaskEvents:
@@ -124,9 +126,12 @@ class TaskEvents:
             rows.append((*place(node, task), 1, [start], {}, 0, {}))
         for node, task, outcome, seconds in ends:
             rows.append((*place(node, task), 0, [], {outcome: 1}, seconds, {bucket_of(seconds): 1}))
-        running = ((node, task) for (node, _), task in self._tasks.items() if task.started_at)
-        counts = Counter(place(node, task) for node, task in running if node in untapped)
-        return HeardTasks(rows, counts, successes)
+        started = ((node, task) for (node, _), task in self._tasks.items() if task.started_at)
+        running = sorted(
+            (now - task.start_heard_at, place(node, task)) for node, task in started if node in untapped
+        )
+        oldest = {names: seconds for seconds, names in running}
+        return HeardTasks(rows, Counter(names for _, names in running), oldest, successes)
 
     def _hear(self, body: object) -> None:
         events, now = body if isinstance(body, list) else [body], self._replica.clock.now()
@@ -155,7 +160,7 @@ class TaskEvents:
             if len(self._tasks) > _MAX_TASKS:
                 self._tasks.popitem(last=False)
         elif event.type == "task-started" and (task := self._tasks.get(where)):
-            task.started_at = event.timestamp
+            task.started_at, task.start_heard_at = event.timestamp, now
             self._starts.append((node, task, now))
         elif event.type == "task-retried" and (task := self._tasks.get(where)) and task.is_early:
             task.is_early = False

@@ -49,7 +49,7 @@ def worker_of(
         reading=reading,
         state=state,
         reason=reason,
-        queues=_queue_set(reading.queues.value or ()),
+        queues=_queue_set(reading.queues.value or (), reading.unpolled.value or ()),
         slots=reading.concurrency.value or 0,
         running=reading.running.value,
         tallies=reading.tallies.value,
@@ -59,8 +59,8 @@ def worker_of(
 
 
 @lru_cache(CACHED_VALUES)
-def _queue_set(queues: tuple[str, ...]) -> frozenset[str]:
-    return frozenset(queues)
+def _queue_set(queues: tuple[str, ...], unpolled: tuple[str, ...]) -> frozenset[str]:
+    return frozenset(queues).difference(unpolled)
 
 
 @lru_cache(CACHED_VALUES)

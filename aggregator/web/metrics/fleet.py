@@ -47,7 +47,9 @@ def _add_queue(families: Families, queue: str, snapshot: Snapshot) -> None:
 
     signals, demand = figures_of(queue, snapshot), snapshot.demand(frozenset([queue]))
     counts = {state: getattr(signals, state) for state in ("queued", "reserved", "scheduled", "running")}
-    for state, count in (counts | {"stranded": demand.tasks.stranded}).items():
+    for state, count in (
+        counts | {"stranded": demand.tasks.stranded, "expired": demand.tasks.expired}
+    ).items():
         add("queue_tasks", "Each task, once.", None if snapshot.queues[queue].unread else count, state=state)
     add(
         "queue_load_ratio",

@@ -12,6 +12,8 @@ OLDEST, NEWEST = (5, 3), (5, 7)
 """The releases of Celery whose insides the hooks have been tested on."""
 POOLS = ("prefork", "thread", "gevent", "eventlet", "solo")
 DRIVERS = ("redis", "py-amqp")
+MOST_LIMITED = 1000
+"""Names of rate-limited tasks to report, which bounds a heartbeat."""
 
 
 def lasting_facts(worker: Any) -> dict[str, Any]:
@@ -40,7 +42,7 @@ def lasting_facts(worker: Any) -> dict[str, Any]:
 
 
 def changing_facts(worker: Any, pool_type: str, transport: str, *, fits: bool) -> dict[str, Any]:
-    """The queues, slots and prefetch, which remote control can change."""
+    """The queues, slots, prefetch and rate limits, which remote control can change."""
     consumer, autoscaler = worker.consumer.task_consumer, getattr(worker, "autoscaler", None)
     pool = worker.pool._pool
     slots = getattr(pool, "_processes", None) or getattr(pool, "size", None) or worker.pool.limit
@@ -49,7 +51,18 @@ def changing_facts(worker: Any, pool_type: str, transport: str, *, fits: bool) -
     is_off = fits or (transport == "redis" and bool(worker.app.conf.get("worker_disable_prefetch")))
     multiplier = 1 if is_off else worker.prefetch_multiplier
     queues = [each.name for each in consumer.queues] if consumer else worker.app.amqp.queues.consume_from
-    return {"queues": list(queues), "concurrency": slots, "prefetch": slots * multiplier, "fits": is_off}
+    # kombu's Redis channel subscribes to a fanout exchange, and never pops its queue's list.
+    fanouts = getattr(consumer and consumer.channel, "_fanout_queues", ())
+    limited = [name for name, bucket in list(worker.consumer.task_buckets.items()) if bucket]
+    return {
+        "queues": list(queues),
+        "concurrency": slots,
+        "prefetch": slots * multiplier,
+        "fits": is_off,
+        "hands_back": fits,
+        "unpolled": [name for name in queues if name in fanouts],
+        "rate_limited": limited[:MOST_LIMITED],
+    }
 
 
 def _lineage_ticks() -> list[int]:

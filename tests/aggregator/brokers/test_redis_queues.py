@@ -133,3 +133,10 @@ def test_garbage_is_counted_logged_once_and_skipped(reader, caplog):
     assert reader.malformed.counts["message"] == len(garbage) + 2
     assert len(caplog.records) == 2
     assert "secret" not in caplog.text
+
+
+def test_past_the_depth_that_is_read_a_due_task_is_not_stranded_and_that_is_said(reader, monkeypatch):
+    monkeypatch.setattr(list_tracker, "MAX_DEPTH", 400)
+    reader.redis.lpush("q", *(json.dumps(message(number, scheduled=number > 0)) for number in range(900)))
+    sample = reader.sample(3)
+    assert (sample.queued, sample.warning, sample.doubt) == (1, list_tracker.TOO_DEEP, None)

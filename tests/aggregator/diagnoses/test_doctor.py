@@ -20,6 +20,7 @@ from heartbeat.readings import Ack
 from tests.support.records import NOW, seen_pod, snapshot, worker
 
 ORDERED = {"q": OrderingReport(OrderMode.ACTIVE, "flag", ("tap",))}
+SCALED = [Registration(parse_trigger({"queue": "q"}), "it", NOW)]
 OF_CELERY = partial(of_celery, key_prefix="p", visibility_timeout=3600)
 
 
@@ -38,8 +39,9 @@ def pool(**fields):
         (replace(snapshot(), queues={}), ["warning nothing-seen"]),
         (snapshot(worker(running=4), worker(running=4), tasks=Tasks(queued=90, reserved=30)), []),
         (snapshot(tasks=Tasks(scheduled=5)), []),
-        (snapshot(tasks=Tasks(queued=5)), ["fault no-worker"]),
-        (snapshot(worker(state=State.DRAINING), tasks=Tasks(queued=5)), ["fault no-worker"]),
+        (snapshot(tasks=Tasks(queued=5), registrations=SCALED), ["fault no-worker"]),
+        (snapshot(tasks=Tasks(queued=5)), ["warning no-worker"]),
+        (snapshot(worker(state=State.DRAINING), tasks=Tasks(queued=5), pools=pool()), ["fault no-worker"]),
         (replace(snapshot(tasks=Tasks(queued=5), pools=pool()), pods=[seen_pod()]), []),
         (snapshot(worker(state=State.STUCK)), ["fault stuck"]),
         (snapshot(worker(node="w@h"), worker(node="w@h")), ["fault duplicate-node"]),
@@ -57,8 +59,9 @@ def pool(**fields):
         (snapshot(worker(prefetch=16), orderings=ORDERED), ["warning prefetch-eats-ordering"]),
         (snapshot(worker(prefetch=4), orderings=ORDERED), []),
         (snapshot(pools=pool(grace_seconds=30, longest_seconds=20)), []),
-        (snapshot(pools=pool(grace_seconds=30, longest_seconds=25)), ["warning grace-period"]),
-        (snapshot(pools=pool(grace_seconds=30, longest_seconds=31)), ["fault grace-period"]),
+        (snapshot(worker(), pools=pool(grace_seconds=30, longest_seconds=25)), ["warning grace-period"]),
+        (snapshot(worker(), pools=pool(grace_seconds=30, longest_seconds=31)), ["fault grace-period"]),
+        (snapshot(pools=pool(grace_seconds=30, longest_seconds=31)), []),  # Its workload has been deleted.
         (snapshot(worker(ack=Ack.EARLY), pools=pool(longest_seconds=4000)), []),
         (snapshot(worker(ack=Ack.LATE), pools=pool(longest_seconds=4000)), ["fault visibility-timeout"]),
         (

@@ -6,7 +6,6 @@ import pytest
 
 from aggregator.brokers.samples import QueueSample
 from aggregator.fleet.stuck import StuckDetector
-from aggregator.model.worker import Inspection
 from heartbeat.models import State
 from heartbeat.readings import Tally
 from tests.support.records import NOW, seen_pod, with_heartbeat, worker
@@ -62,11 +61,8 @@ def test_the_next_verdict_waits_until_the_last_stuck_worker_has_restarted():
     assert verdicts(detector, workers[1:], NOW + 62) == 1
 
 
-def test_a_worker_limited_at_run_time_is_told_from_one_beside_a_busy_neighbour():
-    detector, free = (
-        StuckDetector(patience_seconds=60),
-        worker(inspection=Inspection(7, 0, rate_limited=False)),
-    )
+@pytest.mark.parametrize(("limited", "stuck"), [(None, 0), (("task",), 0), (("other",), 1), ((), 1)])
+def test_a_full_prefetch_excuses_an_idle_worker_only_if_those_tasks_may_have_a_rate_limit(limited, stuck):
+    detector, free = StuckDetector(patience_seconds=60), worker(rate_limited=limited)
     samples = {"q": QueueSample(queued=5, held=Counter(task=16), held_long=16)}
-    assert [verdicts(detector, [free], NOW + at, samples) for at in (0, 600)] == [0, 0]
-    assert verdicts(detector, [free, worker(running=4)], NOW + 601, samples) == 1
+    assert [verdicts(detector, [free], NOW + at, samples) for at in (0, 600)] == [0, stuck]

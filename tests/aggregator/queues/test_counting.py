@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from aggregator.brokers.samples import QueueSample
+from aggregator.brokers.samples import Imminent, QueueSample
 from aggregator.model.worker import Inspection
 from aggregator.queues.counting import count_tasks
 from heartbeat.models import State
@@ -44,7 +44,7 @@ def test_tasks_past_the_visibility_timeout_call_for_a_worker_only_when_there_is_
 
 
 def test_held_tasks_about_to_fall_due_keep_their_worker_but_do_not_climb_with_the_fleet():
-    sample = QueueSample(held_scheduled=500, held_imminent=500)
+    sample = QueueSample(held_scheduled=500, imminent=[Imminent("task", 500, True, 60)])
     assert {count_tasks({"q": sample}, [worker()] * pods)["q"].imminent for pods in (1, 50)} == {16}
 
 

@@ -1,11 +1,13 @@
 """The planner is told of no time that nobody observed."""
 
+import re
 from dataclasses import replace
 
 import pytest
 
 from aggregator.model.history import Cumulative, RecentWaits
-from aggregator.model.queue import Flow
+from aggregator.model.pod import Pool
+from aggregator.model.queue import Flow, Tasks
 from aggregator.model.trigger import Registration, parse_trigger
 from aggregator.scaling.plans import Plans
 from tests.support.queued import Driver
@@ -66,3 +68,17 @@ def test_the_measured_waits_move_the_plans_margin(stage, late, direction):
         fleet = snapshot(busy, flow=Flow(started=2), registrations=registrations, recent_waits=waits)
         [plan] = driver.run(plans.lead(replace(fleet, now=NOW + second))).values()
     assert plan.estimates.margin * direction > 0
+
+
+def test_two_pools_on_one_queue_plan_for_the_same_total(stage):
+    plans, pools = Plans((driver := Driver(stage)).store), {name: Pool(NOW, ("q",)) for name in "ab"}
+    asking = [
+        Registration(
+            parse_trigger({"pool": name, "targetWaitSeconds": "5", "taskSeconds": seconds}), name, NOW
+        )
+        for name, seconds in (("a", "10"), ("b", "13"))
+    ]
+    workers = worker(pool="a", heard=True, running=4), worker(pool="b", heard=True, concurrency=3, running=3)
+    state = snapshot(*workers, tasks=Tasks(queued=500), pools=pools, registrations=asking)
+    reasons = [each.reason for each in driver.run(plans.lead(state)).values()]
+    assert len(reasons) == 2 and len({re.findall(r"need (\d+) slots", each)[0] for each in reasons}) == 1
