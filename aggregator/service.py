@@ -19,7 +19,7 @@ from aggregator.keda.server import KedaPort
 from aggregator.keda.tls import server_credentials
 from aggregator.kinds import open_kind
 from aggregator.kubernetes.gone_pods import ASK_SECONDS, GonePods
-from aggregator.kubernetes.patcher import PATCH_RETRY_SECONDS, CostPatcher
+from aggregator.kubernetes.jobs import KubernetesJobs, KubernetesSettings
 from aggregator.model.snapshot import Snapshot
 from aggregator.ordering.job import OrderingJob
 from aggregator.ordering.orderer import OrderingSettings
@@ -69,10 +69,11 @@ async def run(settings: AggregatorSettings) -> None:
         store = StateStore(await enter(connect(settings.redis)), Keys(settings.key_prefix), MalformedInput())
         replica, registry, jobs = Replica(store), Registry(store), Jobs()
         broker, kind, check = await enter(open_kind(settings, replica))
-        scaler, patcher = Scaler(replica, registry), CostPatcher(settings.deletion_cost_namespaces)
+        scaler = Scaler(replica, registry)
+        kubernetes = KubernetesJobs(settings.part(KubernetesSettings), replica, jobs)
         servers = _start_eviction_checks(jobs, settings, store, broker)
         app = _start_web(
-            jobs, replica, Doctor(replica, check, jobs, scaler.refusals, patcher, servers), scaler
+            jobs, replica, Doctor(replica, check, jobs, scaler.refusals, kubernetes, servers), scaler
         )
         app.add_routes(HistoryRoutes(replica, kind.tasks.outage).routes())
         stack.push_async_callback(replica.lease.release)
@@ -103,8 +104,6 @@ async def run(settings: AggregatorSettings) -> None:
         _start_recovery(jobs, settings, replica, broker)
         jobs.start(history.outage, history.run, pause_seconds=HISTORY_SECONDS)
         jobs.start(ordering.outage, ordering.run, pause_seconds=SAMPLE_SECONDS)
-        if settings.deletion_cost_namespaces:
-            jobs.start(patcher.outage, partial(patcher.run, replica), pause_seconds=PATCH_RETRY_SECONDS)
         if settings.peers:
             step = partial(open_or_close_port, port, replica.latest, settings.peers)
             jobs.start(Outage(log, "open or close KEDA's port"), step, pause_seconds=PEER_CHECK_SECONDS)

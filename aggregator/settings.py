@@ -118,8 +118,12 @@ class AggregatorSettings(ServiceSettings):
     requeue_parked: Names = Field(
         (), description="requeue tasks as soon as they are parked: all, or names and patterns with commas"
     )
-    deletion_cost_namespaces: Names = Field(
-        (), description="where to mark busy pods before a scale-in, so that idle ones go first"
+    worker_namespaces: Names = Field(
+        (), description="where to have idle pods go first, protect long tasks and find missed pods; * for all"
+    )
+    deletion_cost_namespaces: Names = Field((), description="where only to have idle pods go first")
+    protect_seconds: float = Field(
+        6 * 3600, gt=0, le=30 * 86400, description="the longest that a pod stays marked against eviction"
     )
     order: Annotated[tuple[tuple[Name, OrderMode], ...], NoDecode, BeforeValidator(parse_modes)] = Field(
         (), description="QUEUE=MODE, comma-separated: fifo, shadow, or active for shortest job first"

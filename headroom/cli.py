@@ -21,6 +21,8 @@ COMMANDS = {
     "drain": "drain this pod's workers, and return when that is over",
     "prepare": "lay out the tap and the hook, where the sidecar does not start before the worker",
     "inject": "wire the sidecar into your manifests, or take it out again",
+    "webhook": "wire the sidecar into labelled pods, as Kubernetes makes them",
+    "unmark": "take Headroom's marks against eviction off every pod, before an uninstall",
     "doctor": "list what is wrong with a fleet, each with its fix",
     "status": "show an aggregator's queues, workers and pools",
     "report": "show whether each pool kept its wait target, and what that cost",

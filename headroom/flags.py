@@ -1,7 +1,7 @@
 """Turns a settings class into flags, and its validation errors into one line."""
 
 import argparse
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Annotated, TypeVar
 
 from pydantic import Field, ValidationError
@@ -48,15 +48,17 @@ def read_settings(settings: type[S], parser: argparse.ArgumentParser, arguments:
     try:
         return settings(**given)
     except ValidationError as error:
-        raise UsageError("; ".join(_describe(error))) from None
+        raise UsageError(
+            describe(error, lambda name: f"{_flag(name)} ({ENV_PREFIX}{name.upper()})")
+        ) from None
 
 
 def _flag(name: str) -> str:
     return "--" + name.rstrip("_").replace("_", "-")
 
 
-def _describe(error: ValidationError) -> list[str]:
-    """One line for each error. None has the value, which may hold a password."""
+def describe(error: ValidationError, spelt: Callable[[str], str]) -> str:
+    """The errors in one line, with each setting as `spelt`. No value is in it, as one may hold a password."""
     lines = []
     for each in error.errors():
         problem = each["msg"].removeprefix("Value error, ").removeprefix("Input ")
@@ -66,5 +68,5 @@ def _describe(error: ValidationError) -> list[str]:
         name, *inner = map(str, each["loc"])
         name = name.removeprefix(ENV_PREFIX).lower()
         problem = "is required" if each["type"] == "missing" else problem[0].lower() + problem[1:]
-        lines.append(" ".join([f"{_flag(name)} ({ENV_PREFIX}{name.upper()})", *inner, problem]))
-    return lines
+        lines.append(" ".join([spelt(name), *inner, problem]))
+    return "; ".join(lines)

@@ -5,7 +5,7 @@ import logging
 import math
 from datetime import UTC, datetime
 
-from heartbeat.settings import ServiceSettings
+from heartbeat.settings import ServerSettings
 
 _REQUEST_ERRORS = ("HttpProcessingError", "RequestPayloadError", "DecodeError")
 """aiohttp's and protobuf's, by name, since the sidecar must not import protobuf."""
@@ -51,11 +51,11 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 
-def set_up_logging(settings: ServiceSettings) -> None:
+def set_up_logging(settings: ServerSettings) -> None:
     """Send the logs to standard error, at the level and in the format that are set."""
     handler = logging.StreamHandler()
     handler.setFormatter(_Formatter(as_json=settings.log_format == "json"))
     handler.addFilter(_BadRequests())
     logging.basicConfig(level=logging.WARNING, handlers=[handler])
-    for package in ("aggregator", "sidecar"):
+    for package in ("aggregator", "sidecar", "headroom"):
         logging.getLogger(package).setLevel(settings.log_level.upper())

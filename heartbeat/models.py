@@ -160,6 +160,8 @@ class Heartbeat:
     """The latest ones. None from a sidecar that tells of none, and records tasks only in a drain."""
     taps_off: tuple[str, ...] = ()
     """Why each tap that has switched itself off did so."""
+    runs_scheduler: bool = False
+    """The pod sends periodic tasks, as only one pod should."""
 
 
 @dataclass(frozen=True, slots=True)

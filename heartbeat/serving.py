@@ -1,6 +1,7 @@
 """The plumbing of a server, which both sides share."""
 
 import asyncio
+import ssl
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
@@ -10,13 +11,15 @@ from heartbeat.errors import HeadroomError
 
 
 @asynccontextmanager
-async def serve_http(app: web.Application, *, host: str, port: int, flag: str) -> AsyncIterator[None]:
+async def serve_http(
+    app: web.Application, *, host: str, port: int, flag: str, tls: ssl.SSLContext | None = None
+) -> AsyncIterator[None]:
     """Serve an application while this is open. If the port is taken, the error names `flag`."""
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1, handler_cancellation=True)
     await runner.setup()
     try:
         try:
-            await web.TCPSite(runner, host or None, port).start()
+            await web.TCPSite(runner, host or None, port, ssl_context=tls).start()
         except OSError as error:
             raise HeadroomError(f"cannot listen on port {port} ({error.strerror}): change {flag}") from None
         yield

@@ -106,14 +106,18 @@ class StoreSettings(CommandSettings):
         return address.with_password(self.redis_password, self.redis_password_file, flag="redis")
 
 
-class ServiceSettings(StoreSettings):
-    """The settings that the sidecar and the aggregator share."""
+class ServerSettings(CommandSettings):
+    """The settings of a command that listens on a port."""
 
     host: str = Field("", description="the address to listen on (default: every address)")
     log_level: Annotated[Literal["debug", "info", "warning", "error"], Lowered] = Field(
         "info", description="debug, info, warning or error"
     )
     log_format: Annotated[Literal["text", "json"], Lowered] = Field("text", description="text or json")
+
+
+class ServiceSettings(ServerSettings, StoreSettings):
+    """The settings that the sidecar and the aggregator share."""
 
 
 Prefetch = Annotated[Literal["keep", "fit"], Lowered]

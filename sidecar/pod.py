@@ -171,6 +171,7 @@ class Pod:
             activity=self._activity.update(self._kind.new_activity, now),
             endings=self._endings.update(unrecorded, now),
             taps_off=tuple(self._kind.taps_off),
+            runs_scheduler=self._kind.runs_scheduler,
         )
         have_consumed = all(worker.view.has_consumed for worker in self._workers.values())
         self.probes = probes(self.heartbeat, kind=self._kind.name, all_have_consumed=have_consumed)

@@ -5,7 +5,7 @@ import socket
 from pathlib import Path
 
 import psutil
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from heartbeat.readings import MAX_COUNT, Name
 from heartbeat.settings import Names, Port, Prefetch, ServiceSettings
@@ -13,6 +13,9 @@ from sidecar.run_dir import DEFAULT_PORT
 
 # What a Deployment (hash, then five characters), a DaemonSet or a StatefulSet adds to its own name.
 _GENERATED_SUFFIX = re.compile(r"((-[b-df-hj-np-tv-xz24-9]{6,10})?-[b-df-hj-np-tv-xz24-9]{5}|-\d+)$")
+
+
+_NO_REDIS = "unix:///the-Secret-with-the-URL-is-missing-from-this-namespace"
 
 
 class SidecarSettings(ServiceSettings):
@@ -37,7 +40,16 @@ class SidecarSettings(ServiceSettings):
     keep_messages: bool = Field(
         True, description="with the tap, copy running early-ack tasks to Redis, arguments and all"
     )
+    redis_url_secret: str = Field(
+        "", description="the optional Secret that --redis-url comes from: if it is missing, run with no Redis"
+    )
     under: int | None = Field(None, ge=1, description="outside a pod: watch this pid and its descendants")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_its_secret(cls, given: dict[str, object]) -> dict[str, object]:
+        """A sidecar that exited would keep its worker from starting. The log shows this address."""
+        return {"redis_url": _NO_REDIS} | given if given.get("redis_url_secret") else given
 
     @field_validator("under")
     @classmethod

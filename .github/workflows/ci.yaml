@@ -6,7 +6,7 @@ permissions:
   contents: read
 jobs:
   make:
-    runs-on: ubuntu-22.04
+    runs-on: ubuntu-24.04
     timeout-minutes: 30
     strategy:
       fail-fast: false

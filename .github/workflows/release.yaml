@@ -8,7 +8,7 @@ permissions:
   contents: write
 jobs:
   release:
-    runs-on: ubuntu-latest
+    runs-on: ubuntu-24.04
     env:
       PLACE: ${{ vars.REGISTRY }}/${{ vars.REGISTRY_NAMESPACE }}
     steps:
@@ -27,7 +27,8 @@ jobs:
           registry: ${{ vars.REGISTRY }}
           username: ${{ secrets.REGISTRY_USER }}
           password: ${{ secrets.REGISTRY_PASSWORD }}
-      - uses: docker/build-push-action@v6
+      - id: image
+        uses: docker/build-push-action@v6
         with:
           context: .
           platforms: linux/amd64,linux/arm64
@@ -38,7 +39,8 @@ jobs:
       - name: Publish the chart
         env:
           GH_TOKEN: ${{ github.token }}
+          DIGEST: ${{ steps.image.outputs.digest }}
         run: |
-          helm package deploy/chart
+          sh scripts/package-chart.sh "$PLACE/headroom:$VERSION@$DIGEST"
           helm push "headroom-$VERSION.tgz" "oci://$PLACE/charts"
           gh release create "$GITHUB_REF_NAME" --generate-notes "headroom-$VERSION.tgz"

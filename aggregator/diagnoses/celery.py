@@ -48,7 +48,7 @@ def of_celery(
                 "duplicate-node",
                 f"worker {node}",
                 f"{len(workers)} workers have this node name, so their heartbeats and answers are mixed up",
-                "start each with -n NAME@%h, and a NAME of its own within a pod",
+                "give the pod no fixed hostname, and each of its workers -n NAME@%h with a NAME of its own",
             )
 
 

@@ -3,13 +3,14 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from aggregator.diagnoses.diagnosis import Diagnosis, Severity, fault, some, warning
+from aggregator.diagnoses.diagnosis import Diagnosis, Severity, fault, warning
 from aggregator.diagnoses.fleet import of_long_tasks, of_pods, of_pools, of_workers
+from aggregator.diagnoses.kubernetes import of_kubernetes_jobs, of_replicas, of_unprotected_pools
 from aggregator.diagnoses.queues import of_queues, of_triggers
 from aggregator.diagnoses.safety import of_eviction, of_safety
 from aggregator.diagnoses.waits import of_waits
 from aggregator.keda.refusals import Refusals
-from aggregator.kubernetes.patcher import CostPatcher
+from aggregator.kubernetes.jobs import KubernetesJobs
 from aggregator.model.errors import UnavailableError
 from aggregator.model.snapshot import Snapshot
 from aggregator.runtime.eviction import EvictionPolicy
@@ -36,6 +37,7 @@ def diagnose(snapshot: Snapshot, of_kind: Check) -> Iterator[Diagnosis]:
         of_triggers,
         of_waits,
         of_pools,
+        of_replicas,
         of_pods,
         of_workers,
         of_long_tasks,
@@ -60,14 +62,15 @@ class Doctor:
     of_kind: Check
     jobs: Jobs
     refusals: Refusals
-    patcher: CostPatcher
+    kubernetes: KubernetesJobs
     servers: Sequence[EvictionPolicy]
     """The state Redis, and then any other that is the broker."""
 
     def diagnose(self) -> list[Diagnosis]:
         """Every diagnosis, with the faults before the warnings."""
         try:
-            found = list(diagnose(self.replica.latest.current(), self.of_kind))
+            snapshot = self.replica.latest.current()
+            found = [*diagnose(snapshot, self.of_kind), *of_unprotected_pools(snapshot, self.kubernetes)]
         except UnavailableError as error:
             fix = "check --redis-url and --broker-url, their passwords, and any NetworkPolicy"
             found = [fault("unreachable", "aggregator", str(error), fix)]
@@ -85,13 +88,7 @@ class Doctor:
         for scaled_object, reason in self.refusals.current().items():
             fix = "mend its metadata; this is shown for five minutes after KEDA last sent it"
             yield fault("bad-trigger", f"trigger {scaled_object}", reason, fix)
-        if refused := self.patcher.refused:
-            problem = "the aggregator may not patch pods there, so a busy one may go before an idle one"
-            fix = "list the namespace in the chart's deletionCost.namespaces, which adds the Role"
-            yield warning("deletion-cost", some("namespace", refused), problem, fix)
-        if outage := self.patcher.outage.description:
-            fix = "it needs a way to Kubernetes' API, its token, and no policy against patching pods"
-            yield warning("deletion-cost", "aggregator", outage, fix)
+        yield from of_kubernetes_jobs(self.kubernetes)
         malformed = self.replica.store.malformed
         for kind, where in malformed.recent(_SKIPPED_SECONDS).items():
             if where != NOT_JSON_EVENT:  # That has a diagnosis of its own.

@@ -1,1 +1,1 @@
-"""The job that sets pods' deletion costs, so that idle pods go first in a scale-in."""
+"""The jobs that call Kubernetes: deletion costs, marks against eviction, and asking about pods."""

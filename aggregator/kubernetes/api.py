@@ -3,19 +3,30 @@
 import os
 import re
 import ssl
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Collection, Mapping
+from contextlib import asynccontextmanager
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlencode
 
 import aiohttp
 
 from heartbeat.models import PodIdentity
+from heartbeat.pod_metadata import PodMetadata
 from heartbeat.urls import Server
 
 ANNOTATION = "controller.kubernetes.io/pod-deletion-cost"
 ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
+EVERYWHERE = "*"
+"""In a list of namespaces: all of them."""
+
+_TIMEOUT = aiohttp.ClientTimeout(total=5)
+"""A patch that takes longer is out of date."""
+_PAGE_PODS = 250
+"""At a time, which is a few MiB."""
+_ONLY_METADATA = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 _NAME = re.compile(r"[a-z0-9][a-z0-9.-]*")
 _GONE = (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT)
 _REFUSALS = (HTTPStatus.BAD_REQUEST, HTTPStatus.FORBIDDEN, HTTPStatus.UNPROCESSABLE_ENTITY)
@@ -34,14 +45,14 @@ class KubernetesApi:
 
     async def may_patch_pods(self, namespace: str) -> bool:
         """Whether our service account may patch pods in this namespace."""
-        attributes = {"namespace": namespace, "verb": "patch", "resource": "pods"}
+        attributes = {"namespace": namespace.strip(EVERYWHERE), "verb": "patch", "resource": "pods"}
         path = "apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
         review = await self._call("POST", path, {"spec": {"resourceAttributes": attributes}}, "json")
         return bool(review.get("status", {}).get("allowed"))
 
     async def set_deletion_cost(self, pod: PodIdentity, cost: int) -> None:
         """Annotate a pod with its deletion cost. A pod that has gone is no error."""
-        if not _NAME.fullmatch(pod.name):
+        if not are_names((pod.namespace, pod.name)):
             return
         # A UID from the downward API has dashes, and keeps the patch from a later pod of this name.
         metadata = {"annotations": {ANNOTATION: str(cost)}, **({"uid": pod.uid} if "-" in pod.uid else {})}
@@ -51,7 +62,7 @@ class KubernetesApi:
     async def is_gone(self, pod: PodIdentity) -> bool:
         """Whether a pod has been deleted or replaced, or has ended for good."""
         # A UID with dashes is from the downward API, and shows that the name is a real pod's.
-        if not (_NAME.fullmatch(pod.name) and _NAME.fullmatch(pod.namespace) and "-" in pod.uid):
+        if not (are_names((pod.namespace, pod.name)) and "-" in pod.uid):
             return False
         found = await self._call("GET", f"api/v1/namespaces/{pod.namespace}/pods/{pod.name}", None, "json")
         if found.get("kind") == "Status":
@@ -59,15 +70,56 @@ class KubernetesApi:
         is_another = found.get("metadata", {}).get("uid", pod.uid) != pod.uid
         return is_another or found.get("status", {}).get("phase") in ("Failed", "Succeeded")
 
+    async def pods(self, namespace: str, **selectors: str) -> AsyncIterator[PodMetadata]:
+        """The metadata of a namespace's pods, or of all. Their specs are never fetched."""
+        path = "api/v1/pods" if namespace == EVERYWHERE else f"api/v1/namespaces/{namespace}/pods"
+        query = selectors | {"limit": str(_PAGE_PODS)}
+        while True:
+            page = await self._call("GET", f"{path}?{urlencode(query)}", None, "json", accept=_ONLY_METADATA)
+            for item in page.get("items") or ():
+                yield PodMetadata.model_validate(item["metadata"])
+            if not (token := page.get("metadata", {}).get("continue")):
+                return
+            query["continue"] = token
+
+    async def amend_pod(self, pod: PodMetadata, changes: Mapping[str, Any]) -> bool:
+        """Change a pod's metadata, unless it has changed or gone since it was read."""
+        path = f"api/v1/namespaces/{pod.namespace}/pods/{pod.name}"
+        return await self.amend(
+            path, {"metadata": {"resourceVersion": pod.resource_version}}, {"metadata": changes}
+        )
+
+    async def get(self, path: str) -> dict[str, Any]:
+        """An object that must exist."""
+        if (found := await self._call("GET", path, None, "json")).get("kind") == "Status":
+            raise OSError(f"Kubernetes has no {path}")
+        return found
+
+    async def amend(self, path: str, read: Mapping[str, Any], changes: Mapping[str, Any]) -> bool:
+        """Merge changes into an object, unless it has changed or gone since it was read."""
+        metadata = {**changes.get("metadata", {}), "resourceVersion": read["metadata"]["resourceVersion"]}
+        answer = await self._call("PATCH", path, {**changes, "metadata": metadata}, "merge-patch+json")
+        return answer.get("kind") != "Status"
+
     async def _call(
-        self, method: str, path: str, body: Mapping[str, Any] | None, kind: str
+        self,
+        method: str,
+        path: str,
+        body: Mapping[str, Any] | None,
+        kind: str,
+        *,
+        accept: str = "application/json",
     ) -> dict[str, Any]:
         if not (host := os.environ.get("KUBERNETES_SERVICE_HOST")):
-            raise OSError("the aggregator is not in a pod")
+            raise OSError("this is not in a pod")
         server = Server(host, int(os.environ.get("KUBERNETES_SERVICE_PORT", 443)))
         token = (ACCOUNT / "token").read_text("utf-8")  # The kubelet rotates it.
         self._tls = self._tls or _trusting(ACCOUNT / "ca.crt")
-        headers = {"Authorization": f"Bearer {token}", "Content-Type": f"application/{kind}"}
+        headers = {
+            "Authorization": f"Bearer {token}",
+            "Content-Type": f"application/{kind}",
+            "Accept": accept,
+        }
         try:
             async with self._session.request(
                 method, f"https://{server}/{path}", json=body, headers=headers, ssl=self._tls
@@ -81,6 +133,23 @@ class KubernetesApi:
             error_type = RefusedError if response.status in _REFUSALS else OSError
             raise error_type(f"Kubernetes answered {response.status} ({message})")
         return answer
+
+
+@asynccontextmanager
+async def connect_to_kubernetes() -> AsyncIterator[KubernetesApi]:
+    """The API, for as long as this is open."""
+    async with aiohttp.ClientSession(timeout=_TIMEOUT) as session:
+        yield KubernetesApi(session)
+
+
+def are_names(texts: Collection[str]) -> bool:
+    """Whether these texts, which come from heartbeats, are fit to stand in a path."""
+    return all(map(_NAME.fullmatch, texts))
+
+
+def is_among(namespace: str, namespaces: Collection[str]) -> bool:
+    """Whether a list of namespaces has this one, or all."""
+    return bool(namespace) and (namespace in namespaces or EVERYWHERE in namespaces)
 
 
 def _trusting(ca_file: Path) -> ssl.SSLContext:

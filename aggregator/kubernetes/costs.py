@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Collection, Sequence
 
+from aggregator.kubernetes.api import is_among
 from aggregator.model.grouping import grouped
 from aggregator.model.snapshot import Snapshot
 from aggregator.model.trigger import deciding
@@ -72,7 +73,9 @@ class PatchScheduler:
         for (pool, _), since in self._shrinking.items():
             pause = SLOW_POD_SECONDS if now - since > PATIENCE_SECONDS else POD_SECONDS
             for pod in (
-                each.heartbeat.pod for each in snapshot.pods_of(pool) if self._counts(each.heartbeat)
+                each.heartbeat.pod
+                for each in snapshot.pods_of(pool)
+                if heeds_cost(each.heartbeat) and is_among(each.heartbeat.pod.namespace, self._namespaces)
             ):
                 cost = cost_of(snapshot.workers_by_pod.get(pod.id, ()), now)
                 # An earlier lease holder may have left any cost.
@@ -85,14 +88,7 @@ class PatchScheduler:
         """Remember a patch that has been made."""
         self._marked[pod] = cost, now
 
-    def _counts(self, heartbeat: Heartbeat) -> bool:
-        """Whether a cost matters for this pod.
 
-        An unready pod goes first anyway, and a StatefulSet ignores it.
-        """
-        pod = heartbeat.pod
-        return (
-            heartbeat.state is State.READY
-            and pod.namespace in self._namespaces
-            and not _ORDINAL.search(pod.name)
-        )
+def heeds_cost(heartbeat: Heartbeat) -> bool:
+    """Whether a cost matters for this pod. An unready pod goes first anyway, and a StatefulSet ignores it."""
+    return heartbeat.state is State.READY and not _ORDINAL.search(heartbeat.pod.name)

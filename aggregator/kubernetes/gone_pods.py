@@ -2,9 +2,7 @@
 
 import logging
 
-import aiohttp
-
-from aggregator.kubernetes.api import KubernetesApi, RefusedError, has_token
+from aggregator.kubernetes.api import RefusedError, connect_to_kubernetes, has_token
 from aggregator.model.account import KUBERNETES
 from aggregator.model.snapshot import Snapshot
 from aggregator.runtime.store import Records
@@ -13,7 +11,6 @@ log = logging.getLogger(__name__)
 
 ASK_SECONDS = 5.0
 """Between passes. Kubernetes itself takes a minute or more to give up on a node."""
-_TIMEOUT = aiohttp.ClientTimeout(total=5)
 
 
 class GonePods:
@@ -29,8 +26,8 @@ class GonePods:
         if not (snapshot.account and snapshot.account.silences and has_token()):
             return
         known = await self._gone.read()
-        async with aiohttp.ClientSession(timeout=_TIMEOUT) as session:
-            api, refused = KubernetesApi(session), set[str]()
+        async with connect_to_kubernetes() as api:
+            refused = set[str]()
             for worker, silence in snapshot.account.silences.items():
                 if worker in known or (pod := silence.header.pod).namespace in refused:
                     continue

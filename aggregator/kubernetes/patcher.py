@@ -6,9 +6,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 
-import aiohttp
-
-from aggregator.kubernetes.api import KubernetesApi, RefusedError
+from aggregator.kubernetes.api import KubernetesApi, RefusedError, connect_to_kubernetes
 from aggregator.kubernetes.costs import PatchScheduler
 from aggregator.model.errors import UnavailableError
 from aggregator.model.snapshot import Snapshot
@@ -22,8 +20,6 @@ _REVIEW_SECONDS = 60.0
 """Between checks of our permissions, so that a new Role is noticed within a minute."""
 PATCH_RETRY_SECONDS = 15.0
 """One sync of the HPA, so that an API server in trouble is left alone."""
-_TIMEOUT = aiohttp.ClientTimeout(total=5)
-"""A patch that takes longer is out of date."""
 _PASS_SECONDS = 1.0
 """The scheduler's budget of patches is for one second."""
 
@@ -32,7 +28,7 @@ class CostPatcher:
     """Patches the deletion costs of the pods in some namespaces."""
 
     def __init__(self, namespaces: Sequence[str]) -> None:
-        self._namespaces = namespaces
+        self.namespaces = namespaces
         self._allowed: set[str] = set()
         self._scheduler = PatchScheduler(self._allowed)
         self._reviewed_at: float | None = None
@@ -43,8 +39,7 @@ class CostPatcher:
     async def run(self, replica: Replica) -> None:
         """Keep the costs up to date, until a call to Kubernetes fails."""
         self._reviewed_at = None
-        async with aiohttp.ClientSession(timeout=_TIMEOUT) as session:
-            api = KubernetesApi(session)
+        async with connect_to_kubernetes() as api:
             while True:
                 await self._review(api)
                 if not replica.lease.held:
@@ -56,7 +51,7 @@ class CostPatcher:
     async def _review(self, api: KubernetesApi) -> None:
         if self._reviewed_at and time.monotonic() - self._reviewed_at < _REVIEW_SECONDS:
             return
-        refused = [each for each in self._namespaces if not await api.may_patch_pods(each)]
+        refused = [each for each in self.namespaces if not await api.may_patch_pods(each)]
         if refused and refused != self.refused:
             log.warning(
                 "may not patch pods in %s, so a busy one may go before an idle one", ", ".join(refused)
@@ -65,7 +60,7 @@ class CostPatcher:
             self.outage.end()
         self.refused, self._reviewed_at = refused, time.monotonic()
         self._allowed.clear()
-        self._allowed.update(set(self._namespaces) - set(refused))
+        self._allowed.update(set(self.namespaces) - set(refused))
 
     async def _patch(self, api: KubernetesApi, snapshot: Snapshot) -> None:
         for pod, cost in await in_view_thread(self._scheduler.due, snapshot):

@@ -138,11 +138,19 @@ class Snapshot:
         """At most this many queues' names. Those that have triggers come first."""
         return sorted(self.queues, key=lambda name: (not self.triggers_on(name), name))[:count]
 
+    def is_scaled(self, name: str) -> bool:
+        """Whether a pool has a trigger."""
+        triggers = (each for queue in self.pools[name].queues for each in self.triggers_on(queue))
+        return any(each.pool in (None, name) for each in triggers)
+
     def is_in_use(self, name: str) -> bool:
         """Whether a pool has a pod or a trigger. One with neither may have been deleted."""
-        queues = self.pools[name].queues
-        triggers = (each for queue in queues for each in self.triggers_on(queue))
-        return bool(self.pods_of(name)) or any(each.pool in (None, name) for each in triggers)
+        return bool(self.pods_of(name)) or self.is_scaled(name)
+
+    @cached_property
+    def bare_hosts(self) -> frozenset[str]:
+        """The host names of the workers that have no sidecar."""
+        return frozenset(each.name.rpartition("@")[2] for each in self.workers if not each.pod)
 
     @cached_property
     def _pools_by_queue(self) -> Mapping[str, Sequence[str]]:

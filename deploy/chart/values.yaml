@@ -1,4 +1,4 @@
-# Required. No image is published, so build the Dockerfile and name yours, with its tag or digest.
+# A released chart has its own image here. From a clone, build the Dockerfile and name yours.
 image: ""
 imagePullPolicy: IfNotPresent
 imagePullSecrets: []
@@ -28,6 +28,32 @@ broker:
   managementUrl: ""
   managementUrlKey: ""
 
+# The workers' namespaces, or ["*"] for all. There, idle pods go first in a scale-in, pods with long tasks
+# are marked against eviction, and `doctor` names pods that were missed. Each gets a Role to list and patch
+# pods, which Kubernetes cannot narrow to their metadata.
+workerNamespaces: []
+
+# Injects the workers of a namespace, and the pods, that have the label celery-headroom/inject: "true".
+webhook:
+  enabled: false
+  # The sidecars' Redis, if `redis.url` does not resolve from their namespaces or has $(VARIABLES).
+  # The Secret in `redis.secretName` must be in each of those namespaces too.
+  redisUrl: ""
+  # For pods that have Kubernetes' default of 30 s.
+  graceSeconds: 600
+  # keep or replace a worker's own. With "", such a pod is left alone.
+  ownProbes: keep
+  ownPrestop: keep
+  # Any other flags of `headroom webhook`, such as ["--user=1000:1000"].
+  extraArgs: []
+  # Have cert-manager issue the certificate. Otherwise the webhook makes and rotates its own.
+  certManager: false
+  replicas: 2
+  timeoutSeconds: 3
+  resources:
+    requests: {cpu: 20m, memory: 64Mi}
+    limits: {memory: 256Mi}
+
 # Celery's broker_transport_options.
 transportOptions: {}
 keyPrefix: headroom
@@ -41,6 +67,7 @@ extraVolumeMounts: []
 #   mail-worker: {queues: [mail], targetWaitSeconds: 5, maxReplicas: 20}
 scaledObjects: {}
 scaledObjectDefaults:
+  # Or StatefulSet, or Rollout.
   kind: Deployment
   targetWaitSeconds: 10
   minReplicas: 0
@@ -52,14 +79,15 @@ scaledObjectDefaults:
   metricType: ""
   # More trigger metadata, such as another `mode`.
   metadata: {}
+  # More of KEDA's triggers, such as a cron for a launch that is known ahead.
+  triggers: []
   # The planner does its own holding, and unless scaleUp has policies, gets all of its pods in one step.
   # A ScaledObject in another mode keeps the HPA's steps, and has a window of 300 s in place of this 30.
   behavior:
     scaleUp: {stabilizationWindowSeconds: 0}
     scaleDown: {stabilizationWindowSeconds: 30}
 
-# Idle pods go first in these namespaces. Each gets a Role to patch pods, which Kubernetes cannot
-# narrow to one annotation.
+# Namespaces in which only idle pods go first, with a Role only to patch pods.
 deletionCost:
   namespaces: []
 
@@ -86,7 +114,7 @@ networkPolicy:
   # Who may call the HTTP port. The replicas, the kubelet's probes and port-forward need no rule.
   httpFrom: []
   # If any are given, all other egress but to DNS and the replicas is denied. Cover Redis, the broker and,
-  # for deletionCost and recovery, Kubernetes' API.
+  # for workerNamespaces, deletionCost and recovery, Kubernetes' API.
   egress: []
 
 # For the Prometheus Operator. With a NetworkPolicy, list Prometheus in httpFrom.

@@ -25,12 +25,11 @@ def main(parser: ArgumentParser, arguments: list[str]) -> int:
     if settings.remove:
         stream.remove()
     else:
-        stream.inject()
-    text = stream.patches() if settings.patch else stream.text()
-    if settings.patch and settings.resources:
-        _write(
-            settings.resources, as_yaml([each.scaled_object for each in stream.added if each.scaled_object])
-        )
+        path = settings.resources
+        stream.inject(read_documents(_read(str(path))) if path and path.is_file() else ())
+    text = stream.patches() if settings.prints_edits else stream.text()
+    if settings.prints_edits and settings.resources:
+        _write(settings.resources, as_yaml([one for each in stream.added for one in each.objects]))
     sys.stdout.buffer.write(text.encode())
     for note in notes:
         print(f"headroom: {printable(note)}", file=sys.stderr)

@@ -7,12 +7,10 @@ from typing import NamedTuple
 from headroom.inject.settings import InjectSettings
 from headroom.inject.workloads import Container, Workload
 from heartbeat.errors import UsageError
-from heartbeat.settings import split_names
+from heartbeat.pod_metadata import INJECT, NO, PREFIX, YES
+from heartbeat.settings import split_names, unquote
 
-INJECT = "celery-headroom/inject"
-CONTAINERS = "celery-headroom/containers"
-
-_YES, _NO = ("true", "yes", "on", "enabled"), ("false", "no", "off", "disabled")
+CONTAINERS = f"{PREFIX}containers"
 
 
 class Choice(NamedTuple):
@@ -27,11 +25,11 @@ def choose(
 ) -> list[Choice]:
     """The workloads and containers to inject. `earlier` has those that had been injected before."""
     chosen = named(workloads, settings.workload) or [
-        each for each in workloads if _wish(each) or (each in earlier and _wish(each) is None)
+        each for each in workloads if wish_of(each) or (each in earlier and wish_of(each) is None)
     ]
     if not chosen:
-        chosen = [_lone_worker([each for each in workloads if _wish(each) is None], settings)]
-    choices = [Choice(each, _workers(each, earlier.get(each, ()), settings)) for each in chosen]
+        chosen = [_lone_worker([each for each in workloads if wish_of(each) is None], settings)]
+    choices = [Choice(each, workers_of(each, earlier.get(each, ()), settings)) for each in chosen]
     if unused := set(settings.container) - {c.name for each in chosen for c in each.pod.containers}:
         raise UsageError(f"{_listed(chosen)} has no container {_listed(sorted(unused))}: correct --container")
     return choices
@@ -46,7 +44,7 @@ def named(workloads: Sequence[Workload], patterns: Sequence[str]) -> list[Worklo
             for each in workloads
             if any(
                 name == pattern
-                or (fnmatchcase(name, pattern) and _has_worker(each) and _wish(each) is not False)
+                or (fnmatchcase(name, pattern) and _has_worker(each) and wish_of(each) is not False)
                 for name in (each.name.lower(), str(each).lower())
             )
         ]
@@ -56,16 +54,17 @@ def named(workloads: Sequence[Workload], patterns: Sequence[str]) -> list[Worklo
     return [each for each in workloads if each in found]
 
 
-def _wish(workload: Workload) -> bool | None:
-    if (value := workload.annotation(INJECT)) is None:
-        return True if workload.annotation(CONTAINERS) else None
-    if (word := str(value).strip().lower()) not in (*_YES, *_NO):
-        raise UsageError(f'{workload} has {INJECT}: {value}, which should be "true" or "false"')
-    return word in _YES
+def wish_of(workload: Workload) -> bool | None:
+    """Whether its labels and annotations ask for injection, or against it."""
+    if (value := workload.annotations.get(INJECT)) is None:
+        return True if workload.annotations.get(CONTAINERS) else None
+    if (word := unquote(str(value)).lower()) not in (*YES, *NO):
+        raise UsageError(f'{workload} has {INJECT}: {str(value)[:100]}, which should be "true" or "false"')
+    return word in YES
 
 
 def _has_worker(workload: Workload) -> bool:
-    return any(each.launches for each in workload.pod.containers)
+    return any(each.runs_worker for each in workload.pod.containers)
 
 
 def _lone_worker(workloads: Sequence[Workload], settings: InjectSettings) -> Workload:
@@ -78,7 +77,9 @@ def _lone_worker(workloads: Sequence[Workload], settings: InjectSettings) -> Wor
     if len(likely) == 1:
         return likely[0]
     if not workloads:
-        raise UsageError("the input has no Deployment, StatefulSet or Pod to inject: is it the right file?")
+        raise UsageError(
+            "the input has no Deployment, StatefulSet, Rollout or Pod to inject: is it the right file?"
+        )
     problem = "each may run a Celery worker" if likely else "none plainly runs `celery worker`"
     raise UsageError(
         f"of {_listed(likely or workloads)}, {problem}: choose with --workload NAME,NAME "
@@ -86,9 +87,10 @@ def _lone_worker(workloads: Sequence[Workload], settings: InjectSettings) -> Wor
     )
 
 
-def _workers(workload: Workload, earlier: Collection[str], settings: InjectSettings) -> list[Container]:
+def workers_of(workload: Workload, earlier: Collection[str], settings: InjectSettings) -> list[Container]:
+    """The containers that run a workload's workers. Raises UsageError if that is not plain."""
     containers = {each.name: each for each in workload.pod.containers}
-    annotated = split_names(str(workload.annotation(CONTAINERS) or ""))
+    annotated = split_names(str(workload.annotations.get(CONTAINERS) or ""))
     if names := set(annotated or settings.container or earlier):
         found = [each for name, each in containers.items() if name in names]
         if len(found) < max(1, len(annotated)):
@@ -98,7 +100,7 @@ def _workers(workload: Workload, earlier: Collection[str], settings: InjectSetti
                 f"correct {CONTAINERS if annotated else '--container'}"
             )
         return found
-    likely = [each for each in containers.values() if each.launches or len(containers) == 1]
+    likely = [each for each in containers.values() if each.runs_worker or len(containers) == 1]
     if len(likely) != 1:
         raise UsageError(
             f"{workload} has the containers {_listed(list(containers))}: name those that run workers "

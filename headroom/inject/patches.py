@@ -1,12 +1,30 @@
 """The difference between two versions of a workload, as a strategic merge patch."""
 
+from collections.abc import Callable
 from typing import Any
 
 from headroom.inject.changes import NAMED_LISTS
 from headroom.inject.documents import Manifest
+from headroom.inject.workloads import Workload
+from heartbeat.errors import UsageError
 
 _WHOLE = ("startupProbe", "readinessProbe", "livenessProbe", "preStop")
 """Keys that are replaced whole, since a merge would give them two handlers."""
+
+
+def check_patchable(old: Workload, new: Workload, warn: Callable[[str], None]) -> None:
+    """Warn of what a patch would hold a copy of. Raises UsageError if Kustomize could not merge it at all."""
+    if old.kind == "Rollout":
+        raise UsageError(f"{old}: a patch would replace its containers: use --transformer")
+    for before, after in zip(old.pod.containers, new.pod.containers, strict=False):
+        path = before.variable("PYTHONPATH")
+        copies = ["command"] * (before.command != after.command)
+        copies += ["PYTHONPATH"] * bool(path and path != after.variable("PYTHONPATH"))
+        for copy in copies:
+            warn(
+                f"the patch repeats the {copy} of {before.name}, and once stale would undo edits to it: "
+                "use --transformer, which fails instead"
+            )
 
 
 def patch_between(old: Manifest, new: Manifest) -> Manifest:

@@ -36,6 +36,6 @@ def _quoted(value: Any) -> Any:
         return {_quoted(key): _quoted(each) for key, each in value.items()}
     if isinstance(value, list):
         return list(map(_quoted, value))
-    if isinstance(value, str) and (_NO_STRING.fullmatch(value) or not value.isprintable()):
+    if type(value) is str and (_NO_STRING.fullmatch(value) or not value.isprintable()):
         return DoubleQuotedScalarString(value)
     return value

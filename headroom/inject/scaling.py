@@ -1,18 +1,25 @@
-"""The ScaledObject for a workload."""
+"""The ScaledObject and the PodDisruptionBudget for a workload."""
 
+import json
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from hashlib import sha256
+from typing import Any
 
 from headroom.autoscaler import SCALE_DOWN_SECONDS
 from headroom.inject.changes import RECORD
 from headroom.inject.documents import Manifest
+from headroom.inject.guards import scheduler_problem
 from headroom.inject.settings import InjectSettings
-from headroom.inject.workloads import Container, Workload
+from headroom.inject.workloads import Container, Workload, workload_ref
 from heartbeat.errors import UsageError
+from heartbeat.pod_metadata import PREFIX
 from sidecar.celery.command_line import reading_of
 
 _MAX_NAME = 54
 """KEDA puts keda-hpa- before it, and that must fit in a label."""
+_DECLARED = f"{PREFIX}triggers"
+"""On a ScaledObject: its triggers that came from the settings, and so are not kept on the next run."""
 _AUTOSCALERS = ("ScaledObject", "HorizontalPodAutoscaler")
 
 
@@ -23,8 +30,12 @@ def scaled_object(
     warn: Callable[[str], None],
     *,
     pool: str,
+    target: Manifest,
+    kept: Sequence[Any],
 ) -> Manifest:
-    """A ScaledObject that scales a workload in the mode TargetWait."""
+    """A ScaledObject for a workload's `target`, in the mode TargetWait and with the `kept` triggers too."""
+    if problem := scheduler_problem(workload):
+        raise UsageError(f"{workload} cannot be scaled: {problem}")
     if workload.kind == "Pod":
         raise UsageError(f"{workload} cannot be scaled: make it a Deployment, or leave out --scaled-object")
     if not (queues := settings.queues or _named_queues(workers)):
@@ -53,13 +64,15 @@ def scaled_object(
     return {
         "apiVersion": "keda.sh/v1alpha1",
         "kind": "ScaledObject",
-        "metadata": {
-            "name": _short(workload.name),
-            **({"namespace": workload.namespace} if workload.namespace else {}),
-            "annotations": {RECORD: "[]"},
-        },
+        "metadata": _metadata(
+            workload, {_DECLARED: json.dumps(settings.triggers)} if settings.triggers else {}
+        ),
         "spec": {
-            "scaleTargetRef": {"apiVersion": "apps/v1", "kind": workload.kind, "name": workload.name},
+            "scaleTargetRef": {
+                "apiVersion": target["apiVersion"],
+                "kind": target["kind"],
+                "name": str(target["metadata"]["name"]),
+            },
             "minReplicaCount": settings.min_replicas,
             "maxReplicaCount": settings.max_replicas,
             "initialCooldownPeriod": 300,  # Otherwise KEDA takes a new, idle workload to zero at once.
@@ -72,21 +85,80 @@ def scaled_object(
                 "restoreToOriginalReplicaCount": True,
                 "horizontalPodAutoscalerConfig": {"behavior": behaviour},
             },
-            "triggers": [trigger],
+            "triggers": [
+                trigger,
+                *settings.triggers,
+                *(each for each in kept if each not in settings.triggers),
+            ],
         },
     }
 
 
-def scales(manifest: Manifest, workload: Workload) -> bool:
-    """Whether a manifest is a ScaledObject or an HPA that targets this workload."""
-    spec, namespace = manifest.get("spec"), manifest["metadata"].get("namespace")
-    target = spec.get("scaleTargetRef") if isinstance(spec, dict) else None
-    return (
-        manifest.get("kind") in _AUTOSCALERS
-        and isinstance(target, dict)
-        and (target.get("kind") or "Deployment", str(target.get("name"))) == (workload.kind, workload.name)
-        and (not (namespace and workload.namespace) or namespace == workload.namespace)
-    )
+def scales(manifest: Manifest, target: Manifest) -> bool:
+    """Whether a manifest is a ScaledObject or an HPA for this target."""
+    spec = manifest.get("spec")
+    ref = spec.get("scaleTargetRef") if isinstance(spec, dict) else None
+    return manifest.get("kind") in _AUTOSCALERS and isinstance(ref, dict) and _refers(manifest, ref, target)
+
+
+def scale_target(workload: Workload, manifests: Sequence[Manifest]) -> Manifest:
+    """What sets the number of a workload's pods: itself, or the Rollout that uses its template."""
+    rollouts = (each for each in manifests if _refers(each, workload_ref(each), workload.manifest))
+    return next(rollouts, workload.manifest)
+
+
+def users_triggers(scaler: Manifest) -> list[Any]:
+    """The triggers that have been added to a ScaledObject since `inject` wrote it."""
+    triggers, declared = list(scaler["spec"].get("triggers") or ()), []
+    with suppress(KeyError, TypeError, ValueError):
+        declared = list(json.loads(scaler["metadata"]["annotations"][_DECLARED]))
+    if ours := next(filter(_is_headrooms, triggers), None):
+        triggers.remove(ours)
+    return [each for each in triggers if each not in declared]
+
+
+def disruption_budget(workload: Workload, target: Manifest, pods: str) -> Manifest:
+    """A PodDisruptionBudget that lets this many of a workload's pods be evicted at once."""
+    if not (selector := target["spec"].get("selector") or workload.manifest["spec"].get("selector")):
+        raise UsageError(
+            f"{workload} has no selector, and so can have no budget: leave out --max-unavailable"
+        )
+    return {
+        "apiVersion": "policy/v1",
+        "kind": "PodDisruptionBudget",
+        "metadata": _metadata(workload, {}),
+        "spec": {
+            "maxUnavailable": int(pods) if pods.isdigit() else pods,
+            # While the broker is away no worker is ready, and that must not hold up a node's drain.
+            "unhealthyPodEvictionPolicy": "AlwaysAllow",
+            "selector": selector,
+        },
+    }
+
+
+def is_budget_of(manifest: Manifest, workload: Workload) -> bool:
+    """Whether a manifest has the kind and name of the budget that `inject` writes for a workload."""
+    ref = {"kind": "PodDisruptionBudget", "name": _short(workload.name)}
+    return _refers(workload.manifest, ref, manifest)
+
+
+def _refers(source: Manifest, ref: dict[str, Any], target: Manifest) -> bool:
+    namespaces = {each["metadata"].get("namespace") or None for each in (source, target)} - {None}
+    named = ref.get("kind") or "Deployment", str(ref.get("name"))
+    return named == (target.get("kind"), str(target["metadata"]["name"])) and len(namespaces) < 2
+
+
+def _is_headrooms(trigger: Any) -> bool:
+    metadata = trigger.get("metadata") if isinstance(trigger, dict) else None
+    return isinstance(metadata, dict) and {"scalerAddress", "pool"} <= metadata.keys()
+
+
+def _metadata(workload: Workload, annotations: dict[str, str]) -> dict[str, Any]:
+    return {
+        "name": _short(workload.name),
+        **({"namespace": workload.namespace} if workload.namespace else {}),
+        "annotations": {RECORD: "[]", **annotations},
+    }
 
 
 def _named_queues(workers: Sequence[Container]) -> tuple[str, ...]:

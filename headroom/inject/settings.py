@@ -9,6 +9,9 @@ from pydantic import BeforeValidator, Field, SecretStr, field_validator, model_v
 from pydantic_settings import NoDecode
 
 from aggregator.model.trigger import Duration
+from headroom.inject.documents import parse
+from headroom.inject.resources import Quantity
+from heartbeat.errors import UsageError
 from heartbeat.readings import Name
 from heartbeat.redis_address import EXAMPLE, SCHEMES
 from heartbeat.settings import CommandSettings, FromJson, Lowered, Names, Port, Prefetch
@@ -16,7 +19,7 @@ from heartbeat.urls import split_url
 from sidecar.run_dir import DEFAULT_PORT
 
 ASSIGNED = "assigned"
-_FOR_SCALED_OBJECT = {"target_wait", "min_replicas", "max_replicas", "scaler_authentication"}
+_FOR_SCALED_OBJECT = {"target_wait", "min_replicas", "max_replicas", "scaler_authentication", "triggers"}
 
 Verdict = Annotated[Literal["keep", "replace"] | None, Lowered]
 
@@ -39,8 +42,21 @@ def _secret_key(text: Any) -> Any:
 FromSecret = Annotated[SecretKey | None, NoDecode, BeforeValidator(_secret_key)]
 
 
-class InjectSettings(CommandSettings):
-    """The flags of `headroom inject`."""
+def _triggers(text: Any) -> Any:
+    if not isinstance(text, str):
+        return text
+    try:
+        found = parse(text, most_values=len(text) + 1)[0] or []
+    except UsageError:
+        found = None
+    triggers = found if isinstance(found, list) else [found]
+    if not all(isinstance(each, dict) and "type" in each for each in triggers):
+        raise ValueError("should be KEDA's triggers in YAML or JSON, like [{type: cron, metadata: {...}}]")
+    return triggers
+
+
+class FleetSettings(CommandSettings):
+    """The flags that `inject` and `webhook` share."""
 
     image: str = Field("", description="the Headroom image, for the sidecar")
     transport_options: Annotated[dict[str, Any], NoDecode, FromJson] = Field(
@@ -52,8 +68,6 @@ class InjectSettings(CommandSettings):
     key_prefix: Name = Field("", description="the aggregator's, if it has one of its own")
     mount: Names = Field((), description="volumes of the worker's that the sidecar needs too, as for a CA")
 
-    workload: Names = Field((), description="names or patterns (default: the annotated, or a lone worker)")
-    container: Names = Field((), description="the containers that run workers (default: the obvious one)")
     own_probes: Verdict = Field(None, description="keep or replace probes that the worker already has")
     own_prestop: Verdict = Field(None, description="keep or replace a preStop hook that it already has")
     user: Annotated[str, Lowered] = Field(
@@ -65,32 +79,20 @@ class InjectSettings(CommandSettings):
         le=30 * 86400,
         description="set terminationGracePeriodSeconds, to outlast the longest task",
     )
-    pool: Name = Field("", description="the pool's name, for one workload (default: its own)")
-    queues: Names = Field((), description="the workers' queues (default: learned)")
-    port: Port = Field(DEFAULT_PORT, description="the sidecar's")
-    tap: bool = Field(False, description="load the tap into the worker")
-    prefetch: Prefetch | None = Field(None, description="keep, or with --tap fit (default with --tap: fit)")
+    prefetch: Prefetch | None = Field(None, description="keep, or with the tap fit (default with it: fit)")
     keep_messages: bool = Field(
-        True, description="for --tap: copy running early-ack tasks to Redis, to park them"
+        True, description="for the tap: copy running early-ack tasks to Redis, to park them"
     )
-    image_pythonpath: str | None = Field(None, description="for --tap: the image's own PYTHONPATH, or none")
+    image_pythonpath: str | None = Field(None, description="for the tap: the image's own PYTHONPATH, or none")
     pids: Annotated[Literal["shared", "separate"] | None, Lowered] = Field(
-        None, description="shared, or with --tap separate (default: shared)"
+        None, description="shared, or with the tap separate (default: shared)"
     )
     native: bool = Field(True, description="a native sidecar, which needs Kubernetes 1.29")
     shell: bool = Field(True, description="the worker's image has sh")
-
-    scaled_object: str = Field(
-        "", description="add a ScaledObject that asks the aggregator at this HOST:PORT"
-    )
-    target_wait: Duration = Field(10, description="its p95 wait, in seconds")
-    min_replicas: int = Field(0, ge=0, description="its fewest pods (default: 0)")
-    max_replicas: int = Field(10, ge=1, description="its most pods")
-    scaler_authentication: str = Field("", description="its TriggerAuthentication, for TLS")
-
-    patch: bool = Field(False, description="print a Kustomize patch, not the manifests")
-    resources: Path | None = Field(None, description="for --patch: the file to write ScaledObjects to")
-    remove: bool = Field(False, description="take Headroom out, and restore what was there")
+    sidecar_cpu: Quantity = Field("", description="the sidecar's request (default: 5m)")
+    sidecar_memory: Quantity = Field("", description="the sidecar's request (default: 64Mi)")
+    sidecar_cpu_limit: Quantity = Field("", description="(default: 500m if the worker has a limit)")
+    sidecar_memory_limit: Quantity = Field("", description="(default: 128Mi)")
 
     @field_validator("user")
     @classmethod
@@ -99,13 +101,6 @@ class InjectSettings(CommandSettings):
             raise ValueError("should be numbers, like 1000:1000: `id` in the worker's container shows them")
         return user
 
-    @field_validator("scaled_object")
-    @classmethod
-    def _is_an_address(cls, address: str) -> str:
-        if not re.fullmatch(r"|[\w.-]+:\d{1,5}", address):
-            raise ValueError("should be the aggregator's Service and port, like headroom.headroom.svc:6000")
-        return address
-
     @field_validator("redis_url")
     @classmethod
     def _is_redis(cls, url: SecretStr | None) -> SecretStr | None:
@@ -113,39 +108,6 @@ class InjectSettings(CommandSettings):
         if url and split_url(url.get_secret_value(), example=EXAMPLE).scheme not in SCHEMES:
             raise ValueError(f"should look like {EXAMPLE}")
         return url
-
-    @property
-    def fits(self) -> bool:
-        """Whether the workers are to hold only what they are about to start."""
-        return self.tap and self.prefetch != "keep"
-
-    @model_validator(mode="after")
-    def _is_whole(self) -> Self:
-        problems = {
-            "--image is required: name the image that you built": not self.image,
-            "give --redis-url or --redis-url-secret": not (self.redis_url or self.redis_url_secret),
-            "--pids separate needs --tap, or the sidecar sees no worker": self.pids == "separate"
-            and not self.tap,
-            "--prefetch fit needs --tap": self.prefetch == "fit" and not self.tap,
-            "--min-replicas is above --max-replicas": self.min_replicas > self.max_replicas,
-            "a patch cannot add a ScaledObject: name a file for it with --resources": bool(
-                self.patch and self.scaled_object and not self.resources
-            ),
-        }
-        problems["--resources goes with --patch and --scaled-object"] = bool(
-            self.resources and not (self.patch and self.scaled_object)
-        )
-        if self.remove:
-            problems = {"--remove makes no patch: delete the one that you committed": self.patch}
-        if found := [problem for problem, applies in problems.items() if applies]:
-            raise ValueError("; ".join(found))
-        return self
-
-    @property
-    def idle_scaling_flags(self) -> list[str]:
-        """The flags that were given for a ScaledObject, though none is asked for."""
-        given = () if self.scaled_object else sorted(self.model_fields_set & _FOR_SCALED_OBJECT)
-        return [f"--{name.replace('_', '-')}" for name in given]
 
     @property
     def plain_url(self) -> str:
@@ -157,3 +119,85 @@ class InjectSettings(CommandSettings):
         """Whether a password would be written into the manifest."""
         url = self.plain_url
         return bool(re.search(r'://[^/]*:[^/]+@|password["=]', url + json.dumps(self.transport_options)))
+
+
+class InjectSettings(FleetSettings):
+    """The flags of `headroom inject`, and the settings of one workload."""
+
+    workload: Names = Field((), description="names or patterns (default: the annotated, or a lone worker)")
+    container: Names = Field((), description="the containers that run workers (default: the obvious one)")
+    pool: Name = Field("", description="the pool's name, for one workload (default: its own)")
+    queues: Names = Field((), description="the workers' queues (default: learned)")
+    port: Port = Field(DEFAULT_PORT, description="the sidecar's")
+    tap: bool = Field(False, description="load the tap into the worker")
+
+    scaled_object: str = Field(
+        "", description="add a ScaledObject that asks the aggregator at this HOST:PORT"
+    )
+    target_wait: Duration = Field(10, description="its p95 wait, in seconds")
+    min_replicas: int = Field(0, ge=0, description="its fewest pods (default: 0)")
+    max_replicas: int = Field(10, ge=1, description="its most pods")
+    scaler_authentication: str = Field("", description="its TriggerAuthentication, for TLS")
+    triggers: Annotated[list[dict[str, Any]], NoDecode, BeforeValidator(_triggers)] = Field(
+        [], description="its other triggers, such as cron, in YAML or JSON"
+    )
+    max_unavailable: str = Field("", description="add a PodDisruptionBudget of this many pods, like 1 or 10%")
+
+    transformer: bool = Field(False, description="print Kustomize transformers, which fail once out of date")
+    patch: bool = Field(
+        False, description="print a Kustomize patch, which cannot tell that it is out of date"
+    )
+    resources: Path | None = Field(None, description="for either: the file to write new objects to")
+    remove: bool = Field(False, description="take Headroom out, and restore what was there")
+
+    @field_validator("scaled_object")
+    @classmethod
+    def _is_an_address(cls, address: str) -> str:
+        if not re.fullmatch(r"|[\w.-]+:\d{1,5}", address):
+            raise ValueError("should be the aggregator's Service and port, like headroom.headroom.svc:6000")
+        return address
+
+    @field_validator("max_unavailable")
+    @classmethod
+    def _is_a_budget(cls, pods: str) -> str:
+        if not re.fullmatch(r"|[1-9]\d{0,5}|([1-9]\d?|100)%", pods := pods.replace(" ", ""), re.ASCII):
+            raise ValueError("should be like 1 or 10%, and not 0, which would block every drain of a node")
+        return pods
+
+    @property
+    def fits(self) -> bool:
+        """Whether the workers are to hold only what they are about to start."""
+        return self.tap and self.prefetch != "keep"
+
+    @property
+    def prints_edits(self) -> bool:
+        """Whether the output is the edits, and not the edited manifests."""
+        return self.patch or self.transformer
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        adds_objects = bool(self.scaled_object or self.max_unavailable)
+        problems = {
+            "--image is required: name the image that you built": not self.image,
+            "give --redis-url or --redis-url-secret": not (self.redis_url or self.redis_url_secret),
+            "--pids separate needs --tap, or the sidecar sees no worker": self.pids == "separate"
+            and not self.tap,
+            "--prefetch fit needs --tap": self.prefetch == "fit" and not self.tap,
+            "--min-replicas is above --max-replicas": self.min_replicas > self.max_replicas,
+            "give --patch or --transformer, not both": self.patch and self.transformer,
+            "a patch cannot add an object: name a file for those with --resources": bool(
+                self.prints_edits and adds_objects and not self.resources
+            ),
+            "--resources goes with --transformer or --patch": bool(self.resources and not self.prints_edits),
+        }
+        if self.remove:
+            problems = {"--remove makes no patch: delete the one that you committed": self.prints_edits}
+        if found := [problem for problem, applies in problems.items() if applies]:
+            raise ValueError("; ".join(found))
+        return self
+
+    @property
+    def idle_scaling_flags(self) -> list[str]:
+        """The flags that were given for a ScaledObject, though none is asked for."""
+        given = () if self.scaled_object else sorted(self.model_fields_set & _FOR_SCALED_OBJECT)
+        return [f"--{name.replace('_', '-')}" for name in given]

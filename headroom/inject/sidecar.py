@@ -18,12 +18,13 @@ def sidecar(
     *,
     pool: str,
     user: Mapping[str, Any],
+    resources: Mapping[str, Any],
     grace_seconds: int,
     mounts: Sequence[dict[str, Any]],
     drains_itself: bool,
 ) -> dict[str, Any]:
     """The sidecar's container."""
-    container = _container(NAME, ["sidecar"], settings, user)
+    container = _container(NAME, ["sidecar"], settings, user, resources)
     container["volumeMounts"] += mounts
     return {
         **container,
@@ -39,10 +40,12 @@ def sidecar(
     }
 
 
-def preparer(settings: InjectSettings, *, user: Mapping[str, Any]) -> dict[str, Any]:
+def preparer(
+    settings: InjectSettings, *, user: Mapping[str, Any], resources: Mapping[str, Any]
+) -> dict[str, Any]:
     """The init container that puts the tap in place, beside a sidecar that is not a native one."""
     arguments = ["prepare", f"--run-dir={RUN_DIR}", *["--prefetch=fit"] * settings.fits]
-    return _container(PREPARE, arguments, settings, user)
+    return _container(PREPARE, arguments, settings, user, resources)
 
 
 def volume(settings: InjectSettings) -> dict[str, Any]:
@@ -54,14 +57,17 @@ def volume(settings: InjectSettings) -> dict[str, Any]:
 
 
 def _container(
-    name: str, arguments: list[str], settings: InjectSettings, user: Mapping[str, Any]
+    name: str,
+    arguments: list[str],
+    settings: InjectSettings,
+    user: Mapping[str, Any],
+    resources: Mapping[str, Any],
 ) -> dict[str, Any]:
     return {
         "name": name,
         "image": settings.image,
         "args": arguments,
-        # No CPU limit, which would only slow its start.
-        "resources": {"requests": {"cpu": "5m", "memory": "64Mi"}, "limits": {"memory": "128Mi"}},
+        "resources": dict(resources),
         "volumeMounts": [{"name": NAME, "mountPath": RUN_DIR}],
         "securityContext": {
             **user,

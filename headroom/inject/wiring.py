@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from headroom.inject.changes import Changes, Path
+from headroom.inject.guards import node_name_problems, scheduler_problem
+from headroom.inject.resources import sidecar_resources
 from headroom.inject.settings import InjectSettings
 from headroom.inject.sidecar import NAME, PREPARE, RUN_DIR, preparer, sidecar, volume
 from headroom.inject.users import sidecar_user
@@ -37,10 +39,17 @@ class Wiring:
         self._warn = warn
 
     def apply(self, changes: Changes, *, pool: str) -> None:
-        """Make every edit. Raises UsageError, before any, if something is in the way."""
+        """Make every edit. Raises UsageError if something is in the way."""
         settings, pod, at = self._settings, self._pod, self._workload.pod_path
         if obstacles := list(self._obstacles()):
             raise UsageError(f"{self._workload}: {'; '.join(obstacles)}")
+        for problem in filter(
+            None, (scheduler_problem(self._workload), *node_name_problems(self._workload, self._workers))
+        ):
+            self._warn(problem)
+        cpu = settings.sidecar_cpu, settings.sidecar_cpu_limit
+        memory = settings.sidecar_memory, settings.sidecar_memory_limit
+        resources = sidecar_resources(pod, {"cpu": cpu, "memory": memory})
         if settings.grace_seconds:
             changes.put((*at, "terminationGracePeriodSeconds"), settings.grace_seconds)
         if settings.pids != "separate":
@@ -48,7 +57,7 @@ class Wiring:
         for worker in self._workers:
             self._wire(worker, (*at, "containers", worker.name), changes)
 
-        user = sidecar_user(self._workload, self._workers, settings.user, self._warn)
+        user = sidecar_user(self._workload, self._workers, settings, self._warn)
         if user.get("runAsUser") == 0 and not settings.tap and any(w.has_capabilities for w in self._workers):
             self._warn(
                 "the sidecar cannot look inside a root worker that has capabilities, so readiness and load "
@@ -58,6 +67,7 @@ class Wiring:
             settings,
             pool=pool,
             user=user,
+            resources=resources,
             grace_seconds=self._grace_seconds(),
             mounts=self._mounts(),
             drains_itself=not settings.shell or any(map(self._keeps_hook, self._workers)),
@@ -65,7 +75,7 @@ class Wiring:
         # Last, so that a mesh's proxy starts before it and outlives it.
         changes.put((*at, "initContainers" if settings.native else "containers", NAME), container)
         if settings.tap and not settings.native:
-            changes.put((*at, "initContainers", PREPARE), preparer(settings, user=user))
+            changes.put((*at, "initContainers", PREPARE), preparer(settings, user=user, resources=resources))
         changes.put((*at, "volumes", NAME), volume(settings))
         if pod.host_network:
             self._warn("it is on the host's network, so two such pods on a node need each their own --port")
@@ -77,6 +87,8 @@ class Wiring:
             yield f"it has a container or volume named {NAME} that inject did not add: take that out first"
         if any(port.container_port == settings.port for each in containers for port in each.ports):
             yield f"it uses port {settings.port}: give the sidecar another with --port"
+        if pod.os.get("name") == "windows":
+            yield "it runs on Windows, and the sidecar needs Linux"
         if self._workload.shares_host_pids:
             yield "with hostPID, the sidecar would drain every worker on the node: turn that off"
         if pod.share_process_namespace is False and not settings.pids:
@@ -98,6 +110,8 @@ class Wiring:
             )
         if settings.tap and _SETS_PATH.search(" ".join((*worker.command, *worker.args))):
             yield f"the command of {worker.name} sets PYTHONPATH, which hides the tap: move that to its env"
+        if any(getattr(each, "mountPath", None) == RUN_DIR for each in worker.volume_mounts):
+            yield f"{worker.name} mounts a volume at {RUN_DIR}: move that"
         for name in set(settings.mount) - {each.name for each in worker.volume_mounts}:
             yield f"{worker.name} mounts no volume {name}: correct --mount"
 

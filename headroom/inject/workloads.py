@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import takewhile
 from pathlib import PurePath
 from typing import Annotated, Any, TypeVar
@@ -19,12 +20,18 @@ from sidecar.celery import command_line
 T = TypeVar("T")
 M = TypeVar("M", bound=BaseModel)
 
+_API_VERSIONS = ("v1", "apps/v1", "argoproj.io/v1alpha1")
+_LONGEST_SCRIPT = 20_000
+"""Characters of a command line in which to look for a worker, which takes about a microsecond for each."""
 _TEMPLATES: dict[str, Path] = {
+    "Rollout": ("spec", "template"),
     "Deployment": ("spec", "template"),
     "StatefulSet": ("spec", "template"),
     "Pod": (),
 }
 _OPERATORS = ";&|()\n"
+_MOST_WORDS = 100
+"""Of one `celery` command."""
 
 # Charts leave a key with nothing under it.
 Many = Annotated[list[T], BeforeValidator(lambda value: [] if value is None else value)]
@@ -70,9 +77,17 @@ class ContainerSecurity(Security):
     capabilities: Section[dict[str, Many[str]]] = {}
 
 
+class Resources(_Model):
+    """A container's requests and limits."""
+
+    requests: Section[dict[str, Any]] = {}
+    limits: Section[dict[str, Any]] = {}
+
+
 class Container(Named):
     """The parts of a container that wiring reads."""
 
+    resources: Section[Resources] = Resources()
     command: Many[str] = []
     args: Many[str] = []
     env: Many[Variable] = []
@@ -105,13 +120,32 @@ class Container(Named):
     @property
     def launches(self) -> list[command_line.Launch]:
         """The Celery workers that its command line plainly starts, by itself or in a shell."""
-        found = []
-        for words in (line := [*self.command, *self.args], *map(_shell_words, line)):
+        return [each for each in self.celery_commands if each.is_worker]
+
+    @property
+    def runs_worker(self) -> bool:
+        """Whether its command line plainly starts a worker."""
+        return bool(self.launches)
+
+    @property
+    def runs_beat(self) -> bool:
+        """Whether its command line plainly starts beat, by itself or inside a worker."""
+        return any(each.runs_beat for each in self.celery_commands)
+
+    @cached_property
+    def celery_commands(self) -> list[command_line.Launch]:
+        """Each `celery` in its command line, with the words after it."""
+        found, line = [], [*self.command, *self.args]
+        if sum(map(len, line)) + len(line) > _LONGEST_SCRIPT or "celery" not in "".join(line):
+            return []
+        for words in (line, *map(_shell_words, line)):
             for position, word in enumerate(words):
                 if PurePath(word).name == "celery":
-                    rest = takewhile(lambda each: each.strip(_OPERATORS), words[position + 1 :])
+                    rest = takewhile(
+                        lambda each: each.strip(_OPERATORS), words[position + 1 : position + _MOST_WORDS]
+                    )
                     found.append(command_line.parse(("python", "celery", *rest)))
-        return [each for each in found if each.is_worker]
+        return found
 
 
 class PodSpec(_Model):
@@ -124,13 +158,17 @@ class PodSpec(_Model):
     termination_grace_period_seconds: int | None = None
     share_process_namespace: bool | None = None
     host_network: bool | None = None
+    hostname: str | None = None
+    os: Section[dict[str, Any]] = {}
+    resources: Section[dict[str, Any]] = {}
 
 
 class Metadata(_Model):
-    """An object's name, namespace and annotations."""
+    """An object's name, namespace, labels and annotations."""
 
     name: str = ""
     namespace: str | None = None
+    labels: Section[dict[str, Any]] = {}
     annotations: Section[dict[str, Any]] = {}
 
 
@@ -143,7 +181,7 @@ class Template(_Model):
 
 @dataclass(frozen=True, eq=False)
 class Workload:
-    """A Deployment, StatefulSet or Pod, read from its manifest as that now is."""
+    """A Deployment, StatefulSet, Rollout or Pod, read from its manifest as that now is."""
 
     manifest: Manifest
 
@@ -155,7 +193,7 @@ class Workload:
     @property
     def name(self) -> str:
         """Its name."""
-        return str(self.manifest["metadata"]["name"])
+        return str(self.manifest["metadata"].get("name", ""))
 
     @property
     def namespace(self) -> str | None:
@@ -177,10 +215,11 @@ class Workload:
         """Whether its pods see the node's processes."""
         return bool(self._at(self.pod_path).get("hostPID"))
 
-    def annotation(self, key: str) -> Any:
-        """An annotation of its own or of its pods, since a chart often offers only one of the two."""
-        own, template = self._read(Metadata, ("metadata",)), self._read(Template, _TEMPLATES[self.kind])
-        return (own.annotations | template.metadata.annotations).get(key)
+    @property
+    def annotations(self) -> dict[str, Any]:
+        """Its labels and annotations, and its pods', since a chart often offers only some of the four."""
+        own, pods = self._read(Metadata, ("metadata",)), self._read(Template, _TEMPLATES[self.kind]).metadata
+        return own.labels | own.annotations | pods.labels | pods.annotations
 
     def __str__(self) -> str:
         return f"{self.kind}/{self.name}"
@@ -214,7 +253,15 @@ def manifests_in(content: Any) -> Iterator[Manifest]:
 
 def is_workload(manifest: Manifest) -> bool:
     """Whether a manifest is of a kind that can be injected."""
-    return str(manifest.get("kind")) in _TEMPLATES and manifest.get("apiVersion") in ("v1", "apps/v1")
+    is_known = str(manifest.get("kind")) in _TEMPLATES and manifest.get("apiVersion") in _API_VERSIONS
+    return is_known and not workload_ref(manifest)
+
+
+def workload_ref(manifest: Manifest) -> dict[str, Any]:
+    """For a Rollout with no pod template of its own: the Deployment whose template it uses."""
+    spec = manifest.get("spec") if manifest.get("kind") == "Rollout" else None
+    ref = spec.get("workloadRef") if isinstance(spec, dict) else None
+    return ref if isinstance(ref, dict) else {}
 
 
 def _shell_words(script: str) -> list[str]:

@@ -12,6 +12,8 @@ from heartbeat.readings import DEFAULT_QUEUE, MAX_COUNT, MAX_NAME_LENGTH, Readin
 # With setproctitle installed, Celery replaces its command line with this.
 _TITLE = re.compile(r"\[celeryd: (?P<node>.+):MainProcess\](?: -\w+-)?(?: \((?P<arguments>.*?)\)?)?$")
 _PYTHON = re.compile(r"(python|pypy)[\d.]*t?$", re.IGNORECASE)
+_BEAT_FLAG = re.compile(r"--beat|-E?BE?")
+_BEAT_TITLE = re.compile(r"\[celery ?beat[\]:]")
 _POOL_ALIASES = {"processes": "prefork"}
 _CACHED_COMMANDS = 256
 """More distinct command lines than a pod has, so that each is parsed once and not at every look."""
@@ -40,6 +42,12 @@ class Launch:
     title_node: str | None = None
     flags: tuple[str, ...] = ()
     flags_are_celerys: bool = False
+    is_beat: bool = False
+
+    @property
+    def runs_beat(self) -> bool:
+        """Whether it sends the periodic schedule, by itself or inside a worker."""
+        return self.is_beat or (self.is_worker and any(map(_BEAT_FLAG.fullmatch, self.flags)))
 
 
 def is_python(program: str) -> bool:
@@ -56,7 +64,8 @@ def parse(command: tuple[str, ...]) -> Launch:
     arguments = _celery_arguments(command)
     if _runs_worker(arguments):
         return Launch(True, True, None, _after_worker(arguments), True)
-    return Launch(False, flags=_after_worker(command))
+    is_beat = _subcommand(arguments) == "beat" or bool(command and _BEAT_TITLE.match(" ".join(command)))
+    return Launch(False, flags=_after_worker(command), is_beat=is_beat)
 
 
 def reading_of(launch: Launch, *, hostname: str) -> Reading:
@@ -104,7 +113,7 @@ def _without_global_flags(arguments: Sequence[str]) -> list[str]:
 
 
 def _runs_worker(arguments: Sequence[str]) -> bool:
-    return next((word for word in _without_global_flags(arguments) if word[:1] != "-"), None) == "worker"
+    return _subcommand(arguments) == "worker"
 
 
 def _after_worker(arguments: Sequence[str]) -> tuple[str, ...]:
@@ -122,3 +131,7 @@ def _node_name(given: str, hostname: str) -> str:
     expansions = {"%h": hostname, "%n": short, "%d": domain, "%%": "%", "%i": "0", "%I": ""}
     node = f"{name or 'celery'}@{host or hostname}"
     return re.sub(r"%.", lambda found: expansions.get(found[0], found[0]), node)[:MAX_NAME_LENGTH]
+
+
+def _subcommand(arguments: Sequence[str]) -> str | None:
+    return next((word for word in _without_global_flags(arguments) if word[:1] != "-"), None)

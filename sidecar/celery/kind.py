@@ -6,6 +6,7 @@ import math
 import socket
 from collections.abc import Sequence
 
+from sidecar.celery.command_line import parse
 from sidecar.celery.discovery import find_workers
 from sidecar.celery.journals import Journal, Journals
 from sidecar.celery.shutdown import CeleryShutdown
@@ -26,6 +27,7 @@ class CeleryKind:
     def __init__(self, run_dir: RunDir, *, keeps_messages: bool) -> None:
         self._keeps_messages = keeps_messages
         self.taps_off: Sequence[str] = ()
+        self.runs_scheduler = False
         self.revoked: dict[str, float] = {}
         self._run_dir = run_dir
         self._journals = Journals(run_dir.journals)
@@ -40,6 +42,7 @@ class CeleryKind:
         self.new_activity = [batch for journal in journals for batch in journal.take_batches()]
         self.revoked.update(each for journal in journals for each in journal.take_revoked())
         self.taps_off = self._journals.causes_of_taps_off()
+        self.runs_scheduler = any(parse(each.command).runs_beat for each in processes)
         # A dying process gives up its journal's lock a moment before it leaves the table.
         dying = {owner for journal, owner in self._owners.items() if not journal.alive}
         self._owners = {

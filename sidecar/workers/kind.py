@@ -107,6 +107,8 @@ class WorkerKind(Protocol[View]):
     """The batches of activity that the last look found, each with when it was sealed."""
     taps_off: Sequence[str]
     """Why each live worker that was to keep a journal does not."""
+    runs_scheduler: bool
+    """Whether the pod sends periodic tasks, as only one pod should."""
     revoked: dict[str, float]
     """The revocations to store, each with when its task is due. Whoever stores one takes it out."""
 

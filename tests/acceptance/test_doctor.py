@@ -7,8 +7,9 @@ import socket
 import grpc
 import pytest
 
+from sidecar.settings import SidecarSettings
 from tests.support.forking import headroom
-from tests.support.stage import LATE, eventually
+from tests.support.stage import LATE, eventually, throughout
 
 
 def doctor(aggregator, *flags):
@@ -122,3 +123,18 @@ def test_a_malformed_request_is_refused_with_one_short_line(stage):
     for log in aggregator.log(), pod.log("sidecar"):
         assert ("Traceback" in log, log.count("refused a malformed request")) == (False, 1)
         assert max(map(len, log.splitlines())) < 300
+
+
+def test_beat_in_a_scaled_pool_and_a_pool_that_takes_busy_pods_first_are_named(stage):
+    aggregator = stage.aggregator().ready()
+    stage.pod(f"-B -s {stage.folder}/schedule", sidecar=["--pod-namespace=shop", "--pod-name=mail-x"]).ready()
+    throughout(2, lambda: {"beat", "deletion-cost"} & set(aggregator.diagnoses()), set())
+    eventually(
+        lambda: (aggregator.value(), {"beat", "deletion-cost"} <= set(aggregator.diagnoses())), (0, True)
+    )
+
+
+def test_a_sidecar_whose_optional_secret_is_missing_still_lets_its_worker_be_ready(stage):
+    settings = SidecarSettings(redis_url_secret="redis:url")
+    stage.pod(sidecar=[f"--redis-url={settings.redis_url.get_secret_value()}"]).ready()
+    assert SidecarSettings(redis_url_secret="redis:url", redis_url="redis://a").redis != settings.redis

@@ -32,7 +32,7 @@ def test_signals_drains_and_errors_are_counted_and_the_unknown_is_absent(stage):
     assert (aggregator.value(queue=ODD), aggregator.value(mode="Nope")) == (0, "INVALID_ARGUMENT")
 
     assert values(port, "queue_load_ratio", queue="celery") == [2.5]
-    assert values(port, "queue_tasks", queue="celery") == [0, 3, 0, 2, 0]
+    assert values(port, "queue_tasks", queue="celery") == [0, 3, 0, 2, 0, 0]
     assert values(port, "queue_slots", queue=ODD) == [0]
     assert values(port, "trigger_wanted_pods", mode="Load", queue="celery") == [3]
     assert values(port, "rpcs_total", method="GetMetricSpec", code="INVALID_ARGUMENT") == [1]

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from argparse import ArgumentParser
 from pathlib import Path
 
 import pytest
@@ -11,7 +12,19 @@ import yaml
 
 from aggregator.model.trigger import parse_trigger
 from aggregator.settings import AggregatorSettings
-from tests.headroom.inject.test_inject import PING, SCALED, SHOP, USUAL, injected, objects, pod_of, variables
+from headroom.flags import read_settings
+from headroom.webhook.settings import WebhookSettings
+from tests.headroom.inject.test_inject import (
+    PING,
+    SCALED,
+    SHOP,
+    USUAL,
+    injected,
+    objects,
+    pod_of,
+    variables,
+    workload,
+)
 from tests.support.cluster import run
 from tests.support.stage import ROOT
 
@@ -164,3 +177,86 @@ def test_only_the_planner_gets_a_short_window_and_its_pods_in_one_step(mode, win
     behavior = scaled["spec"]["advanced"]["horizontalPodAutoscalerConfig"]["behavior"]
     assert behavior["scaleDown"] == {"stabilizationWindowSeconds": window}
     assert [each["value"] for each in behavior["scaleUp"].get("policies", ())] == pods
+
+
+WEBHOOK = {"webhook": {"enabled": True}}
+
+
+def test_the_webhook_renders_the_same_twice_never_blocks_and_spares_two_namespaces():
+    values = LEAST | WEBHOOK | {"workerNamespaces": ["*"]}
+    assert "0 chart(s) failed" in helm("lint", "--strict", CHART, values=values)
+    first, second = (helm("template", "headroom", CHART, values=values) for _ in "ab")
+    assert first == second
+    found = {(each["kind"], each["metadata"]["name"]): each for each in objects(first)}
+    for hook in found["MutatingWebhookConfiguration", "headroom-webhook.headroom"]["webhooks"]:
+        assert (hook["failurePolicy"], hook["sideEffects"], hook["timeoutSeconds"]) == ("Ignore", "None", 3)
+        assert hook["namespaceSelector"]["matchExpressions"][0]["values"] == ["kube-system", "headroom"]
+    webhook = found["Deployment", "headroom-webhook"]["spec"]
+    aggregators = found["Service", "headroom"]["spec"]["selector"].items()
+    assert (webhook["replicas"], aggregators <= webhook["template"]["metadata"]["labels"].items()) == (
+        2,
+        False,
+    )
+    assert found["ClusterRole", "headroom.headroom.workers"]["rules"][0]["verbs"] == ["list", "patch"]
+
+
+def test_the_webhook_gets_references_to_secrets_and_no_password():
+    def settings(**values):
+        manifests = objects(helm("template", "headroom", CHART, values=LEAST | WEBHOOK | values))
+        [container] = (pod_of(each)["containers"][0] for each in manifests if "--cert-file" in str(each))
+        return read_settings(WebhookSettings, ArgumentParser(), container["args"][1:])
+
+    found = settings(redis={"secretName": "redis", "urlKey": "url", "passwordKey": "word"}, keyPrefix="a")
+    assert (found.redis_url_secret, found.redis_password_secret) == (("redis", "url"), ("redis", "word"))
+    assert (found.key_prefix, found.grace_seconds, found.self_signed) == ("a", 600, "headroom-webhook")
+    assert settings(webhook={"enabled": True, "certManager": True}).self_signed == ""
+    assert "webhook.redisUrl" in helm(
+        "template", CHART, values=LEAST | WEBHOOK | {"redis": {"url": "redis://:a@b"}}
+    )
+
+
+def test_with_cert_manager_the_webhook_has_no_rights():
+    kinds = rendered(webhook={"enabled": True, "certManager": True})
+    assert ("Certificate" in kinds, kinds.keys() & {"Secret", "Role", "ClusterRole"}) == (True, set())
+    assert kinds["Certificate"]["spec"]["dnsNames"] == ["headroom-webhook.headroom.svc"]
+
+
+def test_a_rollout_is_scaled_with_more_triggers():
+    cron = {"type": "cron", "metadata": {"desiredReplicas": "5"}}
+    values = {"a": {"kind": "Rollout", "triggers": [cron]}}
+    spec = rendered(scaledObjects=values, tls={"secretName": "tls"})["ScaledObject"]["spec"]
+    assert (spec["scaleTargetRef"]["apiVersion"], spec["triggers"][1:]) == ("argoproj.io/v1alpha1", [cron])
+    assert "authenticationRef" in spec["triggers"][0]
+
+
+def test_a_released_chart_has_its_image_as_the_default(tmp_path):
+    subprocess.run(
+        ["sh", ROOT / "scripts/package-chart.sh", "place/headroom:1@sha256:a"], cwd=tmp_path, check=True
+    )
+    text = helm("template", *tmp_path.glob("*.tgz"), values={"redis": LEAST["redis"]} | WEBHOOK)
+    assert text.count("place/headroom:1@sha256:a") == 3
+
+
+@pytest.mark.parametrize("kind", ["Deployment", "Rollout"])
+def test_transformers_give_what_inject_gives_and_fail_once_stale(tmp_path, kind):
+    def build(manifest):
+        (tmp_path / "base.yaml").write_text(yaml.safe_dump(manifest))
+        return run("kubectl", "kustomize", tmp_path, check=False)
+
+    def base(**container):
+        return workload(kind=kind, **{"env": [{"name": "A", "value": "on"}]} | container)
+
+    flags = "--tap", SCALED
+    edits = injected([base()], *flags, "--transformer", f"--resources={tmp_path}/made.yaml")
+    (tmp_path / "headroom.yaml").write_text(edits)
+    (tmp_path / "kustomization.yaml").write_text(
+        "{resources: [base.yaml, made.yaml], transformers: [headroom.yaml]}"
+    )
+
+    assert specs(objects(build(base(image="app:2")))) == specs(
+        objects(injected([base(image="app:2")], *flags))
+    )
+    for key, value in {"command": ["celery", "worker", "-Qb"], "livenessProbe": PING, "name": "b"}.items():
+        stale = base()
+        pod_of(stale)["containers"][0][key] = value
+        assert f"containers/0/{key} failed" in build(stale)

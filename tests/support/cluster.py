@@ -112,7 +112,7 @@ class Namespace(ExitStack):
         assert result.returncode == 0, result.stderr
         return yaml.safe_load(result.stdout)
 
-    def install_chart(self, **values):
+    def install_chart(self, namespace=None, **values):
         values = {"image": IMAGE, "redis": {"url": self.redis_url}, "replicas": 1} | values
         run(
             "helm",
@@ -120,7 +120,7 @@ class Namespace(ExitStack):
             "headroom",
             ROOT / "deploy/chart",
             "-n",
-            self.name,
+            namespace or self.name,
             "-f-",
             stdin=json.dumps(values),
         )

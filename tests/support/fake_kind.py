@@ -57,7 +57,7 @@ class FakeWorker:
 
 
 class FakeKind:
-    name, new_activity, taps_off, has_unseen_worker = "Fake", (), (), False
+    name, new_activity, taps_off, has_unseen_worker, runs_scheduler = "Fake", (), (), False, False
 
     def __init__(self, *workers):
         self.workers, self.dead, self.terms = list(workers), [], None

@@ -63,3 +63,63 @@ labels: {{- include "headroom.labels" . | nindent 2 }}
 - {name: HEADROOM_{{ $prefix }}_PASSWORD_FILE, value: /etc/headroom/{{ .name }}/password}
 {{- end }}
 {{- end }}
+
+{{- /* What the specs of all of our pods share. */}}
+{{- define "headroom.placement" -}}
+securityContext: {{- toYaml .Values.podSecurityContext | nindent 2 }}
+{{- range $key, $value := pick .Values "imagePullSecrets" "priorityClassName" "nodeSelector" "tolerations" "affinity" }}
+{{- with $value }}
+{{ $key }}: {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{- /* What all of our containers share. */}}
+{{- define "headroom.container" -}}
+image: {{ required "set image: use a released chart, or build the Dockerfile and push it" .Values.image | quote }}
+imagePullPolicy: {{ .Values.imagePullPolicy }}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+{{- end }}
+
+{{- define "headroom.webhook.name" -}}
+{{ include "headroom.name" . | trunc 55 | trimSuffix "-" }}-webhook
+{{- end }}
+
+{{- define "headroom.webhook.selector" -}}
+app.kubernetes.io/name: headroom-webhook
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{- define "headroom.webhook.labels" -}}
+{{ merge (include "headroom.webhook.selector" . | fromYaml) (include "headroom.labels" . | fromYaml) | toYaml }}
+{{- end }}
+
+{{- define "headroom.webhook.metadata" -}}
+name: {{ include "headroom.webhook.name" . }}
+namespace: {{ .Release.Namespace | quote }}
+labels: {{- include "headroom.webhook.labels" . | nindent 2 }}
+{{- end }}
+
+{{- /* A Role and its binding. Takes the root, an account, a role's name, a namespace or "*", and rules. */}}
+{{- define "headroom.grant" -}}
+{{- $scope := ternary "Cluster" "" (eq .namespace "*") }}
+{{- $metadata := dict "name" .role "labels" (include "headroom.labels" .root | fromYaml) }}
+{{- if not $scope }}
+{{- $_ := set $metadata "namespace" .namespace }}
+{{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $scope }}Role
+metadata: {{- toYaml $metadata | nindent 2 }}
+rules: {{- toYaml .rules | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $scope }}RoleBinding
+metadata: {{- toYaml $metadata | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $scope }}Role, name: {{ .role }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ .account }}, namespace: {{ quote .root.Release.Namespace }}}
+{{- end }}

@@ -22,15 +22,10 @@ spec:
       {{- end }}
     spec:
       serviceAccountName: {{ include "headroom.name" . }}
-      automountServiceAccountToken: {{ not (empty (or .Values.deletionCost.namespaces (.Values.recovery).namespaces)) }}
+      automountServiceAccountToken: {{ not (empty (or .Values.workerNamespaces .Values.deletionCost.namespaces (.Values.recovery).namespaces)) }}
       # A Service's variables, such as REDIS_PORT, would only get in the way.
       enableServiceLinks: false
-      securityContext: {{- toYaml .Values.podSecurityContext | nindent 8 }}
-      {{- range $key, $value := pick .Values "imagePullSecrets" "priorityClassName" "nodeSelector" "tolerations" "affinity" }}
-      {{- with $value }}
-      {{ $key }}: {{- toYaml . | nindent 8 }}
-      {{- end }}
-      {{- end }}
+      {{- include "headroom.placement" . | nindent 6 }}
       topologySpreadConstraints:
         {{- range list "kubernetes.io/hostname" "topology.kubernetes.io/zone" }}
         - topologyKey: {{ . }}
@@ -42,8 +37,7 @@ spec:
         {{- end }}
       containers:
         - name: aggregator
-          image: {{ required "set image: none is published, so build the Dockerfile and push it" .Values.image | quote }}
-          imagePullPolicy: {{ .Values.imagePullPolicy }}
+          {{- include "headroom.container" . | nindent 10 }}
           args: {{ prepend .Values.extraArgs "aggregator" | toJson }}
           env:
             - {name: HEADROOM_KEY_PREFIX, value: {{ quote .Values.keyPrefix }}}
@@ -55,6 +49,9 @@ spec:
             - {name: HEADROOM_PEERS, value: "{{ include "headroom.host" . }}:8080"}
             {{- with .Values.transportOptions }}
             - {name: HEADROOM_TRANSPORT_OPTIONS, value: {{ toJson . | quote }}}
+            {{- end }}
+            {{- with .Values.workerNamespaces }}
+            - {name: HEADROOM_WORKER_NAMESPACES, value: {{ join "," . | quote }}}
             {{- end }}
             {{- with .Values.deletionCost.namespaces }}
             - {name: HEADROOM_DELETION_COST_NAMESPACES, value: {{ join "," . | quote }}}
@@ -84,10 +81,6 @@ spec:
             httpGet: {path: /healthz, port: http}
             timeoutSeconds: 5
           resources: {{- toYaml .Values.resources | nindent 12 }}
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
           volumeMounts:
             {{- range $name, $server := $servers }}
             {{- if $server.passwordKey }}

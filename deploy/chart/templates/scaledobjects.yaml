@@ -27,7 +27,7 @@ metadata:
   namespace: {{ quote $namespace }}
   labels: {{- include "headroom.labels" $ | nindent 4 }}
 spec:
-  scaleTargetRef: {apiVersion: apps/v1, kind: {{ $it.kind }}, name: {{ quote $target }}}
+  scaleTargetRef: {apiVersion: {{ ternary "argoproj.io/v1alpha1" "apps/v1" (eq $it.kind "Rollout") }}, kind: {{ $it.kind }}, name: {{ quote $target }}}
   minReplicaCount: {{ int $it.minReplicas }}
   maxReplicaCount: {{ int $it.maxReplicas }}
   cooldownPeriod: {{ int $it.cooldownSeconds }}
@@ -52,6 +52,11 @@ spec:
         {{- end }}
       {{- if $.Values.tls.secretName }}
       authenticationRef: {name: {{ printf "%s-headroom" $name }}}
+      {{- end }}
+    {{- with $it.triggers }}
+    {{- toYaml . | nindent 4 }}
+    {{- end }}
+      {{- if $.Values.tls.secretName }}
 ---
 {{- $secret := $.Values.tls.kedaSecretName | default $.Values.tls.secretName }}
 apiVersion: keda.sh/v1alpha1

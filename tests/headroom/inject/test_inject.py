@@ -46,7 +46,7 @@ def workload(name="worker", kind="Deployment", annotations=None, pod=None, **con
     container = {"name": "worker", "image": "app", "command": ["celery", "-A", "app", "worker"]} | container
     spec = {"containers": [container]} | (pod or {})
     return {
-        "apiVersion": "v1" if kind == "Pod" else "apps/v1",
+        "apiVersion": {"Pod": "v1", "Rollout": "argoproj.io/v1alpha1"}.get(kind, "apps/v1"),
         "kind": kind,
         "metadata": {"name": name} | ({"annotations": annotations} if annotations else {}),
         "spec": spec if kind == "Pod" else {"replicas": 2, "template": {"spec": spec}},
@@ -318,7 +318,7 @@ def test_namesakes_get_pools_of_their_own_and_a_long_name_is_cut_for_keda():
     assert [each["spec"]["triggers"][0]["metadata"]["pool"][:3] for each in scaled] == ["a/w", "b/w"]
     assert len(scaled[0]["metadata"]["name"]) == 54
     scaled[0]["spec"]["triggers"].append({"type": "cron"})
-    assert "a trigger of yours" in refusal([objects(injected(twins[:1], SCALED))[0], scaled[0]], SCALED)
+    assert "a trigger of yours" in refusal([objects(injected(twins[:1], SCALED))[0], scaled[0]])
 
 
 def bomb(levels=30):

@@ -1,0 +1,57 @@
+"""Diagnoses of how the pods stand with Kubernetes: which were missed, and which are not protected."""
+
+from collections.abc import Iterator
+
+from aggregator.diagnoses.diagnosis import Diagnosis, fault, some, split_fix, warning
+from aggregator.kubernetes.api import is_among
+from aggregator.kubernetes.costs import heeds_cost
+from aggregator.kubernetes.jobs import KubernetesJobs
+from aggregator.kubernetes.marks import NODE_DRAIN_SECONDS
+from aggregator.model.grouping import grouped
+from aggregator.model.snapshot import Snapshot
+
+_ADD_NAMESPACE = "list the namespace in the chart's workerNamespaces, which adds the Role"
+
+
+def of_kubernetes_jobs(jobs: KubernetesJobs) -> Iterator[Diagnosis]:
+    """Diagnoses of the calls to Kubernetes, and of the pods that they show to have no sidecar."""
+    if refused := jobs.patcher.refused:
+        problem = "the aggregator may not patch pods there, so a busy one may go before an idle one"
+        yield warning("deletion-cost", some("namespace", refused), problem, _ADD_NAMESPACE)
+    fix = "it needs a way to Kubernetes' API, its token, and no policy against patching pods"
+    if outage := jobs.patcher.outage.description:
+        yield warning("deletion-cost", "aggregator", outage, fix)
+    if outage := jobs.protecting.description:
+        yield warning("unprotected", "aggregator", outage, fix)
+    for why, pods in grouped((why, pod) for pod, why in jobs.missed.found.items()).items():
+        yield warning("missed", some("pod", pods), *split_fix(why, "see the pod's annotations"))
+
+
+def of_unprotected_pools(snapshot: Snapshot, jobs: KubernetesJobs) -> Iterator[Diagnosis]:
+    """Diagnoses of pools in namespaces where the aggregator marks no pod."""
+    for name, pool in snapshot.pools.items():
+        beats = [each.heartbeat for each in snapshot.pods_of(name) if each.heartbeat.pod.namespace]
+        costed = {each.pod.namespace for each in beats if heeds_cost(each)}
+        if snapshot.is_scaled(name) and not all(is_among(each, jobs.patcher.namespaces) for each in costed):
+            problem = "a scale-in may take a busy pod while others are idle"
+            yield warning("deletion-cost", f"pool {name}", problem, _ADD_NAMESPACE)
+        is_marked = all(is_among(each, jobs.namespaces) for each in {each.pod.namespace for each in beats})
+        if pool.longest_seconds > NODE_DRAIN_SECONDS and not is_marked:
+            problem = (
+                f"a task has taken {pool.longest_seconds:.0f} s, "
+                f"and cluster-autoscaler gives a pod {NODE_DRAIN_SECONDS} s whatever its grace period"
+            )
+            yield warning("unprotected", f"pool {name}", problem, _ADD_NAMESPACE)
+
+
+def of_replicas(snapshot: Snapshot) -> Iterator[Diagnosis]:
+    """Diagnoses of pools whose pods should not be counted or scaled together."""
+    for name in snapshot.pools:
+        beats = [each.heartbeat for each in snapshot.pods_of(name) if not each.is_stale(snapshot.now)]
+        schedulers = sum(each.runs_scheduler and not each.drain for each in beats)
+        if schedulers > 1 or (schedulers and snapshot.is_scaled(name)):
+            problem = "its pods run beat, so each replica sends the schedule, and none does at zero"
+            yield fault("beat", f"pool {name}", problem, "run beat in a Deployment of its own")
+        if len(namespaces := {each.pod.namespace for each in beats}) > 1:
+            problem = f"it has pods in the {some('namespace', namespaces)}, which are counted as one workload"
+            yield warning("shared-pool", f"pool {name}", problem, "give each its own celery-headroom/pool")

@@ -1,0 +1,55 @@
+"""Finds the running pods that should have a sidecar, and have none that is heard from."""
+
+from collections.abc import Collection, Mapping, Sequence
+from datetime import datetime
+
+from aggregator.kubernetes.api import connect_to_kubernetes
+from aggregator.model.snapshot import Snapshot
+from aggregator.runtime.replica import Replica
+from heartbeat.pod_metadata import INJECT, INJECTED, NO, NOTE, SKIPPED, STATUS, PodMetadata
+
+LIST_SECONDS = 30.0
+"""Between lists of the pods' metadata. Each replica makes its own, since any may be asked by `doctor`."""
+_START_SECONDS = 120.0
+"""For a new pod's images to be pulled, and its sidecar to be heard."""
+
+_UNHEARD = "its sidecar is not heard from: see that its namespace has the Redis Secret, and can reach Redis"
+_PASSED_OVER = "it was made before its label, or while the webhook was down: restart it"
+
+
+class MissedPods:
+    """The job that lists the pods, and what it last found."""
+
+    def __init__(self, replica: Replica, namespaces: Sequence[str]) -> None:
+        self._replica, self._namespaces = replica, namespaces
+        self.found: Mapping[str, str] = {}
+        """By NAMESPACE/NAME: why, in the form "cause: fix"."""
+
+    async def work(self) -> None:
+        """Look afresh."""
+        snapshot, found = self._replica.latest.current(), {}
+        heard = {(each.heartbeat.pod.namespace, each.heartbeat.pod.name) for each in snapshot.pods}
+        pools = {(each.heartbeat.pod.namespace, each.heartbeat.pool) for each in snapshot.pods}
+        async with connect_to_kubernetes() as api:
+            for namespace in self._namespaces:
+                async for pod in api.pods(namespace, fieldSelector="status.phase=Running"):
+                    if (pod.namespace, pod.name) not in heard and (why := why_missed(pod, pools, snapshot)):
+                        found[f"{pod.namespace}/{pod.name}"] = why
+        self.found = found
+
+
+def why_missed(pod: PodMetadata, pools: Collection[tuple[str, str]], snapshot: Snapshot) -> str | None:
+    """Why a pod with no heartbeat should have one, if it should. `pools` have pods that do, by namespace."""
+    status = pod.annotations.get(STATUS)
+    if pod.deletion_timestamp or str((pod.labels | pod.annotations).get(INJECT)).lower() in NO:
+        return None
+    if status == SKIPPED:
+        return str(pod.annotations.get(NOTE, "")).replace("no sidecar was added: ", "")
+    born_at = datetime.fromisoformat(pod.creation_timestamp).timestamp() if pod.creation_timestamp else 0
+    is_settled = snapshot.now - born_at > _START_SECONDS
+    if status == INJECTED:
+        return _UNHEARD if is_settled else None
+    # A worker that sends heartbeats of its own shows that its pod has started.
+    is_bare_worker = pod.name in snapshot.bare_hosts
+    is_meant = pod.asks_for_injection or (pod.namespace, pod.workload) in pools
+    return _PASSED_OVER if is_meant and (is_settled or is_bare_worker) else None

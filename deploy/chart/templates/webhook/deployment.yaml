@@ -1,0 +1,100 @@
+{{- if (.Values.webhook).enabled }}
+{{- $it := .Values.webhook }}
+{{- $name := include "headroom.webhook.name" . }}
+{{- $redis := .Values.redis }}
+{{- $url := $it.redisUrl | default $redis.url }}
+{{- if regexMatch "\\$\\(|://[^/ ]*:[^/ ]+@|password=" $url }}
+{{- fail "the webhook writes its Redis URL into every pod: give webhook.redisUrl, with no password or $(VARIABLE) in it" }}
+{{- end }}
+{{- $args := list "webhook" "--cert-file=/etc/headroom/tls/tls.crt" "--key-file=/etc/headroom/tls/tls.key" }}
+{{- $flags := dict
+  "image" .Values.image
+  "pod-namespace" .Release.Namespace
+  "self-signed" (ternary "" $name (eq $it.certManager true))
+  "redis-url" $url
+  "redis-url-secret" (and (not $url) (printf "%s:%s" $redis.secretName $redis.urlKey))
+  "redis-password-secret" (and $redis.passwordKey (printf "%s:%s" $redis.secretName $redis.passwordKey))
+  "transport-options" (and (hasKey .Values.transportOptions "master_name") (pick .Values.transportOptions "master_name" "sentinel_kwargs" | toJson))
+  "key-prefix" (and (ne .Values.keyPrefix "headroom") .Values.keyPrefix)
+  "grace-seconds" (int $it.graceSeconds)
+  "own-probes" $it.ownProbes
+  "own-prestop" $it.ownPrestop }}
+{{- range $flag, $value := $flags }}
+{{- if $value }}
+{{- $args = append $args (printf "--%s=%v" $flag $value) }}
+{{- end }}
+{{- end }}
+apiVersion: apps/v1
+kind: Deployment
+metadata: {{- include "headroom.webhook.metadata" . | nindent 2 }}
+spec:
+  replicas: {{ dig "replicas" 2 $it }}
+  strategy:
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+  selector:
+    matchLabels: {{- include "headroom.webhook.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- merge (include "headroom.webhook.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
+      {{- with .Values.podAnnotations }}
+      annotations: {{- toYaml . | nindent 8 }}
+      {{- end }}
+    spec:
+      serviceAccountName: {{ $name }}
+      automountServiceAccountToken: {{ not $it.certManager }}
+      enableServiceLinks: false
+      {{- include "headroom.placement" . | nindent 6 }}
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {{- include "headroom.webhook.selector" . | nindent 14 }}
+      containers:
+        - name: webhook
+          {{- include "headroom.container" . | nindent 10 }}
+          args: {{ concat $args ($it.extraArgs | default list) | toJson }}
+          ports:
+            - {name: https, containerPort: 9443}
+          readinessProbe:
+            httpGet: {path: /healthz, port: https, scheme: HTTPS}
+            periodSeconds: 2
+          lifecycle:
+            # The API server goes on calling a deleted pod for a moment.
+            preStop:
+              exec: {command: [sleep, "3"]}
+          resources: {{- toYaml ($it.resources | default dict) | nindent 12 }}
+          volumeMounts:
+            - {name: tls, mountPath: /etc/headroom/tls}
+      volumes:
+        - name: tls
+          {{- if $it.certManager }}
+          secret: {secretName: {{ $name }}-tls}
+          {{- else }}
+          emptyDir: {medium: Memory, sizeLimit: 1Mi}
+          {{- end }}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata: {{- include "headroom.webhook.metadata" . | nindent 2 }}
+automountServiceAccountToken: false
+---
+apiVersion: v1
+kind: Service
+metadata: {{- include "headroom.webhook.metadata" . | nindent 2 }}
+spec:
+  selector: {{- include "headroom.webhook.selector" . | nindent 4 }}
+  ports:
+    - {name: https, port: 443, targetPort: https}
+{{- if .Values.podDisruptionBudget }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata: {{- include "headroom.webhook.metadata" . | nindent 2 }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels: {{- include "headroom.webhook.selector" . | nindent 6 }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,87 @@
+"""The sidecar's requests and limits, which keep its pod's class of service and pass the same quotas."""
+
+import re
+from collections.abc import Mapping
+from decimal import Decimal
+from typing import Annotated, Any, NamedTuple
+
+from pydantic import AfterValidator
+
+from headroom.inject.workloads import Container, PodSpec
+from heartbeat.errors import UsageError
+
+_QUANTITY = re.compile(
+    r"(\d{1,20}\.?\d{0,9}|\.\d{1,9})(?:([eE][-+]?\d{1,2})|([KMGTPE]i|[numkMGTPE]))?", re.ASCII
+)
+_FACTORS = {
+    **{unit: Decimal(1000) ** power for power, unit in enumerate(("n", "u", "m", "", *"kMGTPE"), -3)},
+    **{f"{unit}i": Decimal(1024) ** power for power, unit in enumerate("KMGTPE", 1)},
+}
+
+
+class _Defaults(NamedTuple):
+    request: str
+    limit: str
+    guaranteed: str
+    """Both the request and the limit, in a Guaranteed pod."""
+    least_limit: str
+    """With less, the sidecar would not start in time or at all."""
+
+
+_DEFAULTS = {
+    "cpu": _Defaults("5m", "500m", "100m", "20m"),
+    "memory": _Defaults("64Mi", "128Mi", "128Mi", "48Mi"),
+}
+
+
+def amount(quantity: object) -> Decimal | None:
+    """The number that a Kubernetes quantity stands for, if it is one."""
+    found = _QUANTITY.fullmatch(str(quantity))
+    return Decimal(found[1] + (found[2] or "")) * _FACTORS[found[3] or ""] if found else None
+
+
+def _is_a_quantity(text: str) -> str:
+    if text and not amount(text):
+        raise ValueError("should be a quantity above 0, like 50m for CPU or 128Mi for memory")
+    return text
+
+
+Quantity = Annotated[str, AfterValidator(_is_a_quantity)]
+
+
+def sidecar_resources(pod: PodSpec, told: Mapping[str, tuple[str, str]]) -> dict[str, Any]:
+    """The sidecar's `resources`. `told` has the request and the limit that the user gives for each."""
+    containers = [*pod.init_containers, *pod.containers]
+    is_guaranteed = all(map(_is_guaranteed, containers))
+    found: dict[str, dict[str, str]] = {"requests": {}, "limits": {}}
+    for name, (request, limit) in told.items():
+        defaults = _DEFAULTS[name]
+        if is_guaranteed:
+            request = limit = limit or _largest(request or defaults.guaranteed, defaults.least_limit)
+        elif not pod.resources:  # Otherwise the pod has a budget of its own, which the sidecar shares.
+            # A CPU limit only slows its start, but a quota on limits refuses a container with none.
+            if not limit and (name == "memory" or any(name in each.resources.limits for each in containers)):
+                limit = _largest(request or defaults.limit, defaults.limit)
+            request = request or (
+                defaults.request if not limit or _largest(limit, defaults.request) == limit else limit
+            )
+        if limit and _largest(limit, request or limit, defaults.least_limit) != limit:
+            raise UsageError(
+                f"--sidecar-{name}-limit should be at least {defaults.least_limit}, and its request"
+            )
+        found["requests"] |= {name: request} if request else {}
+        found["limits"] |= {name: limit} if limit else {}
+    return {part: values for part, values in found.items() if values}
+
+
+def _largest(*quantities: str) -> str:
+    return max(quantities, key=lambda each: amount(each) or 0)
+
+
+def _is_guaranteed(container: Container) -> bool:
+    """A request that is left out is taken to equal its limit, as Kubernetes does."""
+    limits, requests = container.resources.limits, container.resources.requests
+    return all(
+        amount(limits.get(name)) and amount(limits[name]) == amount(requests.get(name, limits[name]))
+        for name in _DEFAULTS
+    )

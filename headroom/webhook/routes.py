@@ -1,0 +1,92 @@
+"""The webhook's routes: an AdmissionReview comes in, and goes back with a patch."""
+
+import json
+import logging
+from base64 import b64encode
+from collections.abc import Collection
+from typing import Any, Literal
+
+from aiohttp import web
+from pydantic import BaseModel, Field, ValidationError
+
+from headroom.inject.json_patch import edits
+from headroom.inject.settings import InjectSettings
+from headroom.webhook.mutation import decide
+from heartbeat.errors import UsageError
+from heartbeat.serving import verdict
+
+log = logging.getLogger(__name__)
+
+MAX_REVIEW_BYTES = 2 * 2**20
+"""Above the largest object that etcd stores by default."""
+_MOST_CONTAINERS = 100
+_LONGEST_WARNING = 256
+"""The API server may cut a longer one."""
+
+
+class _Request(BaseModel):
+    uid: str = Field(min_length=1, max_length=128)
+    operation: str = "CREATE"
+    namespace: str = ""
+    object: dict[str, Any] | None = None
+
+
+class _Review(BaseModel):
+    api_version: Literal["admission.k8s.io/v1"] = Field("admission.k8s.io/v1", alias="apiVersion")
+    request: _Request
+
+
+def application(defaults: InjectSettings, *, spared_namespaces: Collection[str]) -> web.Application:
+    """The routes. A review does not show its namespace's labels, so a labelled one has a path of its own."""
+
+    async def mutate(request: web.Request) -> web.Response:
+        review = await _read(request)
+        asked, response = review.request, {"uid": review.request.uid, "allowed": True}
+        is_new_pod = asked.operation == "CREATE" and asked.object and asked.object.get("kind", "Pod") == "Pod"
+        if asked.object and is_new_pod and asked.namespace not in spared_namespaces:
+            response |= _answer(asked.object, defaults, in_labelled_namespace=request.path != "/mutate")
+        return web.json_response(
+            {"apiVersion": review.api_version, "kind": "AdmissionReview", "response": response}
+        )
+
+    async def health(_: web.Request) -> web.Response:
+        return verdict(True, "running")
+
+    app = web.Application(client_max_size=MAX_REVIEW_BYTES)
+    app.add_routes(
+        [web.post("/mutate", mutate), web.post("/mutate/namespace", mutate), web.get("/healthz", health)]
+    )
+    return app
+
+
+async def _read(request: web.Request) -> _Review:
+    if (size := request.content_length or 0) > MAX_REVIEW_BYTES:
+        raise web.HTTPRequestEntityTooLarge(MAX_REVIEW_BYTES, size)
+    try:
+        return _Review.model_validate_json(await request.read())
+    except ValidationError as error:
+        first = error.errors()[0]
+        where = ".".join(map(str, first["loc"])) or "the body"
+        raise web.HTTPBadRequest(text=f"this is no AdmissionReview: {where}: {first['msg']}\n") from None
+
+
+def _answer(pod: dict[str, Any], defaults: InjectSettings, *, in_labelled_namespace: bool) -> dict[str, Any]:
+    """The patch and the warnings. Whatever goes wrong, the pod is let through."""
+    try:
+        if (
+            sum(len(pod["spec"].get(each) or ()) for each in ("initContainers", "containers"))
+            > _MOST_CONTAINERS
+        ):
+            raise UsageError(f"it has over {_MOST_CONTAINERS} containers")
+        whole = {"kind": "Pod", "metadata": {}} | pod
+        wanted, warnings = decide(whole, defaults, in_labelled_namespace=in_labelled_namespace)
+        patch = edits(whole, wanted)
+    except UsageError as error:
+        patch, warnings = [], [f"no sidecar was added: {error}"]
+    except (ValueError, TypeError, LookupError, AttributeError) as error:
+        log.warning("let a pod through that could not be read (%s)", type(error).__name__)
+        patch, warnings = [], ["no sidecar was added: the pod could not be read"]
+    answer = {"warnings": [f"headroom: {each}"[:_LONGEST_WARNING] for each in warnings]} if warnings else {}
+    return answer | (
+        {"patchType": "JSONPatch", "patch": b64encode(json.dumps(patch).encode()).decode()} if patch else {}
+    )

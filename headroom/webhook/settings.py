@@ -1,0 +1,46 @@
+"""The flags of `headroom webhook`."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+from pydantic import Field, ValidationError, model_validator
+
+from headroom.flags import describe
+from headroom.inject.settings import FleetSettings, InjectSettings
+from heartbeat.settings import Port, ServerSettings
+
+
+class WebhookSettings(ServerSettings, FleetSettings):
+    """The flags of `headroom webhook`. Those that `inject` has too are the defaults for every pod."""
+
+    port: Port = Field(9443, description="the port for the API server")
+    cert_file: Path = Field(description="its certificate, which may be rotated")
+    key_file: Path = Field(description="its key")
+    tap: bool = Field(True, description="load the tap into each worker, where that is safe")
+    pod_namespace: str = Field("", description="its own namespace, whose pods it leaves alone")
+    self_signed: str = Field(
+        "",
+        description="make and rotate the certificate, for the Service, Secret and configuration of this name",
+    )
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if self.has_plain_password:
+            raise ValueError(
+                "a password would be in every pod's spec: give --redis-url-secret or --redis-password-secret"
+            )
+        if self.self_signed and not self.pod_namespace:
+            raise ValueError("--self-signed needs --pod-namespace")
+        try:
+            _ = self.for_pods
+        except ValidationError as error:
+            raise ValueError(describe(error, str)) from None
+        return self
+
+    @cached_property
+    def for_pods(self) -> InjectSettings:
+        """The settings of a pod that has no annotations. Each is given, so that no variable is read again."""
+        defaults = {name: field.default for name, field in InjectSettings.model_fields.items()}
+        shared = {name: getattr(self, name) for name in (*FleetSettings.model_fields, "tap")}
+        return InjectSettings(**defaults | shared)
