@@ -12,6 +12,9 @@ from heartbeat.store import HeartbeatStore
 
 _IN_THE_POD = (Source.TAP, Source.PROCESS_TABLE)
 
+_NAMESAKE_START_SECONDS = 20.0
+"""A worker that nothing shows to be consuming, and whose node name is heard, is taken to be after this long."""
+
 _Values = tuple[Reading, bool | None, str | None, str | None, int]
 """The fields of a Finding, which are quicker to make and compare as a tuple."""
 _ByPod = dict[str, dict[str, _Values]]
@@ -50,9 +53,12 @@ class FindingsWriter:
         now: float,
     ) -> tuple[_ByPod, dict[str, Findings]]:
         findings: _ByPod = defaultdict(dict)
+        nodes = {
+            each.likely_heartbeat.node for each in workers if each.likely_heartbeat and not each.own_heartbeat
+        }
         for worker in workers:
             if worker.report:
-                findings[worker.place][worker.report.id] = _values(worker, stuck, samples, now)
+                findings[worker.place][worker.report.id] = _values(worker, stuck, samples, nodes, now)
         return findings, {
             pod: {worker: Finding(*values) for worker, values in new.items()}
             for pod, new in findings.items()
@@ -61,7 +67,11 @@ class FindingsWriter:
 
 
 def _values(
-    worker: Worker, stuck: Mapping[str, str], samples: Mapping[str, QueueSample], now: float
+    worker: Worker,
+    stuck: Mapping[str, str],
+    samples: Mapping[str, QueueSample],
+    shared_nodes: set[str],
+    now: float,
 ) -> _Values:
     reading, heard = worker.self_reported, worker.own_heartbeat
     # The running count changes too fast to hand to a sidecar that can count for itself.
@@ -69,6 +79,10 @@ def _values(
         reading = merge(reading, worker.self_reported_running)
     is_known = heard and (heard.has_left or (heard.is_periodic and heard.is_fresh(now)))
     consuming = not heard.has_left if heard and is_known else None
+    report = worker.report
+    if report and not heard and worker.name in shared_nodes and not report.reading.running.observed:
+        # Its heartbeats cannot be told from a namesake's, and it would otherwise never be ready.
+        consuming = report.age_seconds > _NAMESAKE_START_SECONDS or None
     acknowledged = _acknowledged(worker, samples) if worker.state is State.DRAINING else 0
     return reading, consuming, stuck.get(worker.key), worker.reason if worker.blocked else None, acknowledged
 

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 import time
 from contextlib import nullcontext, suppress
 
@@ -185,3 +186,15 @@ def test_a_paused_queue_a_limit_set_at_run_time_a_long_task_and_a_broadcast_all_
 
     throughout(14, lambda: [pod.state() for pod in pods.values()], ["ready"] * 4)
     assert aggregator.value(pool="celery,everyone") == 0
+
+
+@pytest.mark.optional
+def test_replicas_with_one_node_name_become_ready_even_where_the_sidecar_cannot_see_inside(stage):
+    script = (
+        "import sys; from headroom import cli; from sidecar.proc import procfs; "
+        "procfs.open_files = procfs.wait_channel = procfs.blocked_read = lambda _: None; sys.exit(cli.main())"
+    )
+    aggregator = stage.aggregator()
+    for pod in [stage.pod("-c 1 -n celery@worker", program=[sys.executable, "-c", script]) for _ in "ab"]:
+        pod.ready()
+    eventually(lambda: "duplicate-node" in aggregator.diagnoses(), True)
