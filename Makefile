@@ -12,7 +12,7 @@ JOBS ?= 8
 # Each of them would otherwise rewrite every test and plugin afresh, where Python is told to cache nothing.
 PYTEST = PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -n $(JOBS) --dist worksteal -k "$(ONLY)"
 
-.PHONY: demo test lint test-optional test-faults test-rabbitmq test-newer-servers test-old-celery test-deploy test-browser test-install test-released test-targets test-chaos test-cluster bench proto pins redis rabbitmq chromium promtool bytecode releases
+.PHONY: demo test lint test-optional test-faults test-rabbitmq test-sidekiq test-newer-servers test-old-celery test-deploy test-browser test-install test-released test-targets test-chaos test-cluster bench proto pins redis rabbitmq sidekiq chromium promtool bytecode releases
 
 demo: bytecode redis
 	@$(BIN)/headroom demo $(FLAGS)
@@ -34,6 +34,9 @@ test-faults: bytecode redis rabbitmq
 
 test-rabbitmq: bytecode redis rabbitmq
 	$(PYTEST) tests/acceptance --rabbitmq -m 'rabbitmq or (every_broker and not redis_only)'
+
+test-sidekiq: bytecode redis sidekiq
+	$(PYTEST) tests/sidekiq -m sidekiq
 
 test-newer-servers: bytecode .venv/servers/.ready
 	REDIS_SERVER=$(SERVERS)/valkey-server RABBITMQ_SERVER=$(SERVERS)/rabbitmq-server \
@@ -89,7 +92,7 @@ pins:
 bytecode: $(READY)
 	@$(BIN)/python -m compileall -q aggregator headroom heartbeat sidecar
 
-redis rabbitmq chromium promtool:
+redis rabbitmq sidekiq chromium promtool:
 	@sh scripts/ensure-$@.sh
 
 .venv/.browser: $(READY)

@@ -13,10 +13,15 @@ from aggregator.brokers.protocols import Broker
 from aggregator.brokers.rabbitmq.broker import open_rabbitmq
 from aggregator.brokers.redis.broker import redis_broker
 from aggregator.brokers.redis.layout import Layout
+from aggregator.brokers.sidekiq.processes import Processes
+from aggregator.brokers.sidekiq.queues import SidekiqQueues
+from aggregator.brokers.sidekiq.requeuing import SidekiqRequeuer
 from aggregator.diagnoses.celery import of_celery
 from aggregator.diagnoses.doctor import Check
+from aggregator.diagnoses.sidekiq import of_sidekiq
 from aggregator.fleet.celery.kind import CeleryKind, CelerySettings
 from aggregator.fleet.kind import WorkerKind
+from aggregator.fleet.sidekiq.kind import SidekiqKind
 from aggregator.runtime.replica import Replica
 from aggregator.runtime.store import StateStore
 from aggregator.settings import AggregatorSettings
@@ -30,7 +35,14 @@ log = logging.getLogger(__name__)
 async def open_kind(
     settings: AggregatorSettings, replica: Replica
 ) -> AsyncIterator[tuple[Broker, WorkerKind, Check]]:
-    """The parts of the aggregator that are particular to Celery."""
+    """The parts of the aggregator that are particular to its kind of worker."""
+    if settings.kind == "sidekiq" and isinstance(settings.broker, RedisAddress):
+        async with _open_redis(settings.broker, settings, replica.store) as store:
+            processes = Processes(store, prefix := settings.transport_options.global_keyprefix)
+            queues, memory_info = SidekiqQueues(store, prefix, processes), partial(store.redis.info, "memory")
+            own = Broker(queues=queues, requeuer=SidekiqRequeuer(store, prefix), memory_info=memory_info)
+            yield own, SidekiqKind(replica.store, processes, queues), of_sidekiq
+        return
     async with _open_celery_broker(settings, replica.store) as broker:
         check = partial(
             of_celery, key_prefix=settings.key_prefix, visibility_timeout=broker.visibility_timeout
@@ -43,11 +55,19 @@ async def _open_celery_broker(settings: AggregatorSettings, store: StateStore) -
     address, exchanges = settings.broker, Exchanges(settings.event_exchange, settings.control_exchange)
     if isinstance(address, RedisAddress):
         layout = Layout(settings.transport_options, address.database, has_sentinels=bool(address.sentinels))
-        # Sharing the client keeps both on one server through a failover.
-        async with nullcontext(store.redis) if address == settings.redis else connect(address) as client:
-            yield redis_broker(store._replace(redis=client), layout, exchanges)
+        async with _open_redis(address, settings, store) as own:
+            yield redis_broker(own, layout, exchanges)
         return
     if not (api := settings.management):
         log.info("with no --management-url, prefetched tasks and rates are estimated from the workers")
     async with open_rabbitmq(address, api, exchanges, store.malformed, prefix=settings.key_prefix) as broker:
         yield broker
+
+
+@asynccontextmanager
+async def _open_redis(
+    address: RedisAddress, settings: AggregatorSettings, store: StateStore
+) -> AsyncIterator[StateStore]:
+    """The broker's Redis. Sharing the state's client keeps both on one server through a failover."""
+    async with nullcontext(store.redis) if address == settings.redis else connect(address) as client:
+        yield store._replace(redis=client)

@@ -69,7 +69,7 @@ async def run(settings: AggregatorSettings) -> None:
         store = StateStore(await enter(connect(settings.redis)), Keys(settings.key_prefix), MalformedInput())
         replica, registry, jobs = Replica(store), Registry(store), Jobs()
         broker, kind, check = await enter(open_kind(settings, replica))
-        scaler = Scaler(replica, registry)
+        scaler = Scaler(replica, registry, default_queue=kind.terms.default_queue)
         kubernetes = KubernetesJobs(settings.part(KubernetesSettings), replica, jobs)
         servers = _start_eviction_checks(jobs, settings, store, broker)
         app = _start_web(

@@ -19,6 +19,7 @@ from aggregator.model.trigger import Trigger, parse_trigger
 from aggregator.ordering.modes import REFUSAL, parse_modes
 from aggregator.ordering.seeds import read_seeds
 from heartbeat import redis_address
+from heartbeat.kinds import KindName
 from heartbeat.models import STALE_SECONDS
 from heartbeat.readings import Name
 from heartbeat.redis_address import RedisAddress
@@ -70,7 +71,8 @@ def _parse_broker_url(url: SecretStr, options: TransportOptions) -> RedisAddress
 class AggregatorSettings(ServiceSettings):
     """The flags and variables of `headroom aggregator`."""
 
-    broker_url: SecretStr | None = Field(None, description="Celery's broker_url (default: the same Redis)")
+    kind: KindName = Field("celery", description="the workers': celery or sidekiq")
+    broker_url: SecretStr | None = Field(None, description="the workers' broker (default: the same Redis)")
     broker_password: SecretStr | None = Field(None, description="its password, in place of any in the URL")
     broker_password_file: PasswordFile | None = Field(
         None, description="likewise, from a file that may change"
@@ -160,7 +162,11 @@ class AggregatorSettings(ServiceSettings):
         is_redis = isinstance(self.broker, RedisAddress)
         if is_redis and self.management_url:
             raise ValueError("--management-url is for RabbitMQ: give its amqp:// URL in --broker-url too")
-        if not is_redis and any(mode is not OrderMode.FIFO for _, mode in self.order):
+        if not is_redis and self.kind == "sidekiq":
+            raise ValueError("--broker-url should be a Redis, since Sidekiq has no other broker")
+        if not (is_redis and self.kind == "celery") and any(
+            mode is not OrderMode.FIFO for _, mode in self.order
+        ):
             raise ValueError(f"--order cannot be followed: {REFUSAL}")
         return self
 

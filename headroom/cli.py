@@ -16,7 +16,7 @@ EXIT_INTERRUPTED = 130
 
 _OWN_FLAGS = ("--help", "--version")
 COMMANDS = {
-    "sidecar": "watch a pod's Celery workers: publish heartbeats, answer probes, drain",
+    "sidecar": "watch a pod's workers: publish heartbeats, answer probes, drain",
     "aggregator": "compute load for the whole fleet, and serve it to KEDA",
     "drain": "drain this pod's workers, and return when that is over",
     "prepare": "lay out the tap and the hook, where the sidecar does not start before the worker",
@@ -84,7 +84,7 @@ def _explain(word: str) -> NoReturn:
     """Answer --help or --version, or say that there is no such command."""
     from importlib.metadata import version
 
-    parser = _Parser(prog="headroom", description="Scale Celery workers on Kubernetes without losing a task.")
+    parser = _Parser(prog="headroom", description="Scale task workers on Kubernetes without losing a task.")
     parser.add_argument("--version", action="version", version=f"headroom {version('celery-headroom')}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name, summary in COMMANDS.items():

@@ -33,7 +33,8 @@ def run(aggregator: LocalAggregator, deployment: LocalDeployment, ledger: Ledger
         ledger.send(random.uniform(1, 5))
     _say(
         f"Sent {BURST_TASKS} tasks of 1 to 5 s. A stand-in for KEDA and the HPA calls the gRPC service,\n"
-        f"in mode TargetWait. Each pod is a real Celery worker with {SLOTS} slots, and a real sidecar.\n"
+        f"in mode TargetWait. Each pod is a real {ledger.kind.title()} worker with {SLOTS} slots,\n"
+        "and a real sidecar.\n"
     )
     _say(
         _ROW.format(

@@ -13,6 +13,8 @@ def if_killed(reading: Reading) -> Outcome:
     tasks = reading.running.value or 0
     if not reading.running.observed:
         tasks = max(1, tasks)  # A worker that has not left is waiting for something.
+    if reading.lists_running.value:
+        return Outcome(parked=tasks, estimated=True)
     if reading.running_are_held:
         outcome = Outcome(requeued=tasks) if reading.transport.value == "amqp" else Outcome(delayed=tasks)
         return replace(outcome, estimated=not reading.running.observed)
@@ -35,5 +37,5 @@ def if_killed_unseen(reading: Reading) -> Outcome:
     running = reading.running.value or 0
     outcome = if_killed(reading) if running else Outcome()
     is_safe = reading.running_are_held and not reading.early_builtins.value
-    free = 0 if is_safe else max(0, (reading.concurrency.value or 1) - running)
+    free = 0 if is_safe else max(0, (reading.concurrency.value or 1) - running + outcome.parked)
     return allow_for_early_builtins(outcome, reading) + Outcome(unknown=free, estimated=True)

@@ -54,6 +54,7 @@ class Source(StrEnum):
     SETTINGS = "settings"
     TAP = "tap"
     CELERY = "celery"
+    SIDEKIQ = "sidekiq"
     PROCESS_TABLE = "process table"
     ASSUMED = "assumed"
     UNKNOWN = "unknown"
@@ -141,6 +142,8 @@ class Reading:
     ack: Fact[Ack] = UNKNOWN
     early_builtins: Fact[bool] = UNKNOWN
     """Whether the framework's own tasks ack early, though all of the app's ack late."""
+    lists_running: Fact[bool] = UNKNOWN
+    """Whether the broker has a copy of the tasks that it was running at its last heartbeat."""
     celery_version: Fact[Name] = UNKNOWN
     transport: Fact[Name] = UNKNOWN
     """The broker's kind: redis or amqp."""

@@ -17,11 +17,6 @@ from sidecar.workers.worker import Worker
 
 log = logging.getLogger(__name__)
 
-_NO_SHARED_PIDS = (
-    "the sidecar sees no other container's processes, and no tap: "
-    "set shareProcessNamespace: true, or put RUN_DIR/tap on the worker's PYTHONPATH"
-)
-
 
 class PodSettings(NamedTuple):
     """What the sidecar is told about its pod."""
@@ -150,7 +145,10 @@ class Pod:
             if not worker.view.can_be_stopped
         ]
         if not self._workers and self._table.sees_only_itself:
-            problems.append(_NO_SHARED_PIDS)
+            problems.append(
+                f"the sidecar sees no other container's processes, and no tap: {self._kind.to_be_seen}"
+            )
+        problems += self._kind.problems
         for problem in set(problems) - set(self._problems):
             log.warning("%s", problem)
         self._problems = tuple(problems)

@@ -4,6 +4,9 @@
 #
 # It runs in the worker's image, so it needs only sh, sleep and rm.
 # With an argument, it waits for that marker instead of "released".
+#
+# Each line of `workers` has a pid, a start time and a signal. A suffix may follow, for a signal that is not
+# the last; and then the last signal, the seconds after which it is due, and a title at which it is due sooner.
 
 case $0 in */*) cd "${0%/*}" || exit 1 ;; esac
 marker=${1:-released}
@@ -28,9 +31,22 @@ claim() {
 }
 
 signal_workers() {
-  while read -r pid start signal early; do
+  while read -r pid start signal early rest; do
     [ ! -e "signalled-$pid-$start" ] && is_running "$pid" "$start" &&
       claim "signalled-$pid-$start$early" && kill -s "$signal" "$pid"
+  done <workers
+}
+
+now() { read -r now rest 2>/dev/null </proc/uptime && now=${now%.*}; }
+now; began=$now
+
+stop_workers() {
+  while read -r pid start signal early last seconds idle; do
+    [ -n "$last" ] && is_running "$pid" "$start" || continue
+    title=; read -r title 2>/dev/null <"/proc/$pid/cmdline"
+    # shellcheck disable=SC2254
+    case $title in $idle) seconds=-1 ;; esac
+    now && [ $((now - began)) -gt "$seconds" ] && claim "signalled-$pid-$start" && kill -s "$last" "$pid"
   done <workers
 }
 
@@ -49,5 +65,5 @@ nap() {
 
 while [ ! -e "$marker" ] && [ "$naps" -lt 10 ]; do nap; done
 [ -e "$marker" ] || signal_workers
-while [ ! -e "$marker" ] && any_worker_runs; do nap; done
+while [ ! -e "$marker" ] && any_worker_runs; do stop_workers; nap; done
 exit 0

@@ -1,7 +1,7 @@
 """The folder that the sidecar shares with the worker's container. Standard library only.
 
 prestop      the worker's preStop hook (prestop.sh)
-workers      for that hook: each worker's pid, start time and warm signal, and -early while it starts
+workers      for that hook: each worker's pid, start time and signals
 drain        asks for a drain; its modification time says when
 doorbell     a pipe, by which the hook wakes the sidecar
 signalled-*  one for each worker that has had its warm signal; whoever creates it sends the signal
@@ -14,6 +14,7 @@ tapped/      each tap's journal
 tap-order    tells the taps to drain
 tap-fit      tells them to fit their prefetch
 tap-revoked  the revocations that a new worker has not heard
+timeouts     each Sidekiq process's -t
 endings      what the workers with no tap have lost, and have at stake
 """
 

@@ -9,6 +9,7 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import closing, suppress
 from signal import SIGTERM
+from typing import Any
 
 from heartbeat.connection import connect
 from heartbeat.keys import Keys
@@ -16,6 +17,7 @@ from heartbeat.models import BEAT_SECONDS, PodIdentity, State
 from heartbeat.readings import Source, reading_from
 from heartbeat.serving import cancel, serve_http
 from sidecar.celery.kind import CeleryKind
+from sidecar.drain.drain import seconds_for_tasks
 from sidecar.pod import Pod, PodSettings
 from sidecar.proc.processes import ProcessTable
 from sidecar.reporting.publisher import Publisher
@@ -24,6 +26,8 @@ from sidecar.reporting.revocations import RevocationRelay
 from sidecar.reporting.routes import application
 from sidecar.run_dir import RunDir, default_path
 from sidecar.settings import SidecarSettings
+from sidecar.sidekiq.kind import SidekiqKind
+from sidecar.workers.kind import WorkerKind
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +48,7 @@ async def run(settings: SidecarSettings) -> None:
     identity = PodIdentity(settings.pod_namespace, settings.pod_name, uid, socket.gethostname())
     given = reading_from(Source.SETTINGS, queues=settings.queues or None, concurrency=settings.concurrency)
     about = PodSettings(identity, settings.pool_name, settings.grace_seconds, given)
-    kind = CeleryKind(run_dir, keeps_messages=settings.keep_messages)
+    kind = _kind_of(settings, run_dir)
     pod = Pod(about, kind, ProcessTable(under=settings.under), run_dir, time.time())
     wake = _listen_for_requests(pod, run_dir)
     with closing(pod):
@@ -56,6 +60,13 @@ async def run(settings: SidecarSettings) -> None:
             ):
                 log.info("watching pod %s of pool %s", settings.pod_name, settings.pool_name)
                 await _watch_and_report(pod, publisher, RevocationRelay(redis, keys, kind), wake)
+
+
+def _kind_of(settings: SidecarSettings, run_dir: RunDir) -> WorkerKind[Any]:
+    if settings.kind == "sidekiq":
+        window = seconds_for_tasks(settings.grace_seconds)
+        return SidekiqKind(run_dir, window_seconds=window, timeout=settings.sidekiq_timeout)
+    return CeleryKind(run_dir, keeps_messages=settings.keep_messages)
 
 
 def _listen_for_requests(pod: Pod, run_dir: RunDir) -> asyncio.Event:

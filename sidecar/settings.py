@@ -7,6 +7,7 @@ from pathlib import Path
 import psutil
 from pydantic import Field, field_validator, model_validator
 
+from heartbeat.kinds import KindName
 from heartbeat.readings import MAX_COUNT, Name
 from heartbeat.settings import Names, Port, Prefetch, ServiceSettings
 from sidecar.run_dir import DEFAULT_PORT
@@ -21,6 +22,8 @@ _NO_REDIS = "unix:///the-Secret-with-the-URL-is-missing-from-this-namespace"
 class SidecarSettings(ServiceSettings):
     """The flags and variables of `headroom sidecar`."""
 
+    kind: KindName = Field("celery", description="celery or sidekiq")
+    sidekiq_timeout: int | None = Field(None, ge=0, description="Sidekiq's -t (default: learned)")
     port: Port = Field(DEFAULT_PORT, description="the port for probes and /status")
     pod_name: Name = Field(default_factory=socket.gethostname, description="(default: the host name)")
     pod_namespace: Name = Field("", description="from the downward API")

@@ -17,6 +17,7 @@ jobs:
           - test-optional
           - test-faults
           - test-rabbitmq
+          - test-sidekiq
           - test-newer-servers
           - test-old-celery
           - test-deploy
@@ -34,6 +35,9 @@ jobs:
         uses: helm/kind-action@v1
         with: {cluster_name: kind}
       - if: matrix.target == 'test-cluster'
-        run: docker build -t headroom:test . && kind load docker-image headroom:test
+        run: |
+          docker build -t headroom:test .
+          docker build -t sidekiq:test - <tests/cluster/sidekiq.Dockerfile
+          kind load docker-image headroom:test sidekiq:test
       - run: make ${{ matrix.target }}
-        env: {HEADROOM_TEST_IMAGE: "headroom:test"}
+        env: {HEADROOM_TEST_IMAGE: "headroom:test", HEADROOM_TEST_SIDEKIQ_IMAGE: "sidekiq:test"}

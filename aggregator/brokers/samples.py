@@ -47,6 +47,8 @@ class QueueSample:
     """One queue as the broker has it. A held task has gone to some worker, and is not yet acknowledged."""
 
     queued: float = 0
+    unpromoted: float = 0
+    """Those of the queued tasks that have fallen due, and must yet be moved to where workers fetch."""
     queued_scheduled: float = 0
     queued_expired: float = 0
     """Past their `expires`, and in none of the other counts."""
@@ -69,6 +71,8 @@ class QueueSample:
     """A warning, if the broker is about to deliver a held task a second time."""
     published: int = 0
     """Tasks seen to arrive since the last sample. One that is taken at once is not seen."""
+    started: int = 0
+    """Tasks that have started since the last sample, where the broker shows that and workers do not."""
     delivered: int = 0
     """Tasks seen to leave for a worker since the last sample."""
     taken: list[Sighting] = field(default_factory=list)

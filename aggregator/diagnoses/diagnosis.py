@@ -1,8 +1,10 @@
 """One thing that is wrong with a fleet, and helpers for wording it."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
+
+from heartbeat.kinds import Terms
 
 _NAMES_SHOWN = 3
 """Enough to start looking, and few enough for one line."""
@@ -26,6 +28,14 @@ class Diagnosis:
     subject: str
     problem: str
     fix: str
+
+    def in_terms_of(self, kind: Terms) -> "Diagnosis":
+        """The same, in one kind of worker's own words."""
+        return replace(
+            self,
+            problem=kind.translate(self.problem),
+            fix=kind.fixes.get(self.kind) or kind.translate(self.fix),
+        )
 
 
 def fault(kind: str, subject: str, problem: str, fix: str) -> Diagnosis:

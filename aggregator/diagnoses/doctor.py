@@ -71,6 +71,7 @@ class Doctor:
         try:
             snapshot = self.replica.latest.current()
             found = [*diagnose(snapshot, self.of_kind), *of_unprotected_pools(snapshot, self.kubernetes)]
+            found = [each.in_terms_of(snapshot.kind) for each in found]
         except UnavailableError as error:
             fix = "check --redis-url and --broker-url, their passwords, and any NetworkPolicy"
             found = [fault("unreachable", "aggregator", str(error), fix)]

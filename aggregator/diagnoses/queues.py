@@ -12,7 +12,6 @@ from aggregator.model.snapshot import Snapshot
 from aggregator.model.trigger import Mode
 from aggregator.scaling import modes
 from heartbeat.models import State
-from heartbeat.readings import DEFAULT_QUEUE
 
 
 def of_queues(snapshot: Snapshot) -> Iterator[Diagnosis]:
@@ -41,7 +40,7 @@ def of_queues(snapshot: Snapshot) -> Iterator[Diagnosis]:
                 f"has {queue.tasks.waiting:.0f} waiting and no worker",
                 "unless a pod is being scheduled just now, check the ScaledObject and the workers' -Q",
             )
-        if not (queue.known or (name == DEFAULT_QUEUE and _may_mean_another_queue(snapshot))):
+        if not (queue.known or (name == snapshot.kind.default_queue and _may_mean_another_queue(snapshot))):
             yield fault("never-seen", subject, *split_fix(NEVER_SEEN))
         if queue.at_risk:
             yield fault("visibility-timeout", subject, *split_fix(queue.at_risk))
@@ -58,7 +57,7 @@ def of_triggers(snapshot: Snapshot) -> Iterator[Diagnosis]:
     for registration in snapshot.registrations:
         trigger, subject = registration.trigger, f"trigger {registration.scaled_object}"
         if registration.has_default_queue and _may_mean_another_queue(snapshot):
-            default = snapshot.queues.get(DEFAULT_QUEUE)
+            default = snapshot.queues.get(snapshot.kind.default_queue)
             yield (warning if default and default.known else fault)(
                 "default-queue", subject, *split_fix(modes.NO_QUEUE_NAMED)
             )

@@ -13,7 +13,7 @@ from heartbeat.store import HeartbeatStore
 _IN_THE_POD = (Source.TAP, Source.PROCESS_TABLE)
 
 _NAMESAKE_START_SECONDS = 20.0
-"""A worker that nothing shows to be consuming, and whose node name is heard, is taken to be after this long."""
+"""A worker that cannot be seen to consume, and whose node name is heard, is taken to after this long."""
 
 _Values = tuple[Reading, bool | None, str | None, str | None, int]
 """The fields of a Finding, which are quicker to make and compare as a tuple."""
@@ -57,7 +57,8 @@ class FindingsWriter:
             each.likely_heartbeat.node for each in workers if each.likely_heartbeat and not each.own_heartbeat
         }
         for worker in workers:
-            if worker.report:
+            # Several workers may be parts of one process, which is stuck if any of them is.
+            if worker.report and (worker.key in stuck or worker.report.id not in findings[worker.place]):
                 findings[worker.place][worker.report.id] = _values(worker, stuck, samples, nodes, now)
         return findings, {
             pod: {worker: Finding(*values) for worker, values in new.items()}

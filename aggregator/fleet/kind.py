@@ -13,6 +13,7 @@ from aggregator.model.pod import SeenPod
 from aggregator.model.snapshot import Snapshot
 from aggregator.model.worker import Worker
 from heartbeat.activity import Row
+from heartbeat.kinds import Terms
 from heartbeat.outages import Outage
 
 
@@ -44,6 +45,7 @@ class TaskSource(Protocol):
 class WorkerKind(Protocol):
     """Knows what the workers of one kind say about themselves, beside what their sidecars report."""
 
+    terms: Terms
     listening: Outage
     """Why the workers cannot be heard, while they cannot."""
     subscription: object | None

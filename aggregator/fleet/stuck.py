@@ -105,7 +105,7 @@ def _is_frozen(worker: Worker) -> bool:
 def _has_work(worker: Worker, queues: frozenset[str], samples: Mapping[str, QueueSample]) -> bool:
     """Whether tasks are queued for a worker, or it holds due ones that it should have started."""
     sampled = [samples[queue] for queue in queues if queue in samples]
-    if any(each.queued >= 1 for each in sampled):
+    if any(each.queued - each.unpromoted >= 1 for each in sampled):
         return True
     if worker.running != 0 and not _is_frozen(worker):
         return False

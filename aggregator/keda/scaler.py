@@ -21,6 +21,7 @@ from aggregator.model.trigger import Trigger, names_no_queue, parse_trigger
 from aggregator.runtime.replica import Replica
 from aggregator.scaling import modes
 from aggregator.scaling.registry import MAX_TRIGGERS, Registry
+from heartbeat.readings import DEFAULT_QUEUE
 
 MAX_STREAMS = 2 * MAX_TRIGGERS
 """Two for each trigger, since an old stream may linger while KEDA opens a new one."""
@@ -35,7 +36,8 @@ T = TypeVar("T")
 class Scaler:
     """KEDA's ExternalScaler service, answered from the latest snapshot."""
 
-    def __init__(self, replica: Replica, registry: Registry) -> None:
+    def __init__(self, replica: Replica, registry: Registry, *, default_queue: str = DEFAULT_QUEUE) -> None:
+        self._default_queue = default_queue
         self._latest = replica.latest
         self._clock = replica.clock
         self._registry = registry
@@ -102,7 +104,7 @@ class Scaler:
         while True:
             try:
                 answer = question(trigger, snapshot := self._latest.current())
-                if not answer and _read(ref)[1]:
+                if not answer and self._read(ref)[1]:
                     modes.require_default_queue_in_use(snapshot)
                 return answer
             except NotReadError:
@@ -112,11 +114,17 @@ class Scaler:
             await self._latest.wait_for_news(give_up_at - time.monotonic())
 
     def _register(self, trigger: Trigger, ref: wire.ScaledObjectRef) -> None:
-        self._registry.register(trigger, _name_of(ref), self._clock.now(), has_default_queue=_read(ref)[1])
+        self._registry.register(
+            trigger, _name_of(ref), self._clock.now(), has_default_queue=self._read(ref)[1]
+        )
+
+    def _read(self, ref: wire.ScaledObjectRef) -> tuple[Trigger, bool]:
+        """A call's trigger, and whether that has the default queue."""
+        return _parse(frozenset(ref.scalerMetadata.items()), self._default_queue)
 
     def _trigger_of(self, ref: wire.ScaledObjectRef) -> Trigger:
         try:
-            return _read(ref)[0]
+            return self._read(ref)[0]
         except BadTriggerError as error:
             self.refusals.note(_name_of(ref), str(error))
             raise
@@ -126,11 +134,9 @@ def _name_of(ref: wire.ScaledObjectRef) -> str:
     return f"{ref.namespace}/{ref.name}"[:_MAX_NAME]
 
 
-def _read(ref: wire.ScaledObjectRef) -> tuple[Trigger, bool]:
-    """A call's trigger, and whether that has the default queue."""
-    return _parse(frozenset(ref.scalerMetadata.items()))
-
-
 @lru_cache(MAX_TRIGGERS)
-def _parse(metadata: frozenset[tuple[str, str]]) -> tuple[Trigger, bool]:
-    return parse_trigger(dict(metadata)), names_no_queue(dict(metadata))
+def _parse(metadata: frozenset[tuple[str, str]], default_queue: str) -> tuple[Trigger, bool]:
+    trigger, is_default = parse_trigger(dict(metadata)), names_no_queue(dict(metadata))
+    if is_default and default_queue not in trigger.queue:
+        trigger = parse_trigger(dict(metadata) | {"queue": default_queue})
+    return trigger, is_default

@@ -17,6 +17,7 @@ from aggregator.model.queue import Demand, Durations, Outlook, Queue, Tasks, Thr
 from aggregator.model.trigger import Registration, Trigger, deciding
 from aggregator.model.worker import OwnHeartbeat, Vanished, Worker, by_queue, would_mislead
 from aggregator.planner.planner import Plan
+from heartbeat.kinds import CELERY, Terms
 from heartbeat.models import State
 from heartbeat.readings import Ack, total
 
@@ -60,6 +61,7 @@ class Snapshot:
     """By queue and name."""
     patterns: Mapping[str, frozenset[str]] = field(default_factory=dict)
     """The queues that each pattern in a trigger matches, if it matches any."""
+    kind: Terms = CELERY
     has_unreadable_events: bool = False
     """Whether workers send their heartbeats in another form than JSON."""
     failed_reads: Sequence[str] = ()

@@ -62,6 +62,8 @@ class Traits(NamedTuple):
     """Its sidecar sees each task start, with no help from the worker."""
     may_limit_scheduled: bool
     """It may stop fetching once it holds a prefetch's worth of scheduled tasks."""
+    has_exact_waits: bool = False
+    """Its kind tells the wait of each task that starts, as a tap would."""
 
 
 @dataclass(frozen=True, slots=True)

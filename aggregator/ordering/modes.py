@@ -8,7 +8,7 @@ from heartbeat.settings import split_names, unquote
 
 MAX_QUEUES = 100
 """Each ordered queue is read ten times a second."""
-REFUSAL = "ordering needs a Redis broker, since RabbitMQ cannot reorder a queue: use its priorities instead"
+REFUSAL = "ordering needs Celery on a Redis broker: use RabbitMQ's priorities, or Sidekiq's queue weights"
 _NOTICE_SECONDS = 60
 """The note that ordering is refused expires soon, in case the broker is changed."""
 

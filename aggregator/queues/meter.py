@@ -137,7 +137,7 @@ class Meter:
                 for queue, tally in worker.tallies.items():
                     if tally.oldest_seconds > held_longest.get(queue, 0):
                         held_longest[queue] = tally.oldest_seconds
-            elif worker.state is not State.STARTING:
+            elif worker.state is not State.STARTING and not worker.traits.has_exact_waits:
                 untapped.add(worker.queues)
                 if is_uncounted(worker):
                     uncounted.update(worker.queues)
@@ -172,9 +172,9 @@ class Meter:
                 figures = period.names.setdefault(
                     self._names.admit(queue, name[:MAX_NAME_LENGTH], at), NameFigures()
                 )
+            add_counts(figures.outcomes, outcomes)
             if durations:
                 figures.seconds += seconds
-                add_counts(figures.outcomes, outcomes)
                 add_counts(figures.durations, durations)
                 add_counts(period.durations, durations)
                 self._note_durations(

@@ -96,6 +96,7 @@ class RateMeters:
         flows = {}
         for queue, meter in self._meters.items():
             totals = samples[queue].totals
+            started[queue] += samples[queue].started
             patience = lag_seconds + (totals.lag_seconds if totals else 0)
             published = (
                 0

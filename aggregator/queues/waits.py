@@ -119,6 +119,8 @@ class QueueWaits:
 
     def _note_ages(self, sample: QueueSample, queue: Queue, now: float, *, is_tapped: bool) -> None:
         held_since = self._order.earliest if is_tapped else self._departures.earliest
+        if is_tapped and sample.queued >= queue.tasks.due and sample.queued_since < math.inf:
+            held_since = math.inf  # No worker holds any.
         since = UNKNOWN if sample.totals else min(sample.queued_since, held_since)
         since = self._order.earliest if since == UNKNOWN else since
         self.oldest_seconds = max(0, now - since) if queue.tasks.due >= 1 else 0

@@ -160,6 +160,7 @@ class Sampler:
             heard_oldest=heard.oldest_seconds,
             durations=sources.meter.durations,
             patterns=patterns,
+            kind=kind.terms,
             has_unreadable_events=NOT_JSON_EVENT
             in self._replica.store.malformed.recent(STALE_SECONDS).values(),
             failed_reads=[each.description for each in outages if each.description],

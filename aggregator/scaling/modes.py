@@ -7,7 +7,6 @@ from aggregator.model.queue import Demand
 from aggregator.model.snapshot import Snapshot
 from aggregator.model.trigger import Mode, Trigger
 from aggregator.queues.rates import is_uncounted
-from heartbeat.readings import DEFAULT_QUEUE
 
 LATELY_SECONDS = 15.0
 """A queue stays active this long after a task was taken, since short ones come and go between samples."""
@@ -15,7 +14,7 @@ MAX_PLAN_AGE_SECONDS = 15.0
 """A plan is served through a change of lease holder, but for no longer than one sync of the HPA."""
 NOT_JSON = 'set event_serializer = "json" in the app, since its events are never unpickled'
 NO_QUEUE_NAMED = (
-    f"it names no queue, so it scales on {DEFAULT_QUEUE!r}, while workers consume others: set `queue`; "
+    "it names no queue, so it scales on the default one, while workers consume others: set `queue`; "
     "if it has queueFromEnv, KEDA has found no such variable in the workload's first container"
 )
 DEFAULT_QUEUE_LENGTH = 20
@@ -86,7 +85,7 @@ def is_active(trigger: Trigger, snapshot: Snapshot) -> bool:
 
 def require_default_queue_in_use(snapshot: Snapshot) -> None:
     """Raise UnknowableError where a trigger with no queue of its own is most likely meant for another."""
-    default = snapshot.queues.get(DEFAULT_QUEUE)
+    default = snapshot.queues.get(snapshot.kind.default_queue)
     if default and not default.known and any(each.reading.queues.observed for each in snapshot.workers):
         raise UnknowableError(NO_QUEUE_NAMED)
 
@@ -100,7 +99,7 @@ def _remedy(snapshot: Snapshot) -> str:
     """For a worker whose own heartbeats are not heard."""
     if snapshot.has_unreadable_events:
         return f"add the tap, or {NOT_JSON}"
-    return "add the tap, or start it without --without-heartbeat and with a node name of its own"
+    return snapshot.kind.to_be_heard
 
 
 def _load(demand: Demand, snapshot: Snapshot) -> float:

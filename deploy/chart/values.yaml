@@ -3,6 +3,9 @@ image: ""
 imagePullPolicy: IfNotPresent
 imagePullSecrets: []
 
+# The workers': celery or sidekiq. A fleet of both takes two releases, each with its own keyPrefix.
+kind: celery
+
 # The Redis that holds Headroom's state. Give `url`, or `urlKey` in the Secret.
 redis:
   # With no password in it. It may use $(REDIS_HOST), $(REDIS_PORT) and $(REDIS_USERNAME) from the keys below.

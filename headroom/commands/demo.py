@@ -11,6 +11,8 @@ from headroom.local.aggregator import LocalAggregator
 from headroom.local.deployment import LocalDeployment
 from headroom.local.ledger import Ledger
 from headroom.local.processes import LOOPBACK, Processes, free_port
+from headroom.local.sidekiq import SidekiqLedger, require_sidekiq
+from heartbeat.kinds import KINDS
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
@@ -24,7 +26,12 @@ def main(parser: ArgumentParser, arguments: list[str]) -> int:
         "--recurring", action="store_true", help="show a recurring burst being learned instead"
     )
     parser.add_argument("--keep-running", action="store_true", help="go on with waves of tasks until Ctrl-C")
+    parser.add_argument("--kind", type=str.lower, choices=KINDS, default="celery", help="of the workers")
     flags = parser.parse_args(arguments)
+    if is_sidekiq := flags.kind == "sidekiq":
+        if flags.ordering or flags.recurring:
+            parser.error("--ordering and --recurring are for Celery")
+        require_sidekiq()
     if flags.ordering and flags.recurring:
         parser.error("choose one of --ordering and --recurring")
     for number in _STOP_SIGNALS:
@@ -35,9 +42,9 @@ def main(parser: ArgumentParser, arguments: list[str]) -> int:
         stack.callback(_ignore_interrupts)
         processes.start_redis(port := free_port())
         url = f"redis://{LOOPBACK}:{port}/0"
-        options = ordering_demo.FLAGS if flags.ordering else ()
+        options = ordering_demo.FLAGS if flags.ordering else [f"--kind={flags.kind}"]
         aggregator = stack.enter_context(closing(LocalAggregator(processes, url, *options)))
-        ledger = stack.enter_context(closing(Ledger(folder, url)))
+        ledger = stack.enter_context(closing((SidekiqLedger if is_sidekiq else Ledger)(folder, url)))
         print(f"The dashboard is at http://{LOOPBACK}:{aggregator.http_port}/", flush=True)
         if flags.ordering:
             balance = ordering_demo.run(aggregator, processes, ledger)

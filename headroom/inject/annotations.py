@@ -10,6 +10,7 @@ from pydantic import ValidationError
 from headroom.flags import describe
 from headroom.inject.settings import InjectSettings
 from heartbeat.errors import UsageError
+from heartbeat.kinds import KINDS
 from heartbeat.pod_metadata import NO, PREFIX, YES
 from heartbeat.settings import unquote
 
@@ -35,6 +36,8 @@ def settings_of(annotations: Mapping[str, Any], flags: InjectSettings) -> Inject
     given = {name: _text(name, annotations[key]) for key, name in _SETTINGS.items() if key in annotations}
     if not (given := {name: text for name, text in given.items() if text}):
         return flags
+    if (kind := KINDS.get(given.get("kind", "").lower())) and not kind.has_tap:
+        given = {"tap": "false"} | given
     for_the_tap = {"prefetch": None, "pids": None} if given.get("tap") == "false" else {}
     try:
         return InjectSettings.model_validate(dict(flags) | for_the_tap | given)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from headroom.inject.settings import InjectSettings
 from headroom.inject.workloads import Container, Workload
 from heartbeat.errors import UsageError
+from heartbeat.kinds import KINDS
 from heartbeat.pod_metadata import INJECT, NO, PREFIX, YES
 from heartbeat.settings import split_names, unquote
 
@@ -24,7 +25,7 @@ def choose(
     workloads: Sequence[Workload], earlier: Mapping[Workload, Collection[str]], settings: InjectSettings
 ) -> list[Choice]:
     """The workloads and containers to inject. `earlier` has those that had been injected before."""
-    chosen = named(workloads, settings.workload) or [
+    chosen = named(workloads, settings) or [
         each for each in workloads if wish_of(each) or (each in earlier and wish_of(each) is None)
     ]
     if not chosen:
@@ -35,16 +36,16 @@ def choose(
     return choices
 
 
-def named(workloads: Sequence[Workload], patterns: Sequence[str]) -> list[Workload]:
+def named(workloads: Sequence[Workload], settings: InjectSettings) -> list[Workload]:
     """The workloads that --workload names. A pattern passes over beat, Flower and what has opted out."""
     found = set()
-    for pattern in map(str.lower, patterns):
+    for pattern in map(str.lower, settings.workload):
         matches = [
             each
             for each in workloads
             if any(
                 name == pattern
-                or (fnmatchcase(name, pattern) and _has_worker(each) and wish_of(each) is not False)
+                or (fnmatchcase(name, pattern) and has_worker(each, settings) and wish_of(each) is not False)
                 for name in (each.name.lower(), str(each).lower())
             )
         ]
@@ -63,24 +64,21 @@ def wish_of(workload: Workload) -> bool | None:
     return word in YES
 
 
-def _has_worker(workload: Workload) -> bool:
-    return any(each.runs_worker for each in workload.pod.containers)
-
-
 def _lone_worker(workloads: Sequence[Workload], settings: InjectSettings) -> Workload:
     if settings.container:
         likely = [
             each for each in workloads if {c.name for c in each.pod.containers} & set(settings.container)
         ]
     else:
-        likely = list(filter(_has_worker, workloads))
+        likely = [each for each in workloads if has_worker(each, settings)]
     if len(likely) == 1:
         return likely[0]
     if not workloads:
         raise UsageError(
             "the input has no Deployment, StatefulSet, Rollout or Pod to inject: is it the right file?"
         )
-    problem = "each may run a Celery worker" if likely else "none plainly runs `celery worker`"
+    name = KINDS[settings.kind].name
+    problem = f"each may run a {name} worker" if likely else f"none plainly runs a {name} worker"
     raise UsageError(
         f"of {_listed(likely or workloads)}, {problem}: choose with --workload NAME,NAME "
         f'or the annotation {INJECT}: "true"'
@@ -100,7 +98,7 @@ def workers_of(workload: Workload, earlier: Collection[str], settings: InjectSet
                 f"correct {CONTAINERS if annotated else '--container'}"
             )
         return found
-    likely = [each for each in containers.values() if each.runs_worker or len(containers) == 1]
+    likely = [each for each in containers.values() if each.kinds or len(containers) == 1]
     if len(likely) != 1:
         raise UsageError(
             f"{workload} has the containers {_listed(list(containers))}: name those that run workers "
@@ -112,3 +110,14 @@ def workers_of(workload: Workload, earlier: Collection[str], settings: InjectSet
 def _listed(items: Sequence[object], most: int = 20) -> str:
     more = f" and {len(items) - most} more" if len(items) > most else ""
     return (", ".join(map(str, items[:most])) or "no workload") + more
+
+
+def kind_of(workload: Workload, settings: InjectSettings) -> str:
+    """The kind of worker that a workload is to be injected for."""
+    return unquote(str(workload.annotations.get(f"{PREFIX}kind") or settings.kind)).lower()
+
+
+def has_worker(workload: Workload, settings: InjectSettings) -> bool:
+    """Whether it plainly runs a worker of that kind."""
+    kind = kind_of(workload, settings)
+    return any(kind in each.kinds for each in workload.pod.containers)

@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from headroom.inject.workloads import Container, Workload
 from sidecar.celery.command_line import reading_of
+from sidecar.drain.drain import PUSH_BACK_SECONDS
+from sidecar.sidekiq.command_line import DEFAULT_TIMEOUT_SECONDS
 
 
 def scheduler_problem(workload: Workload) -> str | None:
@@ -27,3 +29,14 @@ def node_name_problems(workload: Workload, workers: Sequence[Container]) -> Iter
         names = {reading_of(launch, hostname=each).node.value or "" for each in "ab"}
         if len(names) == 1 and set("$`").isdisjoint(*names):
             yield f"its worker's -n has no %h, {harm}: use NAME@%h"
+
+
+def timeout_problems(workers: Sequence[Container], grace_seconds: int) -> Iterator[str]:
+    """Why a worker could not push its jobs back before it is killed, if it could not."""
+    given = (
+        DEFAULT_TIMEOUT_SECONDS if each.timeout is None else each.timeout
+        for worker in workers
+        for each in worker.sidekiqs
+    )
+    if (least := max(given, default=-PUSH_BACK_SECONDS) + PUSH_BACK_SECONDS) > grace_seconds:
+        yield f"Sidekiq could not push its jobs back in time: lower -t, or raise --grace-seconds to {least:g}"

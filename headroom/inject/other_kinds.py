@@ -7,7 +7,8 @@ from typing import Any
 from pydantic import ValidationError
 
 from headroom.inject.documents import Manifest
-from headroom.inject.workloads import Container
+from headroom.inject.workloads import Container, Workload
+from heartbeat.kinds import KINDS
 
 JOBS = (
     "a Job's pod is not scaled in, and so has no drain: for long tasks use a Deployment "
@@ -18,7 +19,7 @@ _JOB_KINDS = ("ScaledJob", "Job", "CronJob")
 
 def unsupported_worker(manifest: Manifest) -> str | None:
     """What to say about an object of any other kind, if it plainly runs a worker."""
-    if not any(each.runs_worker for each in _containers(manifest)):
+    if not any(each.kinds for each in _containers(manifest)):
         return None
     kind = manifest.get("kind")
     advice = JOBS if kind in _JOB_KINDS else "the webhook can inject its pods"
@@ -35,3 +36,13 @@ def _containers(value: Any) -> Iterator[Container]:
             yield Container.model_validate({"name": ""} | words)
     for child in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
         yield from _containers(child)
+
+
+def other_framework(workload: Workload, kind: str) -> str | None:
+    """What to say about a workload whose workers are all of another kind than is being injected."""
+    kinds = {one for each in workload.pod.containers for one in each.kinds}
+    if not kinds or kind in kinds:
+        return None
+    return (
+        f"it runs {KINDS[min(kinds)].name}, which needs --kind {min(kinds)}, and an aggregator of that kind"
+    )

@@ -162,11 +162,13 @@ def _metadata(workload: Workload, annotations: dict[str, str]) -> dict[str, Any]
 
 
 def _named_queues(workers: Sequence[Container]) -> tuple[str, ...]:
-    """The workers' queues, if every -Q spells them out. Otherwise they come from a variable or a file."""
+    """The workers' queues, if every command spells them out. Otherwise a variable or a file has them."""
     facts = [reading_of(each, hostname="").queues for worker in workers for each in worker.launches]
-    queues = tuple(dict.fromkeys(queue for fact in facts for queue in fact.value or ()))
-    is_plain = all(fact.observed for fact in facts) and set("$`{").isdisjoint("".join(queues))
-    return queues if is_plain and all(worker.launches for worker in workers) else ()
+    lists = [each.value if each.observed else None for each in facts]
+    lists += [each.queues for worker in workers for each in worker.sidekiqs]
+    queues = tuple(dict.fromkeys(queue for each in lists for queue in each or ()))
+    is_plain = all(lists) and set("$`{").isdisjoint("".join(queues))
+    return queues if is_plain and all(worker.kinds for worker in workers) else ()
 
 
 def _short(name: str) -> str:

@@ -12,6 +12,7 @@ from aggregator.model.trigger import Duration
 from headroom.inject.documents import parse
 from headroom.inject.resources import Quantity
 from heartbeat.errors import UsageError
+from heartbeat.kinds import KINDS, KindName
 from heartbeat.readings import Name
 from heartbeat.redis_address import EXAMPLE, SCHEMES
 from heartbeat.settings import CommandSettings, FromJson, Lowered, Names, Port, Prefetch
@@ -58,7 +59,9 @@ def _triggers(text: Any) -> Any:
 class FleetSettings(CommandSettings):
     """The flags that `inject` and `webhook` share."""
 
+    kind: KindName = Field("celery", description="the workers': celery or sidekiq")
     image: str = Field("", description="the Headroom image, for the sidecar")
+    sidekiq_timeout: int | None = Field(None, ge=0, description="Sidekiq's -t (default: learned)")
     transport_options: Annotated[dict[str, Any], NoDecode, FromJson] = Field(
         {}, description="the sidecar's, as JSON, for a sentinel:// URL"
     )
@@ -182,6 +185,7 @@ class InjectSettings(FleetSettings):
             "give --redis-url or --redis-url-secret": not (self.redis_url or self.redis_url_secret),
             "--pids separate needs --tap, or the sidecar sees no worker": self.pids == "separate"
             and not self.tap,
+            f"{KINDS[self.kind].name} has no tap, and needs none": self.tap and not KINDS[self.kind].has_tap,
             "--prefetch fit needs --tap": self.prefetch == "fit" and not self.tap,
             "--min-replicas is above --max-replicas": self.min_replicas > self.max_replicas,
             "give --patch or --transformer, not both": self.patch and self.transformer,

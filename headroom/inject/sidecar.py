@@ -81,6 +81,8 @@ def _container(
 
 def _variables(settings: InjectSettings, pool: str, grace_seconds: int) -> list[dict[str, Any]]:
     plain = {
+        "KIND": settings.kind != "celery" and settings.kind,
+        "SIDEKIQ_TIMEOUT": settings.sidekiq_timeout is not None and str(settings.sidekiq_timeout),
         "REDIS_URL": settings.plain_url,
         "TRANSPORT_OPTIONS": settings.transport_options and json.dumps(settings.transport_options),
         "KEY_PREFIX": settings.key_prefix,

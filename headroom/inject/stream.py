@@ -8,10 +8,10 @@ from typing import Any
 
 from headroom.inject.annotations import misspellings, settings_of
 from headroom.inject.changes import RECORD, Changes, is_injected, undo
-from headroom.inject.choosing import Choice, choose, named
+from headroom.inject.choosing import Choice, choose, kind_of, named
 from headroom.inject.documents import Document, Manifest
 from headroom.inject.json_patch import transformer
-from headroom.inject.other_kinds import unsupported_worker
+from headroom.inject.other_kinds import other_framework, unsupported_worker
 from headroom.inject.patches import check_patchable, patch_between
 from headroom.inject.rendering import block
 from headroom.inject.rewriting import rewrite
@@ -58,7 +58,7 @@ class Stream:
 
     def remove(self) -> None:
         """Take Headroom out of the chosen workloads."""
-        for workload in named(self._workloads, self._settings.workload) or self._workloads:
+        for workload in named(self._workloads, self._settings) or self._workloads:
             if is_injected(workload.manifest):
                 self._take_out(workload)
                 self._say(f"{workload}: restored")
@@ -69,10 +69,15 @@ class Stream:
         """Wire Headroom into the chosen workloads, in place of any earlier wiring."""
         settings = self._settings
         self._earlier += [each for document in earlier_resources for each in manifests_in(document.content)]
-        touched = named(self._workloads, settings.workload) or self._workloads
+        touched = named(self._workloads, settings) or self._workloads
         earlier = {each: self._take_out(each) for each in touched if is_injected(each.manifest)}
         others = (unsupported_worker(each) for each in self._manifests if not is_workload(each))
         notes = [*filter(None, others)]
+        notes += [
+            f"{each}: {text}"
+            for each in self._workloads
+            if (text := other_framework(each, kind_of(each, settings)))
+        ]
         notes += [f"{each}: {text}" for each in self._workloads for text in misspellings(each.annotations)]
         try:
             choices = choose(self._workloads, earlier, settings)

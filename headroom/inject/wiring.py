@@ -5,13 +5,15 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from headroom.inject.changes import Changes, Path
-from headroom.inject.guards import node_name_problems, scheduler_problem
+from headroom.inject.guards import node_name_problems, scheduler_problem, timeout_problems
+from headroom.inject.other_kinds import other_framework
 from headroom.inject.resources import sidecar_resources
 from headroom.inject.settings import InjectSettings
 from headroom.inject.sidecar import NAME, PREPARE, RUN_DIR, preparer, sidecar, volume
 from headroom.inject.users import sidecar_user
 from headroom.inject.workloads import Container, Workload
 from heartbeat.errors import UsageError
+from heartbeat.kinds import KINDS
 from sidecar.run_dir import HOOK, TAP
 
 DEFAULT_GRACE_SECONDS = 30
@@ -58,11 +60,16 @@ class Wiring:
             self._wire(worker, (*at, "containers", worker.name), changes)
 
         user = sidecar_user(self._workload, self._workers, settings, self._warn)
-        if user.get("runAsUser") == 0 and not settings.tap and any(w.has_capabilities for w in self._workers):
+        is_hidden = user.get("runAsUser") == 0 and any(each.has_capabilities for each in self._workers)
+        if is_hidden and KINDS[settings.kind].has_tap and not settings.tap:
             self._warn(
                 "the sidecar cannot look inside a root worker that has capabilities, so readiness and load "
                 "rest on Celery's heartbeats: add --tap, or have the worker drop ALL"
             )
+        # A small app boots before the sidecar's next look, and its title then hides its flags.
+        timeouts = {each.timeout for worker in self._workers for each in worker.sidekiqs}
+        if settings.sidekiq_timeout is None and len(timeouts) == 1:
+            settings = settings.model_copy(update={"sidekiq_timeout": timeouts.pop()})
         container = sidecar(
             settings,
             pool=pool,
@@ -87,6 +94,7 @@ class Wiring:
             yield f"it has a container or volume named {NAME} that inject did not add: take that out first"
         if any(port.container_port == settings.port for each in containers for port in each.ports):
             yield f"it uses port {settings.port}: give the sidecar another with --port"
+        yield from filter(None, [other_framework(self._workload, settings.kind)])
         if pod.os.get("name") == "windows":
             yield "it runs on Windows, and the sidecar needs Linux"
         if self._workload.shares_host_pids:
@@ -123,6 +131,8 @@ class Wiring:
                 f"its grace period is {seconds} s, and a drain cannot wait for a longer task: "
                 "set --grace-seconds to outlast your longest"
             )
+        for problem in timeout_problems(self._workers, seconds):
+            self._warn(problem)
         return max(1, seconds)
 
     def _mounts(self) -> list[dict[str, Any]]:

@@ -16,6 +16,7 @@ from headroom.inject.changes import Path
 from headroom.inject.documents import Manifest
 from heartbeat.errors import UsageError
 from sidecar.celery import command_line
+from sidecar.sidekiq import command_line as sidekiq
 
 T = TypeVar("T")
 M = TypeVar("M", bound=BaseModel)
@@ -123,9 +124,20 @@ class Container(Named):
         return [each for each in self.celery_commands if each.is_worker]
 
     @property
-    def runs_worker(self) -> bool:
-        """Whether its command line plainly starts a worker."""
-        return bool(self.launches)
+    def kinds(self) -> list[str]:
+        """The kinds of worker that its command line plainly starts."""
+        return ["celery"] * bool(self.launches) + ["sidekiq"] * bool(self.sidekiqs)
+
+    @cached_property
+    def sidekiqs(self) -> list[sidekiq.Flags]:
+        """The flags of each Sidekiq that its command line plainly starts."""
+        return [each for words in self._scripts("sidekiq") for each in sidekiq.launches(words)]
+
+    def _scripts(self, program: str) -> list[list[str]]:
+        """If it names this program: its command line, and each of its words as a shell would split that."""
+        line = [*self.command, *self.args]
+        is_read = sum(map(len, line)) + len(line) <= _LONGEST_SCRIPT and program in "".join(line)
+        return [line, *(words for words in map(_shell_words, line) if len(words) > 1)] if is_read else []
 
     @property
     def runs_beat(self) -> bool:
@@ -135,10 +147,8 @@ class Container(Named):
     @cached_property
     def celery_commands(self) -> list[command_line.Launch]:
         """Each `celery` in its command line, with the words after it."""
-        found, line = [], [*self.command, *self.args]
-        if sum(map(len, line)) + len(line) > _LONGEST_SCRIPT or "celery" not in "".join(line):
-            return []
-        for words in (line, *map(_shell_words, line)):
+        found = []
+        for words in self._scripts("celery"):
             for position, word in enumerate(words):
                 if PurePath(word).name == "celery":
                     rest = takewhile(

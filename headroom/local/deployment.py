@@ -3,7 +3,7 @@
 import time
 from threading import Thread
 
-from headroom.local.ledger import CELERY, Ledger
+from headroom.local.ledger import Ledger
 from headroom.local.pod import LocalPod
 from headroom.local.processes import Processes
 
@@ -40,8 +40,11 @@ class LocalDeployment:
         self._counted_at = now
         while len(self.pods) < replicas:
             name, self._created = f"worker-{self._created}", self._created + 1
-            command = [*CELERY, "worker", f"--concurrency={SLOTS}", f"--hostname={name}@%h"]
-            flags, env = [f"--redis-url={self._redis_url}"], self._ledger.worker_env()
+            command = self._ledger.worker_command(name, SLOTS)
+            flags, env = (
+                [f"--redis-url={self._redis_url}", f"--kind={self._ledger.kind}"],
+                self._ledger.worker_env(),
+            )
             if self._is_tapped:
                 run_dir = self._processes.folder / f"{name}.run"
                 command = ["/bin/sh", "-c", _ONCE_LAID_OUT, str(run_dir), *command]

@@ -39,6 +39,8 @@ class Balance(NamedTuple):
 class Ledger:
     """A producer that remembers what it sent, and reads what the workers recorded."""
 
+    kind = "celery"
+
     def __init__(self, folder: Path, broker_url: str, config: Mapping[str, Any] | None = None) -> None:
         self._path = folder / "ledger"
         self._path.touch()
@@ -59,6 +61,10 @@ class Ledger:
         for shared in (pools.connections, pools.producers):
             shared.pop(eqhash(self.app.connection_for_write()), None)
         self.app.close()
+
+    def worker_command(self, name: str, slots: int) -> list[str]:
+        """The command for a worker with this many slots."""
+        return [*CELERY, "worker", f"--concurrency={slots}", f"--hostname={name}@%h"]
 
     def worker_env(self, **config: Any) -> dict[str, str]:
         """The variables for a worker that writes to this ledger, with these Celery settings."""

@@ -38,7 +38,7 @@ def decide(pod: Manifest, defaults: InjectSettings, *, in_labelled_namespace: bo
         wish = wish_of(workload)
         if wish is False or not (wish or in_labelled_namespace) or _has_sidecar(workload):
             return Decision(pod, warnings)
-        if not (wish or any(each.runs_worker for each in workload.pod.containers)):
+        if not (wish or any(each.kinds for each in workload.pod.containers)):
             if not any(map(_may_run_worker, workload.pod.containers)):
                 return Decision(pod, warnings)
             raise UsageError(

@@ -8,6 +8,7 @@ from pydantic import Field, ValidationError, model_validator
 
 from headroom.flags import describe
 from headroom.inject.settings import FleetSettings, InjectSettings
+from heartbeat.kinds import KINDS
 from heartbeat.settings import Port, ServerSettings
 
 
@@ -42,5 +43,6 @@ class WebhookSettings(ServerSettings, FleetSettings):
     def for_pods(self) -> InjectSettings:
         """The settings of a pod that has no annotations. Each is given, so that no variable is read again."""
         defaults = {name: field.default for name, field in InjectSettings.model_fields.items()}
-        shared = {name: getattr(self, name) for name in (*FleetSettings.model_fields, "tap")}
+        shared = {name: getattr(self, name) for name in FleetSettings.model_fields}
+        shared["tap"] = self.tap and KINDS[self.kind].has_tap
         return InjectSettings(**defaults | shared)

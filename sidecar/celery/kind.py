@@ -23,6 +23,8 @@ class CeleryKind:
     """The WorkerKind for Celery."""
 
     name = "Celery"
+    to_be_seen = "set shareProcessNamespace: true, or put RUN_DIR/tap on the worker's PYTHONPATH"
+    problems: Sequence[str] = ()
 
     def __init__(self, run_dir: RunDir, *, keeps_messages: bool) -> None:
         self._keeps_messages = keeps_messages

@@ -23,6 +23,11 @@ _OVERDUE_SECONDS = 5.0
 """A pod that outlives its grace period by this much was not being deleted."""
 
 
+def seconds_for_tasks(grace_seconds: float) -> float:
+    """How long a drain waits for running tasks."""
+    return grace_seconds - min(PUSH_BACK_SECONDS, grace_seconds / 2)
+
+
 @dataclass(slots=True)
 class _Drained:
     worker: WorkerView
@@ -52,7 +57,7 @@ class Drain:
     @property
     def terms(self) -> DrainTerms:
         """Which workers are covered, and when the drain gives up on their running tasks."""
-        push_back_at = self.deadline - min(PUSH_BACK_SECONDS, self._grace_seconds / 2)
+        push_back_at = self._began_at + seconds_for_tasks(self._grace_seconds)
         if self.final:
             return DrainTerms(math.inf, math.inf, push_back_at)
         return DrainTerms(self.asked_at, self.asked_at + self._grace_seconds + _OVERDUE_SECONDS, push_back_at)

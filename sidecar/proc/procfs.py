@@ -134,3 +134,13 @@ def pipes_read(pid: int) -> set[str]:
             if name.startswith("pipe:") and os.lstat(f"/proc/{pid}/fd/{descriptor}").st_mode & stat.S_IRUSR:
                 found.add(name)
     return found
+
+
+def thread_names(pid: int) -> list[str]:
+    """The name of each of a process's threads."""
+    with suppress(OSError):
+        return [
+            (_read(pid, f"task/{each.name}/comm") or "").strip()
+            for each in Path(f"/proc/{pid}/task").iterdir()
+        ]
+    return []

@@ -1,6 +1,6 @@
 """The seam for a kind of worker: how to recognise one, read it, quiet it and stop it.
 
-`sidecar/celery` has these methods without importing this module. `sidecar/service.py` chooses the kind.
+`celery/` and `sidekiq/` have these methods without importing this module. `service.py` chooses the kind.
 """
 
 from collections.abc import Mapping, Sequence
@@ -103,6 +103,8 @@ class WorkerKind(Protocol[View]):
     """Finds the workers of one kind in this pod."""
 
     name: str
+    to_be_seen: str
+    """What to change in a pod whose workers the sidecar cannot see."""
     new_activity: Sequence[tuple[float, str]]
     """The batches of activity that the last look found, each with when it was sealed."""
     taps_off: Sequence[str]
@@ -115,6 +117,10 @@ class WorkerKind(Protocol[View]):
     @property
     def has_unseen_worker(self) -> bool:
         """Whether a worker that keeps no journal is known to run, and cannot be seen."""
+
+    @property
+    def problems(self) -> Sequence[str]:
+        """What would keep a drain from saving the tasks, each in the form "cause: fix"."""
 
     def find_workers(self, table: ProcessTable) -> Sequence[View]:
         """Look afresh. A worker keeps its view from one call to the next."""

@@ -57,6 +57,7 @@ class FakeWorker:
 
 
 class FakeKind:
+    to_be_seen, problems = "set shareProcessNamespace: true", ()
     name, new_activity, taps_off, has_unseen_worker, runs_scheduler = "Fake", (), (), False, False
 
     def __init__(self, *workers):

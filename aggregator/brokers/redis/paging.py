@@ -1,6 +1,7 @@
 """How much is read at a time, and the scripts that read it."""
 
 import time
+from importlib.resources import files
 
 from redis.asyncio import Redis
 
@@ -15,10 +16,16 @@ PAGE_BYTES = 256 * 1024
 class Scripts:
     """The Lua scripts that read and reorder the broker's messages."""
 
-    def __init__(self, redis: Redis) -> None:
+    def __init__(self, redis: Redis, *, summary: tuple[str, str] = (__package__, "without_body.lua")) -> None:
+        """`summary` is the package and name of the script that cuts a queued message down."""
         package = "aggregator.brokers.redis"
         self.locate_list = load_script(redis, package, "locate_list.lua")
-        self.read_list = load_script(redis, package, "without_body.lua", "read_list.lua")
+        self.read_list = redis.register_script(
+            "".join(
+                files(place).joinpath(name).read_text("utf-8")
+                for place, name in (summary, (package, "read_list.lua"))
+            )
+        )
         self.read_window = load_script(redis, package, "without_body.lua", "window.lua", "read_window.lua")
         self.reorder = load_script(redis, package, "window.lua", "reorder.lua")
         self.list_held = load_script(redis, package, "list_held.lua")

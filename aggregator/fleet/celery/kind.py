@@ -17,6 +17,7 @@ from aggregator.model.pod import SeenPod
 from aggregator.model.snapshot import Snapshot
 from aggregator.model.worker import Worker
 from aggregator.runtime.replica import Replica
+from heartbeat.kinds import CELERY
 from heartbeat.models import STALE_SECONDS
 from heartbeat.outages import Outage
 
@@ -33,6 +34,8 @@ class CelerySettings(NamedTuple):
 
 class CeleryKind:
     """The WorkerKind for Celery."""
+
+    terms = CELERY
 
     def __init__(self, settings: CelerySettings, replica: Replica, broker: CeleryBroker) -> None:
         self.listening = Outage(log, "listen to Celery's heartbeats")

@@ -46,6 +46,9 @@ spec:
             {{- nindent 12 . }}
             {{- end }}
             {{- end }}
+            {{- if eq (.Values.kind | default "celery") "sidekiq" }}
+            - {name: HEADROOM_KIND, value: sidekiq}
+            {{- end }}
             - {name: HEADROOM_PEERS, value: "{{ include "headroom.host" . }}:8080"}
             {{- with .Values.transportOptions }}
             - {name: HEADROOM_TRANSPORT_OPTIONS, value: {{ toJson . | quote }}}

@@ -171,3 +171,15 @@ def test_a_disruption_budget_is_added_once_and_removed():
     assert (budget["spec"]["maxUnavailable"], budget["spec"]["selector"]) == (1, manifest["spec"]["selector"])
     assert (injected(text, "--max-unavailable=1"), objects(removed(text))) == (text, [manifest])
     assert "not 0" in refusal([manifest], "--max-unavailable=0")
+
+
+def test_sidekiq_is_named_until_its_kind_is_given_and_then_scaled_on_its_queues():
+    command = ["bundle", "exec", "sidekiq", "-q", "mail,2", "-q", "default", "-t", "60"]
+    assert "needs --kind sidekiq" in refusal([workload(command=command)])
+    assert "has no tap" in refusal([workload(command=command)], "--kind=sidekiq", "--tap")
+    assert "--grace-seconds to 63" in notes(workload(command=command), flags=["--kind=Sidekiq"])
+    deployment, scaled = objects(
+        injected([workload(command=command, annotations=ours(kind="sidekiq"))], "--tap", SCALED)
+    )
+    assert variables(pod_of(deployment)["initContainers"][0])["HEADROOM_KIND"] == "sidekiq"
+    assert scaled["spec"]["triggers"][0]["metadata"]["queue"] == "mail,default"

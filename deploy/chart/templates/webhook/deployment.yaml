@@ -8,6 +8,7 @@
 {{- end }}
 {{- $args := list "webhook" "--cert-file=/etc/headroom/tls/tls.crt" "--key-file=/etc/headroom/tls/tls.key" }}
 {{- $flags := dict
+  "kind" .Values.kind
   "image" .Values.image
   "pod-namespace" .Release.Namespace
   "self-signed" (ternary "" $name (eq $it.certManager true))

@@ -1,0 +1,1 @@
+"""Sidekiq's keys in Redis: its queues, its scheduled jobs, its processes and its counters."""

@@ -1,0 +1,40 @@
+"""A Sidekiq job's JSON, of which the arguments are never kept."""
+
+from typing import Annotated
+
+from pydantic import AfterValidator, BaseModel, Field, ValidationError
+
+from aggregator.brokers.protocols import MalformedError
+from heartbeat.activity import OTHER
+from heartbeat.readings import MAX_NAME_LENGTH, OrNone
+
+_MILLISECONDS_FROM = 1e11
+"""Sidekiq 8 writes milliseconds, and earlier ones seconds. This is 1973 as the one, and 5138 as the other."""
+_Clipped = Annotated[str, AfterValidator(lambda text: text[:MAX_NAME_LENGTH])]
+_Time = Annotated[
+    float, Field(allow_inf_nan=False), AfterValidator(lambda at: at / 1000 if at > _MILLISECONDS_FROM else at)
+]
+
+
+class Job(BaseModel, frozen=True):
+    """The fields of a job that are used."""
+
+    class_: _Clipped = Field("", alias="class")
+    wrapped: Annotated[_Clipped | None, OrNone] = None
+    queue: _Clipped = "default"
+    jid: _Clipped = ""
+    enqueued_at: Annotated[_Time | None, OrNone] = None
+    """By its producer's clock."""
+
+    @property
+    def name(self) -> str:
+        """Its class, or the one that ActiveJob has wrapped."""
+        return self.wrapped or self.class_ or OTHER
+
+
+def job_of(text: bytes | str) -> Job:
+    """Parse a job, or its summary. Raises MalformedError."""
+    try:
+        return Job.model_validate_json(text)
+    except ValidationError:
+        raise MalformedError from None

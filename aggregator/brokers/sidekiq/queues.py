@@ -1,0 +1,106 @@
+"""The QueueReader for Sidekiq: each queue's list, its scheduled and retried jobs, and its starts."""
+
+import math
+from collections import Counter
+from collections.abc import Collection, Mapping
+
+from aggregator.brokers.redis.lengths import list_lengths
+from aggregator.brokers.redis.paging import Scripts, TimeBudget
+from aggregator.brokers.samples import Horizon, QueueSample
+from aggregator.brokers.sidekiq.counters import Counters
+from aggregator.brokers.sidekiq.job_list import JobList
+from aggregator.brokers.sidekiq.job_set import JobSet
+from aggregator.brokers.sidekiq.processes import Processes
+from aggregator.brokers.sidekiq.starts import Starts
+from aggregator.brokers.sightings import Sighting
+from aggregator.runtime.store import StateStore
+from heartbeat.readings import is_at_least
+from heartbeat.store import batches
+
+_READING_SECONDS = 0.3
+"""The most that one sample spends on reading jobs."""
+_DENIED = "the broker's ACL denies this queue's list: add a pattern for it"
+
+
+class SidekiqQueues:
+    """Counts Sidekiq's jobs without taking any. `processes` must have been refreshed first."""
+
+    def __init__(self, store: StateStore, prefix: str, processes: Processes) -> None:
+        self._store, self._prefix, self._processes = store, prefix, processes
+        self._scripts = Scripts(store.redis, summary=(__package__, "summary.lua"))
+        self._sets = [JobSet(prefix + name, store) for name in ("schedule", "retry")]
+        self._counters = Counters(store, prefix)
+        self._lists: dict[str, JobList] = {}
+        self._sampled_at = -math.inf
+        self.sightings: Mapping[str, Sighting] = {}
+        self.starts = Starts()
+        self.backed_up_since: Mapping[str, float] = {}
+        """For each queue whose list has jobs: since when it has had."""
+        self.started_at: dict[str, float] = {}
+        """When a job was last seen to start from each queue."""
+
+    @property
+    def caught_up(self) -> bool:
+        """Whether every job that may be due has been read."""
+        return all(each.caught_up for each in self._sets)
+
+    async def has_grown(self, queues: Collection[str]) -> bool:
+        """Whether a job has come since the last sample."""
+        lengths = await list_lengths(self._store, [self._key(queue) for queue in queues])
+        return any(
+            (lengths[self._key(queue)] or 0) > self._lists[queue].length
+            for queue in queues
+            if queue in self._lists
+        )
+
+    async def sample(self, queues: Collection[str], horizon: Horizon) -> dict[str, QueueSample]:
+        """Read these queues."""
+        now, names = horizon.now, list(queues)
+        lengths = await list_lengths(self._store, [self._key(queue) for queue in names])
+        found = [
+            each
+            for batch in batches(names)
+            for each in await self._store.redis.smismember(f"{self._prefix}queues", list(batch))
+        ]
+        samples = {
+            queue: QueueSample(declared=bool(is_member))
+            for queue, is_member in zip(names, found, strict=True)
+        }
+        live = [each for each in self._processes.by_identity.values() if not each.is_silent(now)]
+        served = {queue for each in live for capsule in each.capsules for queue in capsule.queues}
+        before, self._lists, budget = self._lists, {}, TimeBudget(_READING_SECONDS)
+        self.starts.begin(now)
+        for queue, sample in samples.items():
+            jobs = self._lists[queue] = before.get(queue) or JobList(
+                self._key(queue), self._scripts, self._store
+            )
+            length, last_at = lengths[self._key(queue)], self._sampled_at if queue in before else -math.inf
+            await jobs.refresh(is_empty=not length, now=now, last_at=last_at, budget=budget)
+            # Sidekiq's own way to clear a queue also takes it out of `queues`.
+            if queue in served and (sample.declared or len(jobs.left) + jobs.left_unread < 2 or length):
+                self.starts.add_left(queue, jobs.left, jobs.left_unread, at=(last_at + now) / 2, now=now)
+            sample.queued, sample.queued_since = jobs.length, jobs.oldest_since
+            sample.published = jobs.pushed if queue in before else 0
+            sample.declared |= bool(length)
+            sample.doubt = _DENIED if length is None else None
+        self.backed_up_since = {
+            queue: self.backed_up_since.get(queue, now) for queue in names if samples[queue].queued
+        }
+        running = [job for each in live for job in each.jobs]
+        self.starts.add_running(running, now)
+        by_class = bool(live) and all(is_at_least(each.version, 7) for each in live)
+        likely = [queue for queue in served & samples.keys() if samples[queue].declared] or served
+        finished = await self._counters.read(now, by_class=by_class)
+        self.starts.add_finished(finished, Counter(each.job.name for each in running), likely)
+        for queue, _, started, *_ in self.starts.rows:
+            if started and queue in samples:
+                samples[queue].started += started
+                self.started_at[queue] = now
+        for each in self._sets:
+            await each.refresh(now)
+            each.add_to(samples, horizon)
+        self._sampled_at = now
+        return samples
+
+    def _key(self, queue: str) -> str:
+        return f"{self._prefix}queue:{queue}"

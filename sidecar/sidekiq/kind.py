@@ -1,0 +1,88 @@
+"""Finds the pod's Sidekiq processes in the process table."""
+
+import math
+import socket
+from collections.abc import Sequence
+
+from sidecar.proc.processes import Origin, Process, ProcessTable
+from sidecar.run_dir import DrainTerms, RunDir
+from sidecar.sidekiq.command_line import is_sidekiq
+from sidecar.sidekiq.shutdown import SidekiqShutdown
+from sidecar.sidekiq.timeout import flags_of, timeout_of
+from sidecar.sidekiq.worker import SidekiqWorker, queues_of
+
+_TIMEOUTS = "timeouts"
+"""In the run directory, for a sidecar that restarts: each process's id, and its -t."""
+
+
+class SidekiqKind:
+    """The WorkerKind for Sidekiq. It has no tap, and so keeps no journal."""
+
+    name = "Sidekiq"
+    to_be_seen = "set shareProcessNamespace: true"
+    new_activity: Sequence[tuple[float, str]] = ()
+    taps_off: Sequence[str] = ()
+    has_unseen_worker = runs_scheduler = False
+
+    def __init__(self, run_dir: RunDir, *, window_seconds: float, timeout: int | None) -> None:
+        self.revoked: dict[str, float] = {}
+        self._run_dir, self._window_seconds, self._timeout = run_dir, window_seconds, timeout
+        words = run_dir.read_file(_TIMEOUTS).decode(errors="replace").split()
+        self._inherited = {
+            name: int(text) for name, text in zip(words[::2], words[1::2], strict=False) if text.isdecimal()
+        }
+        self._workers: dict[Process, SidekiqWorker] = {}
+        self._commands: dict[Process, Sequence[str]] = {}
+        """At the last look."""
+        self._push_back_at = math.inf
+
+    @property
+    def problems(self) -> list[str]:
+        """What would keep a drain from saving the jobs."""
+        timeouts = {
+            each.timeout for each in self._workers.values() if (each.timeout or 0) > self._window_seconds
+        }
+        return [
+            f"the timeout of {each} s ends after the grace period, so jobs that outlast that are parked "
+            f"and not pushed back: lower -t to {int(self._window_seconds)}, or lengthen the grace period"
+            for each in timeouts
+        ]
+
+    def find_workers(self, table: ProcessTable) -> list[SidekiqWorker]:
+        """Look afresh. A job's fork has Sidekiq's title too, and is no worker."""
+        found: dict[Process, SidekiqWorker] = {}
+        for process in (processes := table.look()):
+            process.belongs_to_worker |= any(each in found for each in process.ancestors())
+            if process in self._workers or (not process.belongs_to_worker and is_sidekiq(process.command)):
+                found[process] = self._workers.get(process) or self._meet(process)
+        self._workers, self._commands = found, {each: each.command for each in processes}
+        known = (each for each in found.values() if each.timeout is not None)
+        self._run_dir.set_file(_TIMEOUTS, "".join(f"{each.origin.id} {each.timeout}\n" for each in known))
+        return list(found.values())
+
+    def dead_journals(self) -> tuple[()]:
+        """None: the aggregator takes a dead process's jobs from Sidekiq's own list of them."""
+        return ()
+
+    def announce_drain(self, terms: DrainTerms | None) -> None:
+        """Note when the jobs must be pushed back."""
+        self._push_back_at = terms.push_back_at if terms else math.inf
+
+    def announce_revoked(self, texts: Sequence[bytes]) -> None:
+        """Nothing: Sidekiq has no revocations."""
+
+    def shutdown_of(self, worker: SidekiqWorker) -> SidekiqShutdown:
+        """Prepare to drain a process."""
+        return SidekiqShutdown(worker, lambda: self._push_back_at)
+
+    def _meet(self, process: Process) -> SidekiqWorker:
+        flags = flags_of(process, self._commands.get(process, ()))
+        sources = self._timeout, self._inherited.get(Origin.of(process).id), timeout_of(process, flags)
+        timeout = next((each for each in sources if each is not None), None)
+        return SidekiqWorker(
+            process,
+            socket.gethostname(),
+            queues=queues_of(flags),
+            timeout=timeout,
+            window_seconds=self._window_seconds,
+        )

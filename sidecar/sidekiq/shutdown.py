@@ -1,0 +1,95 @@
+"""Drains one Sidekiq process: SIGTSTP at once, and SIGTERM when it is idle or its time has come.
+
+After SIGTERM, Sidekiq waits for its -t and then pushes its jobs back. So that signal is held until just -t is
+left, and the jobs get the whole grace period. Both signals are harmless to repeat.
+"""
+
+import logging
+import math
+from collections.abc import Callable
+from signal import SIGTERM, SIGTSTP
+
+from heartbeat.models import Outcome
+from sidecar.sidekiq.worker import SidekiqWorker
+
+log = logging.getLogger(__name__)
+
+_EARLY_SECONDS = 0.7
+"""Sidekiq checks its timeout every half second, and may give up one check early."""
+_BEAT_SECONDS = 10.0
+"""Sidekiq's, after which its work hash lists every job that a quiet process has."""
+
+
+class SidekiqShutdown:
+    """The Shutdown for Sidekiq."""
+
+    def __init__(self, worker: SidekiqWorker, push_back_at: Callable[[], float]) -> None:
+        self._worker, self._push_back_at = worker, push_back_at
+        self._has_tried_early = self._is_quieted = False
+        self._stopped_at = math.inf
+        self._left = 0
+        """The jobs that it had when it was last seen before its timeout."""
+
+    @property
+    def survives_sigterm(self) -> bool:
+        """Whether the kubelet's SIGTERM would reach it, and change nothing."""
+        return self._worker.origin.leads_container and self._stopped_at < math.inf
+
+    @property
+    def may_be_restarted(self) -> bool:
+        """Whether something in front of it could start another."""
+        return not self._worker.origin.leads_container
+
+    def quiet(self) -> None:
+        """Have it take no more jobs, and exit once its running ones have ended."""
+        worker, now = self._worker, self._worker.looked_at
+        if not worker.has_handlers:
+            if not self._has_tried_early:  # The app may swallow it, and is then quieted once it has booted.
+                self._has_tried_early = True
+                worker.send(SIGTERM)
+            return
+        if not self._is_quieted:
+            log.info("sending SIGTSTP to %s: it takes no more jobs", worker.reading.node.value)
+            self._is_quieted, worker.quiet_at = True, min(worker.quiet_at, now)
+            worker.send(SIGTSTP)
+        if worker.most_running == 0 or now >= self._push_back_at() - worker.stop_lead_seconds:
+            self.stop()
+        if now < self._timeout_at:
+            self._left = worker.reading.running.value or 0
+
+    def stop(self) -> None:
+        """Have it push back the jobs that outlast its timeout."""
+        if self._stopped_at == math.inf and self._is_quieted:
+            log.info("sending SIGTERM to %s", self._worker.reading.node.value)
+            self._stopped_at, self._left = self._worker.looked_at, self._worker.reading.running.value or 0
+            self._worker.send(SIGTERM)
+
+    def outcome(self, *, ended_in_time: bool) -> Outcome:
+        """What became of the jobs that it did not finish, or would if it were killed now."""
+        worker, is_stopped = self._worker, self._stopped_at < math.inf
+        is_orderly = None if worker.alive else worker.has_exited_in_order
+        if is_orderly is False or not (is_orderly or is_stopped):
+            return self._if_killed()
+        if worker.looked_at >= self._timeout_at:
+            return Outcome(requeued=self._left)
+        if not (ended_in_time or is_orderly):
+            return self._if_killed()
+        # With its timeout unknown, it may have pushed them back sooner than we expected.
+        return (
+            Outcome(requeued=self._left, estimated=True)
+            if worker.timeout is None and self._left
+            else Outcome()
+        )
+
+    @property
+    def _timeout_at(self) -> float:
+        """When it begins to push its jobs back. Never, as far as we may claim, if that is not known."""
+        return self._stopped_at + (
+            math.inf if self._worker.timeout is None else self._worker.timeout - _EARLY_SECONDS
+        )
+
+    def _if_killed(self) -> Outcome:
+        worker = self._worker
+        if worker.looked_at - worker.quiet_at < _BEAT_SECONDS or not worker.most_running:
+            return worker.at_stake
+        return Outcome(parked=worker.most_running, estimated=True)

@@ -1,0 +1,28 @@
+"""Which command lines are Sidekiq's, and what they say."""
+
+import pytest
+
+from sidecar.sidekiq.command_line import is_sidekiq, launches, title_of
+
+
+@pytest.mark.parametrize(
+    ("command", "expected"),
+    [
+        (["ruby", "/usr/bin/bundle", "exec", "sidekiq"], True),
+        (["/usr/local/bundle/bin/sidekiq -q a"], True),
+        (["/usr/bin/ruby3.1", "-Ilib", "bin/sidekiq"], True),
+        (["sidekiq 8.1.7 shop [0 of 5 busy]", "", ""], True),
+        (["sh", "-c", "bundle exec sidekiq"], False),
+        (["ruby", "bin/rake", "sidekiq"], False),
+        (["ruby", "/usr/bin/sidekiqmon"], False),
+    ],
+)
+def test_only_sidekiq_itself_is_a_worker(command, expected):
+    assert is_sidekiq(command) is expected
+
+
+def test_flags_and_titles_are_read():
+    assert launches(
+        ["exec", "sidekiq", "-q", "a,2", "--queue=b", "-t8", ";", "sidekiq", "-t", "$T", "-C", "c.yml"]
+    ) == [(("a", "b"), 8, None), ((), None, "c.yml")]
+    assert title_of(["sidekiq 6.4.1  [1 of 10 busy] stopping"]) == (1, 10, True)
