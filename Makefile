@@ -96,7 +96,7 @@ redis rabbitmq sidekiq chromium promtool:
 	@sh scripts/ensure-$@.sh
 
 .venv/.browser: $(READY)
-	$(BIN)/pip install -q -c constraints.txt playwright
+	$(BIN)/pip install -q -c constraints.txt axe-playwright-python playwright
 	@touch $@
 
 SERVERS = $(CURDIR)/.venv/servers/bin

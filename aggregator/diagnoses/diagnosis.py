@@ -10,6 +10,24 @@ _NAMES_SHOWN = 3
 """Enough to start looking, and few enough for one line."""
 
 
+_RISKS = frozenset(
+    {
+        "lost",
+        "unaccounted",
+        "delayed",
+        "ran-twice",
+        "parked",
+        "cut-off",
+        "vanished",
+        "silent",
+        "unread",
+        "crashed",
+    }
+    | {"grace-period", "drain-deadline", "visibility-timeout", "eviction", "delivery-limit", "revoked"}
+    | {"tap-off", "no-sidecar", "pod", "missed", "unprotected", "newer-sidecar", "unreachable"}
+)
+
+
 class Severity(StrEnum):
     """How bad a diagnosis is. `headroom doctor` fails on a fault."""
 
@@ -28,6 +46,11 @@ class Diagnosis:
     subject: str
     problem: str
     fix: str
+
+    @property
+    def is_risk(self) -> bool:
+        """Whether it says that a task may be, or has been, lost or repeated."""
+        return self.kind in _RISKS
 
     def in_terms_of(self, kind: Terms) -> "Diagnosis":
         """The same, in one kind of worker's own words."""

@@ -13,6 +13,7 @@ from aggregator.keda.refusals import Refusals
 from aggregator.kubernetes.jobs import KubernetesJobs
 from aggregator.model.errors import UnavailableError
 from aggregator.model.snapshot import Snapshot
+from aggregator.planner.inputs import counted
 from aggregator.runtime.eviction import EvictionPolicy
 from aggregator.runtime.jobs import Jobs
 from aggregator.runtime.malformed import NOT_JSON_EVENT
@@ -44,7 +45,7 @@ def diagnose(snapshot: Snapshot, of_kind: Check) -> Iterator[Diagnosis]:
     ):
         yield from check(snapshot)
     if snapshot.parked:
-        problem = f"{snapshot.parked} were cut off, and wait for a decision"
+        problem = f"a decision is needed on {counted(snapshot.parked, 'task')}, cut off while running"
         yield warning(
             "parked", "parked tasks", problem, "see `headroom parked list`, and requeue or drop them"
         )
@@ -66,10 +67,10 @@ class Doctor:
     servers: Sequence[EvictionPolicy]
     """The state Redis, and then any other that is the broker."""
 
-    def diagnose(self) -> list[Diagnosis]:
-        """Every diagnosis, with the faults before the warnings."""
+    def diagnose(self, snapshot: Snapshot | None = None) -> list[Diagnosis]:
+        """Every diagnosis of this snapshot or the latest, with the faults before the warnings."""
         try:
-            snapshot = self.replica.latest.current()
+            snapshot = snapshot or self.replica.latest.current()
             found = [*diagnose(snapshot, self.of_kind), *of_unprotected_pools(snapshot, self.kubernetes)]
             found = [each.in_terms_of(snapshot.kind) for each in found]
         except UnavailableError as error:

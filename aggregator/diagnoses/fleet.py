@@ -8,6 +8,7 @@ from aggregator.diagnoses.diagnosis import Diagnosis, fault, some, split_fix, wa
 from aggregator.model.grouping import grouped
 from aggregator.model.snapshot import Snapshot
 from aggregator.model.worker import Worker
+from aggregator.planner.inputs import counted
 from heartbeat.models import State
 from heartbeat.readings import hints
 
@@ -112,4 +113,6 @@ def of_pools(snapshot: Snapshot) -> Iterator[Diagnosis]:
         recent = [each.outcome for each in pool.drains if snapshot.now - each.began_at < _RECENT_SECONDS]
         if cut_off := sum(each.cut_off for each in recent):
             fix = "lengthen the grace period, and add the tap so that such tasks are kept"
-            yield warning("cut-off", subject, f"its drains have cut off {cut_off} tasks in the last day", fix)
+            yield warning(
+                "cut-off", subject, f"its drains have cut off {counted(cut_off, 'task')} in the last day", fix
+            )

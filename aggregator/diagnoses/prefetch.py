@@ -34,7 +34,7 @@ def of_prefetch(snapshot: Snapshot) -> Iterator[Diagnosis]:
             continue
         spare = sum(_most_waiting(each) for each in prefetching if each.usual_prefetch > each.slots)
         if spare and snapshot.orderings.get(name, UNORDERED).mode is not OrderMode.FIFO:
-            problem = f"is ordered, but its workers prefetch up to {spare} tasks, and those keep their order"
+            problem = f"is ordered, but not within its workers' prefetch of up to {counted(spare, 'task')}"
             yield warning("prefetch-eats-ordering", subject, problem, _remedy(prefetching[0]))
         pods, unprefetched = _pods_with_and_without(name, snapshot)
         if unprefetched < pods:
@@ -57,7 +57,7 @@ def _of_held_tasks(subject: str, queue: Queue, workers: Sequence[Worker]) -> Ite
             "blocked", subject, "has workers whose prefetch is full of tasks with an ETA", blocking.FIX
         )
     elif held >= 1 and free and not queue.tasks.queued and full:
-        problem = f"has {held:.0f} prefetched by busy workers, while {free} slots are free"
+        problem = f"has {held:.0f} prefetched by busy workers, beside {counted(free, 'free slot')}"
         saving = f"; {min(held, free):.0f} of them would then be running"
         yield warning("prefetch-strands", subject, problem, _remedy(full[0]) + saving)
     elif stranded >= 1:

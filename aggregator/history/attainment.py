@@ -1,12 +1,13 @@
 """Whether a pool kept its wait target over some time, and what that cost."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from heapq import nlargest
 from itertools import groupby
 from typing import NamedTuple
 
 from aggregator.model.history import WAIT_SHARE, Cause
+from aggregator.model.snapshot import Snapshot
 from aggregator.queues.periods import Period, sum_of
 from heartbeat.histogram import percentiles
 
@@ -52,7 +53,6 @@ def attainment(periods: Sequence[Period], *, overdue: float) -> Attainment:
     judged, late = whole.judged + overdue, whole.late + overdue
     share = 1 - late / judged if judged else None
     met = None if share is None else share >= WAIT_SHARE
-    misses = (_miss(sum_of(list(run))) for is_missed, run in groupby(periods, _is_missed) if is_missed)
     return Attainment(
         observed_hours=round(whole.seconds / 3600, 4),
         target_wait_seconds=whole.target_seconds,
@@ -62,14 +62,26 @@ def attainment(periods: Sequence[Period], *, overdue: float) -> Attainment:
         # Tasks whose waits could not be measured may have been late.
         met=None if met and whole.unmeasured > (1 - WAIT_SHARE) * whole.seconds else met,
         estimated=bool(whole.estimated or whole.unmeasured or overdue),
-        worst_periods=nlargest(
-            _WORST_SHOWN, misses, key=lambda each: (each.late_tasks, each.oldest_wait_seconds)
-        ),
+        worst_periods=worst_misses(periods, _WORST_SHOWN),
         pod_hours=round(whole.pod_seconds / 3600, 4),
         use=round(whole.busy_seconds / whole.slot_seconds, 3) if whole.slot_seconds else None,
         peak_pods=whole.peak_pods,
         fixed_fleet_pod_hours=round(whole.peak_pods * whole.seconds / 3600, 4),
     )
+
+
+def worst_misses(periods: Sequence[Period], most: int) -> list[Miss]:
+    """The stretches in which the target was missed, the worst first."""
+    misses = (_miss(sum_of(list(run))) for is_missed, run in groupby(periods, _is_missed) if is_missed)
+    return nlargest(most, misses, key=lambda each: (each.late_tasks, each.oldest_wait_seconds))
+
+
+def overdue_tasks(snapshot: Snapshot, queues: Iterable[str]) -> float:
+    """The due tasks of those queues that have started nothing for longer than their target."""
+    stalled = (
+        (snapshot.queues[name], snapshot.target_wait(name)) for name in queues if name in snapshot.queues
+    )
+    return sum(queue.tasks.due for queue, target in stalled if target and queue.stalled_seconds > target)
 
 
 def _is_missed(period: Period) -> bool:

@@ -131,6 +131,12 @@ class History:
             until = reach
         return _with_present(periods, present, since)
 
+    async def read_coarsely(
+        self, series: str, present: OpenHistory | None, *, since: float, now: float
+    ) -> list[Period]:
+        """The same for up to eight days, in quarters of an hour, which are fewer to read."""
+        return _with_present(await self._read(series, TIERS[1], int(since), int(now) + 1), present, since)
+
     async def read_by_name(self, queue: str, present: OpenHistory | None, *, now: float) -> list[Period]:
         """A queue's minutes that lie within the last RECENT_SECONDS, with every name."""
         since = math.ceil((now - RECENT_SECONDS) / MINUTE) * MINUTE

@@ -2,11 +2,12 @@
 
 import math
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from aggregator.planner.arrivals import BUCKET_SECONDS, Arrivals
 from aggregator.planner.bursts import LONGEST_SECONDS, Burst, Rise
 from aggregator.planner.durations import Durations
-from aggregator.planner.inputs import HPA_SYNC_SECONDS, Estimates, Goal, Need
+from aggregator.planner.inputs import HPA_SYNC_SECONDS, Estimates, Goal, Need, counted
 from aggregator.planner.schedules import Schedule, Schedules
 from aggregator.planner.staffing import slots_for_batch, slots_for_load
 
@@ -26,6 +27,26 @@ _FEW_TASKS = 10
 """A thin stream now and then brings almost this many together by chance."""
 _PRIOR_TASKS = 2
 """Added to the count behind the usual rate, so that a short silence does not make the next task a burst."""
+
+
+_RUNS_SHOWN = 4
+"""The schedules whose next runs are worked out for people to see."""
+
+
+class Run(NamedTuple):
+    """The next run of a schedule, and what is planned for it."""
+
+    start_at: float
+    """When its pods are ordered."""
+    at: float
+    until: float
+    period_seconds: float
+    tasks: float
+    pods: int
+
+    def __str__(self) -> str:
+        pods = counted(self.pods, "pod")
+        return f"{_describe(self.tasks, self.at)}; starting {pods} at {_clock(self.start_at)}"
 
 
 @dataclass(slots=True)
@@ -114,18 +135,30 @@ class Forecast:
                 since, until = now - latest, now + _lead_seconds(schedule, known) - earliest
                 if until >= 0 and since < LONGEST_SECONDS and since < schedule.expected.seconds:
                     slots = _slots(schedule, known, wait_seconds, since, until)
-                    needs.append(Need(slots, f"it expects {_describe(schedule, at)}"))
+                    needs.append(Need(slots, f"it expects {_describe(schedule.expected.tasks, at)}"))
         return max(needs)
 
-    def next_run(self, known: Estimates, wait_seconds: float, now: float) -> str | None:
-        """The next run that is expected and what is planned for it, in words."""
-        coming = [(at, each) for each in self.schedules.known for at in each.times if at > now]
-        if not coming:
-            return None
-        at, schedule = min(coming, key=lambda each: each[0])
-        pods = math.ceil(_slots(schedule, known, wait_seconds, 0, math.inf) / known.slots_per_pod)
-        start_at = at - 2 * schedule.spread_seconds - _lead_seconds(schedule, known)
-        return f"{_describe(schedule, at)}; starting {pods} pod{'s' * (pods != 1)} at {_clock(start_at)}"
+    def next_runs(self, known: Estimates, wait_seconds: float, now: float) -> tuple[Run, ...]:
+        """The runs that are expected next, soonest first."""
+        coming = [
+            (min(times), each)
+            for each in self.schedules.known
+            if (times := [at for at in each.times if at > now])
+        ]
+        return tuple(
+            Run(
+                start_at=at - 2 * each.spread_seconds - _lead_seconds(each, known),
+                at=at,
+                until=at
+                + each.expected.seconds
+                + wait_seconds
+                + (each.expected.task_seconds or known.task_seconds),
+                period_seconds=each.period_seconds,
+                tasks=each.expected.tasks,
+                pods=math.ceil(_slots(each, known, wait_seconds, 0, math.inf) / known.slots_per_pod),
+            )
+            for at, each in sorted(coming, key=lambda each: each[0])[:_RUNS_SHOWN]
+        )
 
     def _onset(self, schedule: Schedule, at: float) -> tuple[float, float]:
         """The earliest and the latest at which a run may begin, or when it did."""
@@ -162,8 +195,8 @@ def _slots(schedule: Schedule, known: Estimates, wait_seconds: float, since: flo
     return slots
 
 
-def _describe(schedule: Schedule, at: float) -> str:
-    return f"about {float(f'{schedule.expected.tasks:.2g}'):,.0f} tasks at {_clock(round(at / 60) * 60)}"
+def _describe(tasks: float, at: float) -> str:
+    return f"about {float(f'{tasks:.2g}'):,.0f} tasks at {_clock(round(at / 60) * 60)}"
 
 
 def _clock(at: float) -> str:

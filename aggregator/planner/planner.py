@@ -10,7 +10,7 @@ from aggregator.planner import needs
 from aggregator.planner.arrivals import Arrivals, Rate
 from aggregator.planner.correction import Correction
 from aggregator.planner.durations import Durations
-from aggregator.planner.forecast import Forecast
+from aggregator.planner.forecast import Forecast, Run
 from aggregator.planner.holding import Holding, HpaDelay
 from aggregator.planner.inputs import (
     ASSUMED_VARIABILITY,
@@ -63,6 +63,7 @@ class Plan:
     """The next burst that a schedule brings, and what is planned for it."""
     shortfall: str | None = None
     """Why the target cannot be met, and the setting that would meet it."""
+    coming: tuple[Run, ...] = ()
 
 
 class Assessment(NamedTuple):
@@ -157,7 +158,8 @@ class Planner:
             known,
             assumed=assumed,
             saturated=capped and self.guard.limit is not None,
-            expects=last.expects if last else self.forecast.next_run(known, wait, seen.now),
+            coming=(coming := last.coming if last else self.forecast.next_runs(known, wait, seen.now)),
+            expects=last.expects if last else str(coming[0]) if coming else None,
             shortfall=self.shortfall.advice(known, seen.now, wait=wait),
         )
         return self.plan

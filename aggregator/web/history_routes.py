@@ -1,22 +1,23 @@
 """The routes that read the history in Redis: /api/tasks, /api/report and /api/history."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import asdict
 from functools import partial
 
 from aiohttp import web
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
-from aggregator.history.attainment import attainment
-from aggregator.history.store import History, OpenHistory, pool_series, queue_series
+from aggregator.history.attainment import attainment, overdue_tasks
+from aggregator.history.store import History, OpenHistory, queue_series
 from aggregator.model.errors import UnavailableError
 from aggregator.model.history import KEEP_SECONDS
 from aggregator.model.snapshot import Snapshot
 from aggregator.queues.periods import Period
 from aggregator.runtime.replica import Replica
 from aggregator.runtime.view_thread import in_view_thread
-from aggregator.web.task_figures import tasks_view
+from aggregator.web.subjects import subjects_of
+from aggregator.web.task_figures import read_tasks
 from aggregator.web.views import Json
 from heartbeat.outages import FAILURES, Outage, explain
 from heartbeat.readings import Name
@@ -59,24 +60,19 @@ class HistoryRoutes:
             return web.json_response({"error": explain(error)}, status=503)
 
     async def _tasks(self, snapshot: Snapshot, _: _Query, series: Mapping[str, OpenHistory]) -> Json:
-        minutes = {
-            queue: await self._history.read_by_name(queue, present, now=snapshot.now)
-            for queue in snapshot.queues
-            if (present := series.get(queue_series(queue)))
-        }
         warnings = [self._task_outage.description] if self._task_outage.description else []
-        return {"tasks": await in_view_thread(tasks_view, snapshot, minutes), "warnings": warnings}
+        return {"tasks": await read_tasks(self._history, series, snapshot), "warnings": warnings}
 
     async def _report(self, snapshot: Snapshot, query: _Query, series: Mapping[str, OpenHistory]) -> Json:
         since, pools = snapshot.now - 3600 * query.hours, []
-        subjects = [(pool_series(name), name, pool.queues) for name, pool in sorted(snapshot.pools.items())]
-        # Workers with no sidecar have no pool, so their queues are reported by themselves.
-        alone = (name for name in sorted(snapshot.queues) if not snapshot.pools_serving([name]))
-        for key, pool, queues in [*subjects, *((queue_series(name), None, (name,)) for name in alone)]:
-            if periods := await self._history.read(key, series.get(key), since=since, now=snapshot.now):
-                found = await in_view_thread(partial(attainment, periods, overdue=_overdue(snapshot, queues)))
-                worst = [each._asdict() for each in found.worst_periods]
-                pools.append({"pool": pool, "queues": queues, **asdict(found), "worst_periods": worst})
+        for each in subjects_of(snapshot):
+            if periods := await self._history.read(
+                each.series, series.get(each.series), since=since, now=snapshot.now
+            ):
+                overdue = overdue_tasks(snapshot, each.queues)
+                found = await in_view_thread(partial(attainment, periods, overdue=overdue))
+                worst = [miss._asdict() for miss in found.worst_periods]
+                pools.append({**each._asdict(), **asdict(found), "worst_periods": worst})
         return {"pools": pools, "since": round(since), "until": round(snapshot.now)}
 
     async def _queue_history(
@@ -89,11 +85,3 @@ class HistoryRoutes:
             "history": _PERIODS.dump_python(periods, mode="json"),
             "queues": sorted(name.removeprefix(prefix) for name in series if name.startswith(prefix)),
         }
-
-
-def _overdue(snapshot: Snapshot, queues: Iterable[str]) -> float:
-    """The due tasks of those queues that have started nothing for longer than their target."""
-    stalled = (
-        (snapshot.queues[name], snapshot.target_wait(name)) for name in queues if name in snapshot.queues
-    )
-    return sum(queue.tasks.due for queue, target in stalled if target and queue.stalled_seconds > target)

@@ -3,14 +3,26 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
+from aggregator.history.store import History, OpenHistory, queue_series
 from aggregator.model.grouping import grouped
 from aggregator.model.history import RECENT_SECONDS
 from aggregator.model.snapshot import Snapshot
 from aggregator.queues.names import MAX_NAMES_PER_QUEUE
 from aggregator.queues.periods import NameFigures, Period, sum_of
+from aggregator.runtime.view_thread import in_view_thread
 from aggregator.web.views import Json
 from heartbeat.activity import OTHER
 from heartbeat.histogram import Histogram, add_counts, percentiles
+
+
+async def read_tasks(history: History, series: Mapping[str, OpenHistory], snapshot: Snapshot) -> list[Json]:
+    """The figures of every queue and name, from the stored history."""
+    minutes = {
+        queue: await history.read_by_name(queue, present, now=snapshot.now)
+        for queue in snapshot.queues
+        if (present := series.get(queue_series(queue)))
+    }
+    return await in_view_thread(tasks_view, snapshot, minutes)
 
 
 def tasks_view(snapshot: Snapshot, minutes: Mapping[str, Sequence[Period]]) -> list[Json]:

@@ -11,7 +11,10 @@ def page():
     expect.set_options(timeout=60_000)
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page, troubles = browser.new_page(viewport={"width": 1280, "height": 900}), []
+        page, troubles = (
+            browser.new_page(viewport={"width": 1280, "height": 900}, has_touch=True, timezone_id="UTC"),
+            [],
+        )
         page.on("pageerror", troubles.append)
         page.on("dialog", troubles.append)
         page.on("console", lambda line: "Content Security Policy" in line.text and troubles.append(line.text))

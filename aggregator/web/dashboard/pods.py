@@ -1,107 +1,141 @@
-"""The table of pods. It is filtered, sorted and cut into pages here, since it may have thousands."""
+"""The table of pods, and the view of one."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
-from typing import Any, Literal
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import NamedTuple
 
-from pydantic import BaseModel, Field
-
+from aggregator.kubernetes.api import ANNOTATION
+from aggregator.kubernetes.marks import MARKS, runs_long_task
+from aggregator.model.pod import SeenPod
 from aggregator.model.snapshot import Snapshot
 from aggregator.model.worker import Worker
+from aggregator.web.dashboard.query import Query, page_of
 from aggregator.web.views import Json
-from heartbeat.models import DrainReport, State
+from heartbeat.models import State
+from heartbeat.pod_metadata import NOTE, PodMetadata
 from heartbeat.readings import total
 
-PAGE_SIZE = 25
-"""About one screen of rows."""
-_FACTS = ("queues", "concurrency", "running", "ack")
-_WORST_FIRST = ("stuck", "disconnected", "silent", "draining", "starting", "ready")
+_FACTS = ("queues", "concurrency", "running", "pool_type", "prefetch", "ack")
+_WORST_FIRST = ("stuck", "disconnected", "silent", "draining", "starting", "ready", "stopped")
 
 
-class Query(BaseModel):
-    """The filter, order and page that the viewer has chosen."""
+class Row(NamedTuple):
+    """A pod, or a worker with no sidecar, which is taken to have a pod to itself."""
 
-    filter: str = Field("", max_length=1000)
-    sort: Literal["name", "pool", "state", "running"] = "state"
-    descending: bool = False
-    page: int = Field(0, ge=0)
-
-
-@dataclass(frozen=True, slots=True)
-class _Row:
     name: str
     namespace: str
     pool: str
     state: str
     workers: Sequence[Worker]
-    drain: DrainReport | None = None
-    age_seconds: float = 0
-    problems: Sequence[str] = ()
+    pod: SeenPod | None
+
+    @property
+    def address(self) -> str:
+        """What the page's address calls it."""
+        return f"{self.namespace}/{self.name}" if self.namespace else self.name
 
     @property
     def running(self) -> int | None:
+        """Its running tasks, if they are known."""
         return None if self.state == "silent" else total([each.running for each in self.workers])
 
-    def has(self, words: Sequence[str]) -> bool:
-        queues = (queue for each in self.workers for queue in each.queues)
-        text = " ".join((self.name, self.namespace, self.pool, self.state, *queues)).casefold()
-        return all(word in text for word in words)
+
+def pod_rows(snapshot: Snapshot) -> list[Row]:
+    """Every pod, those that have just stopped too."""
+    bare = (workers for workers in snapshot.workers_by_pod.values() if not workers[0].pod)
+    rows = [Row(each[0].name, "", each[0].pool or "", each[0].state, each, None) for each in bare]
+    for seen in snapshot.pods:
+        beat, pod = seen.heartbeat, seen.heartbeat.pod
+        state = "silent" if seen.is_stale(snapshot.now) and beat.state is not State.STOPPED else beat.state
+        rows.append(
+            Row(pod.name, pod.namespace, beat.pool, state, snapshot.workers_by_pod.get(pod.id, ()), seen)
+        )
+    return rows
 
 
-_ORDERS: dict[str, Callable[[_Row], Any]] = {
-    "name": lambda row: row.name,
-    "pool": lambda row: row.pool,
-    "state": lambda row: _WORST_FIRST.index(row.state),
-    "running": lambda row: row.running or 0,
-}
+def pod_counts(snapshot: Snapshot) -> Counter[str]:
+    """How many pods are in each state."""
+    return Counter(row.state for row in pod_rows(snapshot) if row.state != State.STOPPED)
 
 
 def pods_page(snapshot: Snapshot, query: Query) -> Json:
     """One page of the table."""
-    every, words = _rows(snapshot), query.filter.casefold().split()
-    rows = sorted((row for row in every if not words or row.has(words)), key=_ORDERS["name"])
-    rows.sort(key=_ORDERS[query.sort], reverse=query.descending)
-    page = min(query.page, max(0, len(rows) - 1) // PAGE_SIZE)
-    shown = rows[page * PAGE_SIZE : (page + 1) * PAGE_SIZE]
-    return {
-        "rows": list(map(_view, shown)),
-        "page": page,
-        "size": PAGE_SIZE,
-        "matching": len(rows),
-        "all": len(every),
-    }
-
-
-def _rows(snapshot: Snapshot) -> list[_Row]:
     rows = [
-        _Row(each.name, "", each.pool or "", each.state, [each], problems=["it has no sidecar"])
-        for each in snapshot.workers
-        if not each.pod
+        row for row in pod_rows(snapshot) if row.state != State.STOPPED and query.pool in (None, row.pool)
     ]
-    for seen in snapshot.pods:
-        beat, pod, age = seen.heartbeat, seen.heartbeat.pod, snapshot.now - seen.at
-        if beat.state is not State.STOPPED:
-            state = "silent" if seen.is_stale(snapshot.now) else beat.state
-            workers = snapshot.workers_by_pod.get(pod.id, ())
-            rows.append(
-                _Row(pod.name, pod.namespace, beat.pool, state, workers, beat.drain, age, beat.problems)
-            )
-    return rows
+    return page_of(
+        rows,
+        query,
+        orders={
+            "name": lambda row: row.name,
+            "pool": lambda row: row.pool,
+            "state": lambda row: _WORST_FIRST.index(row.state),
+            "running": lambda row: row.running or 0,
+        },
+        usual_sort="state",
+        text=lambda row: " ".join(
+            (row.address, row.pool, row.state, *(queue for each in row.workers for queue in each.queues))
+        ),
+        view=lambda row: _summary(row, snapshot.now),
+    )
 
 
-def _view(row: _Row) -> Json:
-    drain = row.drain and {
-        "seconds_left": round(row.drain.deadline_in_seconds - row.age_seconds, 1),
-        "tasks_left": row.drain.tasks_left,
+def find_pod(snapshot: Snapshot, address: str) -> Row | None:
+    """The pod of this name. Of a StatefulSet's, it is the latest."""
+    found = (row for row in pod_rows(snapshot) if address in (row.address, row.name))
+    return max(found, key=lambda row: row.pod.at if row.pod else 0, default=None)
+
+
+def pod_view(row: Row, snapshot: Snapshot, metadata: PodMetadata | None) -> Json:
+    """All about one pod. `metadata` is what Kubernetes has, where the aggregator may ask."""
+    age = snapshot.now - row.pod.at if row.pod else 0
+    tasks = [
+        asdict(task) | {"age_seconds": task.age_seconds + age}
+        for worker in row.workers
+        for task in worker.reading.tasks.value or ()
+    ]
+    return _summary(row, snapshot.now) | {
+        "workers": list(map(_worker, row.workers)),
+        "tasks": tasks,
+        "lists_tasks": all(each.reading.tasks.value is not None for each in row.workers),
+        "grace_seconds": row.pod and row.pod.heartbeat.grace_seconds,
+        "has_long_task": bool(row.pod and runs_long_task(row.pod, snapshot)),
+        "marks": metadata
+        and {
+            key: metadata.annotations[key]
+            for key in (ANNOTATION, *MARKS, NOTE)
+            if key in metadata.annotations
+        },
     }
+
+
+def _summary(row: Row, now: float) -> Json:
+    beat, drain = row.pod and row.pod.heartbeat, None
+    if row.pod and (report := row.pod.heartbeat.drain):
+        drain = {
+            "seconds": report.seconds,
+            "seconds_left": round(report.deadline_in_seconds - (now - row.pod.at), 1),
+            "tasks_left": report.tasks_left,
+            "outcome": report.outcome and str(report.outcome),
+        }
+    problems = beat.problems if beat else ["it has no sidecar"]
     return {
-        "name": row.name,
-        "namespace": row.namespace,
-        "pool": row.pool,
-        "state": row.state,
-        "running": row.running,
+        **{name: getattr(row, name) for name in ("address", "name", "namespace", "pool", "state", "running")},
         "slots": sum(each.slots for each in row.workers),
+        "queues": sorted({queue for each in row.workers for queue in each.queues}),
         "drain": drain,
-        "notes": [*row.problems, *(each.reason for each in row.workers if each.state in _WORST_FIRST[:2])],
-        "workers": [{name: asdict(getattr(each.reading, name)) for name in _FACTS} for each in row.workers],
+        "notes": [*problems, *(each.reason for each in row.workers if each.state in _WORST_FIRST[:2])],
+    }
+
+
+def _worker(worker: Worker) -> Json:
+    report = worker.report
+    return {
+        "name": worker.name,
+        "state": worker.state,
+        "reason": worker.reason,
+        "memory_bytes": report and report.memory_bytes,
+        "cpu_millicores": report and report.cpu_millicores,
+        "facts": {name: asdict(getattr(worker.reading, name)) for name in _FACTS},
     }

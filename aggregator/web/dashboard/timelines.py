@@ -22,7 +22,9 @@ MAX_QUEUES = 500
 """Bounds the charts' memory in Redis to about 20 MB."""
 
 Point = list[float | None]
-"""Stored data: the time, and then the queue's figures."""
+"""Stored data: the time, and then the queue's figures. A time alone is where recording stopped."""
+_GAP_SECONDS = 3 * STEP_SECONDS
+"""A longer time between two passes is a gap. A change of lease holder takes less."""
 
 _POINT: TypeAdapter[Point] = TypeAdapter(list[Seconds | None])
 _ROWS = KEEP_SECONDS // STEP_SECONDS
@@ -34,6 +36,7 @@ class Timelines:
     def __init__(self, store: StateStore) -> None:
         self._redis = store.redis
         self._prefix = store.keys.timelines
+        self._recorded_at = f"{self._prefix}-recorded-at"
         self._written: dict[str, tuple[float, Point]] = {}
 
     async def record(self, snapshot: Snapshot) -> None:
@@ -41,12 +44,15 @@ class Timelines:
         if snapshot.warming_up:
             return
         pipeline, written = self._redis.pipeline(transaction=False), {}
+        gap = await self._gap(snapshot.now)
+        pipeline.set(self._recorded_at, round(snapshot.now), ex=KEEP_SECONDS)
         for name, row in (await in_view_thread(_rows_of, snapshot)).items():
             at, before = written[name] = self._written.get(name, (0.0, []))
-            if row != before or abs(snapshot.now - at) >= QUIET_STEP_SECONDS:
+            if gap or row != before or abs(snapshot.now - at) >= QUIET_STEP_SECONDS:
                 written[name] = snapshot.now, row
                 key = f"{self._prefix}:{name}"
-                pipeline.rpush(key, json.dumps([round(snapshot.now), *row], separators=(",", ":")))
+                rows = [*gap, [round(snapshot.now), *row]]
+                pipeline.rpush(key, *(json.dumps(each, separators=(",", ":")) for each in rows))
                 pipeline.ltrim(key, -_ROWS, -1)
                 pipeline.expire(key, KEEP_SECONDS)
         self._written = written
@@ -58,7 +64,13 @@ class Timelines:
         for text in await self._redis.lrange(f"{self._prefix}:{queue}", -_ROWS, -1):
             with suppress(ValidationError):
                 rows.append(_POINT.validate_json(text))
+        rows += await self._gap(now) if rows else []
         return [row for row in rows if row and row[0] and 0 <= now + 1 - row[0] <= KEEP_SECONDS]
+
+    async def _gap(self, now: float) -> list[Point]:
+        """The row that says when recording stopped, if it has."""
+        text = await self._redis.get(self._recorded_at)
+        return [[int(text)]] if text and text.isdigit() and now - int(text) > _GAP_SECONDS else []
 
 
 def _rows_of(snapshot: Snapshot) -> dict[str, Point]:

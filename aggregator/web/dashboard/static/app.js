@@ -1,21 +1,22 @@
-// Asks the aggregator again and again, and draws its last answer.
+// Asks the aggregator again and again for the view at the page's address, and draws its last answer.
 
+import { changed, chosen } from "./address.js";
+import { cursor, followCharts } from "./cursor.js";
 import { h, update } from "./dom.js";
-import { clock, duration, sentence } from "./format.js";
-import { badge } from "./parts.js";
-import { pods } from "./pods.js";
-import { focus, queues } from "./queues.js";
-import { diagnoses, drains, ordering, parked, summary } from "./safety.js";
+import { clock, duration, own, sentence, useWords } from "./format.js";
+import { overview } from "./overview.js";
+import { badge, empty, link, name, section } from "./parts.js";
+import { pod } from "./pod.js";
+import { risks, verdictBadge } from "./risks.js";
+import { scaling } from "./scaling.js";
+import { pods, queues, tasks } from "./tables.js";
 
 const REFRESH_MS = 1500;
 const PATIENCE_MS = 5000;
+const STALE_SECONDS = 10;
+const SCREENS = { overview, scaling, queues, pods, pod, tasks, risks, none };
+const VIEWS = { overview: "Overview", queues: "Queues", pods: "Pods", tasks: "Tasks", risks: "Risks" };
 
-const state = {
-  queue: new URLSearchParams(location.search).get("queue"),
-  cursor: null,
-  queues: { filter: "", sort: "load", descending: true, page: 0 },
-  pods: { filter: "", sort: "state", descending: false, page: 0 },
-};
 let view = null;
 let readAt = 0;
 let trouble = null;
@@ -24,15 +25,14 @@ let request = null;
 async function refresh() {
   request?.abort();
   const mine = (request = new AbortController());
-  const query = new URLSearchParams({ ...state.pods, queue: state.queue ?? "" });
   try {
     const signal = AbortSignal.any([mine.signal, AbortSignal.timeout(PATIENCE_MS)]);
-    const answer = await (await fetch(`view?${query}`, { signal })).json();
-    trouble = answer.queues ? null : (answer.error ?? "something else answers in the aggregator's place");
+    const answer = await (await fetch(`view${location.search}`, { signal })).json();
+    trouble = answer.screen ? null : (answer.error ?? "something else answers in the aggregator's place");
     if (!trouble) {
       view = answer;
       readAt = Date.now() / 1000 - view.age_seconds;
-      state.queue ??= view.timeline.queue;
+      useWords(view.words);
     }
   } catch {
     if (mine.signal.aborted) return;
@@ -44,51 +44,54 @@ async function refresh() {
 
 function draw() {
   const age = Date.now() / 1000 - readAt;
-  const cause = trouble ?? (view && age > 10 ? "it is being read again" : null);
+  const cause = trouble ?? (view && age > STALE_SECONDS ? "it is being read again" : null);
   const since = view ? `This is stale: it was read at ${clock(readAt)}, ${duration(Math.round(age))} ago.` : "There is no data.";
   document.body.classList.toggle("stale", Boolean(cause));
   fill("stale", cause ? [h("p", h("strong", since), " ", sentence(cause))] : []);
-  fill("freshness", cause || view ? [badge(cause ? "stale" : "live")] : []);
+  fill("status", cause ? [badge("stale")] : view ? [verdictBadge(view.verdict), badge("live")] : []);
   if (!view) return;
-  const sections = [focus, diagnoses, queues, pods].map((each) => each(view, state));
-  fill("main", [summary(view), ...sections, h("div.trio", drains(view), parked(view), ordering(view))]);
+  fill("views", Object.entries(VIEWS).map(tab), cause);
+  fill("main", SCREENS[view.screen](view).filter(Boolean), cause);
 }
 
-function fill(id, nodes) {
+function tab([key, label]) {
+  const within = { pod: "pods", scaling: view.subject?.queue ? "queues" : "overview" }[view.screen] ?? view.screen;
+  return link({ view: key === "overview" ? null : key }, { "aria-current": key === within && "page" }, own(label));
+}
+
+function none({ what, name: wanted }) {
+  const others = link({ view: what === "pool" ? null : `${what}s` }, `See the ${what}s that there are.`);
+  return [section("none", "Not found", empty([`There is no ${what} named `, name(wanted)], "It may have gone. ", others))];
+}
+
+/** While the data is stale, nothing that would ask for more is offered. */
+function fill(id, nodes, isStale) {
+  for (const control of isStale ? nodes.flatMap((node) => [node, ...node.querySelectorAll("a, input")]) : []) {
+    if (control.matches("a")) control.removeAttribute("href");
+    if (control.matches("input")) control.setAttribute("disabled", "");
+  }
   update(document.getElementById(id), nodes);
 }
 
-function change(table, changes) {
-  Object.assign(state[table], { page: 0 }, changes);
-  if (table === "pods") refresh();
-  else draw();
+async function go(address, { isNewView, replaces }) {
+  history[replaces ? "replaceState" : "pushState"](null, "", address);
+  cursor.at = null;
+  await refresh();
+  if (!isNewView) return;
+  document.getElementById("main").focus({ preventScroll: true });
+  scrollTo(0, 0);
 }
 
-document.addEventListener("input", ({ target }) => change(target.dataset.filter, { filter: target.value }));
-
-document.addEventListener("click", ({ target }) => {
-  const { queue, table, sort, page } = target.closest("button")?.dataset ?? {};
-  if (page) change(table, { page: Number(page) });
-  if (sort) {
-    const isText = ["name", "pool", "state"].includes(sort);
-    change(table, { sort, descending: state[table].sort === sort ? !state[table].descending : !isText });
-  }
-  if (queue !== undefined) {
-    state.queue = queue;
-    history.replaceState(null, "", `?${new URLSearchParams({ queue })}`);
-    document.getElementById("focus").scrollIntoView({ block: "nearest" });
-    refresh();
-  }
+document.addEventListener("click", (event) => {
+  const target = event.target.closest("a[data-link][href]");
+  if (!target || event.ctrlKey || event.metaKey || event.shiftKey || event.altKey) return;
+  event.preventDefault();
+  go(target.href, { isNewView: target.dataset.link === "view", replaces: target.href === location.href });
 });
-
-document.addEventListener("pointermove", ({ target, clientX }) => {
-  const box = target.closest?.("[data-plot]")?.getBoundingClientRect();
-  const cursor = box ? (clientX - box.left) / box.width : null;
-  if (cursor === state.cursor) return;
-  state.cursor = cursor;
-  draw();
-});
-
+// One step of the history for a whole filter, and not one for each letter.
+document.addEventListener("input", ({ target }) => go(changed({ filter: target.value }), { replaces: "filter" in chosen() }));
+addEventListener("popstate", () => (document.activeElement.blur(), refresh()));
 document.addEventListener("visibilitychange", () => document.hidden || (draw(), refresh()));
+followCharts(draw);
 setInterval(() => document.hidden || request || refresh(), REFRESH_MS);
 refresh();

@@ -1,52 +1,64 @@
-// A queue's last hour. The plot stretches to fit, so its labels are ordinary text beside it.
+// One chart over time. A series is a list of spans, each {at, until, value}, and what no span covers is a gap.
 
+import { cursor } from "./cursor.js";
 import { h } from "./dom.js";
-import { ago, clock } from "./format.js";
+import { moment, own, tick } from "./format.js";
 
 const SIZE = 1000;
-const LEAST_SECONDS = 60;
+const TICK_SECONDS = [60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 43200, 86400, 172800, 604800];
+const MOST_TICKS = 5;
+const MISSES_NAMED = 3;
 
-/** The stored rows as objects, ending with the present. */
-export function pointsOf({ columns, rows }, queue, now) {
-  const past = rows.map((row) => Object.fromEntries(columns.map((column, index) => [column, row[index]])));
-  return [...past.filter(({ at }) => at < now), { ...queue, at: now }];
-}
+/** `axis` has the times `from`, `now` and `until`, and the `step` that a key moves by. */
+export function chart({ title, series, format, whole, misses = [] }, axis) {
+  const { from, now, until } = axis;
+  const top = roundUp(Math.max(...series.flatMap(({ spans }) => spans.map(({ value }) => value))), whole);
+  const share = (at) => Math.min(1, Math.max(0, (at - from) / (until - from)));
+  const percent = (at) => `${(100 * share(at)).toFixed(2)}%`;
+  const x = (at) => (SIZE * share(at)).toFixed(1);
+  const y = (value) => (SIZE - (value / top) * SIZE).toFixed(1);
+  const at = cursor.at === null ? null : Math.min(until, Math.max(from, cursor.at));
 
-/** The legend gives the present values, or those at the cursor: a share of the width. */
-export function chart({ title, series, format, whole, most = Infinity }, points, { gap, step, cursor }) {
-  const now = points.at(-1).at;
-  const from = Math.min(points[0].at, now - LEAST_SECONDS);
-  const lines = series.map((each) => ({ ...each, of: (point) => each.fixed ?? point[each.key] ?? null }));
-  const peak = Math.max(...lines.flatMap(({ of }) => points.map(of)));
-  const top = roundUp(Math.min(peak, most), whole);
-  const x = (at) => (((at - from) / (now - from)) * SIZE).toFixed(1);
-  const y = (value) => (SIZE - Math.min(1, value / top) * SIZE).toFixed(1);
-  const shown = (cursor !== null && points.findLast(({ at }) => at <= from + cursor * (now - from))) || points.at(-1);
+  const valueOf = (each) => (at === null ? each.present : (each.spans.findLast((span) => span.at <= at && at <= span.until)?.value ?? null));
+  const legend = series.map((each) => ({ ...each, text: valueOf(each) === undefined ? "" : format(valueOf(each)) }));
+  const missed = at !== null && misses.find((miss) => miss.start <= at && at <= miss.until);
+  const when = at === null ? "now" : `${moment(at, now)}${missed ? `, missed: ${missed.cause ?? "cause unknown"}` : ""}`;
 
-  const paths = lines.map(({ of, style, filled }) =>
-    runsOf(points, of, gap).map((run) => {
-      // A value that does not change is recorded seldom, so it holds until one step before the next.
-      const segment = (point, index) => `H${x(Math.max(point.at - step, run[index].at))}L${x(point.at)} ${y(of(point))}`;
-      const steps = `M${x(run[0].at)} ${y(of(run[0]))}${run.slice(1).map(segment).join("")}`;
-      const area = filled && h(`path.area.${style}`, { d: `${steps}V${SIZE}H${x(run[0].at)}Z` });
-      return [area, h(`path.trace.${style}`, { d: steps })];
+  const traces = series.map(({ spans, style, filled }) =>
+    runsOf(spans).map((run) => {
+      const steps = `M${x(run[0].at)} ${y(run[0].value)}${run.map((span) => `V${y(span.value)}H${x(span.until)}`).join("")}`;
+      return [filled && h(`path.area.${style}`, { d: `${steps}V${SIZE}H${x(run[0].at)}Z` }), h(`path.trace.${style}`, { d: steps })];
     }),
   );
-  const rules = [0, SIZE / 2, SIZE].map((level) => h("line.rule", { x2: SIZE, y1: level, y2: level }));
-  const mark = cursor !== null && h("line.cursor", { x1: x(shown.at), x2: x(shown.at), y2: SIZE });
-  const levels = [`${peak > top ? "≥ " : ""}${format(top)}`, format(top / 2), format(0)];
-  const label = `${title}, since ${clock(from)}`;
-  const plot = { viewBox: `0 0 ${SIZE} ${SIZE}`, preserveAspectRatio: "none", role: "img", "aria-label": label };
+  const band = (start, end) => ({ x: percent(start), width: `${Math.max(0.4, 100 * (share(end) - share(start)))}%`, height: "100%" });
+  const slider = {
+    role: "slider",
+    tabindex: 0,
+    "aria-label": `${own(title)}: the time that the legend shows`,
+    "aria-valuemin": Math.round(from),
+    "aria-valuemax": Math.round(now),
+    "aria-valuenow": Math.round(Math.min(at ?? now, now)),
+    "aria-valuetext": [when, ...legend.map(({ label, text }) => `${own(label)} ${text}`)].join(", "),
+    "data-from": from,
+    "data-until": until,
+    "data-step": axis.step,
+  };
+  const drawing = h(
+    "svg",
+    { "aria-hidden": "true" },
+    until > now && h("rect.ahead", band(now, until)),
+    misses.map((miss) => h("rect.miss", band(miss.start, miss.until))),
+    ["0", "50%", "100%"].map((level) => h("line.rule", { x2: "100%", y1: level, y2: level })),
+    h("svg", { viewBox: `0 0 ${SIZE} ${SIZE}`, preserveAspectRatio: "none" }, traces),
+    namedMisses(misses, share).map((miss) => h("text.cause", { x: percent(share(miss.start) > 0.7 ? miss.until : miss.start), y: -4, "text-anchor": share(miss.start) > 0.7 && "end" }, miss.cause)),
+    at !== null && h("line.cursor", { x1: percent(at), x2: percent(at), y2: "100%" }),
+    ticksOf(axis).map(([time, label]) => h("text.tick", { x: percent(time), y: "100%", dy: 16 }, label)),
+  );
   return h(
     "figure",
-    h("figcaption", title),
-    h("ul.legend", lines.map((each) => h("li", swatch(each.style), each.label, h("b", format(each.of(shown)))))),
-    h(
-      "div.plot",
-      h("div.levels", { "aria-hidden": "true" }, levels.map((level) => h("span", level))),
-      h("svg", plot, { "data-plot": "" }, rules, paths, mark),
-      h("div.times", h("span", ago(from, now)), h("span", shown.at === now ? "now" : clock(shown.at))),
-    ),
+    h("figcaption", own(title), h("span.when", when)),
+    h("ul.legend", legend.map(({ style, label, text }) => h("li", swatch(style), own(label), h("b", text)))),
+    h("div.plot", h("div.levels", { "aria-hidden": "true" }, [top, top / 2, 0].map((level) => h("span", format(level)))), h("div.drawing", slider, drawing)),
   );
 }
 
@@ -54,16 +66,29 @@ function swatch(style) {
   return h("svg", { viewBox: "0 0 18 4", "aria-hidden": "true" }, h(`path.trace.${style}`, { d: "M0 2H18" }));
 }
 
-/** What was unknown, or not recorded, is a gap. */
-function runsOf(points, of, gap) {
+/** The spans, in groups that have no gap within them. */
+function runsOf(spans) {
   const runs = [];
-  points.forEach((point, index) => {
-    const before = points[index - 1];
-    if (of(point) === null) return;
-    if (before && of(before) !== null && point.at - before.at <= gap) runs.at(-1).push(point);
-    else runs.push([point]);
-  });
+  spans.forEach((span, index) => (span.at <= spans[index - 1]?.until ? runs.at(-1).push(span) : runs.push([span])));
   return runs;
+}
+
+/** The worst misses, as many as have room for their causes. */
+function namedMisses(misses, share) {
+  const named = [];
+  for (const miss of misses.filter(({ cause }) => cause).toSorted((a, b) => b.late_tasks - a.late_tasks)) {
+    if (named.every((other) => Math.abs(share(other.start) - share(miss.start)) > 1.5 / MISSES_NAMED)) named.push(miss);
+  }
+  return named;
+}
+
+/** Round times on the viewer's own clock, each with its label. */
+function ticksOf({ from, until }) {
+  const step = TICK_SECONDS.find((seconds) => (until - from) / seconds <= MOST_TICKS) ?? TICK_SECONDS.at(-1);
+  const offset = new Date(from * 1000).getTimezoneOffset() * 60;
+  const ticks = [];
+  for (let at = Math.ceil((from - offset) / step) * step + offset; at < until - (until - from) / 30; at += step) ticks.push([at, tick(at, step)]);
+  return ticks;
 }
 
 function roundUp(value, whole) {

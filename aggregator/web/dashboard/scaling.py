@@ -1,0 +1,89 @@
+"""Why a queue or a pool has the pods that it has, what comes next, and what has happened."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+
+from aggregator.history.attainment import attainment, overdue_tasks, worst_misses
+from aggregator.model.history import WAIT_SHARE
+from aggregator.model.snapshot import Snapshot
+from aggregator.model.trigger import Trigger
+from aggregator.queues.periods import Period
+from aggregator.scaling.sizing import NO_TRIGGER, Size, pods_in, queue_size, trigger_size
+from aggregator.web.dashboard.promise import present_wait
+from aggregator.web.subjects import Subject
+from aggregator.web.views import Json, queue_view
+from heartbeat.histogram import percentiles
+
+_MOST_MISSES = 100
+_UNOBSERVED_SECONDS = 10
+"""A period that lacks more than this is drawn with a gap."""
+
+
+def present_view(subject: Subject, snapshot: Snapshot) -> Json:
+    """Its size, the reason and the forecast, in this snapshot."""
+    pool, translate = subject.pool, snapshot.kind.translate
+    triggers = [
+        each
+        for queue in subject.queues
+        for each in snapshot.triggers_on(queue)
+        if pool is None or each.pool in (None, pool)
+    ]
+    size = queue_size(subject.queues[0], snapshot) if pool is None else _pool_size(pool, triggers, snapshot)
+    plans = (snapshot.plans.get(each.plan_id) for each in triggers if each.goal)
+    plan = next((each for each in plans if each and each.reason == size.reason), None)
+    return {
+        **subject._asdict(),
+        **present_wait(subject.queues, snapshot),
+        "pods": size.pods,
+        "wanted_pods": size.wanted,
+        "reason": translate(size.reason),
+        "planned_at": plan and plan.at,
+        "planned_rate": plan and plan.estimates.arrival_rate,
+        "shortfall": plan and plan.shortfall and translate(plan.shortfall),
+        "coming": [each._asdict() for each in plan.coming] if plan else [],
+        "queue": queue_view(subject.queues[0], snapshot) if pool is None else None,
+    }
+
+
+def past_view(subject: Subject, periods: Sequence[Period], snapshot: Snapshot) -> Json:
+    """Its periods for the charts, its misses, and their sum."""
+    summary = asdict(attainment(periods, overdue=overdue_tasks(snapshot, subject.queues)))
+    return {
+        "periods": [_point(each, before) for each, before in zip(periods, [None, *periods], strict=False)],
+        "misses": [
+            each._asdict()
+            for each in sorted(worst_misses(periods, _MOST_MISSES), key=lambda each: each.start)
+        ],
+        "summary": summary | {"worst_periods": None},
+    }
+
+
+def _pool_size(pool: str, triggers: Sequence[Trigger], snapshot: Snapshot) -> Size:
+    sizes = (trigger_size(each, snapshot) for each in triggers)
+    leading = max(
+        sizes, key=lambda each: (each.wanted is None, each.wanted or 0), default=Size(0, None, NO_TRIGGER)
+    )
+    return Size(pods_in([pool], snapshot), leading.wanted, leading.reason)
+
+
+def _point(period: Period, before: Period | None) -> Json:
+    """A period does not say when its gap was. That is taken to adjoin the gap before it, if there is one."""
+    point: Json = {"at": period.start, "until": period.until}
+    if not period.seconds:
+        return point
+    if period.until - period.start - period.seconds > _UNOBSERVED_SECONDS:
+        follows_gap = not before or period.start - before.start - before.seconds > _UNOBSERVED_SECONDS
+        point |= (
+            {"at": period.until - period.seconds} if follows_gap else {"until": period.start + period.seconds}
+        )
+    figures = {
+        "p95": percentiles(period.waits, [WAIT_SHARE])[0] if period.waits else None,
+        "oldest": period.oldest_seconds,
+        "target": period.target_seconds,
+        "arrivals": sum(period.arrivals.values()) / period.seconds,
+        "pods": period.pod_seconds / period.seconds,
+        "peak_pods": period.peak_pods,
+        "slots": period.slot_seconds / period.seconds,
+        "busy": period.busy_seconds / period.seconds,
+    }
+    return point | {name: value and round(value, 2) for name, value in figures.items()}

@@ -1,0 +1,26 @@
+"""What a wait target is kept for: a pool, or a queue whose workers have no sidecar and so no pool."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from aggregator.history.store import pool_series, queue_series
+from aggregator.model.snapshot import Snapshot
+
+
+class Subject(NamedTuple):
+    """A pool with its queues, or one queue by itself."""
+
+    pool: str | None
+    queues: Sequence[str]
+
+    @property
+    def series(self) -> str:
+        """The name of its history."""
+        return queue_series(self.queues[0]) if self.pool is None else pool_series(self.pool)
+
+
+def subjects_of(snapshot: Snapshot) -> list[Subject]:
+    """Every pool, and then every queue that has none."""
+    pools = (Subject(name, pool.queues) for name, pool in sorted(snapshot.pools.items()))
+    alone = (Subject(None, (name,)) for name in sorted(snapshot.queues) if not snapshot.pools_serving([name]))
+    return [*pools, *alone]
