@@ -4,19 +4,19 @@ import json
 import time
 from itertools import count
 
-from benchmarks.bench import fresh_stage, judge, millicores, show, slowest_command, time_until
+from benchmarks.bench import anonymous_mib, fresh_stage, judge, millicores, show, slowest_command, time_until
 from tests.support.queued import message
 
 SECONDS = 30
 _tags = count()
 
 
-def queue(stage, tasks: int, size: int = 500) -> None:
+def queue(stage, tasks: int, size: int = 500, name: str = "celery") -> None:
     text = json.dumps(json.loads(message("TAG")) | {"body": "A" * size})
     step = max(1, 2**20 // size)
     for first in range(0, tasks, step):
         stage.redis.lpush(
-            "celery", *(text.replace("TAG", str(next(_tags))) for _ in range(min(step, tasks - first)))
+            name, *(text.replace("TAG", str(next(_tags))) for _ in range(min(step, tasks - first)))
         )
 
 
@@ -52,7 +52,28 @@ def steady_cost(queued: int, scheduled: int, size: int = 500) -> float:
     return sum(cpu)
 
 
+def idle_cost(size: int) -> float:
+    """Of the aggregator and Redis together, for ten queues that each keep one message."""
+    with fresh_stage() as stage:
+        names = [f"queue-{number}" for number in range(10)]
+        for name in names:
+            queue(stage, 1, size, name)
+        aggregator = stage.aggregator()
+        time_until(lambda: [aggregator.value(queue=name) for name in names], [100] * len(names))
+        time.sleep(2 * SECONDS)
+        stage.redis.config_resetstat()
+        with millicores(aggregator.process.pid, stage.server.pid) as cpu:
+            time.sleep(2 * SECONDS)
+        sent = stage.redis.info("stats")["total_net_input_bytes"] / (2000 * SECONDS)
+        costs = f"aggregator {cpu[0]:.1f} millicores, Redis {cpu[1]:.1f}; {sent:.0f} kB/s sent"
+        show(f"ten idle messages of {size:,} B", f"{costs}; {anonymous_mib(aggregator.process.pid):.0f} MiB")
+        milliseconds, command = slowest_command(stage.redis)
+        judge("  p99 of the slowest command", milliseconds, "ms", under=5, baseline=command)
+    return sum(cpu)
+
+
 def main() -> None:
+    show("the large idle messages, to the small", f"{idle_cost(20_000_000) / idle_cost(500):.2f} times")
     small, large = steady_cost(900, 100), steady_cost(1_000_000, 100_000)
     judge("a steady sample of the large backlog, to the small", large / small, "times", under=2)
     steady_cost(200, 200, 2**20)

@@ -1,26 +1,31 @@
 """The aggregator beside a large fleet: its cost, its answers' latency, and its load on Redis."""
 
 import json
+import math
 import multiprocessing
 import sys
 import time
-from contextlib import closing
-from dataclasses import dataclass
-from statistics import median, quantiles
-from threading import Thread
+from contextlib import closing, contextmanager
+from pathlib import Path
+from statistics import quantiles
+from threading import Event, Thread
 
 import grpc
 
 from aggregator.keda import externalscaler_pb2 as wire
 from aggregator.keda.server import SERVICE
+from benchmarks import plain_reader
 from benchmarks.bench import anonymous_mib, fresh_stage, judge, millicores, show, slowest_command
-from benchmarks.generator import Specimen, capture, generate
+from benchmarks.generator import QUEUES, SLOTS, capture, load_beat, record, replay
+from headroom.local.http import get
 from headroom.local.keda import KedaClient
 from headroom.local.processes import free_port, is_listening, wait_until
-from heartbeat.models import BEAT_SECONDS
-from tests.support.stage import eventually
 
-QUEUES, CALLS_A_SECOND, SECONDS = 200, 100, 30
+CALLS_A_SECOND, SECONDS, SETTLE_SECONDS, BASELINE_SECONDS = 50, 30, 30, 10
+"""KEDA and the HPA together make about 30 calls a second for 200 triggers."""
+SCRAPE_SECONDS, POLL_SECONDS = 15, 2
+RECORDED_SECONDS = 2 * BASELINE_SECONDS + SETTLE_SECONDS + SECONDS + 20
+SIZES = 5000, 20_000
 _PROCESSES = multiprocessing.get_context("spawn")
 CONSTANT_SERVER = f"""
 import asyncio, sys, grpc
@@ -33,19 +38,6 @@ async def main():
     await server.wait_for_termination()
 asyncio.run(main())
 """
-
-
-@dataclass
-class Cost:
-    millicores: float
-    mib: float
-    oldest_seconds: float
-    latencies: list[float]
-    baseline: list[float]
-    errors: int
-    round_trips_a_second: float
-    slowest_command: tuple[float, str]
-    redis_millicores: float
 
 
 def trigger(number: int) -> dict[str, str]:
@@ -69,101 +61,95 @@ def open_loop(channel: grpc.Channel, seconds: float) -> tuple[list[float], int]:
     return latencies, errors
 
 
-def reads_a_second(redis, since: float) -> float:
-    """Each of Redis's reads is a round trip, or a part of a long one."""
-    return redis.info("stats")["total_reads_processed"] / (time.monotonic() - since)
+def look_on(stage, port: int, stop: Event, ages: list[float]) -> None:
+    """Scrape as Prometheus does, poll as an open dashboard does, and note how old the snapshot gets."""
+
+    def repeat(path: str, seconds: float) -> None:
+        while not stop.wait(seconds):
+            get(port, path)
+
+    for each in (("/metrics", SCRAPE_SECONDS), ("/view", POLL_SECONDS)):
+        Thread(target=repeat, args=each, daemon=True).start()
+    while not stop.wait(0.1):
+        # A plan bears the time at which its snapshot began to be read.
+        plans = stage.redis.hrandfield("headroom:plans", 1, withvalues=True)
+        ages.append(time.time() - json.loads(plans[1])["at"] if plans else math.inf)
 
 
-def measure(stage, specimen: Specimen, pods: int) -> Cost:
-    stage.redis.flushall()
-    fleet = _PROCESSES.Process(target=generate, args=(stage.url, specimen, pods, QUEUES), daemon=True)
-    fleet.start()
-    eventually(lambda: stage.redis.hlen("headroom:heartbeats"), pods, 60)
-    stage.redis.config_resetstat()
-    began_at = time.monotonic()
-    time.sleep(10)
-    generators_reads = reads_a_second(stage.redis, began_at)
-    aggregator, port, ages = stage.aggregator(), free_port(), []
-    constant = stage.processes.start("constant", [sys.executable, "-c", CONSTANT_SERVER, str(port)])
+@contextmanager
+def running(target, *arguments):
+    (process := _PROCESSES.Process(target=target, args=arguments, daemon=True)).start()
     try:
-        eventually(
-            lambda: sum(each["slots"] for each in aggregator.api("queues").get("queues", ())), 4 * pods, 120
-        )
-        open_loop(aggregator.keda.channel, 20)
+        yield process
+    finally:
+        process.kill()
+
+
+def baselines(stage) -> tuple[float, list[float]]:
+    """The plain reader's CPU, and the latencies of a server that answers with a constant."""
+    constant = stage.processes.start(
+        "constant", [sys.executable, "-c", CONSTANT_SERVER, str(port := free_port())]
+    )
+    with running(plain_reader.read, stage.url) as reader, closing(KedaClient(port)) as client:
         wait_until(lambda: is_listening(port), "the baseline")
-        with closing(KedaClient(port)) as client:
-            baseline, _ = open_loop(client.channel, SECONDS)
+        time.sleep(BASELINE_SECONDS / 2)
+        with millicores(reader.pid) as cpu:
+            latencies, _ = open_loop(client.channel, BASELINE_SECONDS)
+    stage.processes.kill(constant)
+    return cpu[0], latencies
 
-        def watch_age() -> None:
-            """A plan bears the time at which its snapshot began to be read."""
-            plan = stage.redis.hkeys("headroom:plans")[0]
-            for _ in range(10 * SECONDS):
-                ages.append(time.time() - json.loads(stage.redis.hget("headroom:plans", plan))["at"])
-                time.sleep(0.1)
 
+def measure(stage, recording: Path, size: int, *, is_bare: bool) -> None:
+    stage.redis.flushall()
+    load_beat(stage)
+    with running(replay, stage.url, recording) as fleet:
+        plain, constant = baselines(stage)
+        aggregator, stop, ages = stage.aggregator(), Event(), []
+        Thread(target=look_on, args=(stage, aggregator.http_port, stop, ages), daemon=True).start()
+        open_loop(aggregator.keda.channel, SETTLE_SECONDS)
         stage.redis.config_resetstat()
-        began_at = time.monotonic()
-        (watcher := Thread(target=watch_age)).start()
+        ages.clear()
         with millicores(aggregator.process.pid, stage.server.pid) as cpu:
             latencies, errors = open_loop(aggregator.keda.channel, SECONDS)
-        watcher.join()
-        round_trips = reads_a_second(stage.redis, began_at) - generators_reads - len(ages) / SECONDS
-        slowest = slowest_command(stage.redis)
-        mib = anonymous_mib(aggregator.process.pid)
-        return Cost(cpu[0], mib, max(ages), latencies, baseline, errors, round_trips, slowest, cpu[1])
-    finally:
-        fleet.kill()
+        stop.set()
+        slowest, command = slowest_command(stage.redis)
+        mib, queues = anonymous_mib(aggregator.process.pid), aggregator.api("queues")["queues"]
+        assert fleet.is_alive(), "the recording ran out"
         stage.processes.kill(aggregator.process)
-        stage.processes.kill(constant)
+    seen = sum(each["slots"] for each in queues) / SLOTS, sum(each["deliver_rate"] or 0 for each in queues)
+    show(
+        f"{size:,} {'workers with no sidecar' if is_bare else 'tapped pods'}",
+        "it sees {:,.0f}, starting {:,.0f} tasks a second".format(*seen),
+    )
+    is_large = size > SIZES[0]
+    judge(
+        "  CPU",
+        cpu[0],
+        "millicores",
+        under=1000 if is_large else 250,
+        baseline=f"the plain reader: {plain:.0f}",
+    )
+    judge("  CPU, to the plain reader's", cpu[0] / plain, "times", under=1.5 if is_bare else 2)
+    judge("  anonymous memory", mib, "MiB", under=300)
+    judge("  oldest snapshot", max(ages), "s", under=2)
+    judge("  GetMetrics, p99", p99(latencies), "ms", under=25, baseline=f"a constant: {p99(constant):.1f}")
+    judge("  calls that failed", errors, "", under=1)
+    judge("  p99 of the slowest command", slowest, "ms", under=5, baseline=command)
+    show("  Redis's CPU, with the fleet's own commands", f"{cpu[1]:.0f} millicores")
+
+
+def main() -> None:
+    """Each argument is a number of pods, or of workers with no sidecar, as in bare:10000."""
+    with fresh_stage() as stage:
+        specimen, recording = capture(stage), stage.folder / "recording"
+        for each in sys.argv[1:] or [*map(str, SIZES), "bare:10000"]:
+            size, is_bare = int(each.removeprefix("bare:")), each.startswith("bare:")
+            record(stage, specimen, size, RECORDED_SECONDS, recording, is_bare=is_bare)
+            measure(stage, recording, size, is_bare=is_bare)
 
 
 def p99(seconds: list[float]) -> float:
     return 1000 * quantiles(seconds, n=100)[-1]
-
-
-def main() -> None:
-    sizes = [int(each) for each in sys.argv[1:]] or [500, 5000]
-    with fresh_stage() as stage:
-        specimen = capture(stage)
-        costs = {pods: measure(stage, specimen, pods) for pods in sizes}
-    for pods, cost in costs.items():
-        name, base = f"{pods:,} pods", 1000 * median(cost.baseline)
-        judge(f"{name}: aggregator CPU", cost.millicores, "millicores", under=500)
-        judge(f"{name}: its anonymous memory", cost.mib, "MiB", under=150)
-        judge(f"{name}: oldest snapshot", cost.oldest_seconds, "s", under=2)
-        latency = 1000 * median(cost.latencies)
-        judge(
-            f"{name}: GetMetrics, median",
-            latency,
-            "ms",
-            under=1.5 * base,
-            baseline=f"a constant: {base:.2f} ms",
-        )
-        judge(
-            f"{name}: p99",
-            p99(cost.latencies),
-            "ms",
-            under=25,
-            baseline=f"a constant: {p99(cost.baseline):.1f} ms",
-        )
-        judge(f"{name}: calls that failed", cost.errors, "", under=1)
-        judge(
-            f"{name}: p99 of the slowest command",
-            cost.slowest_command[0],
-            "ms",
-            under=5,
-            baseline=cost.slowest_command[1],
-        )
-        trips = cost.round_trips_a_second
-        show(
-            f"{name}: its round trips", f"{trips:.0f} a second, {trips * BEAT_SECONDS / pods:.2f} a heartbeat"
-        )
-        show(f"{name}: Redis's CPU", f"{cost.redis_millicores:.0f} millicores")
-    if len(sizes) > 1:
-        growth = costs[sizes[-1]].millicores / costs[sizes[0]].millicores
-        judge(
-            f"CPU at {sizes[-1]:,} pods, to that at {sizes[0]:,}", growth, "times", under=sizes[-1] / sizes[0]
-        )
 
 
 if __name__ == "__main__":

@@ -38,7 +38,11 @@ def _of_worker(worker: Worker, snapshot: Snapshot) -> Iterator[Diagnosis]:
     elif worker.state is State.READY:
         if not worker.pod:
             problem = "no sidecar is heard from, so nothing drains the pod when it is deleted"
-            yield warning("no-sidecar", "", problem, "add it with `headroom inject`")
+            fix = (
+                "add it with `headroom inject`, or label the workload for the webhook and restart it. "
+                "If that was done, see that the API server can reach the webhook's port 9443"
+            )
+            yield warning("no-sidecar", "", problem, fix)
         is_settled = not worker.report or worker.report.age_seconds > _ANSWER_SECONDS
         if is_settled and (worker.own_heartbeat or not snapshot.has_unreadable_events):
             yield from (warning("assumed", "", *split_fix(hint)) for hint in hints(worker.reading))

@@ -6,7 +6,17 @@ from datetime import datetime
 from aggregator.kubernetes.api import connect_to_kubernetes
 from aggregator.model.snapshot import Snapshot
 from aggregator.runtime.replica import Replica
-from heartbeat.pod_metadata import INJECT, INJECTED, NO, NOTE, SKIPPED, STATUS, PodMetadata
+from heartbeat.pod_metadata import (
+    DEFAULT_KIND,
+    INJECT,
+    INJECTED,
+    KIND,
+    NO,
+    NOTE,
+    SKIPPED,
+    STATUS,
+    PodMetadata,
+)
 
 LIST_SECONDS = 30.0
 """Between lists of the pods' metadata. Each replica makes its own, since any may be asked by `doctor`."""
@@ -48,7 +58,8 @@ def why_missed(pod: PodMetadata, pools: Collection[tuple[str, str]], snapshot: S
     born_at = datetime.fromisoformat(pod.creation_timestamp).timestamp() if pod.creation_timestamp else 0
     is_settled = snapshot.now - born_at > _START_SECONDS
     if status == INJECTED:
-        return _UNHEARD if is_settled else None
+        is_ours = str(pod.annotations.get(KIND, DEFAULT_KIND)).lower() == snapshot.kind.name.lower()
+        return _UNHEARD if is_settled and is_ours else None
     # A worker that sends heartbeats of its own shows that its pod has started.
     is_bare_worker = pod.name in snapshot.bare_hosts
     is_meant = pod.asks_for_injection or (pod.namespace, pod.workload) in pools

@@ -22,7 +22,10 @@ _TRIES = 5
 """For `unmark`, since a patch fails if its pod has changed meanwhile."""
 
 Needs = Mapping[tuple[str, str], bool | None]
-"""By namespace and name: true for a pod with a long task, and None for one that has fallen silent."""
+"""By namespace and name: whether a pod has a long task, or None if it has fallen silent.
+
+A pod that is not here may be another aggregator's, so its marks are left to lapse.
+"""
 
 
 class Protector:
@@ -39,9 +42,10 @@ class Protector:
         with suppress(UnavailableError):
             if not (snapshot := self._replica.snapshot_if_leading()).warming_up:
                 needs = await in_view_thread(self._needs, snapshot)
-        if needs == self._settled and time.monotonic() - self._swept_at < _SWEEP_SECONDS:
+        marked = None if needs is None else {pod: need for pod, need in needs.items() if need is not False}
+        if marked == self._settled and time.monotonic() - self._swept_at < _SWEEP_SECONDS:
             return
-        self._settled, self._swept_at = needs, time.monotonic()
+        self._settled, self._swept_at = marked, time.monotonic()
         async with connect_to_kubernetes() as api:
             outcomes = [await self._settle(api, each, needs) for each in self._namespaces]
         if failure := next((each for each in outcomes if isinstance(each, OSError)), None):
@@ -53,7 +57,7 @@ class Protector:
         for pod in sorted(snapshot.pods, key=lambda each: each.at):  # A StatefulSet's names come again.
             name = pod.heartbeat.pod.namespace, pod.heartbeat.pod.name
             needs[name] = None if pod.is_stale(snapshot.now) else runs_long_task(pod, snapshot)
-        return {name: need for name, need in needs.items() if need is not False}
+        return needs
 
     async def _settle(self, api: KubernetesApi, namespace: str, needs: Needs | None) -> bool | OSError:
         """Whether one namespace's marks are now right. Its failure must not hold up the others."""
@@ -77,7 +81,7 @@ class Protector:
         return all(done) and len(due) < most
 
     def _changes(self, pod: PodMetadata, needs: Needs | None) -> Mapping[str, object]:
-        is_needed = None if needs is None else needs.get((pod.namespace, pod.name), False)
+        is_needed = None if needs is None else needs.get((pod.namespace, pod.name))
         return next_changes(
             pod, is_needed=is_needed, now=self._replica.clock.now(), most_seconds=self._most_seconds
         )

@@ -15,7 +15,15 @@ from heartbeat.pod_metadata import NO, PREFIX, YES
 from heartbeat.settings import unquote
 
 _FOR_ALL_WORKLOADS = {
-    *("image", "redis_url", "transport_options", "workload", "container", "scaled_object"),
+    *(
+        "image",
+        "image_pull_secrets",
+        "redis_url",
+        "transport_options",
+        "workload",
+        "container",
+        "scaled_object",
+    ),
     *("transformer", "patch", "resources", "remove"),
 }
 _SETTINGS = {

@@ -14,7 +14,7 @@ Path = tuple[str, ...]
 """The steps to a value in a manifest. Within a list, a step is an item's name."""
 
 _ABSENT: Any = object()
-NAMED_LISTS = ("initContainers", "containers", "env", "volumes", "volumeMounts")
+NAMED_LISTS = ("initContainers", "containers", "env", "volumes", "volumeMounts", "imagePullSecrets")
 
 
 class Changes:

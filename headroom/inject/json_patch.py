@@ -8,6 +8,7 @@ from ruamel.yaml.scalarstring import LiteralScalarString
 from headroom.inject.documents import Manifest
 from headroom.inject.rendering import block
 from headroom.inject.workloads import Workload
+from heartbeat.pod_metadata import PREFIX
 
 Operation = dict[str, Any]
 
@@ -32,6 +33,7 @@ def transformer(old: Manifest, new: Manifest) -> Manifest:
         for index, container in enumerate(pod["containers"])
         for key in _READ_OF_CONTAINER
     ]
+    tests += [*_tests_of_settings(old, ""), *_tests_of_variables(pod, new, workload)]
     target = {"kind": workload.kind, "name": workload.name.replace(".", r"\.")}
     target |= {"namespace": workload.namespace} if workload.namespace else {}
     return {
@@ -45,6 +47,27 @@ def transformer(old: Manifest, new: Manifest) -> Manifest:
     }
 
 
+def _tests_of_settings(value: Any, path: str) -> Iterator[Operation]:
+    """A test of each of Headroom's annotations and labels."""
+    for key, each in value.items() if isinstance(value, dict) else ():
+        at = f"{path}/{_escaped(key)}"
+        yield from [_test(at, each)] if str(key).startswith(PREFIX) else _tests_of_settings(each, at)
+
+
+def _tests_of_variables(pod: Manifest, new: Manifest, workload: Workload) -> Iterator[Operation]:
+    """A test of each env that gains a PYTHONPATH. A patch cannot test a list for the lack of one item."""
+    for index, (was, now) in enumerate(
+        zip(workload.pod.containers, Workload(new).pod.containers, strict=False)
+    ):
+        if now.variable("PYTHONPATH") and not was.variable("PYTHONPATH"):
+            at = "/".join(("", *workload.pod_path, "containers", str(index), "env"))
+            yield _test(at, pod["containers"][index].get("env"))
+
+
+def _escaped(key: object) -> str:
+    return str(key).replace("~", "~0").replace("/", "~1")
+
+
 def _test(path: str, value: Any) -> Operation:
     """To Kustomize, a test for null is one for a missing key."""
     return {"op": "test", "path": path, "value": value}
@@ -56,7 +79,7 @@ def _operations(old: Any, new: Any, path: str) -> Iterator[Operation]:
         return
     if isinstance(old, dict) and isinstance(new, dict):
         for key in old | new:
-            at = f"{path}/{str(key).replace('~', '~0').replace('/', '~1')}"
+            at = f"{path}/{_escaped(key)}"
             if key not in new:
                 yield from (_test(at, old[key]), {"op": "remove", "path": at})
             elif key not in old:

@@ -26,11 +26,13 @@ class _Defaults(NamedTuple):
     """Both the request and the limit, in a Guaranteed pod."""
     least_limit: str
     """With less, the sidecar would not start in time or at all."""
+    most: str
+    """More is a slip of the unit, which would leave the pod with no node to run on."""
 
 
 _DEFAULTS = {
-    "cpu": _Defaults("5m", "500m", "100m", "20m"),
-    "memory": _Defaults("64Mi", "128Mi", "128Mi", "48Mi"),
+    "cpu": _Defaults("5m", "500m", "100m", "20m", "4"),
+    "memory": _Defaults("64Mi", "128Mi", "128Mi", "48Mi", "8Gi"),
 }
 
 
@@ -52,7 +54,7 @@ Quantity = Annotated[str, AfterValidator(_is_a_quantity)]
 def sidecar_resources(pod: PodSpec, told: Mapping[str, tuple[str, str]]) -> dict[str, Any]:
     """The sidecar's `resources`. `told` has the request and the limit that the user gives for each."""
     containers = [*pod.init_containers, *pod.containers]
-    is_guaranteed = all(map(_is_guaranteed, containers))
+    is_guaranteed = not pod.resources and all(map(_is_guaranteed, containers))
     found: dict[str, dict[str, str]] = {"requests": {}, "limits": {}}
     for name, (request, limit) in told.items():
         defaults = _DEFAULTS[name]
@@ -60,8 +62,14 @@ def sidecar_resources(pod: PodSpec, told: Mapping[str, tuple[str, str]]) -> dict
             request = limit = limit or _largest(request or defaults.guaranteed, defaults.least_limit)
         elif not pod.resources:  # Otherwise the pod has a budget of its own, which the sidecar shares.
             # A CPU limit only slows its start, but a quota on limits refuses a container with none.
-            if not limit and (name == "memory" or any(name in each.resources.limits for each in containers)):
-                limit = _largest(request or defaults.limit, defaults.limit)
+            others = [
+                str(each.resources.limits[name]) for each in containers if name in each.resources.limits
+            ]
+            if not limit and (name == "memory" or others):
+                # A LimitRange that admits the other containers admits the largest of their limits.
+                most = _largest(*others, defaults.guaranteed) if others else defaults.limit
+                usual = most if _largest(most, defaults.limit) == defaults.limit else defaults.limit
+                limit = _largest(request or usual, usual)
             request = request or (
                 defaults.request if not limit or _largest(limit, defaults.request) == limit else limit
             )
@@ -69,6 +77,8 @@ def sidecar_resources(pod: PodSpec, told: Mapping[str, tuple[str, str]]) -> dict
             raise UsageError(
                 f"--sidecar-{name}-limit should be at least {defaults.least_limit}, and its request"
             )
+        if request and _largest(defaults.most, request) != defaults.most:
+            raise UsageError(f"--sidecar-{name} should be at most {defaults.most}: check its unit")
         found["requests"] |= {name: request} if request else {}
         found["limits"] |= {name: limit} if limit else {}
     return {part: values for part, values in found.items() if values}

@@ -20,7 +20,10 @@ from heartbeat.urls import split_url
 from sidecar.run_dir import DEFAULT_PORT
 
 ASSIGNED = "assigned"
-_FOR_SCALED_OBJECT = {"target_wait", "min_replicas", "max_replicas", "scaler_authentication", "triggers"}
+_OBJECT_NAME = r"[a-z0-9](?:[a-z0-9.-]{0,251}[a-z0-9])?"
+_LARGEST_ID = 2**31 - 1
+"""Of a user or group, as Kubernetes has it."""
+FOR_SCALED_OBJECT = {"target_wait", "min_replicas", "max_replicas", "scaler_authentication", "triggers"}
 
 Verdict = Annotated[Literal["keep", "replace"] | None, Lowered]
 
@@ -35,7 +38,7 @@ class SecretKey(NamedTuple):
 def _secret_key(text: Any) -> Any:
     if not isinstance(text, str):
         return text
-    if not (found := re.fullmatch(r"([a-z0-9.-]+)\s*[:/]\s*([\w.-]+)", text)):
+    if not (found := re.fullmatch(rf"({_OBJECT_NAME})\s*[:/]\s*([\w.-]{{1,253}})", text, re.ASCII)):
         raise ValueError("should name a Secret and one of its keys, like redis:url")
     return found.groups()
 
@@ -61,6 +64,7 @@ class FleetSettings(CommandSettings):
 
     kind: KindName = Field("celery", description="the workers': celery or sidekiq")
     image: str = Field("", description="the Headroom image, for the sidecar")
+    image_pull_secrets: Names = Field((), description="Secrets to add to the pod's, for a private image")
     sidekiq_timeout: int | None = Field(None, ge=0, description="Sidekiq's -t (default: learned)")
     transport_options: Annotated[dict[str, Any], NoDecode, FromJson] = Field(
         {}, description="the sidecar's, as JSON, for a sentinel:// URL"
@@ -100,7 +104,8 @@ class FleetSettings(CommandSettings):
     @field_validator("user")
     @classmethod
     def _is_numeric(cls, user: str) -> str:
-        if not re.fullmatch(rf"|{ASSIGNED}|\d{{1,10}}(:\d{{1,10}})?", user, re.ASCII):
+        is_well_formed = re.fullmatch(rf"|{ASSIGNED}|\d{{1,10}}(:\d{{1,10}})?", user, re.ASCII)
+        if not is_well_formed or any(int(each) > _LARGEST_ID for each in re.findall(r"\d+", user)):
             raise ValueError("should be numbers, like 1000:1000: `id` in the worker's container shows them")
         return user
 
@@ -203,5 +208,5 @@ class InjectSettings(FleetSettings):
     @property
     def idle_scaling_flags(self) -> list[str]:
         """The flags that were given for a ScaledObject, though none is asked for."""
-        given = () if self.scaled_object else sorted(self.model_fields_set & _FOR_SCALED_OBJECT)
+        given = () if self.scaled_object else sorted(self.model_fields_set & FOR_SCALED_OBJECT)
         return [f"--{name.replace('_', '-')}" for name in given]

@@ -21,6 +21,9 @@ DEFAULT_GRACE_SECONDS = 30
 _TAP = f"{RUN_DIR}/{TAP}"
 _OWN_PATH = "PYTHONPATH_BEFORE_HEADROOM"
 _SETS_PATH = re.compile(r"\bPYTHONPATH=(?!\S*\$[({]?PYTHONPATH)")
+_SIGNALS_FIRST_PROCESS = re.compile(r"\bkill\s+(-\S+\s+|[A-Z]+\s+)*1\b")
+_MUST_BE_FIRST_PROCESS = ("/init", "/sbin/init")
+"""s6-overlay and systemd."""
 _PREPEND_TAP = f'export PYTHONPATH="{_TAP}${{PYTHONPATH:+:$PYTHONPATH}}"; exec "$@"'
 
 
@@ -45,10 +48,7 @@ class Wiring:
         settings, pod, at = self._settings, self._pod, self._workload.pod_path
         if obstacles := list(self._obstacles()):
             raise UsageError(f"{self._workload}: {'; '.join(obstacles)}")
-        for problem in filter(
-            None, (scheduler_problem(self._workload), *node_name_problems(self._workload, self._workers))
-        ):
-            self._warn(problem)
+        self._warn_of_replicas()
         cpu = settings.sidecar_cpu, settings.sidecar_cpu_limit
         memory = settings.sidecar_memory, settings.sidecar_memory_limit
         resources = sidecar_resources(pod, {"cpu": cpu, "memory": memory})
@@ -84,7 +84,14 @@ class Wiring:
         if settings.tap and not settings.native:
             changes.put((*at, "initContainers", PREPARE), preparer(settings, user=user, resources=resources))
         changes.put((*at, "volumes", NAME), volume(settings))
-        if pod.host_network:
+        for name in settings.image_pull_secrets:
+            changes.put((*at, "imagePullSecrets", name), {"name": name})
+
+    def _warn_of_replicas(self) -> None:
+        problems = scheduler_problem(self._workload), *node_name_problems(self._workload, self._workers)
+        for problem in filter(None, problems):
+            self._warn(problem)
+        if self._pod.host_network:
             self._warn("it is on the host's network, so two such pods on a node need each their own --port")
 
     def _obstacles(self) -> Iterator[str]:
@@ -111,13 +118,22 @@ class Wiring:
         if not settings.own_prestop and worker.lifecycle.get("preStop"):
             yield f"{worker.name} has its own preStop hook: say --own-prestop keep or replace"
         is_told = worker.variable("PYTHONPATH") or settings.image_pythonpath is not None
-        if settings.tap and not (is_told or (worker.command and settings.shell)):
+        # dash drops each variable whose name is not one of a shell's, such as app.mode.
+        can_wrap = worker.command and settings.shell and all(each.name.isidentifier() for each in worker.env)
+        if settings.tap and not (is_told or can_wrap):
             yield (
                 f"{worker.name} may get a PYTHONPATH from its image or envFrom, which the tap's would hide: "
                 "give it with --image-pythonpath, or say none"
             )
         if settings.tap and _SETS_PATH.search(" ".join((*worker.command, *worker.args))):
             yield f"the command of {worker.name} sets PYTHONPATH, which hides the tap: move that to its env"
+        hook = (worker.lifecycle["preStop"].get("exec") or {}) if self._keeps_hook(worker) else {}
+        if settings.pids != "separate":
+            fix = "which is Kubernetes' pause process once PIDs are shared: say --tap --pids separate"
+            if _SIGNALS_FIRST_PROCESS.search(" ".join(map(str, hook.get("command") or ()))):
+                yield f"the preStop hook of {worker.name} signals PID 1, {fix}, or --own-prestop replace"
+            if worker.command and worker.command[0] in _MUST_BE_FIRST_PROCESS:
+                yield f"{worker.command[0]} of {worker.name} must be PID 1, {fix}"
         if any(getattr(each, "mountPath", None) == RUN_DIR for each in worker.volume_mounts):
             yield f"{worker.name} mounts a volume at {RUN_DIR}: move that"
         for name in set(settings.mount) - {each.name for each in worker.volume_mounts}:

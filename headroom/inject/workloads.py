@@ -2,7 +2,6 @@
 
 import shlex
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import takewhile
@@ -138,6 +137,16 @@ class Container(Named):
         line = [*self.command, *self.args]
         is_read = sum(map(len, line)) + len(line) <= _LONGEST_SCRIPT and program in "".join(line)
         return [line, *(words for words in map(_shell_words, line) if len(words) > 1)] if is_read else []
+
+    def may_pass_over(self, program: str) -> bool:
+        """Whether its script names this program only inside an `if` or a `case`."""
+        depths = []
+        for words in self._scripts(program):
+            depth = 0
+            for word in words:
+                depth += (word in ("if", "case")) - (word in ("fi", "esac"))
+                depths += [depth] * (PurePath(word).name == program)
+        return bool(depths) and all(depths)
 
     @property
     def runs_beat(self) -> bool:
@@ -275,8 +284,14 @@ def workload_ref(manifest: Manifest) -> dict[str, Any]:
 
 
 def _shell_words(script: str) -> list[str]:
+    """A script's words, without those that it only prints."""
     lexer = shlex.shlex(script.replace("\\\n", ""), posix=True, punctuation_chars=_OPERATORS)
     lexer.whitespace, lexer.whitespace_split = " \t", True
-    with suppress(ValueError):
-        return list(lexer)
-    return []
+    words, is_printed = [], False
+    try:
+        for word in lexer:
+            is_printed = word in ("echo", "printf") or (is_printed and bool(word.strip(_OPERATORS)))
+            words += [word] * (not is_printed)
+    except ValueError:
+        return []
+    return words

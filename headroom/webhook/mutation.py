@@ -9,17 +9,30 @@ from headroom.inject.changes import Changes
 from headroom.inject.choosing import wish_of, workers_of
 from headroom.inject.documents import Manifest
 from headroom.inject.other_kinds import JOBS
-from headroom.inject.settings import InjectSettings
+from headroom.inject.settings import FOR_SCALED_OBJECT, InjectSettings
 from headroom.inject.sidecar import NAME
 from headroom.inject.wiring import DEFAULT_GRACE_SECONDS, Wiring
 from headroom.inject.workloads import Container, Workload
 from heartbeat.errors import UsageError
-from heartbeat.pod_metadata import INJECT, INJECTED, NOTE, PREFIX, SKIPPED, STATUS, PodMetadata
+from heartbeat.pod_metadata import (
+    DEFAULT_KIND,
+    INJECT,
+    INJECTED,
+    KIND,
+    NOTE,
+    PREFIX,
+    SKIPPED,
+    STATUS,
+    PodMetadata,
+)
 from heartbeat.settings import ENV_PREFIX
 
 _NO_SHELL = re.compile("distroless|chainguard")
 """Images whose names say that they have no sh, which a wrapped command and the liveness probe need."""
 _MAY_BE_WORKER = re.compile("celery|sidekiq", re.IGNORECASE)
+_NO_WORKER = re.compile(r"\b(beat|flower|inspect|control|events|status|purge|shell|call)\b")
+"""Celery's other subcommands."""
+_FOR_INJECT_ALONE = {PREFIX + name.replace("_", "-") for name in (*FOR_SCALED_OBJECT, "max_unavailable")}
 _LONGEST_NOTE = 2000
 
 
@@ -38,8 +51,9 @@ def decide(pod: Manifest, defaults: InjectSettings, *, in_labelled_namespace: bo
         wish = wish_of(workload)
         if wish is False or not (wish or in_labelled_namespace) or _has_sidecar(workload):
             return Decision(pod, warnings)
-        if not (wish or any(each.kinds for each in workload.pod.containers)):
-            if not any(map(_may_run_worker, workload.pod.containers)):
+        containers = workload.pod.containers
+        if not (wish or any(not each.may_pass_over(kind) for each in containers for kind in each.kinds)):
+            if not any(map(_may_run_worker, containers)):
                 return Decision(pod, warnings)
             raise UsageError(
                 f'its command does not plainly start a worker: set {INJECT} to "true" or "false"'
@@ -69,8 +83,9 @@ def _has_sidecar(workload: Workload) -> bool:
 
 def _may_run_worker(container: Container) -> bool:
     """Whether it has a framework's name in it, and is not plainly beat, Flower or the like."""
-    words = " ".join([container.name, *container.command, *container.args])
-    return bool(_MAY_BE_WORKER.search(words)) and not container.celery_commands
+    line = " ".join([*container.command, *container.args])
+    is_other = container.celery_commands and not container.kinds and _NO_WORKER.search(line)
+    return bool(_MAY_BE_WORKER.search(f"{container.name} {line}")) and not is_other
 
 
 def _with_the_tap_if_safe(workload: Workload, defaults: InjectSettings) -> Decision:
@@ -85,7 +100,9 @@ def _with_the_tap_if_safe(workload: Workload, defaults: InjectSettings) -> Decis
     # The API server has filled in the default, so only another value is known to be the pod's own.
     if spec.termination_grace_period_seconds not in (None, DEFAULT_GRACE_SECONDS):
         defaults = defaults.model_copy(update={"grace_seconds": None})
-    annotations = inferred | workload.annotations
+    annotations = inferred | {
+        key: each for key, each in workload.annotations.items() if key not in _FOR_INJECT_ALONE
+    }
     settings = settings_of(annotations, defaults)
     try:
         return _wired(workload, settings, settings.pool or metadata.workload)
@@ -107,6 +124,9 @@ def _wired(original: Workload, settings: InjectSettings, pool: str) -> Decision:
         each.get("valueFrom", {}).get("secretKeyRef", {})["optional"] = True
     if secret := settings.redis_url_secret:
         variables.append({"name": f"{ENV_PREFIX}REDIS_URL_SECRET", "value": ":".join(secret)})
+    if settings.kind != DEFAULT_KIND:
+        metadata = workload.manifest["metadata"]
+        metadata["annotations"] = (metadata.get("annotations") or {}) | {KIND: settings.kind}
     return Decision(workload.manifest, warnings)
 
 

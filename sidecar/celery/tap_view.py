@@ -23,7 +23,7 @@ def tap_reading(status: Status, entries: list[Entry], now: float) -> Reading:
     finished = [
         _finished(run, now)
         for count, run in enumerate(reversed(status.runs))
-        if count < _FINISHED_ALWAYS_LISTED or now - run.ended_at < STALE_SECONDS / 2
+        if is_listed(count, now - run.ended_at)
     ]
     return reading_from(
         Source.TAP,
@@ -50,6 +50,11 @@ def tap_reading(status: Status, entries: list[Entry], now: float) -> Reading:
             max([status.longest_seconds, *(now - entry.started_at for entry in running)]), 2
         ),
     )
+
+
+def is_listed(later_ones: int, age_seconds: float) -> bool:
+    """Whether a reading lists an ended task. Each is in two heartbeats or more."""
+    return later_ones < _FINISHED_ALWAYS_LISTED or age_seconds < STALE_SECONDS / 2
 
 
 def unlisted_running(entries: list[Entry]) -> tuple[tuple[str, str, int], ...]:

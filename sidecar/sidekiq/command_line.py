@@ -22,6 +22,7 @@ _FLAGS = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_err
 _FLAGS.add_argument("-q", "--queue", action="append", nargs="?")
 _FLAGS.add_argument("-t", "--timeout", nargs="?")
 _FLAGS.add_argument("-C", "--config", nargs="?")
+_FLAGS.add_argument("-r", "--require", nargs="?")
 
 
 class Title(NamedTuple):
@@ -38,6 +39,7 @@ class Flags(NamedTuple):
     queues: tuple[str, ...] = ()
     timeout: int | None = None
     config: str | None = None
+    require: str | None = None
 
 
 def title_of(command: Sequence[str]) -> Title | None:
@@ -68,5 +70,5 @@ def _flags(words: Sequence[str]) -> Flags:
         given = _FLAGS.parse_known_args([each.rstrip(";") for each in words])[0]
         queues = tuple(dict.fromkeys(each.partition(",")[0] for each in given.queue or () if each))
         is_number = re.fullmatch(r"\d{1,9}", given.timeout or "", re.ASCII)
-        return Flags(queues, int(given.timeout) if is_number else None, given.config)
+        return Flags(queues, int(given.timeout) if is_number else None, given.config, given.require)
     return Flags()

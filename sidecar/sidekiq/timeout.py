@@ -11,8 +11,10 @@ from pathlib import Path
 from sidecar.proc.processes import Process
 from sidecar.sidekiq.command_line import DEFAULT_TIMEOUT_SECONDS, Flags, launches, title_of
 
-_DEFAULT_CONFIG = "config/sidekiq.yml"
-_SETTING = re.compile(r"^\s*:?timeout:\s*(\S*)", re.MULTILINE)
+_DEFAULT_CONFIGS = ("config/sidekiq.yml", "config/sidekiq.yml.erb")
+_ENTRY = re.compile(r"^( *):?([\w-]+):[ \t]*(\S*)", re.MULTILINE)
+_NO_ENVIRONMENTS = ("redis", "capsules", "scheduler", "schedule")
+"""Sections of the file in which `timeout` means something else."""
 _MOST_BYTES = 256 * 1024
 
 
@@ -34,10 +36,10 @@ def timeout_of(process: Process, flags: Flags | None) -> int | None:
     """Its timeout, if its flags or its config file show it."""
     if flags and flags.timeout is not None:
         return flags.timeout
-    name = flags.config if flags and flags.config else _DEFAULT_CONFIG
-    path = Path(f"/proc/{process.pid}", "root" if name.startswith("/") else "cwd", name.lstrip("/"))
+    folder = flags.require if flags and flags.require and not flags.require.endswith(".rb") else "."
+    names = [flags.config] if flags and flags.config else [f"{folder}/{each}" for each in _DEFAULT_CONFIGS]
     try:
-        values = _SETTING.findall(_read(path))
+        values = timeouts_in(next(filter(None, (_read(process.pid, name) for name in names)), ""))
     except OSError:
         return None
     with suppress(ValueError):  # It may be ERB. Each environment may have a value of its own.
@@ -45,7 +47,18 @@ def timeout_of(process: Process, flags: Flags | None) -> int | None:
     return None
 
 
-def _read(path: Path) -> str:
+def timeouts_in(config: str) -> list[str]:
+    """The values of `timeout` in a config file: at its top, and directly under each environment."""
+    values, section, depth = [], "", ""
+    for indent, key, value in _ENTRY.findall(config):
+        section, depth = (section, depth or indent) if indent else (key, "")
+        if key == "timeout" and indent == depth and section not in _NO_ENVIRONMENTS:
+            values.append(value)
+    return values
+
+
+def _read(pid: int, name: str) -> str:
+    path = Path(f"/proc/{pid}", "root" if name.startswith("/") else "cwd", name.lstrip("/"))
     with suppress(FileNotFoundError), path.open("rb") as file:
         return file.read(_MOST_BYTES).decode(errors="replace")
     return ""

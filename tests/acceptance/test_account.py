@@ -69,7 +69,7 @@ def test_a_killed_worker_is_told_of_everywhere_and_what_it_held_is_stranded(stag
     assert f"{pod.name}: about 4 lost: its worker was killed" in status
     assert 'headroom_lost_tasks{pool="pod"} 4.0' in get(aggregator.http_port, "/metrics")[1]
     page = json.loads(get(aggregator.http_port, "/view")[1])
-    assert next(each["kind"] for each in page["diagnoses"] if each["is_risk"]) == "lost"
+    assert page["verdict"]["state"] == "lost"
     stage.processes.kill(aggregator.process)
     eventually(stage.aggregator().lost, 4)
 

@@ -84,3 +84,28 @@ def test_what_sidekiq_cannot_have_is_refused_by_name():
     ):
         assert cause in headroom("aggregator", "--kind=sidekiq", "--redis-url=redis://a", flag).stderr
     assert "gem install sidekiq" in headroom("demo", "--kind=sidekiq", PATH="").stderr
+
+
+def test_large_jobs_keep_their_age_and_queue_and_keys_of_a_wrong_type_fail_nothing(stage):
+    now = time.time()
+    jobs = [
+        {"class": "Work", "args": ["x" * 4000], "jid": str(each), "enqueued_at": now - 600 * (not each)}
+        for each in range(300)
+    ]
+    stage.redis.lpush("queue:a", *map(json.dumps, jobs))
+    stage.redis.zadd("retry", {json.dumps({"queue": "b", "args": [{"body": "x" * 70_000, "queue": "c"}]}): 1})
+    for key in ("schedule", "queues", "processes", "stat:processed"):
+        stage.redis.hset(key, "wrong", "type")
+    aggregator = stage.aggregator("--kind=sidekiq")
+    eventually(lambda: [aggregator.value(queue=name) for name in "abc"], [30000, 100, 0])
+    eventually(lambda: aggregator.queue("oldest_wait_seconds", name="a")[0] >= 600, True)
+
+
+def test_a_job_that_was_pushed_back_just_before_the_kill_is_not_parked_too(stage):
+    keys = stored("8.1.7")["keys"]
+    aggregator = stage.aggregator("--kind=sidekiq", "--watch=default=10").ready()
+    restore(stage.redis, keys)
+    back, lost = (json.loads(each) for each in stage.redis.hvals(*stage.redis.keys("*:work")))
+    stage.redis.rpush(f"queue:{back['queue']}", back["payload"])
+    eventually(lambda: stage.parked("task_id"), [[json.loads(lost["payload"])["jid"]]], seconds=60)
+    assert aggregator.queue("slots", name="default") == [0]

@@ -140,3 +140,17 @@ def test_a_worker_in_sight_gets_no_signal_and_the_kubelets_changes_nothing(stage
     assert pod.probe("drained") == (200, "drained: every running task finished\n")
     assert "sending" not in pod.log("sidecar")
     stage.finish_elsewhere()
+
+
+@pytest.mark.parametrize("prefix", ["", "app:"])
+def test_many_tasks_go_back_together_in_order_and_once(stage, prefix):
+    if prefix and stage.on_rabbit:
+        return pytest.skip("a prefix is Redis's")
+    stage.configure(broker_transport_options={"global_keyprefix": prefix} if prefix else {})
+    pod = stage.tapped_pod()
+    waiting = stage.send(0, 250, countdown=3600)
+    eventually(lambda: pod.tally("scheduled"), [250])
+    assert (pod.start_drain().wait(30), pod.worker.wait(30), pod.tap_lines()[1:]) == (0, 0, [])
+    eventually(lambda: stage.queued_ids(f"{prefix}celery"), waiting)
+    assert stage.redis.keys("*unacked") == stage.redis.keys("*unacked_index") == []
+    return None

@@ -5,18 +5,17 @@ tail, so finding last time's newest message again tells how many came, and the l
 """
 
 from aggregator.brokers.protocols import MalformedError
+from aggregator.brokers.redis.bookmark import Bookmark
 from aggregator.brokers.redis.list_ages import ListAges
 from aggregator.brokers.redis.list_times import ListTimes
 from aggregator.brokers.redis.messages import queued_task
-from aggregator.brokers.redis.paging import PAGE_BYTES, PAGE_MESSAGES, Scripts, TimeBudget
+from aggregator.brokers.redis.paging import PAGE_MESSAGES, Scripts, TimeBudget
 from aggregator.brokers.samples import Imminent, QueueSample
 from aggregator.brokers.sightings import UNKNOWN, Sighting, Sightings
 from aggregator.runtime.store import StateStore
 
 MAX_DEPTH = 200_000
 """Messages further from the head are not read, and are taken to be like the others."""
-_SEARCH_DEPTH = 50_000
-"""How far to look for the last sample's newest message: more than arrive between two samples."""
 _REST_SECONDS = 3.0
 """A list whose tail has been still for this long has no worker, and is checked once more."""
 _MOST_READING_SECONDS = 60.0
@@ -37,11 +36,9 @@ class ListTracker:
 
     def __init__(self, key: str, scripts: Scripts, store: StateStore, sightings: Sightings) -> None:
         self._key = key
-        self._notice_key = f"{store.keys.reordered}:{key}"
-        self._scripts = scripts
+        self._bookmark = Bookmark(key, scripts, store.keys)
         self._malformed = store.malformed
         self._numbers = range(0)
-        self._newest = b""
         self._oldest_digest = b""
         self._tail_moved_at: float | None = None
         self._times = ListTimes()
@@ -60,14 +57,10 @@ class ListTracker:
         """The list's length at the last refresh."""
         return len(self._numbers)
 
-    async def refresh(self, *, is_empty: bool, now: float, last_at: float, budget: TimeBudget) -> None:
+    async def refresh(self, length: int, *, now: float, last_at: float, budget: TimeBudget) -> None:
         """Find what has come and gone since `last_at`, and read as many new messages as the budget allows."""
         self._arrived_at = (last_at + now) / 2
-        length, moved, newest, oldest_digest, reordered = (
-            (0, -1, b"", b"", 0)
-            if is_empty
-            else await self._scripts.locate_list([self._key, self._notice_key], [self._newest, _SEARCH_DEPTH])
-        )
+        length, moved, oldest_digest, reordered = await self._bookmark.advance(length, now, budget)
         if reordered and (moved < 0 or length - moved <= reordered):
             # Last time's newest message may have been moved, so its place says nothing.
             growth = length - self.length
@@ -78,7 +71,6 @@ class ListTracker:
             self._renumber(length, pushed=length if moved < 0 else moved)
             # Messages in a list that was empty may have been restored, and not published.
             self._pushed = max(0, moved)
-        self._newest = self._newest if moved == 0 else newest
         self._schedule_recheck(oldest_digest, now)
         if reordered and (window := self._numbers[:reordered]).start not in self._arrived:
             # Only reading them again tells which messages have left, and which have only moved.
@@ -150,9 +142,7 @@ class ListTracker:
         offset = self._numbers.stop - wanted.stop
         if not wanted or offset >= MAX_DEPTH:
             return False
-        texts = await self._scripts.read_list(
-            [self._key], [self._newest, _SEARCH_DEPTH, offset, min(len(wanted), PAGE_MESSAGES), PAGE_BYTES]
-        )
+        texts = await self._bookmark.read(offset, min(len(wanted), PAGE_MESSAGES))
         for number, text in zip(reversed(wanted), texts, strict=False):
             try:
                 eta = (task := queued_task(text)).eta

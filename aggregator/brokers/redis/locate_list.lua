@@ -2,15 +2,22 @@
 --
 -- KEYS[1]  one of a queue's lists; producers push at index 0
 -- KEYS[2]  reordered:LIST
--- ARGV     the message that was newest last time, how far to search for it
--- Returns  the length; that message's index, or -1; the newest message, if it is another;
---          a digest of the oldest message; how far from the tail messages have lately been reordered
+-- ARGV     the bookmark of the message that was newest last time, the indexes to search from and to
+-- Returns  the index to go on searching from, alone; or else
+--          the length; that message's index, or -1; a digest of the oldest message; how far from the tail
+--          messages have lately been reordered; the bytes at both ends; the newest's bookmark, if another
 
-local index = ARGV[1] ~= '' and redis.call('LPOS', KEYS[1], ARGV[1], 'MAXLEN', ARGV[2]) or -1
+local index, next_index = find(KEYS[1], ARGV[1], tonumber(ARGV[2]), ARGV[3])
+if not index then
+  return next_index
+end
+local newest = index ~= 0 and redis.call('LINDEX', KEYS[1], 0) or ''
+local oldest = redis.call('LINDEX', KEYS[1], -1) or ''
 return {
   redis.call('LLEN', KEYS[1]),
   index,
-  index ~= 0 and redis.call('LINDEX', KEYS[1], 0) or '',
-  redis.sha1hex(string.sub(redis.call('LINDEX', KEYS[1], -1) or '', -1024)),
+  redis.sha1hex(string.sub(oldest, -1024)),
   tonumber(redis.call('GET', KEYS[2])) or 0,
+  #newest + #oldest,
+  bookmark_of(newest),
 }

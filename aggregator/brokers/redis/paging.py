@@ -19,11 +19,11 @@ class Scripts:
     def __init__(self, redis: Redis, *, summary: tuple[str, str] = (__package__, "without_body.lua")) -> None:
         """`summary` is the package and name of the script that cuts a queued message down."""
         package = "aggregator.brokers.redis"
-        self.locate_list = load_script(redis, package, "locate_list.lua")
+        self.locate_list = load_script(redis, package, "bookmark.lua", "locate_list.lua")
         self.read_list = redis.register_script(
             "".join(
                 files(place).joinpath(name).read_text("utf-8")
-                for place, name in (summary, (package, "read_list.lua"))
+                for place, name in (summary, (package, "bookmark.lua"), (package, "read_list.lua"))
             )
         )
         self.read_window = load_script(redis, package, "without_body.lua", "window.lua", "read_window.lua")

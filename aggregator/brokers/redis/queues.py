@@ -6,9 +6,9 @@ from collections.abc import Collection
 from aggregator.brokers.redis.bindings import Bindings
 from aggregator.brokers.redis.held_tasks import HeldTasks
 from aggregator.brokers.redis.layout import Layout
-from aggregator.brokers.redis.lengths import list_lengths
 from aggregator.brokers.redis.list_tracker import ListTracker
 from aggregator.brokers.redis.paging import Scripts, TimeBudget
+from aggregator.brokers.redis.typed_reads import list_lengths
 from aggregator.brokers.samples import MAX_SAMPLED_QUEUES, Horizon, Imminent, QueueSample
 from aggregator.brokers.sightings import UNKNOWN, Sightings
 from aggregator.runtime.store import StateStore
@@ -99,7 +99,7 @@ class RedisQueues:
             if not (tracker := self._trackers.get(key)):
                 tracker = self._trackers[key] = ListTracker(key, self._scripts, self._store, self._sightings)
             if lengths[key] or tracker.length:  # Most priority levels stay empty.
-                await tracker.refresh(is_empty=not lengths[key], now=now, last_at=last_at, budget=budget)
+                await tracker.refresh(lengths[key] or 0, now=now, last_at=last_at, budget=budget)
                 tracker.add_to(samples[queue], now=now, lead_seconds=horizon.lead_seconds(queue))
 
     async def _sample_held(self, samples: dict[str, QueueSample], horizon: Horizon) -> None:

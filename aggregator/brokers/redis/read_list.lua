@@ -1,11 +1,14 @@
 -- Read a page of a list that may be moving.
 --
 -- KEYS[1]  one of a queue's lists
--- ARGV     a message to count from, how far to search for it, offset from it, most messages, most bytes
+-- ARGV     the bookmark to count from, how far to search for it, offset from it, most messages, most bytes
 -- Returns  the messages without their bodies, newest first
 
-local anchor = redis.call('LPOS', KEYS[1], ARGV[1], 'MAXLEN', ARGV[2])
-if not anchor then
+local anchor, next_index = find(KEYS[1], ARGV[1], 0, ARGV[2])
+if not anchor then -- Another large one has come since.
+  anchor = find(KEYS[1], ARGV[1], next_index, ARGV[2])
+end
+if not anchor or anchor < 0 then
   return {}
 end
 

@@ -5,9 +5,9 @@ from collections.abc import Collection, Sequence
 
 from aggregator.brokers.protocols import EventStream, MalformedError, Queued
 from aggregator.brokers.redis.layout import Layout
-from aggregator.brokers.redis.lengths import list_lengths
 from aggregator.brokers.redis.messages import queued_task
 from aggregator.brokers.redis.paging import Scripts
+from aggregator.brokers.redis.typed_reads import list_lengths
 from aggregator.runtime.store import StateStore
 from heartbeat.keys import Keys
 from heartbeat.readings import MAX_NAME_LENGTH

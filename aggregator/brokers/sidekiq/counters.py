@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
+from aggregator.brokers.redis.typed_reads import unless_wrong_type
 from aggregator.runtime.store import StateStore
 from heartbeat.histogram import bucket_of
 from heartbeat.readings import MAX_NAME_LENGTH
@@ -43,7 +44,7 @@ class Counters:
     """Reads the counters, and gives their growth."""
 
     def __init__(self, store: StateStore, prefix: str) -> None:
-        self._redis, self._prefix = store.redis, prefix
+        self._store, self._redis, self._prefix = store, store.redis, prefix
         self._total: int | None = None
         self._minutes: dict[str, dict[bytes, int]] | None = None
         self._histograms: dict[tuple[str, str], list[int]] = {}
@@ -54,7 +55,8 @@ class Counters:
         if abs(now - self._read_at) < _READ_SECONDS:
             return {}
         before, self._read_at = self._total, now
-        self._total = _number(await self._redis.get(f"{self._prefix}stat:processed"))
+        key = f"{self._prefix}stat:processed"
+        self._total = _number(await unless_wrong_type(self._store, key, self._redis.get(key), None))
         classes = await self._read_minutes(now)
         growth = 0 if before is None else max(0, self._total - before)
         return classes if by_class else {ANY: Finished(growth)}

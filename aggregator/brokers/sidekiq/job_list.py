@@ -8,14 +8,13 @@ import math
 from typing import NamedTuple
 
 from aggregator.brokers.protocols import MalformedError
-from aggregator.brokers.redis.paging import PAGE_BYTES, PAGE_MESSAGES, Scripts, TimeBudget
+from aggregator.brokers.redis.bookmark import Bookmark
+from aggregator.brokers.redis.paging import PAGE_MESSAGES, Scripts, TimeBudget
 from aggregator.brokers.sidekiq.jobs import job_of
 from aggregator.runtime.store import StateStore
 
 _READ_AHEAD = 5000
 """Jobs are read once they are this near to running, so a deep queue costs no more than a shallow one."""
-_SEARCH_DEPTH = 50_000
-"""How far to look for the last sample's newest job: more than arrive between two samples."""
 _ARRIVALS_KEPT = 600
 """Samples whose arrivals are remembered until they are read."""
 
@@ -33,9 +32,10 @@ class JobList:
     """One queue's list."""
 
     def __init__(self, key: str, scripts: Scripts, store: StateStore) -> None:
-        self._key, self._scripts, self._store = key, scripts, store
+        self._key, self._store = key, store
+        self._bookmark = Bookmark(key, scripts, store.keys)
         self._numbers = range(0)
-        self._newest = b""
+        self._page_jobs = PAGE_MESSAGES
         self._jobs: dict[int, Waiting] = {}
         self._read_until = 0
         self._arrivals: list[tuple[range, float, float]] = []
@@ -53,13 +53,9 @@ class JobList:
         """When the next job to run was enqueued, if that is known."""
         return job.since if (job := self._jobs.get(self._numbers.start)) else math.inf
 
-    async def refresh(self, *, is_empty: bool, now: float, last_at: float, budget: TimeBudget) -> None:
+    async def refresh(self, length: int, *, now: float, last_at: float, budget: TimeBudget) -> None:
         """Find what has come and gone since `last_at`, and read the jobs that are near to running."""
-        length, moved, newest = 0, -1, b""
-        if not is_empty:
-            keys = [self._key, f"{self._store.keys.reordered}:{self._key}"]
-            length, moved, newest, *_ = await self._scripts.locate_list(keys, [self._newest, _SEARCH_DEPTH])
-        self._newest = self._newest if moved == 0 else newest
+        length, moved, *_ = await self._bookmark.advance(length, now, budget)
         before, self.pushed = self._numbers, length if moved < 0 else moved
         self._numbers = after = range(before.stop + self.pushed - length, before.stop + self.pushed)
         gone = range(before.start, min(after.start, before.stop))
@@ -81,12 +77,11 @@ class JobList:
     async def _read_page(self, now: float) -> bool:
         """Read the oldest jobs that have not been read. Returns whether there were any."""
         wanted = range(self._read_until, min(self._numbers.stop, self._numbers.start + _READ_AHEAD))[
-            :PAGE_MESSAGES
+            : self._page_jobs
         ]
         if not wanted:
             return False
-        where = self._newest, _SEARCH_DEPTH, self._numbers.stop - wanted.stop
-        texts = await self._scripts.read_list([self._key], [*where, len(wanted), PAGE_BYTES])
+        texts = await self._bookmark.read(self._numbers.stop - wanted.stop, len(wanted))
         self._arrivals = [each for each in self._arrivals if each[0].stop > wanted.start]
         for number, text in zip(reversed(wanted), texts, strict=False):
             try:
@@ -99,5 +94,8 @@ class JobList:
                 (times for numbers, *times in self._arrivals if number in numbers), (-math.inf, now)
             )
             self._jobs[number] = Waiting(job.name, job.jid, min(max(job.enqueued_at or by, after), by))
-        self._read_until = wanted.stop
+        if len(texts) < len(wanted):  # The oldest of the page are missing: ask again for fewer.
+            self._page_jobs = len(texts) or self._page_jobs
+        else:
+            self._read_until, self._page_jobs = wanted.stop, min(PAGE_MESSAGES, self._page_jobs + 1)
         return bool(texts)

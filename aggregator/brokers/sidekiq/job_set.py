@@ -1,6 +1,7 @@
 """Counts the jobs in Sidekiq's `schedule` or `retry` by their queues.
 
-The soonest are read at every sample. The rest are read a few pages at a time, round and round.
+The soonest are read at every sample, unless none is near its time. The rest are read a few pages at a
+time, round and round.
 """
 
 import math
@@ -11,6 +12,7 @@ from typing import NamedTuple
 
 from aggregator.brokers.protocols import MalformedError
 from aggregator.brokers.redis.paging import PAGE_BYTES, PAGE_MESSAGES
+from aggregator.brokers.redis.typed_reads import unless_wrong_type
 from aggregator.brokers.samples import Horizon, Imminent, QueueSample
 from aggregator.brokers.sidekiq.jobs import job_of
 from aggregator.runtime.store import StateStore
@@ -22,6 +24,8 @@ _LATER_AT_ONCE = 2000
 """Further jobs in one sample, which takes Redis about 20 ms in calls of 2."""
 MAX_DEPTH = 200_000
 """Later jobs are not read, and are taken to be like the others."""
+_NEAR_SECONDS = 1000.0
+"""More than the notice that any pool needs of a scheduled job."""
 _REST_SECONDS = 10.0
 """Between two rounds of the later jobs, unless their number changes by a tenth."""
 
@@ -40,6 +44,7 @@ class JobSet:
         self._read_set = load_script(store.redis, __package__, "summary.lua", "read_set.lua")
         self._size = 0
         self._soonest: list[_Entry] = []
+        self._soonest_at = -math.inf
         self._later: Mapping[str, list[float]] = {}
         """By queue: the times of the later jobs at the last whole round, in order."""
         self._round: dict[str, list[float]] = defaultdict(list)
@@ -50,8 +55,15 @@ class JobSet:
 
     async def refresh(self, now: float) -> None:
         """Read the soonest jobs, and go on with the round of the others."""
-        self._size = size = await self._store.redis.zcard(self._key)
-        self._soonest = await self._read(0, min(size, _SOONEST))
+        redis = self._store.redis
+        self._size = size = await unless_wrong_type(self._store, self._key, redis.zcard(self._key), 0)
+        if (
+            len(self._soonest) != min(size, _SOONEST)
+            or abs(now - self._soonest_at) > _REST_SECONDS
+            or (size and self._soonest[0].at < now + _NEAR_SECONDS)
+            or (size and await redis.zcount(self._key, "-inf", now + _NEAR_SECONDS))
+        ):
+            self._soonest, self._soonest_at = await self._read(0, min(size, _SOONEST)), now
         ended_at, size_then = self._last_round
         if size <= _SOONEST:
             self._later, self._round, self._rank, self.caught_up = {}, defaultdict(list), _SOONEST, True

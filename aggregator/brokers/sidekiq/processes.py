@@ -12,6 +12,7 @@ from typing import Annotated, Any, NamedTuple
 
 from pydantic import BaseModel, Field, Json
 
+from aggregator.brokers.redis.typed_reads import unless_wrong_type
 from aggregator.brokers.sidekiq.jobs import Job, job_of
 from aggregator.runtime.store import StateStore
 from heartbeat.readings import Count, Name, Seconds, is_at_least
@@ -113,13 +114,14 @@ class Processes:
 
     def __init__(self, store: StateStore, prefix: str) -> None:
         self._redis, self._malformed, self._prefix = store.redis, store.malformed, prefix
+        self._store = store
         self._lingering: dict[str, float] = {}
         self.by_identity: Mapping[str, Process] = {}
 
     async def refresh(self, now: float) -> None:
         """Read the heartbeats that have come since the last call."""
-        found = self._redis.sscan_iter(f"{self._prefix}processes", count=1000)
-        members = dict.fromkeys([each.decode(errors="replace") async for each in found][:MAX_PROCESSES])
+        key = f"{self._prefix}processes"
+        members = await unless_wrong_type(self._store, key, self._members(key), {})
         known = {
             name: each if name in members or each.left_at else replace(each, left_at=now, jobs=(), busy=0)
             for name, each in self.by_identity.items()
@@ -146,6 +148,10 @@ class Processes:
         """The jobs in a process's work hash, each with its queue and its whole text."""
         hashes = [await self._redis.hvals(f"{self._prefix}{identity}:{name}") for name in _WORK_HASHES]
         return [(job, work.queue, text.encode()) for work, job, text in self._works(hashes)]
+
+    async def _members(self, key: str) -> dict[str, None]:
+        found = self._redis.sscan_iter(key, count=1000)
+        return dict.fromkeys([each.decode(errors="replace") async for each in found][:MAX_PROCESSES])
 
     async def _new_beats(
         self, names: Sequence[str], known: Mapping[str, Process], now: float

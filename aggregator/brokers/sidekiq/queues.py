@@ -3,14 +3,15 @@
 import math
 from collections import Counter
 from collections.abc import Collection, Mapping
+from itertools import compress
 
-from aggregator.brokers.redis.lengths import list_lengths
 from aggregator.brokers.redis.paging import Scripts, TimeBudget
+from aggregator.brokers.redis.typed_reads import list_lengths, unless_wrong_type
 from aggregator.brokers.samples import Horizon, QueueSample
 from aggregator.brokers.sidekiq.counters import Counters
 from aggregator.brokers.sidekiq.job_list import JobList
 from aggregator.brokers.sidekiq.job_set import JobSet
-from aggregator.brokers.sidekiq.processes import Processes
+from aggregator.brokers.sidekiq.processes import Process, Processes
 from aggregator.brokers.sidekiq.starts import Starts
 from aggregator.brokers.sightings import Sighting
 from aggregator.runtime.store import StateStore
@@ -19,6 +20,10 @@ from heartbeat.store import batches
 
 _READING_SECONDS = 0.3
 """The most that one sample spends on reading jobs."""
+_SIGHTING_SECONDS = 2.0
+"""A job is seen to have left its list within this long."""
+_PUSHED_BACK_DEPTH = 10_000
+"""Jobs are pushed back at the tail, and a whole fleet's may follow."""
 _DENIED = "the broker's ACL denies this queue's list: add a pattern for it"
 
 
@@ -57,15 +62,8 @@ class SidekiqQueues:
         """Read these queues."""
         now, names = horizon.now, list(queues)
         lengths = await list_lengths(self._store, [self._key(queue) for queue in names])
-        found = [
-            each
-            for batch in batches(names)
-            for each in await self._store.redis.smismember(f"{self._prefix}queues", list(batch))
-        ]
-        samples = {
-            queue: QueueSample(declared=bool(is_member))
-            for queue, is_member in zip(names, found, strict=True)
-        }
+        declared = await unless_wrong_type(self._store, f"{self._prefix}queues", self._declared(names), set())
+        samples = {queue: QueueSample(declared=queue in declared) for queue in names}
         live = [each for each in self._processes.by_identity.values() if not each.is_silent(now)]
         served = {queue for each in live for capsule in each.capsules for queue in capsule.queues}
         before, self._lists, budget = self._lists, {}, TimeBudget(_READING_SECONDS)
@@ -75,7 +73,7 @@ class SidekiqQueues:
                 self._key(queue), self._scripts, self._store
             )
             length, last_at = lengths[self._key(queue)], self._sampled_at if queue in before else -math.inf
-            await jobs.refresh(is_empty=not length, now=now, last_at=last_at, budget=budget)
+            await jobs.refresh(length or 0, now=now, last_at=last_at, budget=budget)
             # Sidekiq's own way to clear a queue also takes it out of `queues`.
             if queue in served and (sample.declared or len(jobs.left) + jobs.left_unread < 2 or length):
                 self.starts.add_left(queue, jobs.left, jobs.left_unread, at=(last_at + now) / 2, now=now)
@@ -91,7 +89,9 @@ class SidekiqQueues:
         by_class = bool(live) and all(is_at_least(each.version, 7) for each in live)
         likely = [queue for queue in served & samples.keys() if samples[queue].declared] or served
         finished = await self._counters.read(now, by_class=by_class)
-        self.starts.add_finished(finished, Counter(each.job.name for each in running), likely)
+        is_one_pool = len({frozenset(each.capsules) for each in live}) == 1
+        names_running = Counter(each.job.name for each in running)
+        self.starts.add_finished(finished, names_running, likely, may_guess=is_one_pool)
         for queue, _, started, *_ in self.starts.rows:
             if started and queue in samples:
                 samples[queue].started += started
@@ -101,6 +101,25 @@ class SidekiqQueues:
             each.add_to(samples, horizon)
         self._sampled_at = now
         return samples
+
+    async def _declared(self, queues: list[str]) -> set[str]:
+        declared: set[str] = set()
+        for batch in batches(queues):
+            found = await self._store.redis.smismember(f"{self._prefix}queues", list(batch))
+            declared.update(compress(batch, found))
+        return declared
+
+    async def has_back(self, process: Process, queue: str, jid: str, text: bytes) -> bool:
+        """Whether a job in a dead process's work hash was pushed back just before it was killed."""
+        others = (each for each in self._processes.by_identity.values() if each.beat_at > process.beat_at)
+        return (
+            self.starts.left_at.get(jid, 0) > process.beat_at + _SIGHTING_SECONDS
+            or any(running.job.jid == jid for each in others for running in each.jobs)
+            or await self._store.redis.execute_command(  # type: ignore[no-untyped-call]
+                "LPOS", self._key(queue), text, "RANK", -1, "MAXLEN", _PUSHED_BACK_DEPTH
+            )
+            is not None
+        )
 
     def _key(self, queue: str) -> str:
         return f"{self._prefix}queue:{queue}"

@@ -28,6 +28,8 @@ class Starts:
         self.rows: list[Row] = []
         self._counted: dict[str, float] = {}
         """By jid: when each job that has been counted was last seen."""
+        self.left_at: dict[str, float] = {}
+        """By jid: when each of those was last seen to have left a list."""
         self._unfinished: Counter[str] = Counter()
         """By class: the starts that the counters have yet to show as finished."""
         self._recent: deque[tuple[float, Counter[str]]] = deque()
@@ -45,6 +47,7 @@ class Starts:
             self._recent.popleft()
         self._recent.append((now, Counter()))
         self._counted = {jid: at for jid, at in self._counted.items() if abs(now - at) < _COUNTED_SECONDS}
+        self.left_at = {jid: at for jid, at in self.left_at.items() if jid in self._counted}
         self._evidence = defaultdict(
             float, {queue: _EVIDENCE_DECAY * each for queue, each in self._evidence.items()}
         )
@@ -53,7 +56,7 @@ class Starts:
         """Count the jobs that left a list at about this time. Unread ones are taken to be like the last."""
         by_name: dict[str, list[Start]] = defaultdict(list)
         for job in jobs:
-            self._counted[job.jid] = now
+            self._counted[job.jid] = self.left_at[job.jid] = now
             by_name[job.name].append((now - at, max(0, at - job.since), "", False))
         for name, starts in by_name.items():
             self._add(queue, name, len(starts), starts)
@@ -80,9 +83,19 @@ class Starts:
                 self._learn(job.name, queue)
 
     def add_finished(
-        self, finished: Mapping[str, Finished], running: Counter[str], queues: Collection[str]
+        self,
+        finished: Mapping[str, Finished],
+        running: Counter[str],
+        queues: Collection[str],
+        *,
+        may_guess: bool,
     ) -> None:
-        """Count the finished jobs that no start explains, on whichever of these queues is likeliest."""
+        """Count the finished jobs that no start explains, on whichever of these queues is likeliest.
+
+        Unless it may guess, a queue gets none until one is seen to start there: its pool may be idle.
+        """
+        if not may_guess and len(queues) > 1:
+            queues = [queue for queue in queues if self._evidence[queue]]
         for name, each in finished.items():
             unseen = each.jobs
             for source in list(self._unfinished) if name == ANY else (name, ANY):

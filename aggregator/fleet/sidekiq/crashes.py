@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from aggregator.brokers.sidekiq.processes import Process, Processes
+from aggregator.brokers.sidekiq.queues import SidekiqQueues
 from aggregator.model.pod import SeenPod
 from aggregator.runtime.store import Records, StateStore
 from heartbeat.in_flight import KEEP_SECONDS, InFlightHeader, InFlightTask
@@ -35,8 +36,8 @@ class Suspect(NamedTuple):
 class Crashes:
     """The lease holder's record of such processes."""
 
-    def __init__(self, store: StateStore, processes: Processes) -> None:
-        self._store, self._processes = store, processes
+    def __init__(self, store: StateStore, processes: Processes, queues: SidekiqQueues) -> None:
+        self._store, self._processes, self._queues = store, processes, queues
         keys = store.keys.running_manifests, store.keys.manifests
         self._headers = [Records(store, key, InFlightHeader, ttl_seconds=KEEP_SECONDS) for key in keys]
         self._recorded: Mapping[str, tuple[float, bool]] = {}
@@ -47,7 +48,8 @@ class Crashes:
         found = {each.process.identity: (each.process.beat_at, each.is_dead) for each in suspects}
         for identity, header in [item for each in self._headers for item in (await each.read()).items()]:
             process = self._processes.by_identity.get(identity)
-            if process and identity not in found and not header.is_dead and not process.is_silent(now):
+            is_back = process and (process.left_at or not process.is_silent(now))
+            if is_back and identity not in found and not header.is_dead:
                 record = InFlight(self._store.keys, identity)
                 if header.cause:  # Recovery withdraws what it has parked when it finds the header changed.
                     record.delete(pipeline)
@@ -64,6 +66,7 @@ class Crashes:
                 jobs = {
                     job.jid: (job, queue, text)
                     for job, queue, text in await self._processes.payloads(identity)
+                    if not await self._queues.has_back(each.process, queue, job.jid, text)
                 }
                 tasks = {
                     jid: InFlightTask(

@@ -47,7 +47,7 @@ class SidekiqKind:
         self.subscription: object | None = object()
         self.tasks = _Jobs(queues)
         self._processes, self._queues = processes, queues
-        self._crashes = Crashes(store, processes)
+        self._crashes = Crashes(store, processes, queues)
         self._pod_ids: dict[str, str] = {}
         """By identity: the pod whose sidecar has reported each process."""
 

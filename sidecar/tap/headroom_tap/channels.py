@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any, Callable, Iterator, NamedTuple
 
-from . import say
+from . import returns, say
 from .journal import Task
 from .subscriptions import Subscriptions, celerys_tag
 
@@ -21,6 +21,8 @@ does so by publishing it anew."""
 COUNT_HEADERS = ("x-delivery-count", "x-acquired-count")
 CONFIRM_SECONDS = 2.0
 """For RabbitMQ to confirm such a task."""
+FEWEST_TOGETHER = 20
+"""Fewer tasks are handed back by kombu's own means, which are then quick enough."""
 RECORDING_SECONDS = 1.0
 """The most from our note of a delivery to kombu's. A later one with that tag is another worker's."""
 
@@ -58,6 +60,7 @@ class RedisChannel:
         receive, let_go = listener.receive, listener.let_go
         self._let_go = let_go
         self._tried: set[object] = set()
+        self._may_batch = True
         self.held: dict[object, Task] = {}
         """By delivery tag: what the broker has given on this channel, and still keeps."""
         self._has_room = True
@@ -142,6 +145,24 @@ class RedisChannel:
                 self._tried.add(tag)
                 self._channel.qos.restore_by_tag(tag)
             self._tried.discard(tag)
+
+    def hand_back_many(self, tasks: list[Task]) -> None:
+        """Hand back these held tasks in their order, up to any trouble. `hand_back` is for those left."""
+        if len(tasks) < FEWEST_TOGETHER or self._tried or not self._may_batch:
+            return
+        for batch in returns.in_batches(tasks):
+            tags = [task.delivery_tag for task in batch]
+            for tag in tags:
+                self._channel.qos._quick_ack(tag)
+            self._tried.update(tags)
+            try:
+                returns.restore(self._channel, tags)
+            except Exception:
+                self._may_batch = False
+                return
+            self._tried.clear()
+            for tag in tags:
+                self._let_go(self.held.pop(tag, None), True)
 
     def _delivered_at(self, tag: object) -> float:
         channel = self._channel
@@ -260,6 +281,9 @@ class AmqpChannel:
                 self._ack(tag) if is_replaced else self._reject(tag, requeue=True)
                 self._handed_back.add(tag)
                 self._let_go(self.held.pop(tag), True)
+
+    def hand_back_many(self, tasks: list[Task]) -> None:
+        """Leave them to `hand_back`, which waits for no reply."""
 
     def _publish_anew(self, task: Task) -> bool:
         """Publish a copy with no count of deliveries. Returns whether RabbitMQ has confirmed it."""

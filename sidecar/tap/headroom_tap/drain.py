@@ -101,8 +101,14 @@ class TapDrain:
             signals.worker_shutting_down.send(self._worker.hostname, sig="SIGTERM", how="Warm", exitcode=0)
         if channel and not (channel.is_fetching and now - self._began_at < POLL_SECONDS):
             with suppress(*broker_errors(self._worker.consumer)):
-                for task in channel.in_return_order(list(self.held.values())):
-                    if channel is self.channel and self._take_from_pool(task):
+                held = channel.in_return_order(list(self.held.values()))
+                tasks = [task for task in held if channel is self.channel and self._take_from_pool(task)]
+                self._busy_at = time.time() if tasks else self._busy_at
+                channel.hand_back_many(
+                    [task for task in tasks if channel.held.get(task.delivery_tag) is task]
+                )
+                for task in tasks:
+                    if channel is self.channel and task.received_at:
                         self._hand_back(task, channel)
                 self._meet_deadline(channel)
 

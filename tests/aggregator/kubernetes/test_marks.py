@@ -75,6 +75,7 @@ def test_a_mark_that_the_user_has_changed_is_theirs():
         ({"name": "mail", "annotations": {INJECT: "false"}}, None),
         ({"annotations": {STATUS: "skipped", NOTE: "with hostPID"}}, "with hostPID"),
         ({"annotations": {STATUS: "injected"}}, "Secret"),
+        ({"annotations": {STATUS: "injected", "celery-headroom/kind": "sidekiq"}}, None),
     ],
 )
 def test_a_pod_with_no_heartbeat_is_missed_if_it_was_meant_to_have_a_sidecar(metadata, why):

@@ -85,6 +85,7 @@ def test_a_wrong_value_is_refused_by_its_annotation(own):
             ["5m", "64Mi"],
             ["500m", "128Mi"],
         ),
+        ({"limits": {"cpu": "200m"}}, {}, ["5m", "64Mi"], ["200m", "128Mi"]),
         ({}, ours(sidecar_memory="256Mi"), ["5m", "256Mi"], ["256Mi"]),
         ({}, ours(sidecar_memory_limit="60Mi"), ["5m", "60Mi"], ["60Mi"]),
     ],
@@ -183,3 +184,8 @@ def test_sidekiq_is_named_until_its_kind_is_given_and_then_scaled_on_its_queues(
     )
     assert variables(pod_of(deployment)["initContainers"][0])["HEADROOM_KIND"] == "sidekiq"
     assert scaled["spec"]["triggers"][0]["metadata"]["queue"] == "mail,default"
+
+
+def test_pull_secrets_join_the_pods_own():
+    pod = wired(workload(pod={"imagePullSecrets": [{"name": "own"}]}), "--image-pull-secrets=own,ours")
+    assert pod["imagePullSecrets"] == [{"name": "own"}, {"name": "ours"}]

@@ -99,6 +99,15 @@ def test_it_gives_what_inject_gives_and_nothing_more_when_called_again(webhook):
         (pod(None, command=["gunicorn"]), None, None),
         (pod(None, command=["celery", "flower"]), None, None),
         (pod(None, command=["./start-celery.sh"]), None, "skipped"),
+        (pod(None, command=["sh", "-c", "celery -A app $OPTS worker"]), None, "skipped"),
+        (pod(None, command=["sh", "-c", "echo Waiting for celery worker; exec gunicorn"]), None, "skipped"),
+        (
+            pod(None, command=["sh", "-c", "if [ $W ]; then celery worker; else gunicorn; fi"]),
+            None,
+            "skipped",
+        ),
+        (pod(None, command=["sh", "-c", "if [ $M ]; then migrate; fi; celery worker"]), None, "injected"),
+        (pod(annotations=ours(min_replicas="12")), "injected", "injected"),
     ],
 )
 def test_a_pod_is_injected_if_it_asks_or_is_a_worker_in_a_labelled_namespace(
@@ -124,6 +133,17 @@ def test_a_pod_is_injected_if_it_asks_or_is_a_worker_in_a_labelled_namespace(
         (pod(spec={"hostNetwork": True}), "celery-headroom/port"),
         (pod(spec={"os": {"name": "windows"}}), "Windows"),
         (pod(owner=("Job", "j")), "use a Deployment"),
+        (pod(command=["/init"]), "must be PID 1"),
+        (
+            pod(
+                annotations=ours(own_prestop="keep"),
+                lifecycle={"preStop": {"exec": {"command": ["kill", "-s", "TERM", "1"]}}},
+            ),
+            "signals PID 1",
+        ),
+        (pod(annotations=ours(redis_url_secret="redis-:url")), "should name a Secret"),
+        (pod(annotations=ours(user="4294967294")), "should be numbers"),
+        (pod(annotations=ours(sidecar_cpu="50")), "check its unit"),
         (pod("maybe"), 'should be "true" or "false"'),
         (pod(annotations=ours(grace_seconds="soon")), "celery-headroom/grace-seconds should be"),
         (pod(annotations=ours(tap="true"), command=None), "celery-headroom/image-pythonpath"),
@@ -139,7 +159,10 @@ def test_what_cannot_be_decided_is_left_alone_with_a_warning_and_a_note(webhook,
     assert webhook.admit(made)[0] == made
 
 
-@pytest.mark.parametrize("given", [pod(command=None), pod(image="distroless/python3")])
+@pytest.mark.parametrize(
+    "given",
+    [pod(command=None), pod(image="distroless/python3"), pod(env=[{"name": "app.mode", "value": "x"}])],
+)
 def test_the_tap_is_left_out_where_it_could_break_the_worker(webhook, given):
     made, warnings = webhook.admit(given)
     assert (sidecars(made).get("HEADROOM_PREFETCH"), "the tap is left out" in warnings) == (None, True)

@@ -3,6 +3,7 @@
 import pytest
 
 from sidecar.sidekiq.command_line import is_sidekiq, launches, title_of
+from sidecar.sidekiq.timeout import timeouts_in
 
 
 @pytest.mark.parametrize(
@@ -26,3 +27,8 @@ def test_flags_and_titles_are_read():
         ["exec", "sidekiq", "-q", "a,2", "--queue=b", "-t8", ";", "sidekiq", "-t", "$T", "-C", "c.yml"]
     ) == [(("a", "b"), 8, None), ((), None, "c.yml")]
     assert title_of(["sidekiq 6.4.1  [1 of 10 busy] stopping"]) == (1, 10, True)
+
+
+def test_only_sidekiqs_own_timeout_is_read_from_its_config_file():
+    config = ":timeout: 30\n:redis:\n  :timeout: 1\nproduction:\n  :redis:\n    timeout: 2\n  :timeout: 40\n"
+    assert timeouts_in(config) == ["30", "40"]

@@ -6,10 +6,18 @@
 {{- if regexMatch "\\$\\(|://[^/ ]*:[^/ ]+@|password=" $url }}
 {{- fail "the webhook writes its Redis URL into every pod: give webhook.redisUrl, with no password or $(VARIABLE) in it" }}
 {{- end }}
+{{- if regexMatch "password" (dig "sentinel_kwargs" dict .Values.transportOptions | toJson) }}
+{{- fail "the webhook writes transportOptions.sentinel_kwargs into every pod: put sentinel_password in the URL in redis.secretName" }}
+{{- end }}
+{{- $pullSecrets := list }}
+{{- range .Values.imagePullSecrets }}
+{{- $pullSecrets = append $pullSecrets .name }}
+{{- end }}
 {{- $args := list "webhook" "--cert-file=/etc/headroom/tls/tls.crt" "--key-file=/etc/headroom/tls/tls.key" }}
 {{- $flags := dict
   "kind" .Values.kind
   "image" .Values.image
+  "image-pull-secrets" (join "," $pullSecrets)
   "pod-namespace" .Release.Namespace
   "self-signed" (ternary "" $name (eq $it.certManager true))
   "redis-url" $url

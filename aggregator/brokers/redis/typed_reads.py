@@ -1,12 +1,25 @@
-"""The lengths of many Redis lists at once."""
+"""Reads of the broker's keys that a key of the wrong type does not fail."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Awaitable, Sequence
+from typing import Any, TypeVar
 
-from redis.exceptions import NoPermissionError
+from redis.exceptions import NoPermissionError, ResponseError
 
 from aggregator.runtime.store import StateStore
 from heartbeat.store import batches
+
+T = TypeVar("T")
+
+
+async def unless_wrong_type(store: StateStore, key: str, reading: Awaitable[T], otherwise: T) -> T:
+    """The result of reading a key, or `otherwise` if the key has another type, which is noted."""
+    try:
+        return await reading
+    except ResponseError as error:
+        if "WRONGTYPE" not in str(error):
+            raise
+        store.malformed.note("key", f"{key!r} has another type than its framework writes")
+        return otherwise
 
 
 async def list_lengths(store: StateStore, keys: Sequence[str]) -> dict[str, int | None]:
