@@ -6,7 +6,7 @@ batches whose numbers it has not seen. All times are durations on the pod's own 
 
 from typing import Annotated
 
-from pydantic import ConfigDict, Field, TypeAdapter
+from msgspec import Meta, json
 
 from heartbeat.histogram import MAX_BUCKET
 from heartbeat.readings import Count
@@ -16,7 +16,7 @@ OTHER = "other"
 MAX_ID_LENGTH = 64
 """Enough of a task's id to tell it from others."""
 
-_Seconds = Annotated[float, Field(ge=-1e9, le=1e9)]
+_Seconds = Annotated[float, Meta(ge=-1e9, le=1e9)]
 
 Start = tuple[_Seconds, _Seconds, str, bool]
 """How long before the batch's end a task started, how long the worker had held it while it was due, its
@@ -29,12 +29,12 @@ Row = tuple[
     list[Start],
     dict[str, Count],
     _Seconds,
-    dict[Annotated[int, Field(ge=0, le=MAX_BUCKET)], Count],
+    dict[Annotated[int, Meta(ge=0, le=MAX_BUCKET)], Count],
 ]
 """A queue and a task name; how many started, and a sample of those; how many ended with each outcome; and the
 sum and the histogram of their durations."""
 
-ROWS = TypeAdapter(list[Row], config=ConfigDict(defer_build=True))
+ROWS = json.Decoder(list[Row])
 
 Batch = tuple[int, _Seconds, str]
 """A number that rises with each of the pod's batches, how long ago it was sealed, and its rows as JSON."""

@@ -152,3 +152,13 @@ class _MasterPool(SentinelConnectionPool):
 @cache
 def _read_script(package: str, names: tuple[str, ...]) -> str:
     return "".join(files(package).joinpath(name).read_text("utf-8") for name in names)
+
+
+def replies_at_hand(connection: Connection) -> list[Any]:
+    """The replies that have been received and not yet read, at a tenth of the cost of awaiting each."""
+    reader, replies = cast(Any, connection._parser)._reader, []
+    while isinstance(reply := reader.gets(), list):
+        replies.append(reply)
+    if isinstance(reply, Exception):
+        raise reply
+    return replies

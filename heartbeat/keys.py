@@ -10,6 +10,7 @@ class Keys:
     def __init__(self, prefix: str) -> None:
         self.heartbeats = f"{prefix}:heartbeats"
         self.seen = f"{prefix}:seen"
+        self.unchanged = f"{prefix}:unchanged"
         self.findings = f"{prefix}:findings"
         self.findings_fresh = f"{prefix}:findings-fresh"
         self.lease = f"{prefix}:lease"
@@ -56,7 +57,9 @@ class Keys:
         account = self.running_manifests, self.silences, self.gone, self.incidents, self.served
         return {
             **dict.fromkeys(account, "hash"),
-            **dict.fromkeys((*fleet, *tasks, self.durations, self.recent_waits, self.open_history), "hash"),
+            **dict.fromkeys(
+                (*fleet, *tasks, self.unchanged, self.durations, self.recent_waits, self.open_history), "hash"
+            ),
             **dict.fromkeys((self.lease, self.parked_bytes, self.ranker, self.unorderable), "string"),
             **dict.fromkeys((self.replies, self.completions), "list"),
             **dict.fromkeys((self.seen, self.recorded_at, self.revoked), "zset"),

@@ -5,14 +5,12 @@ any other change needs a new VERSION, and every version has `version`, `pool` an
 durations, because the pods' clocks are not trusted.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import StrEnum
-from typing import Annotated, Literal
-
-from pydantic import Field, TypeAdapter
+from typing import Literal
 
 from heartbeat.activity import Batch
-from heartbeat.readings import Count, Name, Reading, Seconds
+from heartbeat.readings import Count, Name, Reading, Record, Seconds, Total
 
 BEAT_SECONDS = 2.0
 """Between heartbeats: the same as Celery's own, and about 2 millicores of the sidecar's."""
@@ -50,8 +48,7 @@ class PodIdentity:
         return f"{self.namespace}/{self.name}/{self.uid}"
 
 
-@dataclass(frozen=True, slots=True)
-class WorkerReport:
+class WorkerReport(Record, frozen=True):
     """What a sidecar says about one worker."""
 
     id: Name
@@ -63,7 +60,7 @@ class WorkerReport:
     reading: Reading
     idle_seconds: Seconds | None = None
     """The time since a task last started or ended, where the sidecar can tell."""
-    memory_bytes: Annotated[int, Field(ge=0)] | None = None
+    memory_bytes: Total | None = None
     cpu_millicores: Count | None = None
     hints: tuple[str, ...] = ()
     unlisted: tuple[tuple[Name, Name, Count], ...] = ()
@@ -141,8 +138,7 @@ class DrainReport:
     """Set once the drain is over, or its deadline is at hand."""
 
 
-@dataclass(frozen=True, slots=True)
-class Heartbeat:
+class Heartbeat(Record, frozen=True):
     """All that a sidecar says about its pod."""
 
     version: Literal[1]
@@ -164,11 +160,10 @@ class Heartbeat:
     """The pod sends periodic tasks, as only one pod should."""
 
 
-@dataclass(frozen=True, slots=True)
-class Finding:
+class Finding(Record, frozen=True):
     """What the aggregator has learned about one worker."""
 
-    reading: Reading = field(default_factory=Reading)
+    reading: Reading = Reading()
     consuming: bool | None = None
     """True while Celery's heartbeats come, False after its goodbye, None when it says nothing."""
     stuck: str | None = None
@@ -179,6 +174,3 @@ class Finding:
 
 Findings = dict[str, Finding]
 """The findings for one pod, by worker id."""
-
-HEARTBEAT = TypeAdapter(Heartbeat)
-FINDINGS = TypeAdapter(Findings)

@@ -1,20 +1,18 @@
 """What is known about a worker, where each value came from, and how partial views combine."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, fields, replace
 from enum import StrEnum
-from operator import attrgetter
 from types import MappingProxyType
 from typing import Annotated, Any, Generic, TypeVar, cast
 
+from msgspec import Meta, Struct
+from msgspec.structs import astuple, replace
 from pydantic import (
-    AfterValidator,
     Field,
     ValidationError,
     ValidatorFunctionWrapHandler,
-    WrapSerializer,
     WrapValidator,
 )
 
@@ -24,18 +22,18 @@ MAX_NAME_LENGTH = 512
 MAX_COUNT = 10_000_000
 """Of one worker's tasks or slots. Anything larger is garbage, and would swamp a sum."""
 
-Name = Annotated[str, Field(max_length=MAX_NAME_LENGTH)]
-Count = Annotated[int, Field(ge=0, le=MAX_COUNT)]
-Total = Annotated[int, Field(ge=0, lt=2**53)]
+# Each bound is given for both pydantic and msgspec.
+Name = Annotated[str, Field(max_length=MAX_NAME_LENGTH), Meta(max_length=MAX_NAME_LENGTH)]
+Count = Annotated[int, Field(ge=0, le=MAX_COUNT), Meta(ge=0, le=MAX_COUNT)]
+Total = Annotated[int, Field(ge=0, lt=2**53), Meta(ge=0, lt=2**53)]
 Seconds = Annotated[float, Field(allow_inf_nan=False)]
 
 T = TypeVar("T")
 N = TypeVar("N", int, float)
-K = TypeVar("K")
-FrozenMap = Annotated[
-    Mapping[K, T], AfterValidator(MappingProxyType), WrapSerializer(lambda items, write: write(dict(items)))
-]
-"""A JSON object that is read-only once parsed, so that threads can share it."""
+
+
+class Record(Struct, frozen=True, gc=False, omit_defaults=True):
+    """A value that is quick to make, since a large fleet has thousands each second. It is in no cycle."""
 
 
 def _or_none(value: object, validate: ValidatorFunctionWrapHandler) -> object:
@@ -71,8 +69,7 @@ class Ack(StrEnum):
     MIXED = "mixed"
 
 
-@dataclass(frozen=True, slots=True)
-class Fact(Generic[T]):
+class Fact(Record, Generic[T], frozen=True):
     """A value, and where it came from."""
 
     value: T | None
@@ -87,8 +84,7 @@ class Fact(Generic[T]):
 UNKNOWN: Fact[Any] = Fact(None, Source.UNKNOWN)
 
 
-@dataclass(frozen=True, slots=True)
-class Task:
+class Task(Record, frozen=True):
     """One task, for a source that can see that far. Never its arguments."""
 
     name: Name
@@ -104,8 +100,7 @@ class Task:
     """Like the duration and the size, this is given once it has ended."""
 
 
-@dataclass(frozen=True, slots=True)
-class Tally:
+class Tally(Record, frozen=True):
     """One worker's tasks from one queue."""
 
     running: Count = 0
@@ -114,15 +109,14 @@ class Tally:
     unacknowledged: Count = 0
     """Those of the running tasks that the broker still has."""
     started: Total = 0
-    outcomes: FrozenMap[Name, Total] = field(default_factory=lambda: MappingProxyType({}))
+    outcomes: Mapping[Name, Total] = MappingProxyType({})
     oldest_seconds: Seconds = 0
     """The longest that the worker has held one of the reserved tasks while it was due."""
     fell_due: Count = 0
     """Those of the reserved tasks that it took for their ETA."""
 
 
-@dataclass(frozen=True, slots=True)
-class Reading:
+class Reading(Record, frozen=True):
     """One source's view of one worker, or the merge of several."""
 
     node: Fact[Name] = UNKNOWN
@@ -147,7 +141,7 @@ class Reading:
     celery_version: Fact[Name] = UNKNOWN
     transport: Fact[Name] = UNKNOWN
     """The broker's kind: redis or amqp."""
-    tallies: Fact[FrozenMap[Name, Tally]] = UNKNOWN
+    tallies: Fact[Mapping[Name, Tally]] = UNKNOWN
     """The worker's tasks, counted by queue."""
     tasks: Fact[tuple[Task, ...]] = UNKNOWN
     finished: Fact[tuple[Task, ...]] = UNKNOWN
@@ -160,7 +154,6 @@ class Reading:
         return self.ack.value is Ack.LATE or self.pool_type.value == "solo"
 
 
-_facts_of: Callable[[Reading], Sequence[Fact[Any]]] = attrgetter(*(each.name for each in fields(Reading)))
 _RANK = {source: rank for rank, source in enumerate(Source)}
 
 
@@ -177,11 +170,11 @@ def strongest(first: Fact[T], second: Fact[T]) -> Fact[T]:
 
 def merge(first: Reading, *others: Reading) -> Reading:
     """Take each value from its strongest source. Among equals, the earlier reading wins."""
-    facts = _facts_of(first)
+    facts: Sequence[Fact[Any]] = astuple(first)
     for reading in others:
         facts = [
             later if later is not UNKNOWN and _RANK[later.source] < _RANK[earlier.source] else earlier
-            for earlier, later in zip(facts, _facts_of(reading), strict=True)
+            for earlier, later in zip(facts, astuple(reading), strict=True)
         ]
     merged = Reading(*facts)
     if merged.pool_type.value == "solo" and merged.concurrency.source is not Source.SETTINGS:

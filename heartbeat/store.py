@@ -1,25 +1,42 @@
 """Heartbeats and findings in Redis. Their age is told by Redis's clock alone."""
 
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
-from typing import Any, TypeVar
+import math
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple, TypeVar
 
 from redis.asyncio import Redis
 from redis.asyncio.client import Pipeline
 from redis.exceptions import NoScriptError
 
 from heartbeat.connection import load_script
+from heartbeat.encoding import encode, findings_of
 from heartbeat.keys import KEY_TTL_SECONDS, Keys
-from heartbeat.models import FINDINGS, HEARTBEAT, STALE_SECONDS, Findings, Heartbeat
+from heartbeat.models import STALE_SECONDS, Findings, Heartbeat
 
 T = TypeVar("T")
 
 _PAGE = 100
 """Items in one command, which then takes Redis well under a millisecond."""
+_PODS_AT_ONCE = 250
+"""Their heartbeats take Redis about a millisecond, and us about five."""
 
 
 def batches(items: Sequence[T], size: int = _PAGE) -> Iterator[Sequence[T]]:
     """Cut items into pieces small enough that one command holds up neither Redis nor our event loop."""
     return (items[start : start + size] for start in range(0, len(items), size))
+
+
+class Stored(NamedTuple):
+    """What Redis has of one pod."""
+
+    pod_id: bytes
+    at: float
+    """When its sidecar was last heard."""
+    written_at: float
+    """When its heartbeat was stored. Since then it has only aged."""
+    text: bytes | None
+    """Unvalidated, and None if the reader has it already."""
 
 
 class HeartbeatStore:
@@ -29,24 +46,34 @@ class HeartbeatStore:
         self._redis = redis
         self._keys = keys
         self._beat = load_script(redis, "heartbeat", "beat.lua")
+        self.has_lost_it = False
+        """Whether the last `beat` found the script or the heartbeat gone, and so sent both whole."""
 
-    async def beat(self, heartbeat: Heartbeat, pipeline: Pipeline) -> tuple[Findings | Exception, list[Any]]:
+    async def beat(
+        self, heartbeat: Heartbeat, pipeline: Pipeline, *, as_at: float | None = None
+    ) -> tuple[Findings | Exception, list[Any]]:
         """Publish, in the one round trip of a pipeline that may hold other commands.
 
         Returns the pod's findings or Redis's refusal, and the other commands' replies or refusals. With no
-        aggregator there are no findings.
+        aggregator there are no findings. With `as_at`, it only says that the one stored then still holds.
         """
-        keys = [self._keys.heartbeats, self._keys.seen, self._keys.findings, self._keys.findings_fresh]
-        text = HEARTBEAT.dump_json(heartbeat, exclude_defaults=True)
-        arguments: list[Any] = [heartbeat.pod.id, text, KEY_TTL_SECONDS]
+        ours = self._keys
+        keys = [ours.heartbeats, ours.seen, ours.findings, ours.findings_fresh, ours.unchanged]
+        arguments: list[Any] = [
+            heartbeat.pod.id,
+            "" if as_at else encode(heartbeat),
+            KEY_TTL_SECONDS,
+            as_at or "",
+        ]
         pipeline.evalsha(self._beat.sha, len(keys), *keys, *arguments)
         *replies, reply = await pipeline.execute(raise_on_error=False)
-        if isinstance(reply, NoScriptError):
-            reply = await self._beat(keys, arguments)
+        self.has_lost_it = isinstance(reply, NoScriptError) or reply == 0
+        if self.has_lost_it:
+            reply = await self._beat(keys, [heartbeat.pod.id, encode(heartbeat), KEY_TTL_SECONDS])
         if isinstance(reply, Exception):
             return reply, replies
         try:
-            return FINDINGS.validate_json(reply or "{}"), replies
+            return findings_of(reply or "{}"), replies
         except ValueError:
             return ValueError("the aggregator's findings are unreadable: is it much newer?"), replies
 
@@ -55,20 +82,18 @@ class HeartbeatStore:
         seconds, microseconds = await self._redis.time()
         return seconds + microseconds / 1e6
 
-    async def beats_between(self, since: float, until: float) -> AsyncIterator[tuple[bytes, float, bytes]]:
-        """The pod id, time and unvalidated text of each heartbeat stored in that time."""
+    async def beats_between(
+        self, since: float, until: float, *, has: Callable[[bytes, float], bool] = lambda *_: False
+    ) -> AsyncIterator[list[Stored]]:
+        """The pods last heard in that time, in pages. `has` says if a heartbeat stored then is known."""
         start: float | str = since
         while True:
             seen: list[tuple[bytes, float]] = await self._redis.zrangebyscore(  # type: ignore[assignment]
-                self._keys.seen, start, until, start=0, num=_PAGE, withscores=True
+                self._keys.seen, start, until, start=0, num=_PODS_AT_ONCE, withscores=True
             )
-            texts = (
-                await self._redis.hmget(self._keys.heartbeats, [pod_id for pod_id, _ in seen]) if seen else []
-            )
-            for (pod_id, at), text in zip(seen, texts, strict=True):
-                if isinstance(text, bytes):
-                    yield pod_id, at, text
-            if len(seen) < _PAGE:
+            if seen:
+                yield await self._read(seen, has)
+            if len(seen) < _PODS_AT_ONCE:
                 return
             start = f"({seen[-1][1]!r}"  # A script takes longer than the microsecond in which times are told.
 
@@ -82,6 +107,7 @@ class HeartbeatStore:
             pipeline.zrem(self._keys.seen, *pod_ids)
             pipeline.hdel(self._keys.heartbeats, *pod_ids)
             pipeline.hdel(self._keys.findings, *pod_ids)
+            pipeline.hdel(self._keys.unchanged, *pod_ids)
             await pipeline.execute()
 
     async def findings_are_fresh(self) -> bool:
@@ -92,7 +118,30 @@ class HeartbeatStore:
         """Store the changes, and vouch for all findings until a sidecar would be called stale."""
         pipeline = self._redis.pipeline(transaction=False)
         for batch in batches(list(changed.items())):
-            pipeline.hset(self._keys.findings, mapping={pod: FINDINGS.dump_json(new) for pod, new in batch})
+            pipeline.hset(self._keys.findings, mapping={pod: encode(new) for pod, new in batch})
         pipeline.expire(self._keys.findings, KEY_TTL_SECONDS)
         pipeline.set(self._keys.findings_fresh, 1, ex=int(STALE_SECONDS))
         await pipeline.execute()
+
+    async def _read(
+        self, seen: list[tuple[bytes, float]], has: Callable[[bytes, float], bool]
+    ) -> list[Stored]:
+        notes = await self._redis.hmget(self._keys.unchanged, [pod_id for pod_id, _ in seen])
+        times = [
+            (pod_id, at, _written_at(note, at) if note else at)
+            for (pod_id, at), note in zip(seen, notes, strict=True)
+        ]
+        wanted = [pod_id for pod_id, _, written_at in times if not has(pod_id, written_at)]
+        texts: dict[bytes, Any] = dict(
+            zip(wanted, await self._redis.hmget(self._keys.heartbeats, wanted) if wanted else (), strict=True)
+        )
+        return [Stored(*each, texts.get(each[0])) for each in times if texts.get(each[0], b"") is not None]
+
+
+def _written_at(note: bytes | str, at: float) -> float:
+    """A note from before the pod was last heard is out of date. A later one came while we were reading."""
+    with suppress(ValueError):
+        noted_at, written_at = map(float, note.split())
+        if 0 <= noted_at - at < STALE_SECONDS and math.isfinite(written_at):
+            return min(written_at, at)
+    return at

@@ -20,7 +20,7 @@ NOT_JSON = "it is not JSON: set the sidecar's --queues and --concurrency"
 _RECONFIGURING = ("add_consumer", "cancel_consumer", "rate_limit", "pool_grow", "pool_shrink", "autoscale")
 _MOST_COMMANDS = 1000
 """Of those, between two samples. Past this, every worker is taken to have changed."""
-_MALFORMED = (ValueError, TypeError, LookupError, AttributeError, RecursionError, ArithmeticError)
+PARSING_ERRORS = (ValueError, TypeError, LookupError, AttributeError, RecursionError, ArithmeticError)
 TASK_EVENTS = tuple(
     f"task.{name}" for name in ("multi", "received", "started", "succeeded", "failed", "retried", "revoked")
 )
@@ -31,7 +31,7 @@ def parsing() -> Iterator[None]:
     """Turn whatever a strange message makes a parser raise into MalformedError."""
     try:
         yield
-    except _MALFORMED:
+    except PARSING_ERRORS:
         raise MalformedError from None
 
 

@@ -1,5 +1,6 @@
 """Diagnoses that are particular to Celery: its node names, prefetch, visibility timeout and key prefix."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from aggregator.diagnoses.diagnosis import Diagnosis, fault, some, warning
@@ -21,7 +22,8 @@ def of_celery(
         problem = "their event_serializer is not json, so Celery's heartbeats and events cannot be read"
         is_needed = any(each.tallies is None for each in snapshot.workers) or not snapshot.workers
         yield (fault if is_needed else warning)("event-serializer", "workers", problem, NOT_JSON)
-    late = {each.pool for each in snapshot.workers if each.reading.ack.value in (Ack.LATE, Ack.MIXED)}
+    acks = {(each.pool, each.reading.ack.value) for each in snapshot.workers}
+    late = {pool for pool, ack in acks if ack in (Ack.LATE, Ack.MIXED)}
     for name, pool in snapshot.pools.items():
         if visibility_timeout and name in late and (longest := pool.longest_seconds) > visibility_timeout:
             advised = pool.recommended_grace_seconds
@@ -40,7 +42,11 @@ def of_celery(
             "each drain returns a worker's held tasks, and a quorum queue drops one after its delivery limit",
             "add the tap, or declare the queue with x-dead-letter-exchange or with x-delivery-limit -1",
         )
-    staying = (each for each in snapshot.workers if each.state is not State.DRAINING)
+    names = Counter([each.name for each in snapshot.workers])
+    namesakes = (
+        [each for each in snapshot.workers if names[each.name] > 1] if len(names) < names.total() else []
+    )
+    staying = (each for each in namesakes if each.state is not State.DRAINING)
     for node, workers in grouped((each.name, each) for each in staying).items():
         if len(workers) > 1:
             # The tap needs no name, though Celery's remote control still does.
@@ -70,9 +76,11 @@ def _of_prefixes(snapshot: Snapshot, *, key_prefix: str) -> Iterator[Diagnosis]:
             "Celery's workers are heard, and not one sidecar",
             "if they have sidecars, give those the aggregator's --key-prefix, Redis and database",
         )
+    if any(each.own_heartbeat and each.state is State.READY for each in snapshot.workers):
+        return
     ready = [each for each in snapshot.workers if each.state is State.READY]
     queues = [snapshot.queues[name] for each in ready for name in each.queues & snapshot.queues.keys()]
-    is_seen = any(each.own_heartbeat or (each.inspection and each.inspection.complete) for each in ready)
+    is_seen = any(each.inspection and each.inspection.complete for each in ready)
     if queues and not is_seen and not any(queue.declared for queue in queues):
         yield fault(
             "broker-prefix",

@@ -1,7 +1,7 @@
 """Diagnoses of workers, pods and pools."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import replace
 
 from aggregator.diagnoses.diagnosis import Diagnosis, fault, some, split_fix, warning
@@ -24,10 +24,20 @@ _LATE_SHARE = 0.25
 
 def of_workers(snapshot: Snapshot) -> Iterator[Diagnosis]:
     """Diagnoses of single workers. Workers with the same trouble share one."""
+    alike = grouped((_likeness(worker), worker) for worker in snapshot.workers)
     found = grouped(
-        (each, worker.name) for worker in snapshot.workers for each in _of_worker(worker, snapshot)
+        (each, workers) for workers in alike.values() for each in _of_worker(workers[0], snapshot)
     )
-    return (replace(diagnosis, subject=some("worker", names)) for diagnosis, names in found.items())
+    for diagnosis, groups in found.items():
+        yield replace(diagnosis, subject=some("worker", [each.name for group in groups for each in group]))
+
+
+def _likeness(worker: Worker) -> Hashable:
+    """All that `_of_worker` reads, so that it is called once for a thousand workers that are alike."""
+    reading, report = worker.reading, worker.report
+    is_settled = not report or report.age_seconds > _ANSWER_SECONDS
+    sources = reading.queues.source, reading.concurrency.source, reading.running.source
+    return worker.state, worker.reason, not worker.pod, not worker.own_heartbeat, is_settled, sources
 
 
 def _of_worker(worker: Worker, snapshot: Snapshot) -> Iterator[Diagnosis]:

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
+from msgspec.structs import replace
+
 from aggregator.model.grouping import grouped
 from aggregator.model.pod import SeenPod
 from aggregator.model.worker import OwnHeartbeat
@@ -51,7 +53,7 @@ def match_workers(pods: Sequence[SeenPod], heartbeats: Iterable[OwnHeartbeat], n
     for match in matches:
         heard, pod = match.own_heartbeat, match.pod
         if heard and pod and (heard.pod_id, heard.pool) != (pod.id, pod.heartbeat.pool):
-            match.own_heartbeat = heard._replace(pod_id=pod.id, pool=pod.heartbeat.pool)
+            match.own_heartbeat = replace(heard, pod_id=pod.id, pool=pod.heartbeat.pool)
     watched = {pod.id for pod in fresh}
     matches += [
         Match(f"{node}/{pid}", node, pid, heard.started_at, None, None, heard, ambiguous=pid in contested)

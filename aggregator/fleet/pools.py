@@ -1,14 +1,16 @@
 """What is remembered about each pool, even while it has no pods."""
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from statistics import median_low
 
 from aggregator.model.grouping import grouped
 from aggregator.model.pod import PastDrain, Pool, SeenPod
-from aggregator.model.worker import Worker, slots_by_pod
+from aggregator.model.worker import Worker
 from heartbeat.models import State
+from heartbeat.readings import Fact
 
 POOL_MEMORY_SECONDS = 30 * 86400
 """A pool may stay at zero between two runs of a monthly job."""
@@ -29,8 +31,8 @@ class PoolTracker:
 
     def __init__(self) -> None:
         self._starting: set[str] = set()
-        self._unended: dict[str, tuple[str | None, float]] = {}
-        """By worker with no tap: its pool, and for how long it had run a task at the last look."""
+        self._unended: dict[str, Worker] = {}
+        """The workers that were running a task at the last look."""
 
     def update(
         self, pools: Mapping[str, Pool], pods: Sequence[SeenPod], workers: Sequence[Worker], now: float
@@ -47,20 +49,29 @@ class PoolTracker:
             for pod in members:
                 if pod.heartbeat.drain or pod.id in self._starting:
                     pool = _with_drain(self._with_start(pool, pod), pod)
-            seconds = [*map(_longest_ended, workers_of.get(name, ())), *ended.get(name, ())]
+            known = pool.longest_seconds if now - pool.longest_at <= POOL_MEMORY_SECONDS else 0
+            longer = (
+                each for each in workers_of.get(name, ()) if (each.reading.longest_seconds.value or 0) > known
+            )
+            seconds = [*map(_longest_ended, longer), *ended.get(name, ())]
             kept[name] = _with_longest(pool, max(seconds, default=0), now)
         self._starting = {pod.id for pod in pods if _is_first_start(pod)}
         return dict(sorted(kept.items(), key=lambda item: -item[1].seen_at)[:MAX_POOLS])
 
     def _ended(self, workers: Sequence[Worker]) -> Mapping[str | None, Sequence[float]]:
-        """By pool: the least durations of the tasks that workers with no tap no longer seem to run."""
-        untapped = (each for each in workers if each.tallies is None)
+        """By pool: the least durations of the tasks whose ends no tap has told of."""
         before, self._unended = (
             self._unended,
-            {each.key: (each.pool, each.running_seconds) for each in untapped},
+            {each.key: each for each in workers if each.running and each.pod},
         )
-        ended = (each for key, each in before.items() if each[1] > self._unended.get(key, (None, 0))[1] + 1)
-        return grouped((pool, math.floor(seconds)) for pool, seconds in ended)
+        ended = []
+        for key, was in before.items():
+            if was.tallies is not None:
+                if key not in self._unended:  # It may have been killed.
+                    ended.append((was.pool, math.ceil(was.running_seconds)))
+            elif was.running_seconds > (now.running_seconds if (now := self._unended.get(key)) else 0) + 1:
+                ended.append((was.pool, math.floor(was.running_seconds)))
+        return grouped(ended)
 
     def _with_start(self, pool: Pool, pod: SeenPod) -> Pool:
         beat = pod.heartbeat
@@ -71,21 +82,28 @@ class PoolTracker:
 
 def _is_first_start(pod: SeenPod) -> bool:
     """Whether a pod is starting for the first time, so that its age will tell how long a start takes."""
-    return pod.heartbeat.state is State.STARTING and pod.heartbeat.age_seconds < _FIRST_START_SECONDS
+    return pod.heartbeat.age_seconds < _FIRST_START_SECONDS and pod.heartbeat.state is State.STARTING
 
 
 def _with_shape(pool: Pool, workers: Sequence[Worker]) -> Pool:
-    ready = [each for each in workers if each.pod and each.pod.heartbeat.state is State.READY and each.placed]
+    shapes, slots, ready = set(), defaultdict[str, int](int), State.READY
+    for each in workers:
+        if each.pod and (beat := each.pod.heartbeat).state is ready and each.queues and each.slots:
+            shapes.add(
+                (each.queues, each.reading.queues.source, beat.grace_seconds, each.tallies is not None)
+            )
+            slots[each.place] += each.slots
     # A new pod's queues are only assumed until it has answered, and must not replace what is known.
-    observed = [worker for worker in ready if worker.reading.queues.observed]
-    if not ready or (pool.queues and not observed):
+    observed = [queues for queues, source, *_ in shapes if Fact(queues, source).observed]
+    if not shapes or (pool.queues and not observed):
         return pool
+    queues, _, graces, taps = zip(*shapes, strict=True)
     return replace(
         pool,
-        queues=tuple(sorted(frozenset().union(*{worker.queues for worker in observed or ready}))),
-        slots_per_pod=median_low(slots_by_pod(ready).values()),
-        grace_seconds=min(worker.pod.heartbeat.grace_seconds for worker in ready if worker.pod),
-        is_tapped=all(worker.tallies is not None for worker in ready),
+        queues=tuple(sorted(frozenset().union(*observed or queues))),
+        slots_per_pod=median_low(slots.values()),
+        grace_seconds=min(graces),
+        is_tapped=all(taps),
     )
 
 

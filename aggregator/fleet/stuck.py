@@ -35,14 +35,25 @@ class StuckDetector:
         now: float,
     ) -> dict[str, str]:
         """The reason for each stuck worker, by its key."""
-        suspects = [
-            worker for worker in workers if self._patience_seconds and _ignores_work(worker, samples, now)
-        ]
+        backed_up = {queue for queue, each in samples.items() if each.queued - each.unpromoted >= 1}
+        offered = (
+            each
+            for each in workers
+            if (report := each.report)
+            and (not each.running or report.is_frozen or not backed_up.isdisjoint(each.queues))
+        )
+        suspects = [each for each in offered if self._patience_seconds and _ignores_work(each, samples, now)]
         self._suspected_since = since = {
             worker.key: max(self._suspected_since.get(worker.key, now), worker.took_at or 0)
             for worker in suspects
         }
-        if not (suspects or self._restarting):
+        overdue = [
+            each
+            for each in suspects
+            if (seconds := now - since[each.key] - self._patience_seconds) >= 0
+            and seconds >= _lag_seconds(each, samples)
+        ]
+        if not (overdue or self._restarting):
             return {}
         sizes = Counter(worker.pool for worker in workers)
         # A worker keeps its place through its restart, or a whole pool could be down at once.
@@ -52,11 +63,10 @@ class StuckDetector:
         taken: Counter[str | None] = Counter(places[place] for place in self._restarting)
         stuck = {}
         for worker in sorted(
-            suspects, key=lambda each: (each.state is not State.STUCK, since[each.key], each.key)
+            overdue, key=lambda each: (each.state is not State.STUCK, since[each.key], each.key)
         ):
-            overdue = now - since[worker.key] >= self._patience_seconds + _lag_seconds(worker, samples)
             has_place = taken[worker.pool] < max(1, int(MAX_STUCK_SHARE * sizes[worker.pool]))
-            if overdue and has_place and not _has_an_excuse(worker, workers, samples, now):
+            if has_place and not _has_an_excuse(worker, workers, samples, now):
                 taken[worker.pool] += 1
                 self._restarting.add(worker.place)
                 how = "its processes are frozen" if _is_frozen(worker) else "it has free slots"
@@ -104,14 +114,14 @@ def _is_frozen(worker: Worker) -> bool:
 
 def _has_work(worker: Worker, queues: frozenset[str], samples: Mapping[str, QueueSample]) -> bool:
     """Whether tasks are queued for a worker, or it holds due ones that it should have started."""
-    sampled = [samples[queue] for queue in queues if queue in samples]
-    if any(each.queued - each.unpromoted >= 1 for each in sampled):
-        return True
+    for queue in queues:
+        if (sample := samples.get(queue)) and sample.queued - sample.unpromoted >= 1:
+            return True
     if worker.running != 0 and not _is_frozen(worker):
         return False
     if worker.tallies is not None:
         return any(each.reserved for each in worker.tallies.values())
-    return _is_frozen(worker) and any(each.held.total() for each in sampled)
+    return _is_frozen(worker) and any(samples[each].held.total() for each in queues & samples.keys())
 
 
 def _has_an_excuse(

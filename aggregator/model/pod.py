@@ -3,16 +3,15 @@
 import math
 from dataclasses import dataclass
 from statistics import median_low
-from typing import NamedTuple
 
 from heartbeat.models import STALE_SECONDS, Heartbeat, Outcome
-from heartbeat.readings import Name, Seconds
+from heartbeat.readings import Name, Record, Seconds
 
 GRACE_MARGIN = 1.5
 """The advised grace period, in multiples of the longest task: the next task may be longer still."""
 
 
-class SeenPod(NamedTuple):
+class SeenPod(Record, frozen=True):
     """A pod's latest heartbeat, and when Redis received it."""
 
     id: str

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from aggregator.model.grouping import grouped
 from aggregator.model.pod import SeenPod
 from heartbeat.models import BEAT_SECONDS, STALE_SECONDS, State, WorkerReport
-from heartbeat.readings import MAX_COUNT, Ack, Count, Name, Reading, Tally
+from heartbeat.readings import MAX_COUNT, Ack, Count, Name, Reading, Record, Tally
 
 DEFAULT_PREFETCH_MULTIPLIER = 4
 """The tasks that a worker is taken to prefetch for each slot, where nothing says."""
@@ -18,7 +18,7 @@ _MISLEADING_SHARE = 0.2
 """With this share of the slots unaccounted for, the load would read a quarter too high."""
 
 
-class OwnHeartbeat(NamedTuple):
+class OwnHeartbeat(Record, frozen=True):
     """The latest heartbeat that a worker sent by itself, as opposed to its sidecar's."""
 
     node: str
@@ -97,7 +97,7 @@ class Inspection:
         return None not in (self.queues, self.pool_type, self.ack)
 
 
-class Worker(NamedTuple):
+class Worker(Record, frozen=True):
     """One worker. `reading` has each value with its source, and the plain fields repeat the most used."""
 
     key: str

@@ -6,6 +6,8 @@ Celery raises its limit for each such task, but on a quorum queue, and with komb
 
 from collections.abc import Mapping, Sequence
 
+from msgspec.structs import replace
+
 from aggregator.brokers.samples import QueueSample
 from aggregator.model.worker import Worker
 from heartbeat.models import State
@@ -44,7 +46,7 @@ class BlockedWorkers:
                 evident_at = now
             if has_work or (filled and is_blocked and now - evident_at < LAPSE_SECONDS):
                 self._suspects[worker.key] = since, evident_at
-                worker = worker._replace(blocked=True, reason=REASON) if is_blocked else worker
+                worker = replace(worker, blocked=True, reason=REASON) if is_blocked else worker
             marked.append(worker)
         return marked
 

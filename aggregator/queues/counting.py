@@ -13,40 +13,74 @@ from aggregator.brokers.samples import QueueSample
 from aggregator.model.queue import Tasks
 from aggregator.model.worker import Worker
 from heartbeat.models import State
-from heartbeat.readings import Ack
+from heartbeat.readings import Ack, Tally
 
 Claims = dict[frozenset[str], float]
 """How many held tasks are spoken for, by the queues that they may have come from."""
 
 
-def count_tasks(samples: Mapping[str, QueueSample], workers: Sequence[Worker]) -> dict[str, Tasks]:
-    """Sort each queue's tasks into queued, reserved, scheduled and stranded."""
-    running_late: Claims = defaultdict(float)
-    room: Claims = defaultdict(float)
-    room_lately: Claims = defaultdict(float)
-    largest_prefetch: dict[str, int] = defaultdict(int)
-    # On a quorum queue, and from RabbitMQ 4.0, the limit holds for each queue apart.
-    is_limit_shared = not any(sample.totals for sample in samples.values())
-    for worker in workers:
-        late = _late_ack_running(worker, samples)
-        _add(running_late, late)
+class _FleetsClaims:
+    """What the workers together could have of the held tasks."""
+
+    def __init__(self, samples: Mapping[str, QueueSample]) -> None:
+        self.running_late: Claims = defaultdict(float)
+        self.room: Claims = defaultdict(float)
+        self.room_lately: Claims = defaultdict(float)
+        self.largest_prefetch: dict[frozenset[str], int] = defaultdict(int)
+        self._samples = samples
+        self._backed_up = {queue for queue, sample in samples.items() if sample.queued}
+        # On a quorum queue, and from RabbitMQ 4.0, the limit holds for each queue apart.
+        self._is_limit_shared = not any(sample.totals for sample in samples.values())
+
+    def add(self, worker: Worker) -> None:
+        late = self._add_running(worker)
         # A new worker takes tasks a moment before its sidecar can tell that it is ready.
         if worker.state is State.READY or (worker.state is State.STARTING and worker.running != 0):
-            prefetch = worker.prefetch if is_limit_shared else worker.prefetch * len(worker.queues)
-            limit = max(0, prefetch - sum(late.values()))
-            claims = _reserved(worker, limit)
-            _add(room, claims)
-            if not worker.blocked and may_hold_due_tasks(worker, samples):
-                guesses = room if worker.tallies is None else room_lately
-                guesses[worker.queues] += limit - sum(claims.values())
-            for queue in worker.queues:
-                largest_prefetch[queue] = max(largest_prefetch[queue], worker.prefetch)
+            queues, prefetch = worker.queues, worker.prefetch
+            self.largest_prefetch[queues] = max(prefetch, self.largest_prefetch[queues])
+            limit = max(0, prefetch * (1 if self._is_limit_shared else len(queues)) - late)
+            limit -= self._add_reserved(worker.tallies, limit) if worker.tallies else 0
+            is_offered = not self._backed_up.isdisjoint(queues)
+            if not worker.blocked and (is_offered or _may_hold_unoffered(worker, self._samples)):
+                (self.room if worker.tallies is None else self.room_lately)[queues] += limit
+
+    def _add_running(self, worker: Worker) -> float:
+        """Claim those of a worker's running tasks that the broker also counts as held."""
+        late = 0.0
+        if worker.tallies is None:
+            self.running_late[worker.queues] += (late := _estimate_late_ack_running(worker, self._samples))
+            return late
+        for queue, tally in worker.tallies.items():
+            if tally.unacknowledged:
+                self.running_late[frozenset([queue])] += tally.unacknowledged
+                late += tally.unacknowledged
+        return late
+
+    def _add_reserved(self, tallies: Mapping[str, Tally], limit: float) -> float:
+        """Claim the reserved tasks in a worker's tallies, up to its prefetch limit."""
+        if not (reserved := sum([tally.reserved for tally in tallies.values()])):
+            return 0
+        for queue, tally in tallies.items():
+            self.room[frozenset([queue])] += tally.reserved * min(1, limit / reserved)
+        return min(reserved, limit)
+
+
+def count_tasks(samples: Mapping[str, QueueSample], workers: Sequence[Worker]) -> dict[str, Tasks]:
+    """Sort each queue's tasks into queued, reserved, scheduled and stranded."""
+    claims, largest_prefetch = _FleetsClaims(samples), defaultdict[str, int](int)
+    # Only where something is held is there anything to share out.
+    holding = {queue for queue, each in samples.items() if each.held or each.held_expired or each.imminent}
+    for worker in workers if holding else ():
+        if not (holding.isdisjoint(worker.queues) and holding.isdisjoint(worker.tallies or ())):
+            claims.add(worker)
+    for queues, prefetch in claims.largest_prefetch.items():
+        largest_prefetch |= {queue: max(prefetch, largest_prefetch[queue]) for queue in queues}
 
     left = {queue: float(sample.held.total()) for queue, sample in samples.items()}
-    running = _take(running_late, left)
-    reserved = _take(room, left)
+    running = _take(claims.running_late, left)
+    reserved = _take(claims.room, left)
     lately = {queue: min(left[queue], sample.held_lately) for queue, sample in samples.items()}
-    for queue, count in _take(room_lately, lately).items():
+    for queue, count in _take(claims.room_lately, lately).items():
         reserved[queue] += count
         left[queue] -= count
     counts = {}
@@ -68,27 +102,6 @@ def count_tasks(samples: Mapping[str, QueueSample], workers: Sequence[Worker]) -
     return counts
 
 
-def _add(total: Claims, claims: Claims) -> None:
-    for queues, count in claims.items():
-        total[queues] += count
-
-
-def _reserved(worker: Worker, limit: float) -> Claims:
-    """The reserved tasks in a worker's tallies, up to its prefetch limit."""
-    if not worker.tallies:
-        return {}
-    counts = {frozenset([queue]): tally.reserved for queue, tally in worker.tallies.items()}
-    share = min(1, limit / (sum(counts.values()) or 1))
-    return {queues: count * share for queues, count in counts.items()}
-
-
-def _late_ack_running(worker: Worker, samples: Mapping[str, QueueSample]) -> Claims:
-    """Those of a worker's running tasks that the broker also counts as held."""
-    if worker.tallies is None:
-        return {worker.queues: _estimate_late_ack_running(worker, samples)}
-    return {frozenset([queue]): tally.unacknowledged for queue, tally in worker.tallies.items()}
-
-
 def _estimate_late_ack_running(worker: Worker, samples: Mapping[str, QueueSample]) -> float:
     """The same for a worker with no tallies. An unknown ack mode is taken as early."""
     running, ack = worker.running or 0, worker.reading.ack.value
@@ -104,11 +117,8 @@ def _estimate_late_ack_running(worker: Worker, samples: Mapping[str, QueueSample
 
 def may_hold_due_tasks(worker: Worker, samples: Mapping[str, QueueSample]) -> bool:
     """Whether a worker could have due tasks unstarted: it is full, rate-limited or being sent more."""
-    return (
-        worker.is_full
-        or worker.running is None
-        or worker.may_limit(held_names(worker, samples))
-        or any(samples[queue].queued for queue in worker.queues & samples.keys())
+    return _may_hold_unoffered(worker, samples) or any(
+        samples[queue].queued for queue in worker.queues & samples.keys()
     )
 
 
@@ -130,3 +140,7 @@ def _take(claims: Claims, left: dict[str, float]) -> dict[str, float]:
             taken[queue] += share * left[queue]
             left[queue] -= share * left[queue]
     return taken
+
+
+def _may_hold_unoffered(worker: Worker, samples: Mapping[str, QueueSample]) -> bool:
+    return worker.running is None or worker.is_full or worker.may_limit(held_names(worker, samples))

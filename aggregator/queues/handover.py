@@ -51,7 +51,7 @@ class Handover:
         if totals:
             is_known = size <= len(workers) and all(each.tallies is not None for each in workers)
             prefetch = max((each.usual_prefetch for each in workers), default=DEFAULT_PREFETCH_MULTIPLIER**2)
-            room = 0 if is_known else self.added * prefetch
+            room = 0 if is_known or any(each.blocked for each in workers) else self.added * prefetch
         self.expected = max(tasks.waiting, self.expected - started if now - self.grown_at <= lag else 0)
         missing = min(room, self.expected - tasks.waiting)
         self.size, self.missing_since = size, (self.missing_since or now) if missing > 0 else None

@@ -10,8 +10,6 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from pydantic import ValidationError
-
 from aggregator.brokers.samples import QueueSample
 from aggregator.brokers.sightings import Sighting
 from aggregator.model.history import RecentWaits
@@ -159,8 +157,8 @@ class Meter:
                 # Those from before our start are in the history, if anyone was there to store them.
                 if number > before and pod.at - age_seconds >= self._began_at:
                     try:
-                        self._add_rows(ROWS.validate_json(text), pod.at - age_seconds, sightings)
-                    except ValidationError:
+                        self._add_rows(ROWS.decode(text), pod.at - age_seconds, sightings)
+                    except ValueError:
                         self._malformed.note("heartbeat", f"from {pod.id!r}, in its tasks' activity")
 
     def _add_rows(self, rows: Iterable[Row], at: float, sightings: Mapping[str, Sighting]) -> None:

@@ -30,6 +30,9 @@ _LEAST_EVIDENCE = 0.5
 """Less than half a delivery is what decay has left of a queue that has gone quiet."""
 
 
+_NO_TASKS = Tally()
+
+
 @dataclass(slots=True)
 class _Meter:
     arrivals: ArrivalCounter = field(default_factory=ArrivalCounter)
@@ -89,10 +92,11 @@ class RateMeters:
             if (totals := samples[queue].totals) and totals.rates:
                 meter.evidence = totals.rates.delivered * RATE_WINDOW_SECONDS
         started = self._starts(workers, now)
-        placing = any(_is_being_placed(worker, now) for worker in workers)
-        slowest = max((worker.own_heartbeat.period for worker in workers if worker.own_heartbeat), default=0)
+        untapped = [worker for worker in workers if worker.tallies is None]
+        placing = any(_is_being_placed(worker, now) for worker in untapped)
+        slowest = max((worker.own_heartbeat.period for worker in untapped if worker.own_heartbeat), default=0)
         lag_seconds = REPORT_LAG_SECONDS + max(0, slowest - BEAT_SECONDS) + _PLACING_SECONDS * placing
-        blind = {queue for worker in workers if is_uncounted(worker) for queue in worker.queues}
+        blind = {queue for worker in untapped if is_uncounted(worker) for queue in worker.queues}
         flows = {}
         for queue, meter in self._meters.items():
             totals = samples[queue].totals
@@ -141,8 +145,8 @@ class RateMeters:
                 tallied[worker.key] = tallies = worker.tallies or {}
                 is_new = worker.report.age_seconds < _PLACING_SECONDS
                 before = self._tallied.get(worker.key, {} if is_new else tallies)
-                for queue, tally in tallies.items():
-                    started[queue] += max(0, tally.started - before.get(queue, Tally()).started)
+                for queue, tally in tallies.items() if before is not tallies else ():
+                    started[queue] += max(0, tally.started - before.get(queue, _NO_TASKS).started)
         self._tallied = tallied
         return started
 

@@ -71,8 +71,8 @@ class Accountant:
         """Read each pod's last heartbeat once, from Redis, which has it even if no aggregator ran then."""
         until = snapshot.now - VANISHED_SECONDS
         since = self._silent_read_until if snapshot.failed_at < self._silent_read_until <= until else 0
-        async for _, at, text in self._heartbeats.beats_between(since, until):
-            if pod := seen_pod(at, text):
+        async for page in self._heartbeats.beats_between(since, until):
+            for pod in filter(None, map(seen_pod, page)):
                 presumed = (item for item in self._losses.of_vanished(pod, snapshot) if item[0] not in known)
                 self._unwritten.update([*presumed, *self._losses.told_by(pod)])
         self._silent_read_until = until

@@ -4,8 +4,6 @@ from collections import Counter
 from dataclasses import asdict
 from typing import Any
 
-from pydantic import TypeAdapter
-
 from aggregator.model.account import Incident
 from aggregator.model.ordering import UNORDERED
 from aggregator.model.pod import Pool, SeenPod
@@ -17,12 +15,12 @@ from aggregator.planner.planner import Plan
 from aggregator.queues import blocking
 from aggregator.scaling import modes
 from aggregator.scaling.sizing import queue_size
+from heartbeat.encoding import in_full
 from heartbeat.errors import HeadroomError
 from heartbeat.models import Outcome, State
-from heartbeat.readings import Reading, hints, total
+from heartbeat.readings import hints, total
 
 Json = dict[str, Any]
-READING = TypeAdapter(Reading)
 MAX_INCIDENTS_LISTED = 1000
 """The newest. `lost` counts them all."""
 
@@ -172,7 +170,7 @@ def _worker(worker: Worker) -> Json:
         "reason": worker.reason,
         "placed": worker.placed,
         "blocked": worker.blocked,
-        **READING.dump_python(worker.reading),
+        **in_full(worker.reading),
         "memory_bytes": report and report.memory_bytes,
         "cpu_millicores": report and report.cpu_millicores,
         "hints": hints(worker.reading),

@@ -1,7 +1,8 @@
 """When a cold shutdown is safe, and what becomes of the tasks that a worker does not finish."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from heartbeat.fates import if_killed
 from heartbeat.models import Outcome

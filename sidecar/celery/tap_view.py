@@ -11,8 +11,8 @@ from sidecar.tap.headroom_tap.journal import RUNNING, WAITING
 
 MAX_TASKS_LISTED = 100
 """Keeps a heartbeat small. The tallies count every task."""
-_FINISHED_ALWAYS_LISTED = 10
-"""Ended tasks to list however old they are, so that a quiet worker still shows some."""
+_FINISHED_ALWAYS_LISTED = 1
+"""Ended tasks to list however old they are, so that a quiet worker still shows its last."""
 
 
 def tap_reading(status: Status, entries: list[Entry], now: float) -> Reading:

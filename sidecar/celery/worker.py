@@ -1,8 +1,10 @@
 """One Celery worker, seen in the process table, through its tap, or both."""
 
+import dataclasses
 from collections.abc import Sequence
-from dataclasses import replace
 from signal import SIGINT, SIGTERM, Signals
+
+from msgspec.structs import replace
 
 from heartbeat.fates import allow_for_early_builtins, if_killed_unseen
 from heartbeat.models import Finding, Outcome, State, WorkerReport
@@ -149,7 +151,7 @@ class CeleryWorker:
             return Outcome()
         outcome = allow_for_early_builtins(self.outcome_from_outside(self.outside), self.reading)
         return (
-            replace(outcome, estimated=True)
+            dataclasses.replace(outcome, estimated=True)
             if outcome.unfinished and not self.outside.is_leaving
             else outcome
         )

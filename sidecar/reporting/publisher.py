@@ -3,9 +3,11 @@
 import logging
 import time
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from redis.asyncio import Redis
 
+from heartbeat.ageing import has_only_aged
 from heartbeat.keys import Keys
 from heartbeat.models import Findings, Heartbeat
 from heartbeat.outages import FAILURES, Outage
@@ -13,6 +15,21 @@ from heartbeat.store import HeartbeatStore
 from sidecar.reporting.recorder import Recorder, Watched
 
 log = logging.getLogger(__name__)
+
+
+_WHOLE_SECONDS = 30.0
+"""The most between two whole heartbeats, which is how old a still worker's memory and CPU can be."""
+
+
+class _Sent(NamedTuple):
+    heartbeat: Heartbeat
+    sent_at: float
+    stored_at: float
+    """On Redis's clock."""
+
+    def stands_for(self, heartbeat: Heartbeat, now: float) -> bool:
+        seconds = now - self.sent_at
+        return seconds < _WHOLE_SECONDS and has_only_aged(self.heartbeat, heartbeat, seconds)
 
 
 class Publisher:
@@ -23,6 +40,8 @@ class Publisher:
         self._store = HeartbeatStore(redis, keys)
         self._recorder = recorder
         self._clock_offset: float | None = None
+        self._sent: _Sent | None = None
+        """The last whole heartbeat, if nothing has failed since."""
         self.outage = Outage(log, "publish to Redis")
 
     @property
@@ -42,20 +61,25 @@ class Publisher:
 
     async def publish(self, heartbeat: Heartbeat, watched: Sequence[Watched]) -> Findings:
         """Store a heartbeat and a record. Returns the aggregator's findings, or none after a failure."""
+        sent_at, last, self._sent = time.monotonic(), self._sent, None
+        last = last if last and last.stands_for(heartbeat, sent_at) else None
         try:
-            sent_at = time.monotonic()
             if self._clock_offset is None:
                 self._clock_offset = await self._store.now() - sent_at
             pipeline = self._redis.pipeline(transaction=False)
             confirm = self._recorder.write(pipeline, watched, sent_at + self._clock_offset)
             pipeline.time()
-            findings, (*replies, clock) = await self._store.beat(heartbeat, pipeline)
+            findings, (*replies, clock) = await self._store.beat(
+                heartbeat, pipeline, as_at=last.stored_at if last else None
+            )
         except FAILURES as error:
             self.outage.note(error)
             return {}
         confirm(replies)
         if not isinstance(clock, Exception):
-            self._clock_offset = clock[0] + clock[1] / 1e6 - sent_at
+            self._clock_offset = (now := clock[0] + clock[1] / 1e6) - sent_at
+            is_stored = not isinstance(findings, Exception) and not (last and self._store.has_lost_it)
+            self._sent = (last or _Sent(heartbeat, sent_at, now)) if is_stored else None
         if isinstance(findings, Exception):
             self.outage.note(findings)
             return {}

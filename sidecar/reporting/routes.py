@@ -9,7 +9,8 @@ from typing import Protocol
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from heartbeat.models import HEARTBEAT, Heartbeat
+from heartbeat.encoding import in_full
+from heartbeat.models import Heartbeat
 from heartbeat.serving import verdict
 from sidecar.drain.drain import Drain
 from sidecar.reporting.probes import Probes, Verdict
@@ -39,7 +40,7 @@ def application(pod: ReportedPod, publisher: Publisher) -> web.Application:
         return answer
 
     async def status(_: web.Request) -> web.Response:
-        heartbeat = HEARTBEAT.dump_python(pod.heartbeat, mode="json")
+        heartbeat = in_full(pod.heartbeat)
         return web.json_response(heartbeat | {"redis": publisher.outage.description or "ok"})
 
     async def scrape(_: web.Request) -> web.Response:

@@ -1,7 +1,8 @@
 """One worker of any kind, followed for the life of its main process."""
 
 import logging
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from heartbeat.models import Finding, State, WorkerReport
 from heartbeat.readings import UNKNOWN, Fact, Reading, Source, merge

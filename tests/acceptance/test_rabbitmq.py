@@ -199,11 +199,11 @@ def test_ordering_is_refused(stage):
     assert stage.headroom("order", "celery", "active").returncode == 0
     aggregator = stage.aggregator().ready()
     eventually(lambda: (aggregator.queue("ordering")[0] or {}).get("set_by"), "the broker")
-    assert "on a Redis broker" in aggregator.queue("ordering")[0]["warnings"][0]
+    assert "needs Celery on a Redis broker" in aggregator.queue("ordering")[0]["warnings"][0]
 
     refusal = stage.headroom("order", "mail", "shadow")
 
-    assert (refusal.returncode, "on a Redis broker" in refusal.stderr) == (1, True)
+    assert (refusal.returncode, "needs Celery on a Redis broker" in refusal.stderr) == (1, True)
 
 
 @pytest.mark.every_server

@@ -17,7 +17,8 @@ from aggregator.model import trigger as triggers
 from aggregator.runtime.malformed import MalformedInput
 from aggregator.scaling import registry
 from headroom.local.processes import wait_until
-from heartbeat.models import HEARTBEAT, MAX_HEARTBEAT_BYTES
+from heartbeat.encoding import encode
+from heartbeat.models import MAX_HEARTBEAT_BYTES
 from heartbeat.readings import MAX_NAME_LENGTH
 from tests.support.queued import Driver, message
 from tests.support.records import report, seen_pod
@@ -80,7 +81,7 @@ def test_the_size_of_a_heartbeat_and_of_an_event(stage):
 
     def nodes():
         for name, excess in (("at", 0), ("past", 1)):
-            text = HEARTBEAT.dump_json(seen_pod(report(node=f"{name}@pod"), name=name).heartbeat)
+            text = encode(seen_pod(report(node=f"{name}@pod"), name=name).heartbeat)
             stage.store_heartbeat(name, text.ljust(MAX_HEARTBEAT_BYTES + excess))
             body = b64encode(json.dumps(heartbeat_event(f"{name}@bare")).encode()).decode()
             event = json.dumps({"content-type": "application/json", "body": body})
@@ -94,7 +95,7 @@ def test_the_size_of_a_heartbeat_and_of_an_event(stage):
 
 def test_queues_past_the_limit_are_skipped_unless_a_trigger_names_them(stage):
     aggregator, queues = stage.aggregator("--no-ask-workers").ready(), names(MAX_SAMPLED_QUEUES + 1)
-    text = HEARTBEAT.dump_json(seen_pod(report(queues=tuple(queues), running=1)).heartbeat)
+    text = encode(seen_pod(report(queues=tuple(queues), running=1)).heartbeat)
 
     eventually(lambda: stage.store_heartbeat("pod", text) or aggregator.value(queue=queues[-1]), 25, 90)
 

@@ -11,7 +11,7 @@ from aggregator.keda import externalscaler_pb2 as wire
 from aggregator.keda.server import SERVICE
 from headroom.local.http import get
 from headroom.local.processes import HEADROOM, free_port, is_listening
-from heartbeat.models import HEARTBEAT
+from heartbeat.encoding import encode
 from tests.support.records import report, seen_pod
 from tests.support.stage import eventually
 
@@ -93,7 +93,7 @@ def test_while_it_cannot_listen_only_a_queue_whose_workers_all_have_sidecars_is_
     stage.redis.execute_command("ACL SETUSER deaf on >pw ~* &* +@all")
     aggregator = stage.aggregator("--queue-map=bare:mixed", url=stage.url.replace("//", "//deaf:pw@"))
     stage.bare_worker("-P threads")
-    beat = HEARTBEAT.dump_json(seen_pod(report(queues=("q", "mixed"), running=1)).heartbeat)
+    beat = encode(seen_pod(report(queues=("q", "mixed"), running=1)).heartbeat)
 
     def values():
         stage.store_heartbeat("pod", beat)
@@ -120,7 +120,7 @@ def test_a_mistyped_queue_reads_zero_with_a_warning_and_names_stay_text(stage):
 
 def test_malformed_heartbeats_and_events_are_counted_logged_once_and_skipped(stage):
     aggregator = stage.aggregator().ready()
-    good = HEARTBEAT.dump_json(seen_pod(report(queues=("celery",), running=1)).heartbeat)
+    good = encode(seen_pod(report(queues=("celery",), running=1)).heartbeat)
     for number, text in enumerate([b"\xff", "{}", good.replace(b'"version":1', b'"version":0'), good]):
         stage.store_heartbeat(number, text)
     for text in ("{", json.dumps({"content-type": "application/x-python-serialize", "body": "gAQu"})):
@@ -137,7 +137,7 @@ def test_pods_of_a_newer_version_give_an_error_once_they_are_a_fifth_of_a_pool(s
 
     def value_beside(newer_pods):
         for heartbeat in known:
-            stage.store_heartbeat(heartbeat.pod.id, HEARTBEAT.dump_json(heartbeat))
+            stage.store_heartbeat(heartbeat.pod.id, encode(heartbeat))
         for number in range(newer_pods):
             stage.store_heartbeat(number, json.dumps({"version": 2, "pool": "pool", "state": "ready"}))
         return aggregator.value()

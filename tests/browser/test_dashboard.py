@@ -4,10 +4,10 @@ import asyncio
 import re
 import time
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from urllib.parse import quote, urlsplit
 
 import pytest
+from msgspec.structs import replace
 
 from aggregator.history.store import History, pool_series
 from aggregator.model.history import Cause

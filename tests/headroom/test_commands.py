@@ -39,7 +39,7 @@ def test_help_and_version():
         (["aggregator", URL, "--broker-url=sqs://key:s3cret@"], "no other broker"),
         (
             ["aggregator", URL, "--broker-url=amqp://u:s3cret@host", "--order=a=active"],
-            "on a Redis broker",
+            "needs Celery on a Redis broker",
         ),
         (["sidecar", "--redis=redis://:s3cret@host"], "unknown flag --redis"),
         (["sidecar", URL, "--port=http"], "--port (HEADROOM_PORT) should be a valid integer"),

@@ -31,7 +31,7 @@ def test_the_tap_and_the_aggregator_agree_on_buckets_and_keys(seconds, task_id, 
     activity.seal(100, is_last=False)
     start = 1, 0.5, task_key(task_id, retries), False
     row = "q", "n", 1, [start], {"failed": 1}, round(seconds, 4), {bucket_of(seconds): 1}
-    assert ROWS.validate_json(activity.batches[0][1]) == [row]
+    assert ROWS.decode(activity.batches[0][1]) == [row]
 
 
 def test_a_batch_is_bounded_however_many_tasks_and_names_it_counts():
@@ -39,7 +39,7 @@ def test_a_batch_is_bounded_however_many_tasks_and_names_it_counts():
     for number in range(20_000):
         activity.start("q", f"name-{number}", (99, 0, f"{number:036}", 0, False))
     activity.seal(100, is_last=False)
-    rows = ROWS.validate_json(text := activity.batches[0][1])
+    rows = ROWS.decode(text := activity.batches[0][1])
     assert (sum(row[2] for row in rows), rows[-1][1], len(text) < 20_000) == (20_000, OTHER, True)
 
 

@@ -1,7 +1,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from heartbeat.models import HEARTBEAT, Outcome
+from heartbeat.encoding import encode, heartbeat_of
+from heartbeat.models import Outcome
 from heartbeat.readings import Ack, Fact, Source, Task, merge, reading_from
 from tests.support.records import report, seen_pod
 from tests.support.stage import ROOT
@@ -19,11 +20,11 @@ def test_each_value_comes_from_its_strongest_source_whatever_the_order(sources, 
 
 def test_a_heartbeat_carries_per_task_detail():
     heartbeat = seen_pod(report(tasks=(Task("add", "q", "running", 1.5),))).heartbeat
-    assert HEARTBEAT.validate_json(HEARTBEAT.dump_json(heartbeat)) == heartbeat
+    assert heartbeat_of(encode(heartbeat)) == heartbeat
 
 
 def test_a_stored_heartbeat_of_version_1_opens_even_with_fields_from_the_future():
     text = (ROOT / "tests/stored/heartbeat-1.json").read_text().replace('"pool":', '"novelty": 1, "pool":', 1)
-    heartbeat = HEARTBEAT.validate_json(text)
+    heartbeat = heartbeat_of(text)
     assert heartbeat.workers[0].reading.ack == Fact(Ack.LATE, Source.CELERY)
     assert heartbeat.drain.outcome == Outcome(requeued=2)

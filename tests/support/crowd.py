@@ -6,8 +6,9 @@ from threading import Event, Thread
 
 import redis
 
+from heartbeat.encoding import encode
 from heartbeat.keys import KEY_TTL_SECONDS
-from heartbeat.models import BEAT_SECONDS, HEARTBEAT
+from heartbeat.models import BEAT_SECONDS
 from tests.support.records import report, seen_pod
 from tests.support.stage import ROOT
 
@@ -31,7 +32,7 @@ class Crowd(Thread):
         super().__init__()
         self._redis = stage.redis
         self._script = stage.redis.register_script((ROOT / "heartbeat/beat.lua").read_text())
-        self._texts = [(each.pod.id, HEARTBEAT.dump_json(each)) for each in heartbeats]
+        self._texts = [(each.pod.id, encode(each)) for each in heartbeats]
         self._pause = every / _BATCHES
         self._ended = Event()
         stage.callback(self.end)

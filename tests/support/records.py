@@ -2,6 +2,8 @@
 
 from itertools import count
 
+from msgspec.structs import replace
+
 from aggregator.fleet.celery.workers import worker_of
 from aggregator.fleet.matching import Match
 from aggregator.model.pod import SeenPod
@@ -46,5 +48,5 @@ def snapshot(*workers, tasks=None, flow=None, **fields):
 
 
 def with_heartbeat(worker, **changes):
-    heard = worker.own_heartbeat._replace(**changes)
-    return worker._replace(own_heartbeat=heard, likely_heartbeat=heard)
+    heard = replace(worker.own_heartbeat, **changes)
+    return replace(worker, own_heartbeat=heard, likely_heartbeat=heard)

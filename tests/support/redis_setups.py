@@ -12,7 +12,7 @@ from tests.support.stage import ROOT
 ACLS = {
     role: rules.split()
     for role, rules in re.findall(
-        r"```acl (\w+)\n(.*?)```", (ROOT / "docs/reference/redis-and-rabbitmq.md").read_text(), re.DOTALL
+        r"```acl (\w+)\n(.*?)```", "".join(each.read_text() for each in ROOT.glob("docs/*/*.md")), re.DOTALL
     )
 }
 """As the manual gives them."""

@@ -14,12 +14,12 @@ from aggregator.brokers.redis.layout import Layout
 from aggregator.brokers.redis.messages import unwrap
 from aggregator.runtime.malformed import NOT_JSON_EVENT
 from aggregator.runtime.store import StateStore
-from heartbeat.connection import rest
+from heartbeat.connection import replies_at_hand, rest
 
 _SILENCE_SECONDS = 2.0
 """A subscription that is silent for this long is pinged, and after as long again given up."""
 _BURST = 20
-"""Events to handle before the event loop gets a turn, so that KEDA's calls are not held up."""
+"""With this many events in one read, more are likely waiting. A read holds about 70 at most."""
 _REST_SECONDS = 0.05
 """The pause between reads. A large fleet would otherwise wake us thousands of times a second."""
 
@@ -43,12 +43,13 @@ class RedisEvents:
                         raise exceptions.TimeoutError("the subscription does not answer")
                     await subscription.ping()
                 pinged = not replies
-                for kind, *_, text in replies:
-                    if kind == b"subscribe":
+                for reply in replies:
+                    if reply[0] == b"message":
+                        self._pass_on(reply[-1], on_event)
+                    elif reply[0] == b"subscribe":
                         on_start()
-                    elif kind == b"message":
-                        self._pass_on(text, on_event)
-                await (asyncio.sleep(0) if len(replies) == _BURST else rest(connection, _REST_SECONDS))
+                has_more = len(replies) >= _BURST or await connection.can_read()
+                await (asyncio.sleep(0) if has_more else rest(connection, _REST_SECONDS))
 
     def _pass_on(self, text: bytes, on_event: Callable[[object], None]) -> None:
         try:
@@ -59,10 +60,9 @@ class RedisEvents:
 
 
 async def _burst(connection: Connection) -> list[list[bytes]]:
-    """The next reply, and those that have come with it. One timer for all costs far less than one each."""
-    replies: list[list[bytes]] = []
+    """The next reply, and those that have come with it."""
     with suppress(TimeoutError):
         async with asyncio.timeout(_SILENCE_SECONDS):
-            while not replies or (len(replies) < _BURST and await connection.can_read()):
-                replies.append(await connection.read_response(timeout=math.inf, disconnect_on_error=False))
-    return replies
+            first = await connection.read_response(timeout=math.inf, disconnect_on_error=False)
+            return [first, *replies_at_hand(connection)]
+    return []

@@ -3,15 +3,15 @@
 import json
 import math
 import uuid
-from base64 import b64decode, b64encode
+from base64 import b64encode
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
-from pydantic_core import from_json
+import msgspec
 
-from aggregator.brokers.kombu_format import MAX_EVENT_BYTES, parsing
+from aggregator.brokers.kombu_format import MAX_EVENT_BYTES, PARSING_ERRORS, parsing
 from aggregator.brokers.protocols import MalformedError, UnreadableError
 from heartbeat.activity import task_key
 from heartbeat.readings import MAX_COUNT, MAX_NAME_LENGTH
@@ -42,20 +42,29 @@ class TaskHeaders(NamedTuple):
         return task_key(self.task_id, self.retries) or str(self.tag)
 
 
+class _Envelope(msgspec.Struct):
+    content_type: str = msgspec.field(name="content-type")
+    body: bytes
+    headers: dict[str, Any] | None = None
+
+
+_ENVELOPE = msgspec.json.Decoder(_Envelope)
 _LOWEST_PRIORITY = 9
 """kombu clamps priorities to this."""
 
 
 def queued_task(text: bytes) -> TaskHeaders:
     """The headers of a message in a list. Like all of these parsers, it raises MalformedError."""
-    with parsing():
-        return _headers(json.loads(text.decode()))
+    try:
+        return _headers(_loads(text))
+    except PARSING_ERRORS:
+        raise MalformedError from None
 
 
 def held_task(text: bytes) -> tuple[Route, TaskHeaders]:
     """The route and headers of an entry of `unacked`."""
     with parsing():
-        message, exchange, routing_key = json.loads(text.decode())
+        message, exchange, routing_key = _loads(text)
         # JSON can hold text that UTF-8 cannot, and these become parts of keys.
         return Route(*((name or "").encode().decode() for name in (exchange, routing_key))), _headers(message)
 
@@ -86,10 +95,11 @@ def unwrap(text: bytes) -> tuple[Mapping[str, Any], object]:
     """The headers and the body of an event or a reply."""
     if len(text) > MAX_EVENT_BYTES:
         raise MalformedError
-    with parsing():
-        message = from_json(text)  # Twice as quick as json, for thousands of heartbeats a second.
-        if message["content-type"] == "application/json":
-            return dict(message.get("headers") or {}), json.loads(b64decode(message["body"]).decode())
+    try:
+        if (message := _ENVELOPE.decode(text)).content_type == "application/json":
+            return message.headers or {}, _loads(message.body)
+    except PARSING_ERRORS:
+        raise MalformedError from None
     raise UnreadableError
 
 
@@ -110,6 +120,13 @@ def wrap(body: object, *, exchange: str) -> str:
             },
         }
     )
+
+
+def _loads(text: bytes) -> Any:
+    try:
+        return msgspec.json.decode(text)
+    except ValueError:  # Python's own encoder also writes NaN, and half of a surrogate pair.
+        return json.loads(text.decode())
 
 
 def _headers(message: Any) -> TaskHeaders:

@@ -1,9 +1,12 @@
 """What Celery's own heartbeats say about each worker."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass
 from typing import Annotated, Literal
 
+from msgspec import Meta, convert
+from msgspec.structs import replace
 from pydantic import Field, TypeAdapter, ValidationError
 
 from aggregator.fleet.celery.queue_map import Entry, mapped_reading
@@ -11,7 +14,7 @@ from aggregator.model.trigger import MAX_QUEUES
 from aggregator.model.worker import OwnHeartbeat
 from aggregator.runtime.malformed import MalformedInput
 from heartbeat.models import STALE_SECONDS
-from heartbeat.readings import Count, Name, OrNone, Reading, Source, Total, merge, reading_from
+from heartbeat.readings import Count, Name, Reading, Record, Source, Total, merge, reading_from
 from heartbeat.settings import Names
 
 MAX_WORKERS_HEARD = 50_000
@@ -35,8 +38,7 @@ class _WorkerInfo:
         return merge(said, reading_from(Source.ASSUMED, concurrency=1))
 
 
-@dataclass(frozen=True, slots=True)
-class Event:
+class Event(Record, frozen=True):
     """The fields that we use of a worker-online, worker-heartbeat or worker-offline event."""
 
     type: Literal["worker-online", "worker-heartbeat", "worker-offline"]
@@ -44,23 +46,30 @@ class Event:
     active: Count
     pid: int = 0
     processed: Total = 0
-    freq: Annotated[float, Field(gt=0, le=3600)] = 2.0
+    freq: Annotated[float, Meta(gt=0, le=3600)] = 2.0
     sw_ver: Name | None = None
-    x_worker_info: Annotated[_WorkerInfo | None, OrNone] = None
+    x_worker_info: object = None
+
+    def declared(self, before: Reading | None) -> Reading | None:
+        """What the worker has declared by now. That is the user's to fill, and should not spoil the rest."""
+        with suppress(ValidationError):
+            return _WORKER_INFO.validate_python(self.x_worker_info).over(before)
+        return before
 
 
-_EVENT = TypeAdapter(Event)
+_WORKER_INFO = TypeAdapter(_WorkerInfo)
 
 
 def event_of(body: object, malformed: MalformedInput) -> Event | None:
     """Parse an event's body. None for a task's event, and for a malformed one, which is counted."""
-    # Without fanout_patterns, task events share the channel.
-    if isinstance(body, list) or (isinstance(body, dict) and str(body.get("type")).startswith("task-")):
-        return None
     try:
-        return _EVENT.validate_python(body)
-    except ValidationError:
-        malformed.note("event", "on Celery's heartbeat channel")
+        return convert(body, Event, strict=False)
+    except ValueError:
+        # Without fanout_patterns, task events share the channel.
+        if not (
+            isinstance(body, list) or (isinstance(body, dict) and str(body.get("type")).startswith("task-"))
+        ):
+            malformed.note("event", "on Celery's heartbeat channel")
         return None
 
 
@@ -73,35 +82,44 @@ class CeleryHeartbeats:
         self._malformed = malformed
         self._queue_map = queue_map
         self._stale_seconds = stale_seconds
-        self._by_node: dict[str, dict[int, OwnHeartbeat]] = {}
+        self._latest: dict[tuple[str, int], OwnHeartbeat] = {}
+        self._starts: dict[str, OwnHeartbeat] = {}
+        """By node name: the first heartbeat of a worker that has started since `all` was last called."""
 
     def all(self) -> list[OwnHeartbeat]:
         """Each worker's latest heartbeat."""
-        return [each for namesakes in self._by_node.values() for each in namesakes.values()]
+        starts, self._starts = self._starts, {}
+        if starts:
+            # A predecessor may have been killed. A namesake that is alive will be heard again.
+            self._latest = {
+                key: each
+                for key, each in self._latest.items()
+                if not (new := starts.get(each.node)) or each.pid == new.pid or each.heard_at > new.heard_at
+            }
+        return list(self._latest.values())
 
     def keep_only(self, heartbeats: Iterable[OwnHeartbeat]) -> None:
         """Remember these, and forget every other worker."""
-        self._by_node = {}
-        for each in heartbeats:
-            self._by_node.setdefault(each.node, {})[each.pid] = each
+        self._latest = {(each.node, each.pid): each for each in heartbeats}
 
     def hear(self, event: Event, now: float) -> None:
         """Take in one event."""
         node, is_periodic = event.hostname, event.type == "worker-heartbeat"
-        if node not in self._by_node and len(self._by_node) >= MAX_WORKERS_HEARD:
+        if (
+            not (last := self._latest.get(key := (node, event.pid)))
+            and len(self._latest) >= MAX_WORKERS_HEARD
+        ):
             self._malformed.note("event", f"more than {MAX_WORKERS_HEARD} workers are heard")
             return
         # A worker also comes online after reconnecting, with its count of tasks intact.
-        if is_start := event.type == "worker-online" and event.processed == 0:
-            # Its predecessor may have been killed. A namesake that is alive will be heard again.
-            self._by_node.pop(node, None)
-        namesakes = self._by_node.setdefault(node, {})
-        if not (last := namesakes.get(event.pid)):
+        if (is_start := event.type == "worker-online" and event.processed == 0) or not last:
             started_at, mapped = now if is_start else None, mapped_reading(self._queue_map, node)
             last = OwnHeartbeat(
                 node, event.pid, now, started_at, now, started=event.processed, declared=mapped
             )
-        namesakes[event.pid] = OwnHeartbeat(
+        if is_start:
+            self._starts[node] = last
+        self._latest[key] = OwnHeartbeat(
             node,
             event.pid,
             last.first_heard_at,
@@ -117,6 +135,6 @@ class CeleryHeartbeats:
             has_left=last.has_left if is_periodic else event.type == "worker-offline",
             pod_id=last.pod_id,
             pool=last.pool,
-            declared=event.x_worker_info.over(last.declared) if event.x_worker_info else last.declared,
+            declared=event.declared(last.declared) if event.x_worker_info else last.declared,
             stale_seconds=self._stale_seconds,
         )

@@ -105,7 +105,7 @@ class Inspector:
         return bool(asked)
 
     def _worth_asking(self, matches: Sequence[Match]) -> list[Match]:
-        return [each for each in matches if not self._is_current(each) and _would_reply(each)]
+        return [each for each in matches if _would_reply(each) and not self._is_current(each)]
 
     def _is_current(self, match: Match) -> bool:
         known = self.inspection_of(match)

@@ -2,6 +2,8 @@
 
 from functools import lru_cache
 
+from msgspec.structs import replace
+
 from aggregator.fleet.celery.inspection import CACHED_VALUES, reading_of
 from aggregator.fleet.matching import Match
 from aggregator.model.worker import Inspection, OwnHeartbeat, Traits, Worker
@@ -13,6 +15,7 @@ _BLOCKING_POOLS = ("gevent", "eventlet", "solo")
 _CURRENT_SECONDS = 3.0
 """An older count of running tasks, as under a long --heartbeat-interval, gives way to the process table."""
 _NOTHING = Reading()
+_TAP = Source.TAP
 _NO_SIDECAR = "it has no sidecar, and is known from Celery's heartbeats"
 
 
@@ -23,10 +26,17 @@ def worker_of(
     pod, report = match.pod, match.report
     heard = None if match.ambiguous and report else match.own_heartbeat
     reported = report.reading if report else _NOTHING
+    is_told = _tap_says_all(reported) and not (inspection or (heard and heard.declared))
+    if is_told and before and before.pod is pod and _is_as_it_was(before, heard, match):
+        return before
     is_same = before and _says_the_same(before, inspection, heard)
     said = before.self_reported if before and is_same else _self_reported(inspection, heard, report)
-    running = _self_reported_running(heard, said, reported, now) if heard else _NOTHING
-    if before and is_same and before.report is report and before.self_reported_running is running:
+    running = _self_reported_running(heard, said, reported, now) if heard and not is_told else _NOTHING
+    if is_told:
+        reading = reported
+    elif not report:
+        reading = replace(said, running=running.running)
+    elif before and is_same and before.report is report and before.self_reported_running is running:
         reading = before.reading
     else:
         reading = merge(said, running, reported)
@@ -56,6 +66,16 @@ def worker_of(
         took_at=took_at,
         traits=_traits(reading.pool_type.value, reading.running.source, reading.celery_version.value),
     )
+
+
+def _tap_says_all(reported: Reading) -> bool:
+    """Whether a tap has given each value that Celery's own heartbeat has."""
+    return reported.running.source is reported.node.source is reported.celery_version.source is _TAP
+
+
+def _is_as_it_was(before: Worker, heard: OwnHeartbeat | None, match: Match) -> bool:
+    is_heard_alike = before.own_heartbeat is heard and before.likely_heartbeat is match.own_heartbeat
+    return is_heard_alike and not (before.blocked or before.inspection)
 
 
 @lru_cache(CACHED_VALUES)

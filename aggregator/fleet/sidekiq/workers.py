@@ -1,8 +1,9 @@
 """Makes the snapshot's Workers of one Sidekiq process: one for each of its capsules."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from aggregator.brokers.sidekiq.processes import Capsule, Process
 from aggregator.model.pod import SeenPod

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict
 from typing import NamedTuple
 
 from aggregator.kubernetes.api import ANNOTATION
@@ -12,6 +11,7 @@ from aggregator.model.snapshot import Snapshot
 from aggregator.model.worker import Worker
 from aggregator.web.dashboard.query import Query, page_of
 from aggregator.web.views import Json
+from heartbeat.encoding import in_full
 from heartbeat.models import State
 from heartbeat.pod_metadata import NOTE, PodMetadata
 from heartbeat.readings import total
@@ -47,16 +47,30 @@ def pod_rows(snapshot: Snapshot) -> list[Row]:
     rows = [Row(each[0].name, "", each[0].pool or "", each[0].state, each, None) for each in bare]
     for seen in snapshot.pods:
         beat, pod = seen.heartbeat, seen.heartbeat.pod
-        state = "silent" if seen.is_stale(snapshot.now) and beat.state is not State.STOPPED else beat.state
         rows.append(
-            Row(pod.name, pod.namespace, beat.pool, state, snapshot.workers_by_pod.get(pod.id, ()), seen)
+            Row(
+                pod.name,
+                pod.namespace,
+                beat.pool,
+                _state(seen, snapshot.now),
+                snapshot.workers_by_pod.get(pod.id, ()),
+                seen,
+            )
         )
     return rows
 
 
 def pod_counts(snapshot: Snapshot) -> Counter[str]:
     """How many pods are in each state."""
-    return Counter(row.state for row in pod_rows(snapshot) if row.state != State.STOPPED)
+    bare = {each.place: each.state for each in reversed(snapshot.workers) if not each.pod}
+    counts = Counter([*bare.values(), *(_state(each, snapshot.now) for each in snapshot.pods)])
+    del counts[State.STOPPED]
+    return counts
+
+
+def _state(pod: SeenPod, now: float) -> str:
+    state = pod.heartbeat.state
+    return "silent" if pod.is_stale(now) and state is not State.STOPPED else state
 
 
 def pods_page(snapshot: Snapshot, query: Query) -> Json:
@@ -91,7 +105,7 @@ def pod_view(row: Row, snapshot: Snapshot, metadata: PodMetadata | None) -> Json
     """All about one pod. `metadata` is what Kubernetes has, where the aggregator may ask."""
     age = snapshot.now - row.pod.at if row.pod else 0
     tasks = [
-        asdict(task) | {"age_seconds": task.age_seconds + age}
+        in_full(task) | {"age_seconds": task.age_seconds + age}
         for worker in row.workers
         for task in worker.reading.tasks.value or ()
     ]
@@ -137,5 +151,5 @@ def _worker(worker: Worker) -> Json:
         "reason": worker.reason,
         "memory_bytes": report and report.memory_bytes,
         "cpu_millicores": report and report.cpu_millicores,
-        "facts": {name: asdict(getattr(worker.reading, name)) for name in _FACTS},
+        "facts": {name: in_full(getattr(worker.reading, name)) for name in _FACTS},
     }

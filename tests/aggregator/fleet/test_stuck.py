@@ -3,6 +3,7 @@
 from collections import Counter
 
 import pytest
+from msgspec.structs import replace
 
 from aggregator.brokers.samples import QueueSample
 from aggregator.fleet.stuck import StuckDetector
@@ -22,7 +23,7 @@ def test_a_verdict_takes_the_whole_time_and_an_outage_starts_it_again():
     assert [verdicts(detector, workers, NOW + at) for at in (0, 59, 60)] == [0, 0, 1]
     detector.reset()
     assert [verdicts(detector, workers, NOW + at) for at in (61, 120, 121)] == [0, 0, 1]
-    assert verdicts(detector, [workers[0]._replace(took_at=NOW + 121)], NOW + 122) == 0
+    assert verdicts(detector, [replace(workers[0], took_at=NOW + 121)], NOW + 122) == 0
 
 
 def test_a_disconnected_worker_is_stuck_only_if_its_heartbeats_reach_the_broker():

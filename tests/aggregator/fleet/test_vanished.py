@@ -1,8 +1,9 @@
 """Which workers count as gone without a goodbye, and for how long."""
 
-from dataclasses import replace
+import dataclasses
 
 import pytest
+from msgspec.structs import replace
 
 from aggregator.fleet.celery.workers import worker_of
 from aggregator.fleet.matching import Match
@@ -13,7 +14,7 @@ from tests.support.records import NOW, with_heartbeat, worker
 
 def test_a_goodbye_is_doubted_only_just_after_an_outage_and_longer_after_a_long_one():
     ready = worker()
-    leaving = ready._replace(state=State.DRAINING)
+    leaving = replace(ready, state=State.DRAINING)
 
     def doubted_seconds(outage_seconds):
         vanished = VanishedWorkers()
@@ -32,13 +33,15 @@ def test_a_goodbye_is_doubted_only_just_after_an_outage_and_longer_after_a_long_
 )
 def test_a_worker_that_is_still_heard_or_has_been_replaced_has_not_vanished(successor, is_missed):
     vanished, before = VanishedWorkers(), worker(heard=True)
-    after = with_heartbeat(before, **successor)._replace(key="another", pod=None)
+    after = replace(with_heartbeat(before, **successor), key="another", pod=None)
     vanished.update([before], [before.pod], NOW)
     assert bool(vanished.update([after], [], NOW + 1)) is is_missed
 
 
 def test_a_namesake_that_gains_a_sidecar_has_not_vanished():
     vanished, reported = VanishedWorkers(), worker(heard=True)
-    vanished.update([reported._replace(key="bare", place="bare", pod=None)], [], NOW)
-    match = replace(Match.reported(reported.pod, reported.report, reported.own_heartbeat), ambiguous=True)
+    vanished.update([replace(reported, key="bare", place="bare", pod=None)], [], NOW)
+    match = dataclasses.replace(
+        Match.reported(reported.pod, reported.report, reported.own_heartbeat), ambiguous=True
+    )
     assert vanished.update([worker_of(match, None, NOW)], [reported.pod], NOW + 1) == []

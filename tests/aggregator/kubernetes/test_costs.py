@@ -1,6 +1,8 @@
 """Which pods are marked, with what, and how often."""
 
-from dataclasses import replace
+import dataclasses
+
+from msgspec.structs import replace
 
 from aggregator.kubernetes.costs import PATCHES_PER_SECOND, PATIENCE_SECONDS, PatchScheduler, cost_of
 from aggregator.model.pod import Pool, SeenPod
@@ -13,12 +15,12 @@ def pool_of(*running, triggers=({"queue": "q"},), at=NOW, name="web-{}x"):
     workers = []
     for number, count in enumerate(running):
         each = worker(running=count)
-        pod = replace(each.pod.heartbeat.pod, name=name.format(number), hostname="")
+        pod = dataclasses.replace(each.pod.heartbeat.pod, name=name.format(number), hostname="")
         workers.append(
-            each._replace(place=pod.id, pod=SeenPod(pod.id, replace(each.pod.heartbeat, pod=pod), at))
+            replace(each, place=pod.id, pod=SeenPod(pod.id, replace(each.pod.heartbeat, pod=pod), at))
         )
     registrations = [Registration(parse_trigger(each), "ns/it", NOW) for each in triggers]
-    return replace(
+    return dataclasses.replace(
         snapshot(*workers, registrations=registrations, pools={"pool": Pool(queues=("q",))}), now=at
     )
 
@@ -42,7 +44,7 @@ def test_a_pod_costs_more_the_more_work_it_would_interrupt():
         tapped(reserved=1),
         tapped(1, 1),
         tapped(600),
-        worker(running=2)._replace(took_at=NOW - 900),
+        replace(worker(running=2), took_at=NOW - 900),
     ]
     costs = [cost_of([each], NOW) for each in workers]
     assert costs[0] == 0 and costs == sorted(set(costs))

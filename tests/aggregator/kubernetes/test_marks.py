@@ -1,8 +1,7 @@
 """Which pods are marked against eviction, and that no mark is left behind or taken from the user."""
 
-from dataclasses import replace
-
 import pytest
+from msgspec.structs import replace
 
 from aggregator.kubernetes.marks import MARKS, RECORD, next_changes, runs_long_task
 from aggregator.kubernetes.missed_pods import why_missed
@@ -29,10 +28,10 @@ SAFE, DISRUPT = MARKS
 )
 def test_a_task_is_long_if_it_may_outlast_the_grace_period_or_a_nodes_drain(grace, age, longest, expected):
     tapped = worker(source=Source.TAP, running=1, tasks=(Task("work", "q", "running", age),))
-    untapped = worker(running=1)._replace(took_at=NOW - age)
+    untapped = replace(worker(running=1), took_at=NOW - age)
     by_name = {"durations": {("q", "work"): Durations(5, 1, longest)}}
     for each, known in ((tapped, by_name), (untapped, {"pools": {"pool": Pool(longest_seconds=longest)}})):
-        pod = each.pod._replace(heartbeat=replace(each.pod.heartbeat, grace_seconds=grace))
+        pod = replace(each.pod, heartbeat=replace(each.pod.heartbeat, grace_seconds=grace))
         assert runs_long_task(pod, snapshot(each, **known)) is expected
 
 

@@ -5,6 +5,7 @@ from contextlib import aclosing
 from dataclasses import fields, is_dataclass
 from types import MappingProxyType
 
+from msgspec import Struct, structs
 from pydantic import BaseModel
 
 from aggregator.fleet.celery.kind import CeleryKind, CelerySettings
@@ -30,6 +31,8 @@ def changeable_parts(value, path="snapshot"):
         parts = enumerate(value)
     elif is_dataclass(value) and value.__dataclass_params__.frozen:
         parts = ((each.name, getattr(value, each.name)) for each in fields(value) if each.init)
+    elif isinstance(value, Struct) and value.__struct_config__.frozen:
+        parts = structs.asdict(value).items()
     elif isinstance(value, BaseModel) and value.model_config["frozen"]:
         parts = vars(value).items()
     else:

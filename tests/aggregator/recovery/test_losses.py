@@ -1,8 +1,9 @@
 """What a silence is taken to have lost, on supplied time."""
 
-from dataclasses import replace
+import dataclasses
 
 import pytest
+from msgspec.structs import replace
 
 from aggregator.model.account import Success
 from aggregator.model.pod import Pool
@@ -16,7 +17,7 @@ from tests.support.records import NOW, snapshot, with_heartbeat, worker
 def lost_and_unknown(*, outlives_by, failed_at=0, is_tapped=False):
     """A pod with two running tasks falls silent at NOW, and its worker so much later."""
     one = with_heartbeat(worker(heard=True, running=2, ack=Ack.EARLY), heard_at=NOW + outlives_by)
-    bare = with_heartbeat(one, pod_id=one.pod.id)._replace(pod=None)
+    bare = replace(with_heartbeat(one, pod_id=one.pod.id), pod=None)
     losses, pools = Losses(), {"pool": Pool(is_tapped=is_tapped)}
     losses.follow(Snapshot(NOW + 11, {}, [bare], [one.pod], pools, listening_since=0))
     later = Snapshot(NOW + 50, {}, [], [one.pod], pools, listening_since=0, failed_at=failed_at)
@@ -39,5 +40,5 @@ def test_one_run_that_both_a_tap_and_an_event_tell_of_is_no_repeat():
     tapped = worker(node="w@1", tallies={"q": Tally(outcomes={"succeeded": 1})}, finished=(ended,))
     repeats, seen = Repeats(), snapshot(tapped, heard_successes=[Success("a", 0, "work", "w@1", 5.0)])
     assert (repeats.find(seen), repeats.find(snapshot()), repeats.find(seen)) == ({}, {}, {})
-    elsewhere = replace(seen, heard_successes=[Success("a", 0, "work", "w@2", 5.0)])
+    elsewhere = dataclasses.replace(seen, heard_successes=[Success("a", 0, "work", "w@2", 5.0)])
     assert [each.task_id for each in repeats.find(elsewhere).values()] == ["a"]

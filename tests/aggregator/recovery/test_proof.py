@@ -1,6 +1,7 @@
-from dataclasses import replace
+import dataclasses
 
 import pytest
+from msgspec.structs import replace
 
 from aggregator.recovery.proof import UNHEARD_SECONDS, Proof, proof_of
 from heartbeat.in_flight import InFlightHeader
@@ -11,10 +12,10 @@ LONG_AGO = NOW - 60
 
 def verdict(*, pod_at=LONG_AGO, heard=None, listening_since=LONG_AGO, hears_workers=True, **changes):
     one = with_heartbeat(worker(heard=True), **{"heard_at": LONG_AGO} | (heard or {}))
-    one = one._replace(pod=one.pod._replace(at=pod_at))
+    one = replace(one, pod=replace(one.pod, at=pod_at))
     header = InFlightHeader(1, one.pod.heartbeat.pod, one.name, one.pid, False, NOW - 10, LONG_AGO)
     fleet = snapshot(one, listening_since=listening_since, hears_workers=hears_workers)
-    return proof_of(replace(header, **changes), fleet, None, None) in (Proof.DEAD, Proof.CUT_OFF)
+    return proof_of(dataclasses.replace(header, **changes), fleet, None, None) in (Proof.DEAD, Proof.CUT_OFF)
 
 
 @pytest.mark.parametrize(
