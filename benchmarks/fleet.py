@@ -25,7 +25,7 @@ CALLS_A_SECOND, SECONDS, SETTLE_SECONDS, BASELINE_SECONDS = 50, 30, 30, 10
 """KEDA and the HPA together make about 30 calls a second for 200 triggers."""
 SCRAPE_SECONDS, POLL_SECONDS = 15, 2
 RECORDED_SECONDS = 2 * BASELINE_SECONDS + SETTLE_SECONDS + SECONDS + 20
-SIZES = 5000, 20_000
+SIZES = 5000, 10_000, 20_000
 _PROCESSES = multiprocessing.get_context("spawn")
 CONSTANT_SERVER = f"""
 import asyncio, sys, grpc

@@ -173,7 +173,11 @@ class Fleet:
     def answer_of(self, pod: Pod):
         """What the worker would have replied to the aggregator's one question."""
         answer = json.loads(self.specimen.answer.replace("QUEUE", f"queue-{pod.queue}"))
-        return "SET", f"{KEYS.answers}:w@pod-{pod.number}", json.dumps(answer | {"asked_at": 2e9})
+        return (
+            "SET",
+            f"{KEYS.answers}:w@pod-{pod.number}",
+            json.dumps(answer | {"asked_at": 2e9, "answered_at": 2e9}),
+        )
 
     def beat_of(self, pod: Pod, now: float, *, is_last: bool = False):
         queue, name, beat = f"queue-{pod.queue}", f"app.task_{pod.queue}", self.beat

@@ -1,5 +1,6 @@
 """Diagnoses of workers, pods and pools."""
 
+import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
@@ -110,7 +111,12 @@ def of_pods(snapshot: Snapshot) -> Iterator[Diagnosis]:
 
 def of_pools(snapshot: Snapshot) -> Iterator[Diagnosis]:
     """Diagnoses of each pool's grace period and recent drains."""
-    running = grouped((each.pool, each.running_seconds) for each in snapshot.workers if each.running)
+    least = min((pool.grace_seconds or math.inf for pool in snapshot.pools.values()), default=math.inf)
+    running = grouped(
+        (each.pool, seconds)
+        for each in snapshot.workers
+        if each.running and (seconds := each.running_seconds) > least
+    )
     for name, pool in snapshot.pools.items():
         subject, longest, advised = f"pool {name}", pool.longest_seconds, pool.recommended_grace_seconds
         if pool.grace_seconds and max(running.get(name, [0])) > max(pool.grace_seconds, longest):

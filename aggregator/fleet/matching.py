@@ -46,26 +46,31 @@ def match_workers(pods: Sequence[SeenPod], heartbeats: Iterable[OwnHeartbeat], n
     fresh = [pod for pod in pods if not pod.is_stale(now)]
     matches = [Match.reported(pod, report) for pod in fresh for report in pod.heartbeat.workers]
     unclaimed = {(each.node, each.pid): each for each in heartbeats}
+    unheard = []
     for match in matches:
-        if (heard := unclaimed.get((match.node, match.pid))) and match.ran_at(heard.heard_at):
-            match.own_heartbeat = unclaimed.pop((match.node, match.pid))
-    contested = _match_by_pid([each for each in matches if not each.own_heartbeat], unclaimed)
+        if (heard := unclaimed.get(key := (match.node, match.pid))) and match.ran_at(heard.heard_at):
+            match.own_heartbeat = unclaimed.pop(key)
+        else:
+            unheard.append(match)
+    contested = _match_by_pid(unheard, unclaimed) if unheard else ()
     for match in matches:
         heard, pod = match.own_heartbeat, match.pod
-        if heard and pod and (heard.pod_id, heard.pool) != (pod.id, pod.heartbeat.pool):
+        if heard and pod and (heard.pod_id != pod.id or heard.pool != pod.heartbeat.pool):
             match.own_heartbeat = replace(heard, pod_id=pod.id, pool=pod.heartbeat.pool)
-    watched = {pod.id for pod in fresh}
+    watched = {pod.id for pod in fresh} if unclaimed else ()
     matches += [
         Match(f"{node}/{pid}", node, pid, heard.started_at, None, None, heard, ambiguous=pid in contested)
         for (node, pid), heard in unclaimed.items()
         if heard.pod_id not in watched and heard.is_fresh(now)
     ]
     names = Counter(
-        each.node
-        for each in matches
-        if each.report or not (each.own_heartbeat and each.own_heartbeat.has_left)
+        [
+            each.node
+            for each in matches
+            if each.report or not (each.own_heartbeat and each.own_heartbeat.has_left)
+        ]
     )
-    for match in matches:
+    for match in matches if len(names) < names.total() else ():
         match.ambiguous |= names[match.node] > 1
     return matches
 

@@ -38,9 +38,9 @@ class VanishedWorkers:
         if self._is_interrupted:
             until = now + _reconnect_seconds(now - self._updated_at)
             self._unsettled_until, self._is_interrupted = max(until, self._unsettled_until), False
-        present = {worker.key: worker for worker in workers}
-        ready = {worker.key for worker in workers if worker.state is State.READY}
-        gone = [each for each in self._before if each.key not in ready and each.state is State.READY]
+        present, is_ready = {worker.key: worker for worker in workers}, State.READY
+        ready = {worker.key for worker in workers if worker.state is is_ready}
+        gone = [each for each in self._before if each.key not in ready and each.state is is_ready]
         missed = _unexplained([each for each in gone if each.key not in present], workers, pods, now)
         missed += [each for each in gone if each.key in present and self._is_cut_off(present[each.key], now)]
         until = max(now + DOUBT_SECONDS, self._unsettled_until)
@@ -75,7 +75,10 @@ def _unexplained(
     if not gone:
         return []
     watched = {pod.id for pod in pods if not pod.is_stale(now)}
-    by_node = grouped((heard.node, heard) for each in workers if (heard := each.likely_heartbeat))
+    nodes = {each.own_heartbeat.node for each in gone if each.own_heartbeat}
+    by_node = grouped(
+        (heard.node, heard) for each in workers if (heard := each.likely_heartbeat) and heard.node in nodes
+    )
 
     def is_accounted_for(last: OwnHeartbeat | None) -> bool:
         return last is not None and (

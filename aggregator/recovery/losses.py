@@ -43,10 +43,15 @@ class Losses:
         self._outlived = {
             key: at for key, at in self._outlived.items() if now - at < _GOODBYE_SECONDS and key[0]
         }
-        found = {}
+        found, nodes = {}, {node for node, _ in self._bare}
+        latest = {
+            (each.node, each.pid): each
+            for worker in reversed(snapshot.workers if nodes else ())
+            if (each := worker.likely_heartbeat) and each.node in nodes
+        }
         for name, worker in list(self._bare.items()):
-            heard, is_heard = worker.own_heartbeat, name in snapshot.own_heartbeats
-            if is_heard and snapshot.own_heartbeats[name][0] is not heard:
+            heard, is_heard = worker.own_heartbeat, name in latest
+            if is_heard and latest[name] is not heard:
                 del self._bare[name]  # A sidecar speaks for it now.
             elif (
                 heard

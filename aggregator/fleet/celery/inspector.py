@@ -42,6 +42,8 @@ class Inspector:
         self._outage = Outage(log, "ask the workers about themselves")
         self._inspections: dict[str, Inspection] = {}
         self._unfinished: list[Match] = []
+        self._texts: dict[str, object] = {}
+        """What was last read for each of those. A worker that never replies stays among them."""
         self._outdated_at: dict[str, float] = {}
         """By node name: what it was asked before this time may no longer hold."""
         self._all_outdated_at = 0.0
@@ -71,11 +73,15 @@ class Inspector:
 
     async def read_stored(self) -> None:
         """Take up the inspections that the lease holder has stored."""
+        before, self._texts = self._texts, {}
         for batch in batches([match.node for match in self._unfinished]):
             for node, text in zip(batch, await self._redis.mget(map(self._key, batch)), strict=True):
                 try:
-                    if text:
+                    if isinstance(text, bytes) and (
+                        text != before.get(node) or node not in self._inspections
+                    ):
                         self._inspections[node] = _INSPECTION.validate_json(text)
+                    self._texts[node] = text
                 except ValidationError:
                     self._malformed.note("answer", f"in the key {self._key(node)!r}")
 

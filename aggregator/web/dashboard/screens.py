@@ -43,13 +43,14 @@ class Screens:
         self._doctor, self._timelines = doctor, timelines
         self._history, self._parking = History(store), Parking(store)
         self._days = Days(self._history)
-        self._diagnosed: tuple[Snapshot, list[Diagnosis]] | None = None
+        self._diagnosed: tuple[float, list[Diagnosis]] | None = None
+        """With the time of their snapshot, which is too large to keep."""
         self._kept: dict[Hashable, tuple[float, Any]] = {}
 
     async def read(self, snapshot: Snapshot, query: Query) -> Json:
         """One screen. Raises one of FAILURES if Redis cannot be read."""
-        if not self._diagnosed or self._diagnosed[0] is not snapshot:
-            self._diagnosed = snapshot, await in_view_thread(self._doctor.diagnose, snapshot)
+        if not self._diagnosed or self._diagnosed[0] != snapshot.now:
+            self._diagnosed = snapshot.now, await in_view_thread(self._doctor.diagnose, snapshot)
         diagnoses = self._diagnosed[1]
         common = {
             "now": snapshot.now,
