@@ -128,7 +128,7 @@ serviceMonitor:
 
 replicas: 2
 resources:
-  # Enough for a few dozen pods. For 5,000, ask for 500m and 192Mi: see docs/reference/performance.md.
+  # Enough for a few dozen pods. For 5,000, ask for 600m and 320Mi: see docs/reference/performance.md.
   requests: {cpu: 100m, memory: 128Mi}
   limits: {memory: 512Mi}
 podDisruptionBudget: true
