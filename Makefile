@@ -17,6 +17,7 @@ PYTEST = PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -n $(JOBS) --dist worksteal -
 demo: bytecode redis
 	@$(BIN)/headroom demo $(FLAGS)
 
+test: JOBS = 10
 test: bytecode redis
 	$(PYTEST)
 

@@ -36,6 +36,9 @@ def test_every_task_is_seen_by_queue_with_its_name_age_and_outcome(stage, pool):
         [(value, "tap") for value in (f"{pod.name}@{HOST}", ["a", "b"], slots, pool, "mixed")]
     ]
     stage.send(0.3, queue="a")
+    eventually(lambda: len(pod.values("finished")[0][0]), 1)
+    [[[work]]] = pod.values("finished")
+    assert (work["name"], work["state"], work["duration_seconds"] >= 0.3) == ("work", "succeeded", True)
     stage.send(0, task="fail", queue="a")
     eventually(lambda: pod.tally("outcomes", queue="a"), [{"succeeded": 1, "retried": 1, "failed": 1}])
     stage.send(0, 3, queue="b", eta=datetime.now(UTC).replace(tzinfo=None) + timedelta(hours=1))
@@ -52,15 +55,13 @@ def test_every_task_is_seen_by_queue_with_its_name_age_and_outcome(stage, pool):
         [[0, reserved, 0, 0, 3], [slots, 0, 3, slots, slots]],
     )
     eventually(lambda: stage.in_broker("b"), (0, slots + 3 + reserved * (not stage.on_rabbit)))
-    [[tasks, finished]] = pod.values("tasks", "finished")
+    [[tasks]] = pod.values("tasks")
     assert [(each["name"], each["queue"], each["state"]) for each in tasks] == [
         *[("late", "b", "running")] * slots,
         *[("work", "b", "scheduled")] * 3,
         *[("work", "a", "reserved")] * reserved,
     ]
     assert tasks[slots]["age_seconds"] > tasks[0]["age_seconds"] > 0
-    [work] = [each for each in finished if each["name"] == "work"]
-    assert (work["state"], work["duration_seconds"] >= 0.3) == ("succeeded", True)
     assert pod.status()["workers"][0]["hints"] == pod.tap_lines() == []
 
 

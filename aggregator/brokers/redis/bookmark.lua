@@ -11,7 +11,8 @@ local function bookmark_of(text)
 end
 
 -- The index of a bookmarked message, or -1. The search for a large one, which has to read those before it,
--- begins at `index` and may break off: it then gives nil, and the index to go on from.
+-- begins at `index` and may break off: it then gives nil, and the index to go on from. One that it has
+-- read and found comes third.
 local function find(key, bookmark, index, depth)
   local size = tonumber(string.match(bookmark, '^%z(%d+):'))
   if not size then
@@ -23,7 +24,7 @@ local function find(key, bookmark, index, depth)
     if not text then
       return -1
     elseif #text == size and bookmark_of(text) == bookmark then
-      return index
+      return index, nil, text
     end
     index, bytes_left = index + 1, bytes_left - math.max(#text, 1024)
   end

@@ -7,8 +7,11 @@ from heartbeat.keys import Keys
 
 _SEARCH_DEPTH = 50_000
 """How far to look for the last sample's newest message: more than arrive between two samples."""
-_IDLE_BYTES_A_SECOND = 128 * 1024
-"""Redis copies a message to look at it, so the ends of a list that stays as it is get no more than this."""
+_CHEAP_BYTES, _IDLE_BYTES_A_SECOND = 128 * 1024, 16 * 1024
+"""Redis copies a message to look at it. So a list with more than the first at its ends, if it stays as it
+is, is looked at no faster than the second."""
+_REST_FOR_STILLNESS = 4
+"""A pop and a push leave the length as it was, so a list rests only so many times as long as it was still."""
 
 
 class Movement(NamedTuple):
@@ -36,8 +39,8 @@ class Bookmark:
         if not length:
             self._newest, self._last = b"", Movement()
             return self._last
-        # A pop and a push leave the length as it was, so a list rests for no longer than it has been still.
-        rest = min(self._end_bytes / _IDLE_BYTES_A_SECOND - 1, self._looked_at - self._changed_at)
+        earned = _REST_FOR_STILLNESS * (self._looked_at - self._changed_at)
+        rest = min((self._end_bytes - _CHEAP_BYTES) / _IDLE_BYTES_A_SECOND, earned)
         if length == self._last.length and 0 <= now - self._looked_at < rest:
             return Movement(length, 0, self._last.oldest_digest)
         reply = 0

@@ -7,14 +7,16 @@
 --          the length; that message's index, or -1; a digest of the oldest message; how far from the tail
 --          messages have lately been reordered; the bytes at both ends; the newest's bookmark, if another
 
-local index, next_index = find(KEYS[1], ARGV[1], tonumber(ARGV[2]), ARGV[3])
+local index, next_index, found = find(KEYS[1], ARGV[1], tonumber(ARGV[2]), ARGV[3])
 if not index then
   return next_index
 end
-local newest = index ~= 0 and redis.call('LINDEX', KEYS[1], 0) or ''
-local oldest = redis.call('LINDEX', KEYS[1], -1) or ''
+local length, newest = redis.call('LLEN', KEYS[1]), index ~= 0 and redis.call('LINDEX', KEYS[1], 0) or ''
+-- Redis takes milliseconds to hand over each megabyte, so no message is read twice.
+local oldest = index == length - 1 and found or length == 1 and index ~= 0 and newest
+oldest = oldest or redis.call('LINDEX', KEYS[1], -1) or ''
 return {
-  redis.call('LLEN', KEYS[1]),
+  length,
   index,
   redis.sha1hex(string.sub(oldest, -1024)),
   tonumber(redis.call('GET', KEYS[2])) or 0,

@@ -146,8 +146,8 @@ def test_past_the_depth_that_is_read_a_due_task_is_not_stranded_and_that_is_said
 def test_large_messages_are_followed_by_their_digests(reader, seed):
     random, numbers = Random(seed), iter(range(10**6))
     reader.redis.lpush("q", json.dumps(message(next(numbers))))
+    reader.sample()
     for _ in range(25):
-        reader.sample()
         sizes = random.choices([10, 70_000, 300_000], k=random.randint(1, 4))
         new = [message(next(numbers), scheduled=random.random() < 0.5, size=size) for size in sizes]
         reader.redis.lpush("q", *map(json.dumps, new))
@@ -165,8 +165,8 @@ def test_a_large_message_that_stays_is_neither_sent_nor_often_read_and_its_succe
     reader.sample(40)
     reader.redis.config_resetstat()
     assert reader.sample(60).queued == 1
-    assert reader.redis.info("commandstats")["cmdstat_lindex"]["calls"] <= 6
+    assert reader.redis.info("commandstats").get("cmdstat_lindex", {"calls": 0})["calls"] <= 1
     assert reader.redis.info("stats")["total_net_input_bytes"] < 100_000
 
     reader.redis.lset("q", 0, json.dumps(message(2, scheduled=True)))
-    assert reader.sample(62).queued_scheduled == 1
+    assert reader.sample(240).queued_scheduled == 1
