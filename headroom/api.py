@@ -14,9 +14,9 @@ from heartbeat.errors import HeadroomError
 from heartbeat.settings import CommandSettings
 
 _TIMEOUT_SECONDS = 10
-"""Enough for the view of a large fleet through a port-forward."""
+"""The limit on a request: enough for the view of a large fleet through a port-forward."""
 _HISTORY_TIMEOUT_SECONDS = 120
-"""Enough for a month's report on hundreds of pools."""
+"""The limit on a request for history: enough for a month's report on hundreds of pools."""
 
 
 class AggregatorUrl(CommandSettings):
@@ -34,13 +34,13 @@ class AggregatorUrl(CommandSettings):
 
 
 class ApiSettings(AggregatorUrl):
-    """The same, for a command that can print JSON."""
+    """The settings of a command that asks an aggregator, and can print JSON."""
 
     json_: JsonFlag = False
 
 
 def fetch(settings: AggregatorUrl, name: str, *, key: str | None = None, **query: object) -> dict[str, Any]:
-    """The answer of /api/NAME, which has `key`, or else a key of that name."""
+    """GET /api/NAME from the aggregator. Raises HeadroomError unless the answer has `key`, or else NAME."""
     url, seconds = f"{settings.url}/api/{name}", _HISTORY_TIMEOUT_SECONDS if query else _TIMEOUT_SECONDS
     try:
         try:

@@ -8,9 +8,9 @@ from datetime import UTC, datetime
 from heartbeat.settings import ServerSettings
 
 _REQUEST_ERRORS = ("HttpProcessingError", "RequestPayloadError", "DecodeError")
-"""aiohttp's and protobuf's, by name, since the sidecar must not import protobuf."""
+"""aiohttp's and protobuf's errors for a malformed request, by name: the sidecar must not import protobuf."""
 _QUIET_SECONDS = 10.0
-"""Between such lines, so that a port scan cannot flood the log."""
+"""The least time between two log lines about malformed requests, so a port scan cannot flood the log."""
 
 
 class _Formatter(logging.Formatter):

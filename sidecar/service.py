@@ -36,9 +36,12 @@ _EARLY_SECONDS = 0.05
 _GOODBYE_SECONDS = 15.0
 """How long to keep trying the last write, without which the pod seems to have vanished with its tasks."""
 _RETRY_SECONDS = 0.25
-"""Between those tries."""
+"""The pause between tries of the last write to Redis."""
 _SECONDS_BETWEEN_LOOKS = {State.DRAINING: 0.2, State.STOPPED: 0.2, State.STARTING: 0.4}
-"""Sooner than each heartbeat: in a drain, a supervisor's new worker must be caught during its imports."""
+"""The pause between looks, in the states that need them sooner than each heartbeat.
+
+In a drain, a supervisor's new worker must be caught during its imports.
+"""
 
 
 async def run(settings: SidecarSettings) -> None:
@@ -89,7 +92,10 @@ def _listen_for_requests(pod: Pod, run_dir: RunDir) -> asyncio.Event:
 async def _watch_and_report(
     pod: Pod, publisher: Publisher, relay: RevocationRelay, wake: asyncio.Event
 ) -> None:
-    """Redis is written to in a task of its own, so that no look at the workers ever waits for it."""
+    """Watch the pod and publish its heartbeats, until it has been drained and has said goodbye.
+
+    Redis is written to in a task of its own, so that no look at the workers ever waits for it.
+    """
 
     async def report() -> None:
         pod.learn(await publisher.publish(pod.heartbeat, pod.journals(time.time())))

@@ -51,7 +51,10 @@ class SidecarSettings(ServiceSettings):
     @model_validator(mode="before")
     @classmethod
     def _without_its_secret(cls, given: dict[str, object]) -> dict[str, object]:
-        """A sidecar that exited would keep its worker from starting. The log shows this address."""
+        """Run with a placeholder Redis URL if the optional Secret that holds the real one is missing.
+
+        A sidecar that exited would keep its worker from starting. The log shows the placeholder.
+        """
         return {"redis_url": _NO_REDIS} | given if given.get("redis_url_secret") else given
 
     @field_validator("under")

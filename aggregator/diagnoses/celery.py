@@ -15,7 +15,7 @@ from heartbeat.readings import Ack
 def of_celery(
     snapshot: Snapshot, *, key_prefix: str, visibility_timeout: float | None
 ) -> Iterator[Diagnosis]:
-    """All of this module's diagnoses."""
+    """Every diagnosis that applies only to Celery's workers."""
     yield from _of_prefixes(snapshot, key_prefix=key_prefix)
     yield from of_prefetch(snapshot)
     if snapshot.has_unreadable_events:

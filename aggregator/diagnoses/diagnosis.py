@@ -7,7 +7,7 @@ from enum import StrEnum
 from heartbeat.kinds import Terms
 
 _NAMES_SHOWN = 3
-"""Enough to start looking, and few enough for one line."""
+"""Names to show in one diagnosis: enough to start looking, and few enough for one line."""
 
 
 _RISKS = frozenset(
@@ -53,7 +53,7 @@ class Diagnosis:
         return self.kind in _RISKS
 
     def in_terms_of(self, kind: Terms) -> "Diagnosis":
-        """The same, in one kind of worker's own words."""
+        """This diagnosis in one kind of worker's own words, such as "job" for "task"."""
         return replace(
             self,
             problem=kind.translate(self.problem),

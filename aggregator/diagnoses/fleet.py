@@ -18,7 +18,10 @@ _RECENT_SECONDS = 86400
 _ANSWER_SECONDS = 15
 """How long a new worker may have assumed values with no warning, while it is being inspected."""
 _OVERRUN, _LEAST_OVERRUN_SECONDS, _ENOUGH_TASKS = 5, 20, 3
-"""A task is far too long at this many times the longest of its name and this much more, after so many."""
+"""A task is far too long at this many times its name's longest and this many seconds more.
+
+It takes this many earlier tasks of the name to tell.
+"""
 _LATE_SHARE = 0.25
 """A drain that still has tasks with only this share of its time left is unlikely to finish them."""
 

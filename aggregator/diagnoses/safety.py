@@ -49,7 +49,7 @@ def of_eviction(server: EvictionPolicy, *, has_state: bool) -> Iterator[Diagnosi
 
 
 def _of_incidents(subject: str, incidents: Sequence[Incident], now: float) -> Iterator[Diagnosis]:
-    """One pool's incidents, which come newest first."""
+    """Diagnoses of one pool's lost, delayed and repeated tasks. The incidents come newest first."""
     if lost := [each for each in incidents if each.lost]:
         about = "about " * any(each.estimated for each in lost)
         problem = (

@@ -12,7 +12,7 @@ from aggregator.queues.periods import Period, sum_of
 from heartbeat.histogram import percentiles
 
 _WORST_SHOWN = 5
-"""Enough to see whether the misses have one cause."""
+"""Missed stretches to list in a report: enough to see whether they have one cause."""
 
 
 class Miss(NamedTuple):

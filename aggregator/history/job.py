@@ -19,9 +19,9 @@ from heartbeat.outages import Outage
 log = logging.getLogger(__name__)
 
 MAX_SERIES = MAX_METERED_QUEUES + MAX_POOLS
-"""When queues and pools come and go, those that went longest ago make room."""
+"""The most queues and pools with a history. Past this, those that went longest ago make room."""
 HISTORY_SECONDS = 0.5
-"""Between looks for a new slice. It adds to the lag of the measured wait."""
+"""The pause between looks for a new slice. It adds to the lag of the measured wait."""
 
 
 class HistoryJob:
@@ -83,7 +83,10 @@ class HistoryJob:
         series: dict[str, OpenHistory],
         totals: dict[str, RecentWaits],
     ) -> tuple[dict[str, OpenHistory], dict[str, Period], dict[str, RecentWaits]]:
-        """Returns the series that have changed, the minutes that have ended, and the queues' summaries."""
+        """Add one round of slices to the series that are still open.
+
+        Returns the series that have changed, the minutes that have ended, and the queues' summaries.
+        """
         completed = complete(slices, snapshot, self._causes.of(snapshot, slices))
         changed, closed, summaries = {}, {}, {}
         for name, new in completed.items():

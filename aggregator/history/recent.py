@@ -9,7 +9,7 @@ from aggregator.queues.periods import Period
 from heartbeat.histogram import MAX_BUCKET, Histogram, percentiles, seconds_of
 
 _STEP_SECONDS = 15
-"""The window moves in steps of this long, and so is at most this much short."""
+"""The step in which the five-minute window moves, and so the most by which it falls short."""
 _METRIC_BUCKET = [bisect_left(METRIC_BUCKETS, seconds_of(bucket)) for bucket in range(MAX_BUCKET + 1)]
 """For each of our buckets, the one of Prometheus's that holds it."""
 

@@ -13,7 +13,7 @@ from aggregator.queues.periods import Period
 from heartbeat.histogram import count_over
 
 MAX_POOLS = MAX_METERED_QUEUES
-"""Pools with a history, as many as queues."""
+"""The most pools that have a history: as many as there may be queues with one."""
 
 
 def complete(

@@ -24,11 +24,11 @@ from heartbeat.store import batches
 
 MINUTE = 60
 MAX_ROW_BYTES = 1024
-"""A row that would be larger gives up detail until it fits, which is what bounds the history's memory."""
+"""The largest stored period. A larger one gives up detail until it fits, which bounds the memory."""
 _NAMES_KEPT = 10
 """Past the last few minutes, a period keeps only its commonest names, and those without their histograms."""
 _ROWS_AT_ONCE = 200
-"""To read in one command, so that none holds Redis up."""
+"""Periods to read in one command, so that none holds Redis up."""
 
 
 class Tier(NamedTuple):
@@ -55,7 +55,7 @@ TIERS = (
     Tier("15m", 900, 15, 8 * 96 + 1),
     Tier("3h", 10800, 300, 30 * 8 + 1),
 )
-"""Six hours for an incident, eight days for a trace of last week, and the month."""
+"""The resolutions kept: six hours for an incident, eight days for a trace of last week, and the month."""
 BY_NAME = Tier("names", MINUTE, 5, RECENT_SECONDS // MINUTE)
 """The last few minutes of a queue, with every name in full."""
 
@@ -134,7 +134,7 @@ class History:
     async def read_coarsely(
         self, series: str, present: OpenHistory | None, *, since: float, now: float
     ) -> list[Period]:
-        """The same for up to eight days, in quarters of an hour, which are fewer to read."""
+        """A series' periods since a time up to eight days ago, in quarters of an hour: fewer to read."""
         return _with_present(await self._read(series, TIERS[1], int(since), int(now) + 1), present, since)
 
     async def read_by_name(self, queue: str, present: OpenHistory | None, *, now: float) -> list[Period]:
@@ -225,7 +225,7 @@ def _coarser(histogram: Histogram, width: int) -> Histogram:
 
 
 def _commonest(names: Mapping[str, NameFigures], count: int) -> dict[str, NameFigures]:
-    """So many of the names, and the rest under OTHER."""
+    """The figures of the `count` commonest task names, with the rest added up under OTHER."""
     kept: dict[str, NameFigures] = {}
     for place, name in enumerate(sorted(names, key=lambda name: (name == OTHER, -names[name].started))):
         kept.setdefault(name if place < count else OTHER, NameFigures()).add(names[name])

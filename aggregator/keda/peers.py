@@ -19,7 +19,7 @@ from heartbeat.urls import Server
 log = logging.getLogger(__name__)
 
 PEER_CHECK_SECONDS = 1.0
-"""Between checks, and the most that a peer's answer may take: KEDA's queries fail meanwhile."""
+"""The pause between checks of the other replicas, and the limit on each. KEDA's queries fail meanwhile."""
 
 
 async def open_or_close_port(port: KedaPort, latest: LatestSnapshot, peers: Sequence[Server]) -> None:

@@ -8,7 +8,7 @@ from aggregator.scaling.registry import MAX_TRIGGERS
 log = logging.getLogger(__name__)
 
 KEEP_SECONDS = 300
-"""Ten of KEDA's polls. Nothing tells us that a trigger has been mended, so a refusal just expires."""
+"""How long a refusal is shown: ten of KEDA's polls. Nothing tells us that a trigger has been mended."""
 
 
 class Refusals:

@@ -24,11 +24,11 @@ from aggregator.scaling.registry import MAX_TRIGGERS, Registry
 from heartbeat.readings import DEFAULT_QUEUE
 
 MAX_STREAMS = 2 * MAX_TRIGGERS
-"""Two for each trigger, since an old stream may linger while KEDA opens a new one."""
+"""The most open streams: two for each trigger, since an old one may linger while KEDA opens another."""
 _PATIENCE_SECONDS = 1.5
 """How long a call about a new trigger waits for a snapshot that covers it: a little over one sample."""
 _MAX_NAME = 400
-"""Above Kubernetes' own limits on a namespace and a name together."""
+"""The longest NAMESPACE/NAME of a ScaledObject that is kept, which is above Kubernetes' own limits."""
 
 T = TypeVar("T")
 

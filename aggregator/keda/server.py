@@ -18,9 +18,9 @@ log = logging.getLogger(__name__)
 
 SERVICE = wire.DESCRIPTOR.services_by_name["ExternalScaler"].full_name
 MAX_REQUEST_BYTES = 128 * 1024
-"""Room for the most queues that a trigger may name, at their longest."""
+"""The largest request: room for the most queues that a trigger may name, at their longest."""
 _SHUTDOWN_SECONDS = 2.0
-"""For the calls under way, none of which waits this long."""
+"""How long closing the port waits for the calls under way, none of which takes this long."""
 
 
 class KedaPort:

@@ -23,9 +23,9 @@ EVERYWHERE = "*"
 """In a list of namespaces: all of them."""
 
 _TIMEOUT = aiohttp.ClientTimeout(total=5)
-"""A patch that takes longer is out of date."""
+"""The limit on one call to Kubernetes. A patch that takes longer is out of date."""
 _PAGE_PODS = 250
-"""At a time, which is a few MiB."""
+"""Pods to list in one call, whose metadata is a few MiB."""
 _ONLY_METADATA = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 _NAME = re.compile(r"[a-z0-9][a-z0-9.-]*")
 _GONE = (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT)

@@ -13,11 +13,11 @@ from aggregator.scaling.sizing import pods_in, pools_of, trigger_size
 from heartbeat.models import Heartbeat, PodIdentity, State
 
 PATCHES_PER_SECOND = 5
-"""Kubernetes advises against frequent updates of the cost, which load its API server."""
+"""The most pods to patch in a second. Frequent updates of the cost load Kubernetes' API server."""
 POD_SECONDS = 3.0
 """The least time between two patches of one pod, whose cost cannot be fresher than its heartbeat."""
 SLOW_POD_SECONDS = 60.0
-"""The same, for a pool that has not shrunk in PATIENCE_SECONDS."""
+"""The least time between two patches of one pod, once its pool has not shrunk in PATIENCE_SECONDS."""
 PATIENCE_SECONDS = 900.0
 """A pool that does not shrink in this time is being held, as by minReplicaCount."""
 
@@ -25,16 +25,12 @@ _ORDINAL = re.compile(r"-\d{1,4}$")
 
 
 def cost_of(workers: Sequence[Worker], now: float) -> int:
-    """A pod's deletion cost: 0 when idle, and one more each time that its work doubles, so that it seldom
-    changes.
-    """
+    """A pod's deletion cost: 0 when idle, and one more each time its work doubles, so it seldom changes."""
     return math.ceil(sum(_work(worker, now) for worker in workers)).bit_length()
 
 
 def _work(worker: Worker, now: float) -> float:
-    """What a deletion would interrupt: one for each task that it holds, and one for each second that they
-    have run.
-    """
+    """A worker's work in progress: one for each task that it has, and one for each second they have run."""
     running = worker.slots if worker.running is None else worker.running
     held = sum(tally.reserved + tally.scheduled for tally in (worker.tallies or {}).values())
     if (tasks := worker.reading.tasks.value) is not None:

@@ -10,7 +10,7 @@ from aggregator.runtime.store import Records
 log = logging.getLogger(__name__)
 
 ASK_SECONDS = 5.0
-"""Between passes. Kubernetes itself takes a minute or more to give up on a node."""
+"""The pause between questions about silent pods. Kubernetes takes a minute or more to give up on a node."""
 
 
 class GonePods:

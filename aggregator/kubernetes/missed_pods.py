@@ -19,9 +19,9 @@ from heartbeat.pod_metadata import (
 )
 
 LIST_SECONDS = 30.0
-"""Between lists of the pods' metadata. Each replica makes its own, since any may be asked by `doctor`."""
+"""The pause between lists of the pods. Each replica makes its own, since `doctor` may ask any of them."""
 _START_SECONDS = 120.0
-"""For a new pod's images to be pulled, and its sidecar to be heard."""
+"""The time allowed for a new pod's images to be pulled, and for its sidecar to be heard."""
 
 _UNHEARD = "its sidecar is not heard from: see that its namespace has the Redis Secret, and can reach Redis"
 _PASSED_OVER = "it was made before its label, or while the webhook was down: restart it"
@@ -33,10 +33,10 @@ class MissedPods:
     def __init__(self, replica: Replica, namespaces: Sequence[str]) -> None:
         self._replica, self._namespaces = replica, namespaces
         self.found: Mapping[str, str] = {}
-        """By NAMESPACE/NAME: why, in the form "cause: fix"."""
+        """Why each pod has no sidecar that is heard, by NAMESPACE/NAME, in the form "cause: fix"."""
 
     async def work(self) -> None:
-        """Look afresh."""
+        """List the running pods, and note those whose sidecar is missing or not heard."""
         snapshot, found = self._replica.latest.current(), {}
         heard = {(each.heartbeat.pod.namespace, each.heartbeat.pod.name) for each in snapshot.pods}
         pools = {(each.heartbeat.pod.namespace, each.heartbeat.pool) for each in snapshot.pods}
@@ -49,7 +49,10 @@ class MissedPods:
 
 
 def why_missed(pod: PodMetadata, pools: Collection[tuple[str, str]], snapshot: Snapshot) -> str | None:
-    """Why a pod with no heartbeat should have one, if it should. `pools` have pods that do, by namespace."""
+    """Why a pod that should send heartbeats sends none, or None if it is not meant to.
+
+    `pools` has the namespace and name of each pool that is heard from.
+    """
     status = pod.annotations.get(STATUS)
     if pod.deletion_timestamp or str((pod.labels | pod.annotations).get(INJECT)).lower() in NO:
         return None

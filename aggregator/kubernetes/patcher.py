@@ -19,9 +19,9 @@ log = logging.getLogger(__name__)
 _REVIEW_SECONDS = 60.0
 """Between checks of our permissions, so that a new Role is noticed within a minute."""
 PATCH_RETRY_SECONDS = 15.0
-"""One sync of the HPA, so that an API server in trouble is left alone."""
+"""The pause after a failed call: one sync of the HPA, so that an API server in trouble is left alone."""
 _PASS_SECONDS = 1.0
-"""The scheduler's budget of patches is for one second."""
+"""The pause between rounds of patches, since PATCHES_PER_SECOND is the budget of one round."""
 
 
 class CostPatcher:

@@ -15,11 +15,11 @@ from aggregator.runtime.view_thread import in_view_thread
 from heartbeat.pod_metadata import PodMetadata
 
 PROTECT_SECONDS = 2.0
-"""Between passes: one heartbeat. A pass with nothing to change makes no call."""
+"""The pause between the protector's passes: one heartbeat. A pass with nothing to change makes no call."""
 _SWEEP_SECONDS = 30.0
 """Between looks for marks that have lapsed, or that another replica has left."""
 _TRIES = 5
-"""For `unmark`, since a patch fails if its pod has changed meanwhile."""
+"""How often `unmark` goes over the pods, since a patch fails if its pod has changed meanwhile."""
 
 Needs = Mapping[tuple[str, str], bool | None]
 """By namespace and name: whether a pod has a long task, or None if it has fallen silent.
@@ -29,7 +29,10 @@ A pod that is not here may be another aggregator's, so its marks are left to lap
 
 
 class Protector:
-    """The lease holder sets and clears marks. Every replica lets them lapse, even with no Redis."""
+    """Keeps the marks against eviction up to date.
+
+    The lease holder sets and clears them. Every replica lets them lapse, even with no Redis.
+    """
 
     def __init__(self, replica: Replica, namespaces: Sequence[str], *, most_seconds: float) -> None:
         self._replica, self._namespaces, self._most_seconds = replica, namespaces, most_seconds

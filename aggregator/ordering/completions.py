@@ -14,9 +14,9 @@ from aggregator.runtime.malformed import MalformedInput
 from heartbeat.readings import Count, Name
 
 _MAX_RECEIVED = 50_000
-"""Bounds memory, at more tasks than a large fleet holds at once."""
+"""The most received tasks whose names are remembered: more than a large fleet holds at once."""
 _MAX_SPEAKERS = 50_000
-"""Bounds memory, at the most workers that are heard."""
+"""The most workers to remember as senders of task events: as many as can be heard at all."""
 
 T = TypeVar("T")
 
@@ -29,7 +29,7 @@ class TapCompletions:
         self._listed: set[Completion] = set()
 
     def take(self, snapshot: Snapshot, queues: Set[str]) -> list[Completion]:
-        """Those that the last snapshot did not list. Heartbeats overlap, so most are listed twice."""
+        """The completions that the last snapshot did not list. Heartbeats overlap, so most come twice."""
         listed = {each._replace(at=0): each for each in self._all(snapshot, queues)}
         new = [each for key, each in listed.items() if key not in self._listed and each.at > self._since]
         self._listed = set(listed)

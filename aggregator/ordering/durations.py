@@ -9,9 +9,9 @@ from typing import NamedTuple
 WINDOW = 100
 """Runs of each name to keep: enough for a steady mean, and few enough to follow a change."""
 MAX_NAMES = 2_000
-"""Bounds memory, at more names than a large app has."""
+"""The most task names whose durations are kept: more than a large app has."""
 MAX_SECONDS = 30 * 86400
-"""Anything longer is a mistake, and would swamp a mean."""
+"""The longest duration that is believed. A longer one is a mistake, and would swamp a mean."""
 
 
 class Typical(NamedTuple):
@@ -26,7 +26,7 @@ class Durations:
 
     def __init__(self, seeds: Mapping[str, float]) -> None:
         self.recent: dict[str, Sequence[float]] = {}
-        """By name, starting with the one that was heard of longest ago."""
+        """Each name's latest durations, starting with the name that was heard of longest ago."""
         self._seeds = {name: Typical(seconds) for name, seconds in seeds.items()}
         self._typical: dict[str, Typical] = {}
 
@@ -47,10 +47,10 @@ class Durations:
         vars(self).pop("_neutral", None)
 
     def of(self, name: str) -> Typical:
-        """What is typical of a name."""
+        """The mean and spread of a task name's duration: measured, or else seeded, or else neutral."""
         return self._typical.get(name) or self._seeds.get(name) or self._neutral
 
     @cached_property
     def _neutral(self) -> Typical:
-        """For an unknown name: the median of the known ones, so that it goes neither first nor last."""
+        """The duration of an unknown name: the median of the known, so it goes neither first nor last."""
         return Typical(median([each.mean for each in (self._seeds | self._typical).values()] or [0.0]))

@@ -17,7 +17,7 @@ from aggregator.model.ordering import Gain
 from aggregator.ordering.fairness import arrange
 
 LEAST_TASKS = 10
-"""With fewer, the gain is mostly chance."""
+"""The fewest tasks from which a gain is estimated. With fewer, it is mostly chance."""
 
 
 class Stay(NamedTuple):

@@ -14,7 +14,7 @@ from aggregator.runtime.store import Records, StateStore
 from heartbeat.store import batches
 
 KEEP_SECONDS = 30 * 86400
-"""Long enough for the durations of a monthly job to be there at its next run."""
+"""How long what has been learned is kept: enough for a monthly job's durations to last to its next run."""
 _PAGE = 500
 """Examples in one command, so that none holds Redis up."""
 _EXAMPLE = TypeAdapter(Example)

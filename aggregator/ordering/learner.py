@@ -17,7 +17,7 @@ from heartbeat.outages import FAILURES, Outage
 log = logging.getLogger(__name__)
 
 _RETRY_SECONDS = 1.0
-"""Between tries to subscribe. Events that are missed only slow the learning."""
+"""The pause between tries to subscribe to task events. Those that are missed only slow the learning."""
 
 
 class Learner:

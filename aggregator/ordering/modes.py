@@ -7,7 +7,7 @@ from aggregator.runtime.store import StateStore
 from heartbeat.settings import split_names, unquote
 
 MAX_QUEUES = 100
-"""Each ordered queue is read ten times a second."""
+"""The most queues that may have a mode, since each ordered queue is read ten times a second."""
 REFUSAL = "ordering needs Celery on a Redis broker: use RabbitMQ's priorities, or Sidekiq's queue weights"
 _NOTICE_SECONDS = 60
 """The note that ordering is refused expires soon, in case the broker is changed."""

@@ -15,7 +15,7 @@ HISTORY = 5_000
 RETRAIN_EVERY = 100
 """New examples between two trainings. Fewer would hardly change the model."""
 LEAST_HISTORY = 200
-"""With fewer examples, the ranker's trial is mostly chance."""
+"""The fewest examples to train on. With fewer, the ranker's trial is mostly chance."""
 
 
 class Described(Protocol):

@@ -12,11 +12,11 @@ from aggregator.ordering.examples import Example, Features, advantage
 from aggregator.ordering.ranker_model import RankerModel
 
 _GRADES = 16
-"""LambdaRank learns from whole grades. With this many, tasks of one grade differ little."""
+"""The grades into which durations are cut for LambdaRank: enough that tasks of one grade differ little."""
 _GROUP = 25
 """Tasks that are ranked against each other in training. Its cost grows with the square."""
 _TREES = 60
-"""Enough for six features, and few enough to train in about a second."""
+"""The trees in a model: enough for six features, and few enough to train in about a second."""
 _TRIAL_SPAN = 600
 """The newest examples, of which every third is kept back to try the model on."""
 _QUANTILES = np.linspace(0, 1, 41)

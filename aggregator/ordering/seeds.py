@@ -9,7 +9,7 @@ from pydantic import Field, TypeAdapter, ValidationError
 from aggregator.ordering.durations import MAX_NAMES, MAX_SECONDS
 
 _MAX_BYTES = 2**20
-"""Room for the most names that are kept, at their longest."""
+"""The largest file of seeds: room for the most names that are kept, at their longest."""
 _SECONDS: TypeAdapter[float] = TypeAdapter(Annotated[float, Field(ge=0, le=MAX_SECONDS)])
 _SHAPE = 'should be a JSON file of task names and seconds, like {"mail.send": 0.2}'
 

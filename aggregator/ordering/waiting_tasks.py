@@ -17,7 +17,7 @@ STAYS_KEPT = 500
 _MAX_TAKEN = 2_000
 """Tasks to remember after they have left the queue. Those that fail never come back to be closed."""
 _MAX_AGES = 10_000
-"""Bounds the ages in Redis, at more than the windows of a queue's levels hold."""
+"""The most tasks whose ages are kept in Redis: more than the windows of a queue's levels hold."""
 _AGES_SECONDS = 86400
 """The ages of a queue that is no longer ordered expire after this long."""
 
@@ -46,7 +46,7 @@ class WaitingTasks:
         self._counter = count()
         self._waiting: dict[Queued, _Task] = {}
         self._taken: OrderedDict[str, _Task] = OrderedDict()
-        """By task id, until it ends or comes back."""
+        """The tasks that have left the queue, by task id, until each ends or comes back."""
         self._scored_by: object = None
         self._is_arranged = False
 

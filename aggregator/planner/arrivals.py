@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 BUCKET_SECONDS = 5.0
-"""Longer than two heartbeats, so that the steps in which workers report do not look like bursts."""
+"""The span in which arrivals are counted: over two heartbeats, so that reports do not look like bursts."""
 _CHANGE = 6.0
 """The surprise at which a rate is taken to have changed: three and a half standard deviations."""
 _ENOUGH_TASKS, _ENOUGH_SECONDS = 500, 60
-"""A window with both measures a rate to about 4%. A longer one would only lag."""
+"""The tasks and seconds at which a rate's window stops growing: it is then right to about 4%."""
 _LONG_MEMORIES = 8
 """A queue with few tasks has its rate taken over this many times the memory."""
 

@@ -11,7 +11,7 @@ from aggregator.planner.arrivals import BUCKET_SECONDS, surprise
 from aggregator.planner.inputs import Observation
 
 LONGEST_SECONDS = 600.0
-"""Arrivals that stay high for longer are the new rate, which the planner follows without a forecast."""
+"""The longest burst. Arrivals that stay high for longer are the new rate, and need no forecast."""
 _SURE = 10.0
 """The surprise that makes a burst, which chance gives about once in 100,000 tries."""
 _LEAST_RISE = 0.25
@@ -23,7 +23,7 @@ _STRAY_SHARE, _STRAY_TASKS = 0.02, 10
 _WORKED_OFF = 0.85
 """The share of a burst that must have finished for its tasks' duration to be known."""
 _MOST_CALMS = 4
-"""How many times the usual calm to wait for that."""
+"""How many times the usual calm to wait for a burst's tasks to finish, before it is closed anyway."""
 
 
 @dataclass(slots=True)
@@ -38,7 +38,7 @@ class Burst:
 
     @property
     def tasks(self) -> float:
-        """Its size."""
+        """The number of tasks in the burst."""
         return sum(self.counts)
 
     @property
@@ -59,7 +59,7 @@ class Rise:
     counts: list[float] = field(default_factory=list)
     """All the arrivals in each bucket."""
     buckets: int = 0
-    """How many of those belong to it. The rest have been calm."""
+    """How many of the buckets in `counts` belong to the rise. The later ones have been calm."""
     is_sure: bool = False
     busy_seconds: float = 0
     finished: float = 0

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 
 _FIRST_LOOK_SECONDS = 4.0
-"""Two heartbeats, by when a running task's start has been counted."""
+"""How long a slot may look busy before its task's start has been counted: two heartbeats."""
 _EQUAL_TASKS, _LEAST_SECONDS = 300, 90
 """The mean is over this many tasks, and more the more they vary, or over this long if that is more."""
 _LATELY_SECONDS, _LATELY_TASKS = 20, 10
@@ -37,7 +37,7 @@ class Durations:
     lately: Lately = field(default_factory=Lately)
     usual: tuple[float, float] = 0, 0
     fresh: float = 0
-    """Those of the running tasks that have only just raised their number, and have done next to nothing."""
+    """The tasks by which the running count has only just risen, which have done next to nothing yet."""
 
     def add(
         self, seconds: float, *, running: float, started: float, finished: float, variability: float

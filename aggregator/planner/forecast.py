@@ -12,7 +12,10 @@ from aggregator.planner.schedules import Schedule, Schedules
 from aggregator.planner.staffing import slots_for_batch, slots_for_load
 
 _SHORTEST_PERIOD_SECONDS = 270.0
-"""Five minutes, less jitter. Between bursts that are closer, pods are better kept than started again."""
+"""The shortest period of a schedule: five minutes, less jitter.
+
+Between bursts that are closer, pods are better kept than started again.
+"""
 _CALM_SECONDS = 30.0
 """The calm that ends a burst, and how long past its time a run is waited for."""
 _EARLY_SECONDS = BUCKET_SECONDS
@@ -24,7 +27,7 @@ _UNEVEN = 0.2
 _UNFORESEEN = 1.5
 """A run with this many times the tasks or the length that was expected is planned for as any other load."""
 _FEW_TASKS = 10
-"""A thin stream now and then brings almost this many together by chance."""
+"""The fewest tasks in a large burst. A thin stream now and then brings almost this many by chance."""
 _PRIOR_TASKS = 2
 """Added to the count behind the usual rate, so that a short silence does not make the next task a burst."""
 
@@ -102,7 +105,7 @@ class Forecast:
 
     @property
     def is_in_large_burst(self) -> bool:
-        """Whether that has more than a few tasks."""
+        """Whether a burst is under way that has more than a few tasks."""
         return bool(self.rise and self.rise.is_sure and self.rise.tasks >= _FEW_TASKS)
 
     def strays(self, since: float) -> list[Burst]:

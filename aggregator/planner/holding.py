@@ -6,7 +6,7 @@ from statistics import median_high
 from aggregator.planner.inputs import HPA_SYNC_SECONDS, HPA_TOLERANCE
 
 _LONG_WINDOW_SECONDS = 150.0
-"""Half of the HPA's default stabilization window."""
+"""The delay above which an HPA is taken to hold its pods: half of its default stabilization window."""
 _FALLS_KEPT = 3
 """The HPA's delay is the median of so many, since a pod may also go for another reason."""
 

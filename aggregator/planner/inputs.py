@@ -12,7 +12,7 @@ MEMORY_SECONDS = 1200.0
 
 
 ASSUMED_VARIABILITY = 0.5
-"""For workers that do not tell their durations: halfway between equal ones and exponential ones."""
+"""The spread of durations for workers that do not tell theirs: halfway between equal and exponential."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,7 +80,7 @@ class Observation:
     judged: float = 0
     """The tasks whose waits have been measured since the last observation."""
     late: float = 0
-    """Those of them that waited longer than the target."""
+    """How many of the `judged` tasks waited longer than the target."""
     variability: float | None = None
     """The measured variance of durations over their squared mean: 0 if they are all equal."""
 

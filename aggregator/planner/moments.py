@@ -7,7 +7,7 @@ from typing import NamedTuple
 _TASKS = 5000
 """The sums fade over this many tasks, since a few long ones make most of the spread."""
 _LEAST_TASKS = 30
-"""Fewer say too little about it."""
+"""The fewest durations from which their spread is estimated."""
 
 
 class Moments(NamedTuple):
@@ -18,7 +18,7 @@ class Moments(NamedTuple):
     squares: float = 0
 
     def add(self, durations: Iterable[tuple[float, float]]) -> "Moments":
-        """These with more durations, each given with its count."""
+        """New sums that also have these durations, each of which is given with its count."""
         tasks = seconds = squares = 0.0
         for each, count in durations:
             tasks, seconds, squares = tasks + count, seconds + count * each, squares + count * each * each

@@ -12,7 +12,7 @@ _LIKELY_GROWTH = 0.25
 RESERVED_SECONDS = 30.0
 """The time in which to work off prefetched tasks: about as long as a new pod takes to help."""
 HELD_CATCH_UP_SECONDS = 60.0
-"""CATCH_UP_SECONDS when the HPA would keep those pods for minutes."""
+"""The time in which to clear a late backlog, when the HPA would keep the added pods for minutes."""
 THROTTLED = (
     "tasks wait for their rate_limit, which is for each worker, so more pods would raise the real rate"
 )

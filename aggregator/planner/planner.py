@@ -41,11 +41,11 @@ _CHANGE_SECONDS, _DRAIN_SHARE = 20.0, 0.15
 _LONGEST_HOLD_SECONDS = 200.0
 """No pod is held for longer than this, or than one task if that is more."""
 _SMOOTHING_SECONDS = 20.0
-"""For the running and reserved tasks, which jump with each heartbeat."""
+"""The time over which running and reserved tasks are smoothed, since they jump with each heartbeat."""
 _MAX_GAP_SECONDS = 10.0
-"""Observations further apart cannot tell when their tasks came."""
+"""The longest time between two observations that is learned from. A longer gap hides when tasks came."""
 _PEER_PATIENCE_LEADS = 4
-"""Start times to wait for another pool to grow, before making up for it."""
+"""How many pod start times to wait for another pool on the same queues to grow, before making up for it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -170,7 +170,7 @@ class Planner:
         return deepcopy(replace(fresh, standing_age=HPA_SYNC_SECONDS))
 
     def _learn(self, goal: Goal, seen: Observation, seconds: float) -> bool:
-        """Returns whether a bucket of arrivals has closed."""
+        """Update every estimate from one observation. Returns whether a bucket of arrivals has closed."""
         finished = seen.started - (seen.running - self.durations.running) if self.plan else 0
         self.variability = self.variability if seen.variability is None else seen.variability
         self.durations.add(

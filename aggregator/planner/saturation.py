@@ -12,15 +12,15 @@ from aggregator.planner.inputs import Observation
 FIRST_PROBE_SECONDS = 300.0
 """The time at a limit before more pods are tried. It doubles after each try that fails."""
 LONGEST_PROBE_SECONDS = 1800.0
-"""So that a bottleneck that has gone is noticed within half an hour."""
+"""The longest time between tries of more pods, so a bottleneck's end is noticed within half an hour."""
 PROBE_GROWTH = 1.4
-"""A probe adds enough slots for a rise in throughput to stand out from chance."""
+"""The factor by which a probe raises the slots: enough for more throughput to stand out from chance."""
 _INTERVAL_SECONDS = 30.0
 """The least length of an interval: two syncs of the HPA."""
 _INTERVAL_TASKS = 40
 """The least tasks in an interval, which measures its rate to about 15%."""
 _INTERVALS_KEPT = 8
-"""Enough intervals to reach back before a scale-out."""
+"""Intervals to remember: enough to reach back before a scale-out."""
 _GROWTH = 1.5
 """Busy slots must have grown this much before a flat throughput means anything."""
 _WORTHWHILE = 0.25
@@ -32,7 +32,7 @@ _CALM_SECONDS = 300.0
 _HPA_HOLD_SECONDS = 300.0
 """The HPA's default stabilization window, which passes before a new limit takes effect."""
 _NEARLY_ALL = 0.9
-"""Of an interval with a backlog, or of a limit's throughput. The rest is put down to our sampling."""
+"""The share that counts as all of an interval, or of a limit's throughput. The rest is sampling error."""
 _CLEARLY_MORE = 1.15
 """A rise in slots or throughput that our sampling would not explain."""
 _PROBE_GAIN = 1.05

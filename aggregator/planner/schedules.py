@@ -10,7 +10,7 @@ from aggregator.planner.bursts import Burst, Rise
 from aggregator.planner.correction import AIM
 
 LONGEST_PERIOD_SECONDS = 25 * 3600
-"""A day, on which the clocks may have gone back."""
+"""The longest period of a schedule: a day on which the clocks may have gone back."""
 _CLOCK_SECONDS = 300
 """Two like bursts that are a multiple of this apart are taken for a schedule. Otherwise it takes three."""
 _JITTER_SHARE, _LEAST_JITTER_SECONDS, _MOST_JITTER_SECONDS = 0.1, 30, 600
@@ -22,7 +22,7 @@ _CHANCE = 0.1
 _RUNS_KEPT, _LOOSE_KEPT, _MOST_SCHEDULES = 6, 60, 24
 """Bounds on the memory: the bursts of one schedule, those of none, and the schedules."""
 _PROVING_RUNS = 5
-"""So many runs in a row do not line up by chance, even in traffic that is all bursts."""
+"""The runs that prove a schedule. So many do not line up by chance, even in traffic that is all bursts."""
 _SIZED_BY = 3
 """A schedule is provided for by the largest of its last few bursts."""
 _EARLY_STEP_SECONDS = 30
@@ -38,9 +38,9 @@ class Schedule:
     period_seconds: float
     runs: list[Burst]
     fitted_at: float = 0
-    """When the last run came, by the line through them all."""
+    """When the last run came, by a straight line fitted through the times of all the runs."""
     spread_seconds: float = 0
-    """The furthest that any run was from that line."""
+    """The furthest that any run's time was from the fitted line."""
     usual_tasks: float = 0
     """The median size of its runs."""
     sized_by: int = -1

@@ -9,13 +9,16 @@ from aggregator.planner.correction import AIM
 from aggregator.planner.inputs import Estimates
 
 MAX_PODS = 100_000
-"""Bounds the search, far above any real pool."""
+"""The most pods that a plan can ask for. It bounds the search, far above any real pool."""
 _FIRST_ROUND = 0.7
-"""Of the tasks that free slots start at once, the share that is gained over their steady pace."""
+"""The head start of free slots on a batch, in task durations, since each starts its first task at once."""
 _HELD_MISSES = 0.1
 """The share of late tasks to plan for when the HPA keeps five minutes' highest plan, and so leaves fewer."""
 _MOST_UNEVEN = 0.7
-"""Celery polls afresh each second, which shuffles the turns of pods that take under a task a second."""
+"""How far from strict turns pods take their tasks, at most, from 0 to 1.
+
+Celery polls afresh each second, which shuffles the turns of pods that take under a task a second.
+"""
 _NORMAL = NormalDist()
 
 

@@ -27,7 +27,7 @@ _REACTION_BUCKETS = 12
 _REACTION_MARGIN = 1.3
 """Such a fleet has about this many slots for each that the rate keeps busy."""
 _STEPS = 64
-"""Capacities to choose among, which finds the least to within a few percent."""
+"""How many standing capacities to choose among, which finds the least to within a few percent."""
 
 
 def standing_rate(counts: Sequence[float], *, bursts: int, wait_seconds: float, lead_seconds: float) -> float:
@@ -42,7 +42,7 @@ def standing_rate(counts: Sequence[float], *, bursts: int, wait_seconds: float, 
 
     @cache
     def late(standing: float) -> tuple[float, float]:
-        """In all, and in the worst episode."""
+        """The tasks that this standing capacity would have left late: in all, and in the worst episode."""
         capacities = [max(standing, each) for each in reactive]
         sums = [0.0, *accumulate(_replay(counts, capacities, wait_seconds / BUCKET_SECONDS, episode))]
         return sums[-1], max(map(sub, sums[episode:], sums), default=sums[-1])

@@ -10,7 +10,7 @@ from heartbeat.in_flight import KEEP_SECONDS
 from heartbeat.revocations import Revocations
 
 _READ_PER_SECOND = 500
-"""Incidents. A longer list, as after the loss of a zone, is read less often than every sample."""
+"""Incidents read each second. A longer list, as after the loss of a zone, is not read at every sample."""
 
 
 class AccountStore:
@@ -19,7 +19,7 @@ class AccountStore:
     def __init__(self, store: StateStore) -> None:
         self.incidents = Records(store, store.keys.incidents, Incident, ttl_seconds=INCIDENT_SECONDS)
         self.silences = Records(store, store.keys.silences, Silence, ttl_seconds=KEEP_SECONDS)
-        """By worker."""
+        """The workers that have fallen silent with tasks on record, by worker."""
         self.gone = Records(store, store.keys.gone, str, ttl_seconds=KEEP_SECONDS)
         """By worker: who has said that its pod is gone."""
         self._revocations = Revocations(store.redis, store.keys)

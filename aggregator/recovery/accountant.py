@@ -18,11 +18,11 @@ from heartbeat.store import HeartbeatStore
 log = logging.getLogger(__name__)
 
 ACCOUNT_SECONDS = 1.0
-"""Between passes. A tap lists an ended task for five times as long."""
+"""The pause between the accountant's passes. A tap lists an ended task for five times as long."""
 MAX_INCIDENTS = 10_000
-"""Past this, the oldest are added up into one, so that the count stays right."""
+"""The most incidents to store. Past this, the oldest are added up into one, so the count stays right."""
 MAX_REPEATS = 100
-"""Repeats to list. An app that reuses its ids would otherwise crowd out the losses."""
+"""The most repeated tasks to list. An app that reuses its ids would otherwise crowd out the losses."""
 _EARLIER = "earlier"
 
 
@@ -34,7 +34,7 @@ class Accountant:
         self._incidents = AccountStore(store).incidents
         self._losses, self._repeats = Losses(), Repeats()
         self._unwritten: dict[str, Incident] = {}
-        """Found once, and kept until Redis has taken them."""
+        """Incidents that are found only once, and so are kept here until Redis has stored them."""
         self._silent_read_until = 0.0
         self._tidied_at = 0.0
 

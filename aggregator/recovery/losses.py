@@ -23,7 +23,7 @@ class Losses:
 
     def __init__(self) -> None:
         self._goodbyes: dict[str, float] = {}
-        """By the key of each worker that has said one."""
+        """When each worker was last seen to have announced its own shutdown, by its key."""
         self._bare: dict[tuple[str, int], Worker] = {}
         """The workers that were last heard with no sidecar."""
         self._outlived: dict[tuple[str, int], float] = {}
@@ -150,7 +150,7 @@ def _unrecorded(report: WorkerReport, beat: Heartbeat) -> Outcome:
 
 
 def _in_doubt(outcome: Outcome) -> Outcome:
-    """The same, where the worker may just as well have finished its tasks unheard."""
+    """Turn an outcome's lost tasks into unknown ones, for a worker that may have finished them unheard."""
     return Outcome(unknown=outcome.cut_off + outcome.unknown, estimated=True)
 
 

@@ -13,9 +13,9 @@ from heartbeat.in_flight import KEEP_SECONDS
 from heartbeat.readings import Seconds
 
 MAX_PARKED = 10_000
-"""With MAX_PARKED_BYTES, this keeps tasks that never expire from filling Redis."""
+"""The most tasks to keep parked. They never expire, so they could otherwise fill Redis."""
 MAX_PARKED_BYTES = 256 * 2**20
-"""For all the parked messages together."""
+"""The most that all the parked messages may take together."""
 _PAGE = 200
 """Records to read in one command, so that none holds Redis up."""
 
@@ -33,7 +33,7 @@ class Parked:
     pod: str
     node: str
     size_bytes: int
-    """0 if the message was too large to keep."""
+    """The size of its message, or 0 if that was too large to keep."""
     list_key: str | None
     """Where it goes back to, if the broker is this same Redis."""
 

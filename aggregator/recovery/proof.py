@@ -11,15 +11,21 @@ from aggregator.model.worker import OwnHeartbeat
 from heartbeat.in_flight import InFlightHeader
 
 SILENCE_SECONDS = 5.0
-"""Two missed heartbeats, and longer than it takes to notice that our own subscription has failed."""
+"""The silence that proves a worker dead once its drain's deadline has passed.
+
+It is two missed heartbeats, and longer than it takes to notice that our own subscription has failed.
+"""
 UNHEARD_SECONDS = 120.0
 """The silence needed while only sidecars can be heard: longer than a broker's failover or restart."""
 VANISHED_SECONDS = 20.0
 """A pod that is silent for this long is taken to have vanished. It outlasts a sidecar's first restart."""
 KILL_SECONDS = 3.0
-"""The kubelet waits another two seconds after a hook that uses up the grace period. This allows one more."""
+"""The time from a drain's deadline until the pod is surely killed.
+
+The kubelet waits another two seconds after a hook that uses up the grace period, and this allows one more.
+"""
 _DEADLINE_SLACK_SECONDS = 1.0
-"""The kubelet's clock starts a little before the sidecar's, so its kill can come this much early."""
+"""How long before the deadline the kubelet's kill can come, since its clock starts before the sidecar's."""
 _CURRENT_SECONDS = 5.0
 """A record that stops this little before a worker's end shows its last moment: it is written every 2 s."""
 
@@ -61,7 +67,7 @@ def proof_of(
 
 
 def silent_seconds(header: InFlightHeader, snapshot: Snapshot) -> float:
-    """For how long we have listened in vain for a worker."""
+    """How long a worker has been silent, counting only the time in which we were listening."""
     heard = snapshot.own_heartbeats.get((header.node, header.pid), ())
     if any(not each.is_silent(snapshot.now) for each in heard if _is_its_own(each, header)):
         return 0
@@ -79,7 +85,10 @@ def last_sign_of_life(header: InFlightHeader, snapshot: Snapshot) -> float:
 
 
 def _is_its_own(heard: OwnHeartbeat, header: InFlightHeader) -> bool:
-    """A StatefulSet's next pod has the same name, and often the same pid."""
+    """Whether a heartbeat is from the worker that this record belongs to.
+
+    A StatefulSet's next pod has the same name, and often the same pid.
+    """
     return heard.pod_id in (None, header.pod.id) and (heard.started_at or 0) < header.at
 
 

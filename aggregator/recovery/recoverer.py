@@ -24,9 +24,9 @@ from heartbeat.store import batches
 log = logging.getLogger(__name__)
 
 RECOVER_SECONDS = 0.5
-"""Between passes. It adds to the wait of every restored task."""
+"""The pause between recovery's passes. It adds to the wait of every restored task."""
 _MOST_SILENT = 10_000
-"""Workers in one pass. Those that have been silent the longest go first."""
+"""The most silent workers to look at in one pass. Those that have been silent the longest go first."""
 
 
 class Recoverer:

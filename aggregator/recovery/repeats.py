@@ -9,7 +9,7 @@ from aggregator.model.worker import Worker
 from heartbeat.readings import Task
 
 MAX_REMEMBERED = 50_000
-"""Successes. At least half as many are remembered at any time."""
+"""The most successful runs to remember. At least half as many are remembered at any time."""
 _OVERLAP_SECONDS = 2.0
 """Two runs must overlap by more than a retry does with the run that sent it."""
 
@@ -59,7 +59,10 @@ class Repeats:
         return first != run and (first[0] != run[0] or first[1] == run[1])
 
     def _new_repeats(self, worker: Worker, at: float, before: int) -> list[Task]:
-        """The tap lists the newest first, so its count of ended tasks gives each a number."""
+        """The tasks that a worker has finished since the last look, and that had already succeeded once.
+
+        The tap lists the newest first, so its count of ended tasks gives each run a number.
+        """
         ended = sum([sum(each.outcomes.values()) for each in (worker.tallies or {}).values()])
         self._ended[worker.key], node = (at, ended), worker.name
         return [

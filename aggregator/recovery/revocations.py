@@ -11,13 +11,13 @@ from heartbeat.revocations import MAX_REVOCATIONS, Revocations
 log = logging.getLogger(__name__)
 
 RELISTEN_SECONDS = 3.0
-"""Between tries to subscribe. Workers with the tap also store the revocations of the tasks that they hold."""
+"""The pause between tries to subscribe. Tapped workers also store the revocations of tasks they hold."""
 STORE_SECONDS = 0.2
-"""Well under the time that a new worker takes to start."""
+"""The pause between writes of revocations: well under the time that a new worker takes to start."""
 
 
 class RevocationKeeper:
-    """Every replica listens and stores, since storing twice is harmless."""
+    """Hears revocations on the broker, and stores them. Every replica does, as storing twice is harmless."""
 
     def __init__(self, replica: Replica, broker: Broker) -> None:
         self.listening = Outage(log, "listen for revocations")
@@ -32,7 +32,7 @@ class RevocationKeeper:
             await self._broker.revocations.listen(on_start=self.listening.end, on_event=self._hear)
 
     async def store(self) -> None:
-        """Store those that have been collected."""
+        """Write the revocations that have been collected to Redis."""
         if sent := dict(self._unstored):
             await self._revocations.add(sent)
             await self._revocations.trim()

@@ -21,7 +21,7 @@ from heartbeat.in_flight_store import InFlight
 MAX_DEATHS = 10
 """A task is parked once it has killed this many workers. It would otherwise go round the fleet."""
 _DEATHS_SECONDS = 3600
-"""Deaths further apart are taken to have other causes than the task."""
+"""How long a worker's death counts against a task. Deaths further apart are taken to have other causes."""
 _NOT_WHOLE = "its message was too large to keep"
 
 
@@ -41,7 +41,7 @@ class Case(NamedTuple):
     now: float
 
     def ticket(self, name: str) -> str:
-        """What one of its tasks is known by, when parked or lost."""
+        """The id under which one of the record's tasks is parked, or written off as lost."""
         return hashlib.sha256(f"{self.record.worker}/{name}".encode()).hexdigest()[:32]
 
 

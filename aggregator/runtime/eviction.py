@@ -8,7 +8,7 @@ from redis import ResponseError
 log = logging.getLogger(__name__)
 
 EVICTION_CHECK_SECONDS = 10.0
-"""Between checks, each of which is one command."""
+"""The pause between checks of a server's maxmemory-policy, each of which is one command."""
 
 
 class EvictionPolicy:
@@ -22,7 +22,7 @@ class EvictionPolicy:
         """The policy, while it is one that can evict."""
 
     async def check(self) -> None:
-        """Ask the server."""
+        """Read the server's maxmemory-policy, and note whether it can evict."""
         try:
             info = await self._memory_info()
         except ResponseError:

@@ -10,7 +10,7 @@ from aggregator.model.snapshot import Snapshot
 from aggregator.model.trigger import Trigger
 
 MAX_AGE_SECONDS = 5.0
-"""An older snapshot is not served. It allows a few slow samples, and is a third of the HPA's sync."""
+"""The oldest snapshot that is served. It allows a few slow samples, and is a third of the HPA's sync."""
 
 
 class LatestSnapshot:
@@ -72,7 +72,7 @@ class LatestSnapshot:
             self._watched.remove(trigger)
 
     def watched_queues(self) -> set[str]:
-        """The queues of the triggers that are being watched so."""
+        """The queues on which a new task should bring the next sample forward, as asked for by `watching`."""
         queues: set[str] = set()
         for trigger in self._watched:
             with suppress(UnavailableError, UnknowableError):

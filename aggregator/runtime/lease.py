@@ -12,7 +12,10 @@ from heartbeat.outages import FAILURES
 log = logging.getLogger(__name__)
 
 LEASE_SECONDS = 4
-"""It outlasts two missed samples, and passes to another replica before snapshots are too old to serve."""
+"""How long the lease lasts unless it is renewed.
+
+It outlasts two missed samples, and passes to another replica before snapshots are too old to serve.
+"""
 
 
 class Lease:

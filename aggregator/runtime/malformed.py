@@ -7,7 +7,7 @@ from collections import Counter
 log = logging.getLogger(__name__)
 
 NOT_JSON_EVENT = "it is not JSON: the app's event_serializer must be json"
-"""Where an event was that is well-formed, but in another serializer."""
+"""The `where` that is noted for an event which is well-formed, but not in JSON."""
 
 
 class MalformedInput:

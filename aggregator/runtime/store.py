@@ -13,7 +13,7 @@ from heartbeat.store import batches
 
 T = TypeVar("T")
 _RECORDS_AT_ONCE = 20
-"""Encoding more between two turns of the event loop would keep a call from KEDA waiting."""
+"""Records to encode in one turn of the event loop. More would keep a call from KEDA waiting."""
 
 
 class StateStore(NamedTuple):
@@ -68,7 +68,7 @@ class Records(Generic[T]):
             return None
 
     def _records(self, texts: Mapping[str, bytes]) -> dict[str, T]:
-        """Text that was in the last read is not parsed again."""
+        """Parse these texts into records, without parsing again any that was in the last read."""
         self._parsed = {
             text: self._parsed[text] if text in self._parsed else self._parse(text) for text in texts.values()
         }

@@ -18,7 +18,7 @@ NO_QUEUE_NAMED = (
     "if it has queueFromEnv, KEDA has found no such variable in the workload's first container"
 )
 DEFAULT_QUEUE_LENGTH = 20
-"""As in KEDA's RabbitMQ scaler."""
+"""The target of the mode QueueLength when the trigger gives none, as in KEDA's RabbitMQ scaler."""
 
 
 class Spec(NamedTuple):
@@ -96,7 +96,7 @@ def _require_trust(demand: Demand) -> None:
 
 
 def _remedy(snapshot: Snapshot) -> str:
-    """For a worker whose own heartbeats are not heard."""
+    """What to tell the user to do about a worker whose own heartbeats are not heard."""
     if snapshot.has_unreadable_events:
         return f"add the tap, or {NOT_JSON}"
     return snapshot.kind.to_be_heard
@@ -128,7 +128,7 @@ def _messages(trigger: Trigger, demand: Demand) -> float:
 
 
 def _as_keda_would(trigger: Trigger, demand: Demand, snapshot: Snapshot) -> float:
-    """The formulas of KEDA's RabbitMQ scaler."""
+    """The metric of a mode that comes from KEDA's RabbitMQ scaler, by that scaler's formula."""
     messages = _messages(trigger, demand)
     if trigger.mode is Mode.QUEUE_LENGTH:
         return messages

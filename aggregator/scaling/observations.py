@@ -21,7 +21,7 @@ from heartbeat.models import State
 
 @dataclass(slots=True)
 class Counters:
-    """What one trigger's last observation had counted, for the next to take from its own counts."""
+    """The running totals at a trigger's last observation, which the next one subtracts from its own."""
 
     arrivals: ArrivalCounter = field(default_factory=ArrivalCounter)
     waits: Mapping[str, RecentWaits] = field(default_factory=dict)

@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 _KEEP_SECONDS = 8 * 86400
 """How long what a planner has learned outlasts an outage, or its trigger."""
 _MOST_RETIRED = 200
-"""Planners to keep although their triggers have gone."""
+"""The most planners to keep although their triggers have gone."""
 _SAVE_SECONDS = 3.0
 """Between saves of the planners' memory, which is large. A new lease holder loses this much."""
 
@@ -35,7 +35,7 @@ class Plans:
         self._planners: dict[str, Planner] | None = None
         self._counters: dict[str, Counters] = {}
         self._planned: set[str] = set()
-        """The plans that may be stored."""
+        """The ids of the plans that Redis may have, so that those no longer made can be removed."""
         self._saved_at = 0.0
 
     async def follow(self) -> dict[str, Plan]:
@@ -63,7 +63,10 @@ class Plans:
         return plans
 
     def _step(self, planners: dict[str, Planner], wanted: Mapping[str, Trigger], snapshot: Snapshot) -> None:
-        """Pools that share the same queues each assess the need, and then all plan for the same one."""
+        """Advance each trigger's planner by one snapshot.
+
+        Pools that share the same queues each assess the need, and then all plan for the largest.
+        """
         counters, self._counters = self._counters, {}
         groups: dict[object, list[tuple[str, Goal, Observation, Assessment]]] = defaultdict(list)
         for name, trigger in wanted.items():

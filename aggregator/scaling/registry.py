@@ -5,11 +5,11 @@ from aggregator.model.trigger import Registration, Trigger
 from aggregator.runtime.store import Records, StateStore
 
 MAX_TRIGGERS = 1000
-"""Anyone who can reach the port can add one, and each costs time at every sample."""
+"""The most triggers to track. Anyone who can reach the port can add one, and each slows every sample."""
 MAX_QUEUES = 2000
-"""The same for the queues that triggers name."""
+"""The most queues that all triggers together may name, since each is read at every sample."""
 EXPIRY_SECONDS = 900
-"""Thirty of KEDA's polls, so that a trigger outlasts a restart of KEDA."""
+"""How long an unused trigger is kept: thirty of KEDA's polls, which outlasts a restart of KEDA."""
 _RENEW_SECONDS = 60
 """How often a trigger in use is written again."""
 

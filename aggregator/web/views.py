@@ -22,7 +22,7 @@ from heartbeat.readings import hints, total
 
 Json = dict[str, Any]
 MAX_INCIDENTS_LISTED = 1000
-"""The newest. `lost` counts them all."""
+"""How many of the newest incidents /api/queues lists. Its `lost` counts them all."""
 
 
 def queues_view(snapshot: Snapshot) -> Json:

@@ -11,9 +11,9 @@ from headroom.flags import read_settings
 from headroom.logs import set_up_logging
 
 _SWITCH_SECONDS = 0.0005
-"""A tenth of Python's default, so that the sampler's thread hands over quickly to a call from KEDA."""
+"""The interpreter's thread switch interval: a tenth of the default, so that KEDA's calls wait less."""
 _OBJECTS_BETWEEN_COLLECTIONS = 300_000
-"""Snapshots have no cycles, and each collection would stop everything to walk them."""
+"""The garbage collector's threshold. Snapshots have no cycles, and walking them would stop everything."""
 
 
 def main(parser: ArgumentParser, arguments: list[str]) -> int:

@@ -11,7 +11,7 @@ from headroom.status_tables import diagnosed, show
 from heartbeat.errors import HeadroomError
 
 _PATIENCE_SECONDS = 15
-"""Longer than an aggregator's warm-up, unless it has a great many held tasks to read."""
+"""How long to wait for an aggregator's warm-up, which is shorter unless very many tasks are held."""
 
 
 def main(parser: ArgumentParser, arguments: list[str]) -> int:

@@ -19,9 +19,9 @@ from heartbeat.errors import HeadroomError, UsageError
 from heartbeat.settings import ENV_PREFIX
 
 _REFRESH_SECONDS = 2
-"""One heartbeat: nothing changes faster."""
+"""The pause between screens with --watch: one heartbeat, since nothing changes faster."""
 _MOST_QUEUES, _MOST_DIAGNOSES = 15, 3
-"""With --watch, about what fits on one screen."""
+"""The queues and diagnoses that --watch shows: about what fits on one screen."""
 
 
 class StatusSettings(ApiSettings):

@@ -19,9 +19,9 @@ from headroom.simulation.trace import COLUMNS
 from heartbeat.errors import HeadroomError, UsageError
 
 _QUEUES_NAMED = 10
-"""In a message that lists the queues to choose from."""
+"""The most queues to name in a message that lists those to choose from."""
 _LEAST_GAP_SECONDS = 60
-"""A restart of every replica leaves a shorter gap, which is not worth a note."""
+"""The shortest gap in the history that gets a note. A restart of every replica leaves a shorter one."""
 
 
 class TraceSettings(AggregatorUrl):

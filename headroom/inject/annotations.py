@@ -36,7 +36,7 @@ _KNOWN = [
 _CLOSE_PREFIX = 0.85
 """How like ours, by difflib's ratio, a prefix must be to pass for a slip."""
 _MOST_NAMED = 10
-"""Misspelt annotations of one workload."""
+"""The most misspelt annotations to warn of, for one workload."""
 
 
 def settings_of(annotations: Mapping[str, Any], flags: InjectSettings) -> InjectSettings:
@@ -80,7 +80,7 @@ def in_terms_of_annotations(message: str) -> str:
 
 
 def _text(name: str, value: Any) -> str:
-    """YAML reads an unquoted value as a number or a truth value."""
+    """An annotation's value as text, since YAML reads an unquoted one as a number or a truth value."""
     text = "" if value is None else unquote(str(value))
     if InjectSettings.model_fields[name].annotation is bool and text.lower() in (*YES, *NO):
         return str(text.lower() in YES).lower()

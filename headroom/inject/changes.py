@@ -60,7 +60,7 @@ class Changes:
 
 
 def is_injected(manifest: Manifest) -> bool:
-    """Whether a manifest has that annotation."""
+    """Whether a manifest has the annotation in which `inject` records its edits."""
     return _find(manifest, ("metadata", "annotations", RECORD)) is not _ABSENT
 
 

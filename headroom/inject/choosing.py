@@ -118,6 +118,6 @@ def kind_of(workload: Workload, settings: InjectSettings) -> str:
 
 
 def has_worker(workload: Workload, settings: InjectSettings) -> bool:
-    """Whether it plainly runs a worker of that kind."""
+    """Whether a workload plainly runs a worker of the kind that it is to be injected for."""
     kind = kind_of(workload, settings)
     return any(kind in each.kinds for each in workload.pod.containers)

@@ -20,11 +20,11 @@ from headroom.inject.rendering import block
 from heartbeat.errors import UsageError
 
 MAX_BYTES = 16 * 2**20
-"""Several times what the largest charts render."""
+"""The largest input: several times what the largest charts render."""
 MAX_DEPTH = 100
-"""Several times the depth of any manifest, and well within Python's limit on recursion."""
+"""The deepest nesting: several times that of any manifest, and well within Python's limit on recursion."""
 MAX_VALUES_BY_ALIAS = 100_000
-"""A few lines of nested aliases can otherwise stand for gigabytes."""
+"""The most values that YAML aliases may stand for. A few nested ones could otherwise make gigabytes."""
 
 Manifest = dict[str, Any]
 

@@ -14,7 +14,7 @@ Operation = dict[str, Any]
 
 _READ_OF_POD = ("securityContext", "terminationGracePeriodSeconds", "resources")
 _READ_OF_CONTAINER = ("name", "command", "args", "securityContext", "resources")
-"""What the wiring rests on, though it may leave it as it is."""
+"""The keys of a container that the wiring depends on, and that a transformer tests even if unchanged."""
 
 
 def edits(old: Manifest, new: Manifest) -> list[Operation]:
@@ -69,7 +69,10 @@ def _escaped(key: object) -> str:
 
 
 def _test(path: str, value: Any) -> Operation:
-    """To Kustomize, a test for null is one for a missing key."""
+    """A JSON patch test that a path has this value.
+
+    To Kustomize, a test for null is one for a missing key.
+    """
     return {"op": "test", "path": path, "value": value}
 
 

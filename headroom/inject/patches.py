@@ -53,7 +53,10 @@ def _difference(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
 
 
 def _items(key: str, old: list[Any], new: list[Any]) -> list[Any]:
-    """Kustomize moves a patch's items to the front. Where order matters, those before them are named too."""
+    """The patch for a list that merges by name: its changed items.
+
+    Kustomize moves a patch's items to the front. Where order matters, those before them are named too.
+    """
     before, changed = {each["name"]: each for each in old}, [each for each in new if each not in old]
     has_order = key in ("initContainers", "containers") or (key == "env" and "$(" in str(changed))
     return [

@@ -10,7 +10,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
 _NO_STRING = re.compile(r"y|n|yes|no|on|off|true|false|null|=|<<|[-+]?(?!\d+mi?$)[\d.].*", re.IGNORECASE)
-"""YAML 1.1, which Kubernetes reads, may take these for something else."""
+"""Strings that need quotes, since YAML 1.1, which Kubernetes reads, may take them for something else."""
 
 
 def block(value: Any) -> str:

@@ -25,9 +25,9 @@ class _Defaults(NamedTuple):
     guaranteed: str
     """Both the request and the limit, in a Guaranteed pod."""
     least_limit: str
-    """With less, the sidecar would not start in time or at all."""
+    """The lowest limit that is accepted. With less, the sidecar would not start in time or at all."""
     most: str
-    """More is a slip of the unit, which would leave the pod with no node to run on."""
+    """The highest request that is accepted. More is a slip of the unit, and would fit on no node."""
 
 
 _DEFAULTS = {
@@ -89,7 +89,7 @@ def _largest(*quantities: str) -> str:
 
 
 def _is_guaranteed(container: Container) -> bool:
-    """A request that is left out is taken to equal its limit, as Kubernetes does."""
+    """Whether a container's requests equal its limits. One that is left out does, as in Kubernetes."""
     limits, requests = container.resources.limits, container.resources.requests
     return all(
         amount(limits.get(name)) and amount(limits[name]) == amount(requests.get(name, limits[name]))

@@ -20,7 +20,10 @@ from heartbeat.errors import UsageError
 
 _AS_IT_IS = None, None, None
 _PASSES = 4
-"""An edit under an anchor shows through its aliases, so a further pass writes those out as they were."""
+"""The most passes over a document.
+
+An edit under an anchor shows through its aliases, so a further pass writes those out as they were.
+"""
 
 
 class _Splice(NamedTuple):
@@ -84,7 +87,10 @@ class _Rewriter:
         self._text = text + "\n"
 
     def change(self, node: _Node, old: Any, new: Any) -> list[_Splice] | None:
-        """None if the node cannot be changed from within, and so its whole entry must be written again."""
+        """The splices that turn a node's old value into the new.
+
+        None if it cannot be changed from within, and so its whole entry must be written again.
+        """
         if old == new:
             return []
         if isinstance(node.event, events.MappingStartEvent) and isinstance(new, dict):
@@ -139,7 +145,11 @@ class _Rewriter:
         kept: dict[int, Any],
         added: dict[int, list[Any]],
     ) -> list[_Splice] | None:
-        """Kept: by index, the old value, the new, and the entry. Added: the entries to follow an index."""
+        """The splices that keep, change, add and remove the entries of one mapping or list.
+
+        `kept` has the old value, the new and the whole entry, by index. `added` has the entries to follow an
+        index.
+        """
         if not kept:
             return None
         is_flow, first = node.event.flow_style, entries[min(kept)]
@@ -173,7 +183,7 @@ class _Rewriter:
         return splices
 
     def _entry(self, parent: _Node, start: int, value: _Node) -> _Entry:
-        """In a block, it runs to the end of its last line, comment and all."""
+        """The span of a key or dash with its value. In a block it runs to the line's end, comment and all."""
         end = value.end if parent.event.flow_style else self._text.index("\n", value.end)
         return _Entry(start, end, value)
 
@@ -198,7 +208,7 @@ class _Rewriter:
         return start > 0 and not self._text[start:position].strip()
 
     def _with_comments(self, position: int) -> int:
-        """Back over the comments that stand directly above, at the same depth."""
+        """Where an entry begins, counting the comments that stand directly above it at the same depth."""
         column = position - (start := self._line_start(position))
         above = self._line_start(start - 1) if self._begins_line(position) else None
         is_comment = above is not None and self._text.startswith(" " * column + "#", above)
@@ -209,7 +219,7 @@ class _Rewriter:
 
 
 def _identity(item: Any) -> str:
-    """An object of a List is followed by its name too, so that it keeps its comments."""
+    """What matches an old list item with a new one: its kind and name, so that it keeps its comments."""
     if not isinstance(item, dict):
         return repr(item)
     metadata = item.get("metadata")

@@ -17,7 +17,7 @@ from heartbeat.pod_metadata import PREFIX
 from sidecar.celery.command_line import reading_of
 
 _MAX_NAME = 54
-"""KEDA puts keda-hpa- before it, and that must fit in a label."""
+"""The longest name of a ScaledObject. KEDA puts keda-hpa- before it, and that must fit in a label."""
 _DECLARED = f"{PREFIX}triggers"
 """On a ScaledObject: its triggers that came from the settings, and so are not kept on the next run."""
 _AUTOSCALERS = ("ScaledObject", "HorizontalPodAutoscaler")

@@ -36,5 +36,5 @@ def sidecar_user(
 
 
 def _either(in_manifest: int | None, told: str) -> int | None:
-    """The manifest has the last word, as it has over the image."""
+    """A user or group id: the manifest's if it has one, which overrides the image's, or else --user's."""
     return int(told) if in_manifest is None and told else in_manifest

@@ -17,13 +17,13 @@ from heartbeat.kinds import KINDS
 from sidecar.run_dir import HOOK, TAP
 
 DEFAULT_GRACE_SECONDS = 30
-"""Kubernetes' own default."""
+"""Kubernetes' default terminationGracePeriodSeconds."""
 _TAP = f"{RUN_DIR}/{TAP}"
 _OWN_PATH = "PYTHONPATH_BEFORE_HEADROOM"
 _SETS_PATH = re.compile(r"\bPYTHONPATH=(?!\S*\$[({]?PYTHONPATH)")
 _SIGNALS_FIRST_PROCESS = re.compile(r"\bkill\s+(-\S+\s+|[A-Z]+\s+)*1\b")
 _MUST_BE_FIRST_PROCESS = ("/init", "/sbin/init")
-"""s6-overlay and systemd."""
+"""The commands that work only as PID 1: those of s6-overlay and systemd."""
 _PREPEND_TAP = f'export PYTHONPATH="{_TAP}${{PYTHONPATH:+:$PYTHONPATH}}"; exec "$@"'
 
 

@@ -31,7 +31,7 @@ _TEMPLATES: dict[str, Path] = {
 }
 _OPERATORS = ";&|()\n"
 _MOST_WORDS = 100
-"""Of one `celery` command."""
+"""The most words of one `celery` command that are read."""
 
 # Charts leave a key with nothing under it.
 Many = Annotated[list[T], BeforeValidator(lambda value: [] if value is None else value)]
@@ -206,12 +206,12 @@ class Workload:
 
     @property
     def kind(self) -> str:
-        """Its kind."""
+        """The workload's Kubernetes kind, such as Deployment."""
         return str(self.manifest["kind"])
 
     @property
     def name(self) -> str:
-        """Its name."""
+        """The workload's name, from its metadata."""
         return str(self.manifest["metadata"].get("name", ""))
 
     @property

@@ -45,7 +45,7 @@ class Comparison:
         self._ours, self._rivals = ours, rivals
         self._clock_offset = clock_offset
         self.first_run: Run | None = None
-        """Of our own policy, once that has been replayed."""
+        """The first seed's replay of our own policy, once that has been made."""
         self.shortfall: str | None = None
         """What the planner last said in that run about a target that it could not meet."""
         self._target_wait = target_wait

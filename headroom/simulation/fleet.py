@@ -76,9 +76,9 @@ class Fleet:
         self.has_started_a_pod = False
         self.waits: list[float] = []
         self.started: list[Arrival] = []
-        """The task of each of those waits."""
+        """The tasks that have started, in the order of `waits`."""
         self.durations: list[float] = []
-        """Of the tasks that have finished."""
+        """The durations of the tasks that have finished."""
 
     @property
     def ready_pods(self) -> int:

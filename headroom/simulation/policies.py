@@ -101,6 +101,6 @@ class LoadFormula:
         self._target = target
 
     def look(self, fleet: Fleet) -> Metric:
-        """The load."""
+        """The running and queued tasks, as a percentage of the ready slots."""
         slots = max(1, fleet.ready_pods * fleet.shape.slots)
         return Metric(100 * (fleet.running_on_ready + fleet.queued) / slots, self._target, per_pod=False)

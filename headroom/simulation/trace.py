@@ -119,7 +119,10 @@ def _rows(file: TextIO, unit: str | None) -> Iterator[Row]:
 
 
 def _number(text: str, delimiter: str) -> float:
-    """NaN for anything else. Where commas do not separate cells, one is a decimal point."""
+    """A cell as a number, or NaN if it is none.
+
+    Where commas do not separate cells, one is a decimal point.
+    """
     try:
         return float(text if delimiter == "," else text.replace(",", "."))
     except ValueError:

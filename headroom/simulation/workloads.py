@@ -97,7 +97,10 @@ SCENARIOS = {
 def trace_arrivals(
     rows: Sequence[Row], random: Random, mean_seconds: float, sigma: float = SIGMA
 ) -> list[Arrival]:
-    """A row with no duration borrows one from a task of its name, or else draws one."""
+    """A trace's rows as arrivals.
+
+    A row with no duration borrows one from a task of its name, or draws one.
+    """
     known = defaultdict(list)
     for row in rows:
         if row.seconds is not None:

@@ -18,10 +18,10 @@ from heartbeat.serving import verdict
 log = logging.getLogger(__name__)
 
 MAX_REVIEW_BYTES = 2 * 2**20
-"""Above the largest object that etcd stores by default."""
+"""The largest AdmissionReview that is read: above the largest object that etcd stores by default."""
 _MOST_CONTAINERS = 100
 _LONGEST_WARNING = 256
-"""The API server may cut a longer one."""
+"""The characters to which a warning is cut, since the API server may cut a longer one."""
 
 
 class _Request(BaseModel):

@@ -30,7 +30,10 @@ class MainThread:
 
     @property
     def in_select_or_poll(self) -> bool:
-        """Whether it waits in either, on a kernel with one name for both. Old Pythons sleep in select."""
+        """Whether it waits in select or poll, on a kernel with one name for both.
+
+        Old Pythons sleep in select.
+        """
         return self._waits_in("poll_schedule_timeout")
 
     @property

@@ -11,7 +11,10 @@ from sidecar.proc.processes import Process
 SETTLE_SECONDS = 2.0
 """How long a worker must poll the broker to count as consuming: its greeting of others takes a second."""
 _HANDSHAKE_SECONDS = 5.0
-"""The same with a single connection, which Celery gives up if RabbitMQ has not answered by then."""
+"""How long a worker with a single connection must poll it to count as consuming.
+
+Celery gives such a connection up if RabbitMQ has not answered by then.
+"""
 _AMQP_PORTS = (5671, 5672)
 """RabbitMQ's usual ports, with and without TLS."""
 _UNIX = 0
@@ -19,7 +22,7 @@ _UNIX = 0
 _RECHECK_SECONDS = 30.0
 """Between full looks at the sockets of a worker that seems unchanged, which are costly."""
 _LOYALTY_SECONDS = 60.0
-"""A gevent worker polls its tasks' sockets too, so for this long no other port passes for the broker's."""
+"""How long after the broker is lost no other port passes for it. A gevent worker polls tasks' sockets too."""
 
 
 class BrokerConnection:
@@ -36,7 +39,7 @@ class BrokerConnection:
         self.visible = False
         """Whether the kernel shows us this worker's files."""
         self.consuming: bool | None = None
-        """None until it has been seen consuming, which some workers never are."""
+        """Whether it is consuming. None until it has been seen to, which some workers never are."""
 
     @property
     def connected(self) -> bool:

@@ -16,7 +16,7 @@ _BEAT_FLAG = re.compile(r"--beat|-E?BE?")
 _BEAT_TITLE = re.compile(r"\[celery ?beat[\]:]")
 _POOL_ALIASES = {"processes": "prefork"}
 _CACHED_COMMANDS = 256
-"""More distinct command lines than a pod has, so that each is parsed once and not at every look."""
+"""Parsed command lines to cache: more than a pod has, so each is parsed once and not at every look."""
 
 
 def _parser(*options: str) -> argparse.ArgumentParser:

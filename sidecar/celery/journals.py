@@ -34,7 +34,10 @@ class Run(NamedTuple):
     task_id: Annotated[Name | None, OrNone]
     payload_bytes: Total
     retries: Annotated[Count | None, OrNone]
-    """Like the id, this is whatever the producer sent, and None if that makes no sense."""
+    """How often it had been retried.
+
+    Like the id, it is the producer's word, and None if it makes no sense.
+    """
 
 
 class Status(BaseModel, defer_build=True):
@@ -210,7 +213,7 @@ class Journals:
         return list(self._journals.values())
 
     def of_the_dead(self) -> list[Journal]:
-        """Those whose workers were dead at the last look, and that have not been removed since."""
+        """The journals whose workers were dead at the last look, and that have not been removed since."""
         return [each for each in self._journals.values() if not (each.alive or each.is_removed)]
 
     def causes_of_taps_off(self) -> list[str]:

@@ -38,7 +38,7 @@ class CeleryKind:
         self._workers: dict[Process | Journal, CeleryWorker] = {}
 
     def find_workers(self, table: ProcessTable) -> list[CeleryWorker]:
-        """Look afresh. A worker is known by its process if we can see that, or else by its journal."""
+        """The pod's Celery workers, each known by its process if we can see that, or else by its journal."""
         # In this order, a journal that is alive has its process in the table.
         journals, processes = self._journals.look(), table.look()
         self.new_activity = [batch for journal in journals for batch in journal.take_batches()]

@@ -22,9 +22,15 @@ from sidecar.proc.usage import Usage
 _LEAVING_SECONDS = 1.0
 """A worker that is out of its event loop for longer is shutting down, and not just busy."""
 _FROZEN_SECONDS = 12.0
-"""Celery's event loop wakes at least every 10 s, and a thread that wants the interpreter lock far oftener."""
+"""How long a main thread may sleep before its worker counts as frozen.
+
+Celery's event loop wakes at least every 10 s, and a thread that wants the interpreter lock far oftener.
+"""
 _CLOSE_LOOK_SECONDS = 0.02
-"""Python takes several times as long to finish, once it has dropped its signal handlers."""
+"""The pause between looks at an exiting worker.
+
+Python takes several times as long to finish, once it has dropped its signal handlers.
+"""
 
 
 class ProcessView:

@@ -95,7 +95,10 @@ class CeleryShutdown:
 
     @property
     def _needs_signals(self) -> bool:
-        """A tap follows the drain's terms by itself, unless a full volume has kept them from it."""
+        """Whether the worker must be stopped by signals.
+
+        A tap follows the drain's terms by itself, unless a full volume has kept them from it.
+        """
         return self._worker.can_be_stopped and not (
             self._worker.journal and self._run_dir.is_written(DRAIN_TERMS)
         )
@@ -135,7 +138,10 @@ class CeleryShutdown:
         return Outcome(unknown=worker.outside.slots.busy or 1, estimated=True, reason=_NEVER_SEEN)
 
     def _notice_a_dropped_connection(self) -> None:
-        """Celery sends no AMQP heartbeats while it waits for its last tasks, so RabbitMQ gives up on it."""
+        """Note the running tasks that the broker has requeued by closing the worker's connection.
+
+        Celery sends no AMQP heartbeats while it waits for its last tasks, so RabbitMQ gives up on it.
+        """
         outside, reading = self._worker.outside, self._worker.reading
         if not outside or self._worker.journal or self._dropped.unfinished or reading.ack.value is Ack.EARLY:
             return

@@ -16,9 +16,9 @@ from sidecar.proc.exits import Exit
 from sidecar.proc.processes import Process
 
 _LENGTH_PREFIX_BYTES = 4
-"""An idle child's read asks for just the length of its next task."""
+"""The size of the read in which an idle child waits: just the length of its next task."""
 _EXIT_SECONDS = 1.5
-"""An idle child that is told to exit sleeps for a second first, as a task might."""
+"""How long an exiting child may look busy: it sleeps for a second first, as a task might."""
 _RECYCLED = 155
 """The exit code of a child that has reached its limit of tasks or memory."""
 
@@ -30,7 +30,7 @@ class Cut(NamedTuple):
     perhaps: int = 0
 
     def plus(self, other: "Cut") -> "Cut":
-        """Both together."""
+        """The sum of this count of cut-off tasks and another."""
         return Cut(self.surely + other.surely, self.perhaps + other.perhaps)
 
 
@@ -54,13 +54,13 @@ class Slots:
         self._slots: dict[Process, _Slot] = {}
         self._others: set[Process] = set()
         self._gone: list[_Slot] = []
-        """Those that the last look missed. Only the next shows whether the worker went with them."""
+        """The children that had gone at the last look. Only the next shows whether the worker went too."""
         self._expects_exits = False
         self._cut = Cut()
         self.most = 0
-        """The number of children dips while one is replaced, and falls during a shutdown."""
+        """The most children seen at once. Their number dips while one is replaced, and in a shutdown."""
         self.ignore_sigterm: bool | None = None
-        """Whether they were started so, as under REMAP_SIGTERM."""
+        """Whether the children were started with SIGTERM ignored, as under REMAP_SIGTERM."""
 
     @property
     def processes(self) -> list[Process]:
@@ -81,7 +81,7 @@ class Slots:
     def look(
         self, descendants: Sequence[Process], now: float, *, is_consuming: bool, is_stopping: bool
     ) -> None:
-        """Look afresh, while the worker lives."""
+        """Find the worker's children, and note which are busy and which have died. Call it while it lives."""
         for slot in self._gone:
             self._cut = self._cut.plus(self._judge_alone(slot, is_stopping=is_stopping))
         self._gone = [self._slots.pop(each) for each in list(self._slots) if not each.alive]

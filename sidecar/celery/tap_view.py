@@ -10,7 +10,7 @@ from sidecar.celery.journals import Entry, Run, Status
 from sidecar.tap.headroom_tap.journal import RUNNING, WAITING
 
 MAX_TASKS_LISTED = 100
-"""Keeps a heartbeat small. The tallies count every task."""
+"""The most tasks that a reading lists, which keeps a heartbeat small. The tallies count every task."""
 _FINISHED_ALWAYS_LISTED = 1
 """Ended tasks to list however old they are, so that a quiet worker still shows its last."""
 

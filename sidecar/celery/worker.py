@@ -20,7 +20,7 @@ from sidecar.proc.processes import Origin, Process
 from sidecar.run_dir import EARLY
 
 _POLLS_BROKER = {"consuming": True, "disconnected": False}
-"""By the tap's phase."""
+"""Whether a worker polls its broker, by the phase that its tap reports."""
 _UNSEEN_END = "nothing shows whether it finished its tasks first"
 
 
@@ -30,7 +30,7 @@ class CeleryWorker:
     def __init__(self, seen: Process | Journal, hostname: str, *, keeps_messages: bool = True) -> None:
         self.keeps_messages = keeps_messages
         self.acknowledged = 0
-        """As in the aggregator's last finding."""
+        """How many of its running tasks the broker no longer has, by the aggregator's last finding."""
         self._slots_lost = seen.status.slots_lost if isinstance(seen, Journal) else 0
         self.outside: ProcessView | None = None
         self.journal: Journal | None = None
@@ -43,7 +43,7 @@ class CeleryWorker:
             self.origin = Origin(seen.id, seen.pid, ticks[0], *times, leads_container=len(ticks) == 1)
         self.state, self.reason = State.STARTING, ""
         self.has_consumed = self._has_had_handlers = self._may_have_tasks = False
-        """The last: it has consumed, or could have where we cannot see that."""
+        """`_may_have_tasks` is whether it has consumed, or could have where we cannot see that."""
         self.reading = Reading()
 
     @property
@@ -111,7 +111,7 @@ class CeleryWorker:
         )
 
     def report(self, now: float) -> WorkerReport:
-        """Its part of the heartbeat."""
+        """This worker's part of the pod's heartbeat."""
         outside = self.outside
         active_at = self.journal.status.changed_at if self.journal else outside.active_at if outside else None
         return WorkerReport(

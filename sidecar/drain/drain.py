@@ -33,7 +33,7 @@ class _Drained:
     worker: WorkerView
     shutdown: Shutdown
     outcome: Outcome | None = None
-    """Set once the worker has gone."""
+    """What became of the worker's tasks. None until it has gone."""
 
 
 class Drain:

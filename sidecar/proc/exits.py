@@ -28,7 +28,10 @@ class Exit:
     """Follows one process to its end."""
 
     def __init__(self, pid: int, *, trusts_proc: bool) -> None:
-        """Without `trusts_proc` a status in /proc is ignored, since it reads 0 where it is hidden."""
+        """Begin to follow a process.
+
+        Without `trusts_proc` a status in /proc is ignored, since it reads 0 where it is hidden.
+        """
         self._pid = pid
         self._ticks = procfs.start_ticks(pid) if trusts_proc else None
         self._status: int | None = None

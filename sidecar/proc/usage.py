@@ -8,7 +8,7 @@ import psutil
 from sidecar.proc.processes import Process
 
 _INTERVAL_SECONDS = 10.0
-"""These figures are only shown, and reading them at each look would add to the sidecar's own CPU."""
+"""The time between measurements. They are only shown, and one at each look would cost the sidecar CPU."""
 
 
 class Usage:
@@ -22,7 +22,7 @@ class Usage:
         self.cpu_millicores: int | None = None
 
     def look(self, processes: Sequence[Process], now: float) -> None:
-        """Measure them again, if that is due."""
+        """Measure these processes' memory and CPU again, if that is due."""
         elapsed = now - self._measured_at
         if self.memory_bytes is not None and elapsed < _INTERVAL_SECONDS:
             return

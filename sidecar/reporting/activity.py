@@ -7,9 +7,9 @@ from heartbeat.activity import Batch
 from heartbeat.models import BEAT_SECONDS, MAX_HEARTBEAT_BYTES
 
 _KEEP_SECONDS = 3.5 * BEAT_SECONDS
-"""A batch is in three heartbeats, so that it outlasts two that are lost or not read."""
+"""How long a batch is sent for: three heartbeats, so that it outlasts two that are lost or not read."""
 _MOST_BYTES = MAX_HEARTBEAT_BYTES // 4
-"""Of all batches together, which must never make a heartbeat too large to be read."""
+"""The size limit of all batches together, which must never make a heartbeat too large to be read."""
 
 
 class RecentActivity:

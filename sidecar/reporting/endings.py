@@ -22,13 +22,13 @@ _FILE = "endings"
 _KEEP_SECONDS = 3600.0
 """An ending is in every heartbeat for this long, which outlasts an outage of Redis or the aggregator."""
 _MOST_ENDINGS = 50
-"""Bounds a heartbeat. Older ones have been told many times over."""
+"""The most endings in one heartbeat. Older ones have been told many times over."""
 
 
 @dataclass(slots=True)
 class _Account:
     endings: dict[str, tuple[float, Ending]] = field(default_factory=dict)
-    """Each with its time."""
+    """The recent endings by id, each with its time."""
     at_stake: dict[str, Ending] = field(default_factory=dict)
 
 

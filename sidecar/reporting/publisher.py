@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 
 _WHOLE_SECONDS = 30.0
-"""The most between two whole heartbeats, which is how old a still worker's memory and CPU can be."""
+"""The longest time between two whole heartbeats, and so the age of a still worker's memory and CPU."""
 
 
 class _Sent(NamedTuple):

@@ -24,10 +24,10 @@ from sidecar.workers.kind import TaskJournal
 log = logging.getLogger(__name__)
 
 _TASKS_AT_ONCE, _BYTES_AT_ONCE = 2000, 2**20
-"""For one worker in one round trip, which must end well within Redis's timeout. The rest follow at once."""
+"""The most of one worker's record to write in one round trip, which must end within Redis's timeout."""
 
 Confirm = Callable[[Sequence[Any]], None]
-"""Takes the replies to the whole pipeline."""
+"""A callback that takes the replies to the whole pipeline, and notes what Redis has stored."""
 
 
 class Watched(NamedTuple):
@@ -35,7 +35,7 @@ class Watched(NamedTuple):
 
     journal: TaskJournal
     seconds_left: float | None
-    """Until the deadline, if its worker is being drained."""
+    """The time until the drain's deadline, or None if its worker is not being drained."""
 
 
 @dataclass(slots=True)
@@ -44,9 +44,9 @@ class _Record:
     confirmed: dict[str, InFlightTask] = field(default_factory=dict)
     """The tasks that Redis has acknowledged."""
     doubtful: set[str] = field(default_factory=set)
-    """The names in writes that it has not acknowledged."""
+    """The names of the tasks in writes that Redis has not acknowledged."""
     header: InFlightHeader | None = None
-    """The last one that it acknowledged."""
+    """The last header that Redis acknowledged."""
     is_spoiled: bool = False
     """Redis has just been found to have something else, as from an earlier run of this sidecar."""
     is_known_empty: bool = False

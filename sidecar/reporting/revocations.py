@@ -26,7 +26,10 @@ class RevocationRelay:
         self._outage = Outage(log, "keep revocations for later workers")
 
     async def exchange(self, workers: frozenset[tuple[str, bool]]) -> None:
-        """`workers` has the id of each that keeps a journal, and whether it hears revocations by now."""
+        """Store the workers' new revocations, and fetch them all if a worker has started.
+
+        `workers` has the id of each that keeps a journal, and whether it hears revocations by now.
+        """
         unsent = self._kind.revoked
         try:
             if sent := dict(unsent):

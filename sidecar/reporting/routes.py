@@ -19,7 +19,7 @@ from sidecar.reporting.publisher import Publisher
 DRAIN_PATIENCE_SECONDS = 5.0
 """How long /drained waits for a drain to begin, since the kubelet starts all hooks together."""
 _POLL_SECONDS = 0.05
-"""Short, since the time until /drained answers is grace time."""
+"""The pause between checks while /drained waits. It is short, since that wait is grace time."""
 
 
 class ReportedPod(Protocol):

@@ -9,7 +9,7 @@ from pathlib import PurePath
 from typing import NamedTuple
 
 DEFAULT_TIMEOUT_SECONDS = 25
-"""Sidekiq's own, for how long it waits for its jobs after SIGTERM."""
+"""Sidekiq's default -t: how long it waits for its jobs after SIGTERM."""
 
 _TITLE = re.compile(r"sidekiq \d+\.\d\S* .*\[(\d{1,7}) of (\d{1,7}) busy\]( stopping)?")
 _LAUNCHER = re.compile(r"j?ruby[\d.]*|bundler?[\d.]*|sidekiq")
@@ -55,7 +55,7 @@ def is_sidekiq(command: Sequence[str]) -> bool:
 
 
 def launches(words: Sequence[str], *, is_certain: bool = False) -> list[Flags]:
-    """The flags of each `sidekiq` that these words run. If they certainly do, any such word counts."""
+    """The flags of each `sidekiq` that these words run. With `is_certain`, any such word counts as one."""
     found = []
     for position, word in enumerate(words):
         if PurePath(word).name == "sidekiq" and (

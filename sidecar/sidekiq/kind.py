@@ -12,7 +12,7 @@ from sidecar.sidekiq.timeout import flags_of, timeout_of
 from sidecar.sidekiq.worker import SidekiqWorker, queues_of
 
 _TIMEOUTS = "timeouts"
-"""In the run directory, for a sidecar that restarts: each process's id, and its -t."""
+"""The file in the run directory that keeps each process's id and -t, for a sidecar that restarts."""
 
 
 class SidekiqKind:
@@ -33,7 +33,7 @@ class SidekiqKind:
         }
         self._workers: dict[Process, SidekiqWorker] = {}
         self._commands: dict[Process, Sequence[str]] = {}
-        """At the last look."""
+        """Each process's command line at the last look, which may be from before its title hid its flags."""
         self._push_back_at = math.inf
 
     @property
@@ -49,7 +49,7 @@ class SidekiqKind:
         ]
 
     def find_workers(self, table: ProcessTable) -> list[SidekiqWorker]:
-        """Look afresh. A job's fork has Sidekiq's title too, and is no worker."""
+        """The pod's Sidekiq processes. A job's fork has Sidekiq's title too, and is no worker."""
         found: dict[Process, SidekiqWorker] = {}
         for process in (processes := table.look()):
             process.belongs_to_worker |= any(each in found for each in process.ancestors())
@@ -61,7 +61,7 @@ class SidekiqKind:
         return list(found.values())
 
     def dead_journals(self) -> tuple[()]:
-        """None: the aggregator takes a dead process's jobs from Sidekiq's own list of them."""
+        """No journals: the aggregator takes a dead process's jobs from Sidekiq's own list of them."""
         return ()
 
     def announce_drain(self, terms: DrainTerms | None) -> None:
@@ -69,7 +69,7 @@ class SidekiqKind:
         self._push_back_at = terms.push_back_at if terms else math.inf
 
     def announce_revoked(self, texts: Sequence[bytes]) -> None:
-        """Nothing: Sidekiq has no revocations."""
+        """Do nothing, since Sidekiq has no revocations."""
 
     def shutdown_of(self, worker: SidekiqWorker) -> SidekiqShutdown:
         """Prepare to drain a process."""

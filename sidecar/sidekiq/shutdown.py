@@ -15,9 +15,9 @@ from sidecar.sidekiq.worker import SidekiqWorker
 log = logging.getLogger(__name__)
 
 _EARLY_SECONDS = 0.7
-"""Sidekiq checks its timeout every half second, and may give up one check early."""
+"""How long before its timeout Sidekiq may give up: it checks every half second, and may be one early."""
 _BEAT_SECONDS = 10.0
-"""Sidekiq's, after which its work hash lists every job that a quiet process has."""
+"""Sidekiq's heartbeat period, after which its work hash lists every job that a quiet process has."""
 
 
 class SidekiqShutdown:

@@ -19,7 +19,7 @@ _MOST_BYTES = 256 * 1024
 
 
 def flags_of(process: Process, earlier: Sequence[str]) -> Flags | None:
-    """Its flags: from its command line, now or at an earlier look, or from that of a shell in front of it."""
+    """A Sidekiq process's flags: from its command line, now or earlier, or from a shell in front of it."""
     for command in (process.command, earlier, *(each.command for each in process.ancestors())):
         words = " ".join(command).split()
         if not title_of(command) and (found := launches(words) or launches(words, is_certain=True)):
@@ -33,7 +33,7 @@ def flags_of(process: Process, earlier: Sequence[str]) -> Flags | None:
 
 
 def timeout_of(process: Process, flags: Flags | None) -> int | None:
-    """Its timeout, if its flags or its config file show it."""
+    """A Sidekiq process's timeout, if its flags or its config file show it."""
     if flags and flags.timeout is not None:
         return flags.timeout
     folder = flags.require if flags and flags.require and not flags.require.endswith(".rb") else "."

@@ -17,12 +17,15 @@ from sidecar.run_dir import EARLY
 from sidecar.sidekiq.command_line import DEFAULT_TIMEOUT_SECONDS, Flags, Title, title_of
 
 _OTHER_THREADS = ("sidekiq.heartbe", "sidekiq.schedul")
-"""Linux keeps 15 characters of a name. From Sidekiq 7, the other threads that begin so are processors."""
+"""Sidekiq's threads that run no jobs, by the 15 characters of a name that Linux keeps.
+
+From Sidekiq 7, every other thread whose name begins with "sidekiq." is a processor.
+"""
 _SCHEDULERS = ("scheduler", "sidekiq.schedul")
 _IDLE_THREAD_SECONDS = 5.5
 """An idle processor outlives a quiet by up to 2 s of BRPOP, and 3 s in the thread cache of older Rubies."""
 _IDLE_TITLE = "* ?0 of * stopping*"
-"""For the hook, as a pattern of the shell's."""
+"""The title of a quiet process with no jobs, as a shell pattern for the preStop hook."""
 
 
 class SidekiqWorker:
@@ -39,7 +42,10 @@ class SidekiqWorker:
         timeout: int | None,
         window_seconds: float,
     ) -> None:
-        """`window_seconds` is the time that a drain has for jobs, before they must be pushed back."""
+        """Follow a process.
+
+        `window_seconds` is how long a drain lets jobs run before they are pushed back.
+        """
         self.process, self.origin = process, Origin.of(process)
         self.timeout, self._window_seconds = timeout, window_seconds
         self.state, self.reason, self.has_consumed = State.STARTING, "", False
@@ -95,7 +101,7 @@ class SidekiqWorker:
 
     @property
     def hook_signal(self) -> str:
-        """SIGTSTP, and SIGTERM once its title shows it idle or its time has come."""
+        """What the preStop hook is to send: SIGTSTP, and SIGTERM once it is idle or its time has come."""
         if not self.has_handlers:
             return f"TERM {EARLY}"
         return f"TSTP -quiet TERM {max(0, int(self._window_seconds - self.stop_lead_seconds))} {_IDLE_TITLE}"
@@ -111,7 +117,7 @@ class SidekiqWorker:
         return if_killed_unseen(self.reading) if self.has_consumed and self.most_running != 0 else Outcome()
 
     def take_slot_losses(self) -> Outcome:
-        """None: a thread cannot be killed alone."""
+        """An empty outcome, since a thread cannot be killed without its process."""
         return Outcome()
 
     def outcome_of_exit(self) -> Outcome:
@@ -144,7 +150,7 @@ class SidekiqWorker:
             )
 
     def report(self, now: float) -> WorkerReport:
-        """Its part of the heartbeat."""
+        """This process's part of the pod's heartbeat."""
         return WorkerReport(
             id=self.origin.id,
             pid=self.origin.pid,
@@ -158,7 +164,10 @@ class SidekiqWorker:
         )
 
     def _count_running(self, title: Title, now: float) -> int:
-        """The title is up to one heartbeat old. But once it is quiet, each processor ends with its job."""
+        """How many jobs it runs, by its title, and once it is quiet by its threads too.
+
+        The title is up to one heartbeat old, but in a quiet process each processor thread ends with its job.
+        """
         names = procfs.thread_names(self.process.pid)
         processors = sum(
             each == "processor" or (each.startswith("sidekiq.") and each not in _OTHER_THREADS)
@@ -177,5 +186,5 @@ class SidekiqWorker:
 
 
 def queues_of(flags: Flags | None) -> tuple[str, ...]:
-    """The queues that its flags name, unless they may be a shell's variables."""
+    """The queues that a Sidekiq process's flags name, unless they may be a shell's variables."""
     return flags.queues if flags and "$" not in "".join(flags.queues) else ()

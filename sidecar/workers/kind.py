@@ -93,7 +93,7 @@ class WorkerView(Protocol):
         """Bring the reading and the state up to date, given the settings and the aggregator's finding."""
 
     def report(self, now: float) -> WorkerReport:
-        """Its part of the heartbeat."""
+        """This worker's part of the pod's heartbeat."""
 
 
 View = TypeVar("View", bound=WorkerView)
@@ -123,7 +123,7 @@ class WorkerKind(Protocol[View]):
         """What would keep a drain from saving the tasks, each in the form "cause: fix"."""
 
     def find_workers(self, table: ProcessTable) -> Sequence[View]:
-        """Look afresh. A worker keeps its view from one call to the next."""
+        """The pod's workers as they are now. A worker keeps its view from one call to the next."""
 
     def dead_journals(self) -> Sequence[TaskJournal]:
         """The journals that dead workers have left."""

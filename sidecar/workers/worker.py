@@ -46,5 +46,5 @@ class Worker:
             log.info("%s is %s: %s", self, self.state, self.reason)
 
     def report(self, now: float) -> WorkerReport:
-        """Its part of the heartbeat."""
+        """This worker's part of the pod's heartbeat."""
         return replace(self.view.report(now), state=self.state, reason=self.reason)

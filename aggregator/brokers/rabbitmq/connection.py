@@ -14,9 +14,9 @@ from aggregator.brokers.rabbitmq.address import RabbitAddress
 from heartbeat.credentials import Tls
 
 TIMEOUT_SECONDS = 2.0
-"""As for Redis: a sample must fail well before its snapshot would be too old."""
+"""The limit on a connect or a read. A sample must fail well before its snapshot would be too old."""
 _HEARTBEAT_SECONDS = 30
-"""Lets RabbitMQ drop the queues of a replica that has vanished. Our own traffic stands in for heartbeats."""
+"""The AMQP heartbeat, by which RabbitMQ drops a vanished replica's queues. Our own traffic keeps it up."""
 
 T = TypeVar("T")
 Channel = Any

@@ -23,13 +23,13 @@ from heartbeat.serving import cancel
 log = logging.getLogger(__name__)
 
 LAG_SECONDS = 10.0
-"""How old its figures may be: a queue reports every 5 s by default, and reports are gathered as often."""
+"""How old the API's figures may be: a queue reports every 5 s, and reports are gathered as often."""
 _POLL_SECONDS = 1.5
-"""A few times for each of its updates, which adds little to their lag."""
+"""The time between polls of the API: a few for each of its updates, which adds little to their lag."""
 _WAIT_SECONDS = 0.3
 """How long a sample waits for a poll, before it goes on with the last figures."""
 _TIMEOUT_SECONDS = 5.0
-"""Figures that take longer are as old as the next update."""
+"""The limit on one poll. Figures that take longer are as old as the next update."""
 _PAGE_QUEUES = 500
 """The API's largest page."""
 _PATTERN_BYTES = 1024

@@ -11,7 +11,7 @@ from aggregator.brokers.protocols import MalformedError, UnreadableError
 from aggregator.brokers.rabbitmq.connection import Channel
 
 _MOST_MESSAGES = 50_000
-"""One heartbeat from each of the most workers that we follow. RabbitMQ drops older ones."""
+"""The length limit of our own queues: a heartbeat from each worker that we can follow. Older ones go."""
 
 
 def declare_own_queue(

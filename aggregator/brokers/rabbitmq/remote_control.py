@@ -15,7 +15,7 @@ from aggregator.brokers.rabbitmq.own_queues import body_of, declare_own_queue
 from aggregator.runtime.malformed import MalformedInput
 
 _KEEP_SECONDS = 30
-"""A reply that is not read by then is from a worker that has been asked again since."""
+"""How long RabbitMQ keeps an unread reply. By then its worker has been asked again."""
 
 
 class RabbitRemoteControl:

@@ -24,9 +24,9 @@ _BOUNDS_MS = (
 )
 """The lower bound of each of the 26 buckets of Sidekiq's histograms. The first has shorter jobs too."""
 _MIDDLE = math.sqrt(1.5)
-"""From a bucket's lower bound to its middle."""
+"""The factor from the lower bound of one of Sidekiq's buckets to its middle."""
 _READ_SECONDS = 2.0
-"""Between reads. A process writes only every 10 s."""
+"""The time between reads of the counters. A process writes them only every 10 s."""
 
 
 @dataclass(slots=True)
@@ -36,7 +36,7 @@ class Finished:
     jobs: int = 0
     failures: int = 0
     seconds: float = 0
-    """Of those that did not fail, as are the durations."""
+    """The total run time of those that did not fail. `durations` leaves the failed ones out too."""
     durations: dict[int, int] = field(default_factory=dict)
 
 
@@ -62,7 +62,10 @@ class Counters:
         return classes if by_class else {ANY: Finished(growth)}
 
     async def _read_minutes(self, now: float) -> dict[str, Finished]:
-        """A pod's clock chooses the minute, so those on both sides of ours are read."""
+        """The growth of Sidekiq's per-minute counters since the last read, by class.
+
+        A pod's clock chooses the minute, so those on both sides of ours are read.
+        """
         keys = dict(
             each for shift in (-60, 0, 60) for each in _keys_of(datetime.fromtimestamp(now + shift, UTC))
         )

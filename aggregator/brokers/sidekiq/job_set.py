@@ -19,13 +19,13 @@ from aggregator.runtime.store import StateStore
 from heartbeat.connection import load_script
 
 _SOONEST = 600
-"""Jobs that are read at every sample."""
+"""How many of the soonest jobs are read at every sample."""
 _LATER_AT_ONCE = 2000
-"""Further jobs in one sample, which takes Redis about 20 ms in calls of 2."""
+"""How many of the later jobs are read in one sample, which takes Redis about 20 ms in calls of 2 ms."""
 MAX_DEPTH = 200_000
-"""Later jobs are not read, and are taken to be like the others."""
+"""How far into the set jobs are read. Later ones are taken to be like the others."""
 _NEAR_SECONDS = 1000.0
-"""More than the notice that any pool needs of a scheduled job."""
+"""A job that falls due within this long is near. No pool needs more notice of a scheduled job."""
 _REST_SECONDS = 10.0
 """Between two rounds of the later jobs, unless their number changes by a tenth."""
 
@@ -37,7 +37,7 @@ class _Entry(NamedTuple):
 
 
 class JobSet:
-    """One of the two sorted sets."""
+    """Follows one of Sidekiq's two sorted sets, `schedule` or `retry`."""
 
     def __init__(self, key: str, store: StateStore) -> None:
         self._key, self._store = key, store
@@ -50,7 +50,7 @@ class JobSet:
         self._round: dict[str, list[float]] = defaultdict(list)
         self._rank = _SOONEST
         self._last_round = (-math.inf, 0)
-        """When it ended, and the set's size then."""
+        """When the last whole round of the later jobs ended, and the set's size then."""
         self.caught_up = False
 
     async def refresh(self, now: float) -> None:

@@ -20,7 +20,7 @@ from heartbeat.store import batches
 
 MAX_PROCESSES = 50_000
 _TTL_SECONDS = 60.0
-"""Of a process's keys, from each heartbeat."""
+"""The expiry that Sidekiq gives a process's keys at each heartbeat."""
 _LATE_SECONDS = 5.0
 """A process whose heartbeat is this much overdue counts as silent."""
 _LEFT_SECONDS = 15.0
@@ -29,7 +29,7 @@ _RECHECK_SECONDS = 10.0
 """Between looks at a crashed process that lingers in `processes`."""
 _JITTER_SECONDS = 0.5
 _WORK_HASHES = ("work", "workers")
-"""The second is the name before Sidekiq 6.4.2."""
+"""The suffixes of a process's hash of running jobs. The second is its name before Sidekiq 6.4.2."""
 
 
 class _Capsule(BaseModel):
@@ -50,7 +50,7 @@ class _Info(BaseModel):
 class _Beat(BaseModel):
     info: Json[_Info]
     concurrency: Count | None
-    """From Sidekiq 8.1.2 it is here, and not in `info`."""
+    """The process's threads, which Sidekiq gives here from 8.1.2, and before that in `info`."""
     busy: Count
     quiet: bool | None
     beat: Seconds
@@ -87,10 +87,10 @@ class Process:
     hostname: str
     pid: int
     version: str | None
-    """None before Sidekiq 7."""
+    """Its Sidekiq version, or None before Sidekiq 7, which gives none."""
     capsules: tuple[Capsule, ...]
     hides_capsules: bool
-    """It has several, which a Sidekiq before 8.0.9 gives only as a whole."""
+    """Whether it has several capsules, and reports them as one, as Sidekiq does before 8.0.9."""
     busy: int
     is_quiet: bool
     jobs: tuple[Running, ...]

@@ -23,7 +23,7 @@ _READING_SECONDS = 0.3
 _SIGHTING_SECONDS = 2.0
 """A job is seen to have left its list within this long."""
 _PUSHED_BACK_DEPTH = 10_000
-"""Jobs are pushed back at the tail, and a whole fleet's may follow."""
+"""How far from a list's tail to search for a pushed-back job, since a whole fleet's may follow it."""
 _DENIED = "the broker's ACL denies this queue's list: add a pattern for it"
 
 
@@ -40,7 +40,7 @@ class SidekiqQueues:
         self.sightings: Mapping[str, Sighting] = {}
         self.starts = Starts()
         self.backed_up_since: Mapping[str, float] = {}
-        """For each queue whose list has jobs: since when it has had."""
+        """For each queue that has jobs waiting: since when its list has not been empty."""
         self.started_at: dict[str, float] = {}
         """When a job was last seen to start from each queue."""
 

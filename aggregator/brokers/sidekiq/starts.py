@@ -18,7 +18,7 @@ _UNSEEN_WAIT_SECONDS = 2.0
 """A job that was never seen in its list waited less than this, unless that list could not be followed."""
 _MOST_CLASSES = 10_000
 _EVIDENCE_DECAY = 0.97
-"""For each sample, which forgets a queue's starts over about the rates' own 30 s."""
+"""The share of a queue's count of starts that each sample keeps, so that it fades over about 30 s."""
 
 
 class Starts:
@@ -29,7 +29,7 @@ class Starts:
         self._counted: dict[str, float] = {}
         """By jid: when each job that has been counted was last seen."""
         self.left_at: dict[str, float] = {}
-        """By jid: when each of those was last seen to have left a list."""
+        """By jid: when each counted job was last seen to have left a list."""
         self._unfinished: Counter[str] = Counter()
         """By class: the starts that the counters have yet to show as finished."""
         self._recent: deque[tuple[float, Counter[str]]] = deque()
@@ -126,7 +126,7 @@ class Starts:
             self._queue_of[name] = queue
 
     def _share(self, jobs: int, queues: Collection[str]) -> dict[str, int]:
-        """By the starts that have been seen lately, or evenly."""
+        """Share jobs among queues, in proportion to the starts seen on each lately, or else evenly."""
         weights = {queue: self._evidence[queue] + 1 / len(queues) for queue in queues if jobs}
         shares, total = {}, sum(weights.values())
         for queue, weight in weights.items():

@@ -34,7 +34,7 @@ class Suspect(NamedTuple):
 
 
 class Crashes:
-    """The lease holder's record of such processes."""
+    """Writes and withdraws the records of dead and silent processes' jobs, on the lease holder."""
 
     def __init__(self, store: StateStore, processes: Processes, queues: SidekiqQueues) -> None:
         self._store, self._processes, self._queues = store, processes, queues

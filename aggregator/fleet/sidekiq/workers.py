@@ -17,7 +17,7 @@ _UNHEARD_SECONDS = 30.0
 _WORKING_MILLICORES = 50
 """A process that uses this much may be running jobs that are too short for its work hash to show."""
 _MOST_LISTED = 100
-"""Jobs of one capsule, as for a tap."""
+"""The most running jobs to list for one capsule: as many as a tap lists for a Celery worker."""
 
 
 class Seen(NamedTuple):
@@ -36,7 +36,7 @@ class Traffic(NamedTuple):
 
 
 def workers_of(seen: Seen, traffic: Traffic, now: float) -> Iterator[Worker]:
-    """A process's workers."""
+    """One Worker for each of a process's capsules, or a single one while only its sidecar reports it."""
     pod, report, process = seen
     key = f"{pod.id}/{report.id}" if pod and report else process.identity if process else ""
     reported = report.reading if report else Reading()
@@ -156,7 +156,10 @@ def _state_of(seen: Seen, now: float) -> tuple[State, str]:
 
 
 def _took_at(seen: Seen, queues: frozenset[str], traffic: Traffic) -> float | None:
-    """While nothing waits, a start on its queues may be its own. Behind a backlog only its own jobs count."""
+    """When a process was last seen to take a job.
+
+    While nothing waits, any start on its queues may be its own. Behind a backlog only its own jobs count.
+    """
     pod, report, process = seen
     times = [each.started_at for each in process.jobs if each.queue in queues] if process else []
     times += [

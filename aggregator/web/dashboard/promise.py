@@ -15,7 +15,7 @@ from aggregator.web.subjects import Subject
 from aggregator.web.views import Json
 
 _ROWS = 8
-"""Few enough for the verdict to be on the first screen too."""
+"""Pools on one page of the overview: few enough for the verdict to be on the first screen too."""
 _READING_SECONDS = 0.25
 """The most that one request spends on the pools' days. A large fleet's take a few requests."""
 _FRESH_SECONDS, _FRESH_SECONDS_FOR_EACH = 5.0, 0.6
@@ -31,7 +31,10 @@ class Days:
         self._known: dict[str, tuple[float, Attainment]] = {}
 
     async def read(self, subjects: Sequence[Subject], snapshot: Snapshot) -> Mapping[str, Attainment]:
-        """By series. The stalest are read again, as far as the time allows."""
+        """Each subject's attainment over the last day, by series.
+
+        The stalest are read again, as far as the time allows.
+        """
         began_at, now = time.monotonic(), snapshot.now
         self._known = known = {
             each.series: self._known[each.series] for each in subjects if each.series in self._known

@@ -10,7 +10,7 @@ from heartbeat.readings import OrNone
 
 RANGES = {"hour": 3600, "day": 86400, "week": 7 * 86400, "month": 30 * 86400}
 PAGE_SIZE = 25
-"""About one screen of rows."""
+"""The rows on one page of a table: about one screen."""
 
 Row = TypeVar("Row")
 

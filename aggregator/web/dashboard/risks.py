@@ -37,7 +37,7 @@ def verdict(snapshot: Snapshot, diagnoses: Sequence[Diagnosis]) -> Json:
 
 
 def listed(diagnoses: Sequence[Diagnosis], most: int = _MOST_DIAGNOSES) -> list[Json]:
-    """The first diagnoses."""
+    """The first `most` diagnoses, as JSON for the page."""
     return [asdict(each) for each in diagnoses[:most]]
 
 

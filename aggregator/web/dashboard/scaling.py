@@ -16,11 +16,11 @@ from heartbeat.histogram import percentiles
 
 _MOST_MISSES = 100
 _UNOBSERVED_SECONDS = 10
-"""A period that lacks more than this is drawn with a gap."""
+"""A period with more unobserved seconds than this is drawn with a gap."""
 
 
 def present_view(subject: Subject, snapshot: Snapshot) -> Json:
-    """Its size, the reason and the forecast, in this snapshot."""
+    """A queue's or pool's size, the reason for it and its forecast, in this snapshot."""
     pool, translate = subject.pool, snapshot.kind.translate
     triggers = [
         each
@@ -46,7 +46,7 @@ def present_view(subject: Subject, snapshot: Snapshot) -> Json:
 
 
 def past_view(subject: Subject, periods: Sequence[Period], snapshot: Snapshot) -> Json:
-    """Its periods for the charts, its misses, and their sum."""
+    """A queue's or pool's history for the page: chart points, missed stretches and a summary."""
     summary = asdict(attainment(periods, overdue=overdue_tasks(snapshot, subject.queues)))
     return {
         "periods": [_point(each, before) for each, before in zip(periods, [None, *periods], strict=False)],
@@ -67,7 +67,10 @@ def _pool_size(pool: str, triggers: Sequence[Trigger], snapshot: Snapshot) -> Si
 
 
 def _point(period: Period, before: Period | None) -> Json:
-    """A period does not say when its gap was. That is taken to adjoin the gap before it, if there is one."""
+    """One period as a point on the charts, cut short by any time that was not observed.
+
+    A period does not say when its gap was. That is taken to adjoin the gap before it, if there is one.
+    """
     point: Json = {"at": period.start, "until": period.until}
     if not period.seconds:
         return point

@@ -29,7 +29,7 @@ T = TypeVar("T")
 _KEPT_SECONDS = 4.0
 """What is read from the history is kept this long, since that moves in steps of 5 s."""
 _KEPT_FOR_COST = 30
-"""Or for this many times as long as the reading took, so that an open page costs little of a core."""
+"""A slow reading is kept for this many times as long as it took, so an open page costs little CPU."""
 _MOST_KEPT = 50
 _DIAGNOSES_ON_OVERVIEW = 5
 _QUEUE_NUMBERS = ("load", "queued", "reserved", "scheduled", "running", "publish_rate", "pods", "wanted_pods")
@@ -44,7 +44,7 @@ class Screens:
         self._history, self._parking = History(store), Parking(store)
         self._days = Days(self._history)
         self._diagnosed: tuple[float, list[Diagnosis]] | None = None
-        """With the time of their snapshot, which is too large to keep."""
+        """The latest diagnoses, with the time of their snapshot. The snapshot is too large to keep."""
         self._kept: dict[Hashable, tuple[float, Any]] = {}
 
     async def read(self, snapshot: Snapshot, query: Query) -> Json:
@@ -173,7 +173,7 @@ def _none(what: str, name: str) -> Json:
 
 
 def _totals(snapshot: Snapshot) -> Json:
-    """As in the queues' own figures, the tasks of draining pods are counted apart."""
+    """The fleet's totals for the overview. Tasks on workers that are not ready are counted apart."""
     queues, workers = snapshot.queues.values(), snapshot.workers
     return {
         "queues": len(queues),

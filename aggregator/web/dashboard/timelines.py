@@ -13,13 +13,13 @@ from aggregator.web.queue_figures import figures_of
 from heartbeat.readings import Seconds
 
 STEP_SECONDS = 5
-"""Between rows: about a pixel of an hour's chart."""
+"""The time between a timeline's rows: about a pixel of an hour's chart."""
 QUIET_STEP_SECONDS = 60
-"""Between rows while nothing changes."""
+"""The time between a timeline's rows while its figures do not change."""
 KEEP_SECONDS = 3600
 """The span of the charts."""
 MAX_QUEUES = 500
-"""Bounds the charts' memory in Redis to about 20 MB."""
+"""The most queues that have a timeline, which bounds the charts' memory in Redis to about 20 MB."""
 
 Point = list[float | None]
 """Stored data: the time, and then the queue's figures. A time alone is where recording stopped."""

@@ -25,7 +25,7 @@ _AS_KEDA = {
 
 
 def add_fleet(families: Families, snapshot: Snapshot) -> None:
-    """Add them all to a scrape."""
+    """Add the metrics of the queues, triggers, pools and lost tasks to a scrape."""
     for name in snapshot.foremost_queues(MAX_QUEUES):
         _add_queue(families, name, snapshot)
     # Triggers that differ only in their targets would be one series twice.

@@ -9,7 +9,10 @@ from heartbeat.exposition import Families
 
 
 def add_waits(families: Families, snapshot: Snapshot) -> None:
-    """Add them all to a scrape. The counters are the lease holder's, so every replica gives the same."""
+    """Add each queue's waits and durations to a scrape.
+
+    The counters are the lease holder's, so every replica gives the same.
+    """
     for name, queue in snapshot.queues.items():
         if (oldest := queue.oldest_wait_seconds) is None:
             continue
