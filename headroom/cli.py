@@ -84,7 +84,7 @@ def _explain(word: str) -> NoReturn:
     """Answer --help or --version, or say that there is no such command."""
     from importlib.metadata import version
 
-    parser = _Parser(prog="headroom", description="Scale task workers on Kubernetes without losing a task.")
+    parser = _Parser(prog="headroom", description="Scale and drain task workers on Kubernetes.")
     parser.add_argument("--version", action="version", version=f"headroom {version('celery-headroom')}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name, summary in COMMANDS.items():

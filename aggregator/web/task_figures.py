@@ -14,6 +14,9 @@ from aggregator.web.views import Json
 from heartbeat.activity import OTHER
 from heartbeat.histogram import Histogram, add_counts, percentiles
 
+_OUTCOMES = {"succeeded": "succeeded", "failures": "failed", "retries": "retried"}
+"""The outcome that each field counts."""
+
 
 async def read_tasks(history: History, series: Mapping[str, OpenHistory], snapshot: Snapshot) -> list[Json]:
     """The figures of every queue and name, from the stored history."""
@@ -40,6 +43,9 @@ def tasks_view(snapshot: Snapshot, minutes: Mapping[str, Sequence[Period]]) -> l
             add_counts(slot_seconds, {shown: running_seconds.get((queue, name), 0)})
         add_counts(slot_seconds, {name: each.seconds for name, each in figures.items()})
         total = sum(slot_seconds.values())
+        # Sidekiq 6, for one, tells of starts and never of how a job ended.
+        has_ended = sum(each.started for each in figures.values()) > counts.total()
+        is_untold = has_ended and not any(each.outcomes for each in figures.values())
         views += [
             {
                 "name": name,
@@ -47,9 +53,10 @@ def tasks_view(snapshot: Snapshot, minutes: Mapping[str, Sequence[Period]]) -> l
                 "rate": round(each.started / whole.seconds, 4) if whole.seconds else None,
                 "running": counts[name],
                 "started": round(each.started),
-                "succeeded": round(each.outcomes.get("succeeded", 0)),
-                "failures": round(each.outcomes.get("failed", 0)),
-                "retries": round(each.outcomes.get("retried", 0)),
+                **{
+                    field: None if is_untold else round(each.outcomes.get(outcome, 0))
+                    for field, outcome in _OUTCOMES.items()
+                },
                 "duration": _percentiles(each.durations),
                 "wait": _percentiles(each.waits),
                 "slot_seconds": round(slot_seconds[name], 3),

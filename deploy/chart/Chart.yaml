@@ -1,6 +1,6 @@
 apiVersion: v2
 name: headroom
-description: Scale Celery workers before a queue builds, and take them away without losing a task.
+description: Scale Celery and Sidekiq workers on Kubernetes to meet a wait target, and drain them before they go.
 type: application
 version: 0.1.0
 appVersion: 0.1.0

@@ -98,7 +98,9 @@ class FleetSettings(CommandSettings):
     shell: bool = Field(True, description="the worker's image has sh")
     sidecar_cpu: Quantity = Field("", description="the sidecar's request (default: 5m)")
     sidecar_memory: Quantity = Field("", description="the sidecar's request (default: 64Mi)")
-    sidecar_cpu_limit: Quantity = Field("", description="(default: 500m if the worker has a limit)")
+    sidecar_cpu_limit: Quantity = Field(
+        "", description="(default: the pod's largest CPU limit if it has any, kept within 100m to 500m)"
+    )
     sidecar_memory_limit: Quantity = Field("", description="(default: 128Mi)")
 
     @field_validator("user")

@@ -33,6 +33,7 @@ _MAY_BE_WORKER = re.compile("celery|sidekiq", re.IGNORECASE)
 _NO_WORKER = re.compile(r"\b(beat|flower|inspect|control|events|status|purge|shell|call)\b")
 """Celery's other subcommands."""
 _FOR_INJECT_ALONE = {PREFIX + name.replace("_", "-") for name in (*FOR_SCALED_OBJECT, "max_unavailable")}
+_NAMING_AN_AGGREGATOR = {f"{PREFIX}key-prefix", f"{PREFIX}redis-url-secret"}
 _LONGEST_NOTE = 2000
 
 
@@ -104,6 +105,11 @@ def _with_the_tap_if_safe(workload: Workload, defaults: InjectSettings) -> Decis
         key: each for key, each in workload.annotations.items() if key not in _FOR_INJECT_ALONE
     }
     settings = settings_of(annotations, defaults)
+    if settings.kind != defaults.kind and not annotations.keys() & _NAMING_AN_AGGREGATOR:
+        raise UsageError(
+            f"this webhook's aggregator serves {defaults.kind}: install a release for {settings.kind}, "
+            "or name an aggregator of that kind with --key-prefix"
+        )
     try:
         return _wired(workload, settings, settings.pool or metadata.workload)
     except UsageError as error:

@@ -10,6 +10,11 @@ local function bookmark_of(text)
   return '\0' .. #text .. ':' .. redis.sha1hex(string.sub(text, 1, EDGE) .. string.sub(text, -EDGE))
 end
 
+-- A digest of a message's end, which holds its id, and the message's size.
+local function digest_of(text)
+  return {redis.sha1hex(string.sub(text, -1024)), #text}
+end
+
 -- The index of a bookmarked message, or -1. The search for a large one, which has to read those before it,
 -- begins at `index` and may break off: it then gives nil, and the index to go on from. One that it has
 -- read and found comes third.

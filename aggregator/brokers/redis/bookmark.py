@@ -47,8 +47,9 @@ class Bookmark:
         while isinstance(reply, int):
             depth = 0 if reply and budget.spent else _SEARCH_DEPTH
             reply = await self._scripts.locate_list(self._keys, [self._newest, reply, depth])
-        *fields, end_bytes, newest = reply
-        found = Movement(*fields)
+        length, moved, reordered, newest, newest_bytes, oldest = reply
+        oldest_digest, oldest_bytes = oldest or await self._scripts.digest_oldest(self._keys[:1])
+        found, end_bytes = Movement(length, moved, oldest_digest, reordered), newest_bytes + oldest_bytes
         if found.moved:
             self._newest, self._end_bytes = newest, 0
         if found != Movement(self._last.length, 0, self._last.oldest_digest):

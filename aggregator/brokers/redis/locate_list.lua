@@ -4,22 +4,18 @@
 -- KEYS[2]  reordered:LIST
 -- ARGV     the bookmark of the message that was newest last time, the indexes to search from and to
 -- Returns  the index to go on searching from, alone; or else
---          the length; that message's index, or -1; a digest of the oldest message; how far from the tail
---          messages have lately been reordered; the bytes at both ends; the newest's bookmark, if another
+--          the length; that message's index, or -1; how far from the tail messages have lately been
+--          reordered; the newest's bookmark and size, if it is another; the oldest's digest and size, or nil
 
 local index, next_index, found = find(KEYS[1], ARGV[1], tonumber(ARGV[2]), ARGV[3])
 if not index then
   return next_index
 end
 local length, newest = redis.call('LLEN', KEYS[1]), index ~= 0 and redis.call('LINDEX', KEYS[1], 0) or ''
--- Redis takes milliseconds to hand over each megabyte, so no message is read twice.
+-- Redis takes milliseconds to hand over each megabyte, so no message is read twice, and no third large one.
 local oldest = index == length - 1 and found or length == 1 and index ~= 0 and newest
-oldest = oldest or redis.call('LINDEX', KEYS[1], -1) or ''
-return {
-  length,
-  index,
-  redis.sha1hex(string.sub(oldest, -1024)),
-  tonumber(redis.call('GET', KEYS[2])) or 0,
-  #newest + #oldest,
-  bookmark_of(newest),
-}
+if not oldest and not (found and #newest > LARGE) then
+  oldest = redis.call('LINDEX', KEYS[1], -1) or ''
+end
+local reordered = tonumber(redis.call('GET', KEYS[2])) or 0
+return {length, index, reordered, bookmark_of(newest), #newest, oldest and digest_of(oldest) or false}

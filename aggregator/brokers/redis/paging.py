@@ -20,6 +20,7 @@ class Scripts:
         """`summary` is the package and name of the script that cuts a queued message down."""
         package = "aggregator.brokers.redis"
         self.locate_list = load_script(redis, package, "bookmark.lua", "locate_list.lua")
+        self.digest_oldest = load_script(redis, package, "bookmark.lua", "digest_oldest.lua")
         self.read_list = redis.register_script(
             "".join(
                 files(place).joinpath(name).read_text("utf-8")

@@ -108,6 +108,8 @@ def test_it_gives_what_inject_gives_and_nothing_more_when_called_again(webhook):
         ),
         (pod(None, command=["sh", "-c", "if [ $M ]; then migrate; fi; celery worker"]), None, "injected"),
         (pod(annotations=ours(min_replicas="12")), "injected", "injected"),
+        (pod(command=["sidekiq"], annotations=ours(kind="sidekiq")), "skipped", "skipped"),
+        (pod(command=["sidekiq"], annotations=ours(kind="sidekiq", key_prefix="sk")), "injected", "injected"),
     ],
 )
 def test_a_pod_is_injected_if_it_asks_or_is_a_worker_in_a_labelled_namespace(
