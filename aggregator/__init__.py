@@ -1,5 +1,5 @@
 """The central service: reads the fleet and the broker into a snapshot, and answers KEDA from that.
 
 Each folder imports only those below it: web; diagnoses; the jobs (sampling, keda, recovery, ordering,
-kubernetes); scaling; queues; fleet; brokers; runtime; model; planner.
+history, kubernetes); scaling; queues; fleet; brokers; runtime; model; planner.
 """

@@ -8,7 +8,8 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from headroom.logs import printable
-from headroom.status_tables import Json, seconds_text, table
+from headroom.status_tables import Json
+from headroom.terminal import seconds_text, table
 
 _WELL_OBSERVED = 0.95
 """A pool that was observed for less than this share of the report's time gets a note."""

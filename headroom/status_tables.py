@@ -1,34 +1,23 @@
 """The aggregator's API, laid out for a terminal."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from rich.console import Console, Group, RenderableType
-from rich.table import Table
+from rich.console import Group, RenderableType
 from rich.text import Text
 
 from aggregator.planner.inputs import counted
 from headroom.logs import printable
+from headroom.terminal import cell_text, estimate_text, seconds_text, table
 from heartbeat.models import Outcome
 
 Json = Mapping[str, Any]
 
-_PIPE_WIDTH = 200
 _MOST_INCIDENTS = 20
 _ONE_QUEUE_TABLE_WIDTH = 150
 _TASK_HEADERS = "LOAD|SLOTS|RUNNING|QUEUED|RESERVED|SCHEDULED|STRANDED"
 _FLOW_HEADERS = "IN/S|DONE/S|WAIT|P95|TARGET|OLDEST|PODS|WANTED"
-
-
-def terminal() -> Console:
-    """A console for standard output. In a pipe it is wide, so that rows stay whole."""
-    return console if (console := Console()).is_terminal else Console(width=_PIPE_WIDTH)
-
-
-def show(content: RenderableType) -> None:
-    """Print to standard output."""
-    terminal().print(content)
 
 
 def render(status: Json, *, width: int) -> Group:
@@ -71,46 +60,17 @@ def diagnosed(diagnoses: Sequence[Json], *, most: int | None = None) -> Text:
     return text.append(f"Faults: {faults}. Warnings: {len(diagnoses) - faults}.")
 
 
-def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
-    """A table whose cells are plain text, never markup."""
-    result = Table(box=None, pad_edge=False)
-    for header in headers:
-        result.add_column(header, overflow="fold")
-    for row in rows:
-        result.add_row(*(Text(printable(_text(cell))) for cell in row))
-    return result
-
-
-def seconds_text(seconds: float | None, *, estimated: bool = False) -> str:
-    """A time for a table's cell. An estimate has a ~ before it."""
-    return _estimate(seconds and float(seconds), estimated) + " s" * (seconds is not None)
-
-
-def _text(value: object) -> str:
-    if value is None:
-        return "unknown"
-    if isinstance(value, bool):
-        return "yes" if value else "no"
-    if isinstance(value, float):
-        return f"{value:.1f}"
-    return ",".join(value) if isinstance(value, list) else str(value)
-
-
-def _estimate(value: float | None, estimated: bool) -> str:
-    return f"~{_text(value)}" if estimated and value is not None else _text(value)
-
-
 def _fact(fact: Json) -> str:
-    return _text(fact["value"]) + (" (assumed)" if fact["source"] == "assumed" else "")
+    return cell_text(fact["value"]) + (" (assumed)" if fact["source"] == "assumed" else "")
 
 
 def _tasks(queue: Json) -> Sequence[object]:
     counts = (queue[kind] for kind in ("slots", "running", "queued", "reserved", "scheduled", "stranded"))
-    return queue["name"], _estimate(queue["load"], queue["estimated"]), *counts
+    return queue["name"], estimate_text(queue["load"], queue["estimated"]), *counts
 
 
 def _flow(queue: Json) -> Sequence[object]:
-    rates = (_estimate(queue[name], queue["rates_estimated"]) for name in ("publish_rate", "finish_rate"))
+    rates = (estimate_text(queue[name], queue["rates_estimated"]) for name in ("publish_rate", "finish_rate"))
     wait, measured, target = queue["wait_seconds"], queue.get("measured_wait"), queue["target_wait_seconds"]
     return (
         queue["name"],
@@ -169,7 +129,7 @@ def _notes(status: Json) -> Iterator[str]:
     for queue in status["queues"]:
         yield from _queue_notes(queue)
     for trigger in status["triggers"]:
-        name = f"{trigger['scaled_object']} on {_text(trigger['queues'] or trigger['pool'])}"
+        name = f"{trigger['scaled_object']} on {cell_text(trigger['queues'] or trigger['pool'])}"
         if trigger["plan"]:
             yield from (f"plan for {name}: {note}" for note in _plan_notes(trigger["plan"]))
         if trigger["error"]:
@@ -219,4 +179,5 @@ def _pod_notes(pod: Json) -> Iterator[str]:
     if pod["stale"]:
         yield f"stale, with no heartbeat for {pod['seen_seconds_ago']:.0f} s"
     elif pod["state"] == "draining" and (drain := pod["drain"]):
-        yield f"draining: {_text(drain['tasks_left'])} tasks and {drain['deadline_in_seconds']:.0f} s left"
+        tasks = cell_text(drain["tasks_left"])
+        yield f"draining: {tasks} tasks and {drain['deadline_in_seconds']:.0f} s left"

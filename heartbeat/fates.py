@@ -9,7 +9,10 @@ _EARLY_BUILTINS = "chunks, map and starmap ack early unless task_acks_late is se
 
 
 def if_killed(reading: Reading) -> Outcome:
-    """An early-ack task is lost. A late-ack one is requeued by RabbitMQ, and delayed on Redis."""
+    """What becomes of a worker's running tasks if it is killed now.
+
+    An early-ack task is lost. A late-ack one is requeued by RabbitMQ, and delayed on Redis.
+    """
     tasks = reading.running.value or 0
     if not reading.running.observed:
         tasks = max(1, tasks)  # A worker that has not left is waiting for something.
@@ -33,7 +36,7 @@ def allow_for_early_builtins(outcome: Outcome, reading: Reading, *, acknowledged
 
 
 def if_killed_unseen(reading: Reading) -> Outcome:
-    """The same from a reading that is a look old, so that any free slot may have taken a task since."""
+    """What became of a killed worker's tasks, from its last reading. A free slot may have taken one since."""
     running = reading.running.value or 0
     outcome = if_killed(reading) if running else Outcome()
     is_safe = reading.running_are_held and not reading.early_builtins.value

@@ -18,11 +18,13 @@ def of_kubernetes_jobs(jobs: KubernetesJobs) -> Iterator[Diagnosis]:
     if refused := jobs.patcher.refused:
         problem = "the aggregator may not patch pods there, so a busy one may go before an idle one"
         yield warning("deletion-cost", some("namespace", refused), problem, _ADD_NAMESPACE)
-    fix = "it needs a way to Kubernetes' API, its token, and no policy against patching pods"
+    fix = "it needs a way to Kubernetes' API, its token, and no policy against listing or patching pods"
     if outage := jobs.patcher.outage.description:
         yield warning("deletion-cost", "aggregator", outage, fix)
     if outage := jobs.protecting.description:
         yield warning("unprotected", "aggregator", outage, fix)
+    if outage := jobs.listing.description:
+        yield warning("missed", "aggregator", outage, fix)
     for why, pods in grouped((why, pod) for pod, why in jobs.missed.found.items()).items():
         yield warning("missed", some("pod", pods), *split_fix(why, "see the pod's annotations"))
 

@@ -6,6 +6,7 @@ from aggregator.diagnoses.diagnosis import Diagnosis, fault, some, warning
 from aggregator.model.account import Account, Incident
 from aggregator.model.grouping import grouped
 from aggregator.model.snapshot import Snapshot
+from aggregator.planner.inputs import counted
 from aggregator.runtime.eviction import EvictionPolicy
 
 _DELAY_SECONDS = 3600
@@ -57,7 +58,7 @@ def _of_incidents(subject: str, incidents: Sequence[Incident], now: float) -> It
         )
         fix = "`headroom status` lists them; use the tap or acks_late, and a long enough grace period"
         yield fault("lost", subject, problem, fix)
-    if unknown := [each for each in incidents if each.unknown and not each.lost]:
+    if unknown := [each for each in incidents if each.unknown]:
         problem = (
             f"cannot account for up to {_tasks(sum(each.unknown for each in unknown))}{_latest(unknown, now)}"
         )
@@ -85,7 +86,7 @@ def _of_silences(account: Account) -> Iterator[Diagnosis]:
 
 
 def _tasks(count: int) -> str:
-    return f"{count} task{'s' * (count != 1)}"
+    return counted(count, "task")
 
 
 def _latest(incidents: Sequence[Incident], now: float) -> str:

@@ -4,15 +4,9 @@ from collections.abc import Iterable
 
 from aggregator.model.history import Cause
 from aggregator.model.snapshot import Snapshot
-from aggregator.planner.inputs import HPA_SYNC_SECONDS
+from aggregator.planner.shortfall import GROWING_SECONDS, is_short
 from aggregator.scaling.sizing import queue_size
 from heartbeat.models import State
-
-_GROWING_SECONDS = 3 * HPA_SYNC_SECONDS
-"""A pool that has wanted more pods for this long, and has got none, is taken to be at its maximum.
-
-KEDA does not tell a scaler the maximum, so a pool whose new pods cannot be scheduled looks the same.
-"""
 
 
 class Causes:
@@ -28,7 +22,7 @@ class Causes:
         for name in queues:
             if (queue := snapshot.queues.get(name)) and (tasks := queue.tasks).due >= 1:
                 size, demand = queue_size(name, snapshot), snapshot.demand(frozenset([name]))
-                if (size.wanted or 0) > size.pods:
+                if is_short(wanted=size.wanted or 0, pods=size.pods):
                     pods, since = before.get(name, (None, 0.0))
                     self._short_since[name] = size.pods, since if pods == size.pods else snapshot.now
                 # A prefetched task would have started, had it been left in the queue for a free slot.
@@ -46,5 +40,5 @@ class Causes:
         if any(pod.heartbeat.state is State.STARTING for pod in pods):
             return Cause.STARTING
         if short := self._short_since.get(queue):
-            return Cause.MAXIMUM if snapshot.now - short[1] > _GROWING_SECONDS else Cause.STARTING
+            return Cause.MAXIMUM if snapshot.now - short[1] > GROWING_SECONDS else Cause.STARTING
         return Cause.TOO_FEW

@@ -7,7 +7,7 @@ from copy import deepcopy
 
 from aggregator.history.causes import Causes
 from aggregator.history.recent import add_to_window, summary, with_slice
-from aggregator.history.slices import MAX_POOLS, complete
+from aggregator.history.slices import MAX_METERED_POOLS, complete
 from aggregator.history.store import MINUTE, History, OpenHistory, queue_series
 from aggregator.model.history import KEEP_SECONDS, RecentWaits
 from aggregator.model.snapshot import Snapshot
@@ -18,7 +18,7 @@ from heartbeat.outages import Outage
 
 log = logging.getLogger(__name__)
 
-MAX_SERIES = MAX_METERED_QUEUES + MAX_POOLS
+MAX_SERIES = MAX_METERED_QUEUES + MAX_METERED_POOLS
 """The most queues and pools with a history. Past this, those that went longest ago make room."""
 HISTORY_SECONDS = 0.5
 """The pause between looks for a new slice. It adds to the lag of the measured wait."""

@@ -12,7 +12,7 @@ from aggregator.queues.meter import MAX_METERED_QUEUES
 from aggregator.queues.periods import Period
 from heartbeat.histogram import count_over
 
-MAX_POOLS = MAX_METERED_QUEUES
+MAX_METERED_POOLS = MAX_METERED_QUEUES
 """The most pools that have a history: as many as there may be queues with one."""
 
 
@@ -25,7 +25,7 @@ def complete(
     queues = {name: _of_queue(name, each, snapshot, causes.get(name, {})) for name, each in slices.items()}
     completed = {queue_series(name): each for name, each in queues.items()}
     workers = grouped((worker.pool, worker) for worker in snapshot.workers)
-    for name, pool in list(snapshot.pools.items())[:MAX_POOLS]:
+    for name, pool in list(snapshot.pools.items())[:MAX_METERED_POOLS]:
         period = completed[pool_series(name)] = Period(first.start, first.until, seconds, arrivals={0: 0})
         own = [queues[queue] for queue in pool.queues if queue in queues]
         for each in own:

@@ -16,7 +16,7 @@ from redis import ResponseError
 
 from aggregator.model.history import KEEP_SECONDS, RECENT_SECONDS, RecentWaits
 from aggregator.queues.periods import NameFigures, Period
-from aggregator.runtime.store import Records, StateStore
+from aggregator.runtime.store import Records, StateStore, is_wrong_type
 from aggregator.runtime.view_thread import in_view_thread
 from heartbeat.activity import OTHER
 from heartbeat.histogram import MAX_BUCKET, Histogram
@@ -184,7 +184,7 @@ class History:
     def _allow_wrong_type(self, answer: object) -> None:
         """Raise an error that Redis answered, unless it is about one key that another program has written."""
         if isinstance(answer, Exception):
-            if "WRONGTYPE" not in str(answer):
+            if not is_wrong_type(answer):
                 raise answer
             self._store.malformed.note("key", "of the history has another type")
 

@@ -32,7 +32,7 @@ _GONE = (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT)
 _REFUSALS = (HTTPStatus.BAD_REQUEST, HTTPStatus.FORBIDDEN, HTTPStatus.UNPROCESSABLE_ENTITY)
 
 
-class RefusedError(OSError):
+class ForbiddenError(OSError):
     """Kubernetes has refused a call, for lack of a Role or by an admission policy."""
 
 
@@ -130,7 +130,7 @@ class KubernetesApi:
         message = str(answer.get("message"))[:300]
         is_gone = method != "POST" and (response.status in _GONE or "metadata.uid" in message)
         if not (response.ok or is_gone):
-            error_type = RefusedError if response.status in _REFUSALS else OSError
+            error_type = ForbiddenError if response.status in _REFUSALS else OSError
             raise error_type(f"Kubernetes answered {response.status} ({message})")
         return answer
 

@@ -2,7 +2,7 @@
 
 import logging
 
-from aggregator.kubernetes.api import RefusedError, connect_to_kubernetes, has_token
+from aggregator.kubernetes.api import ForbiddenError, connect_to_kubernetes, has_token
 from aggregator.model.account import KUBERNETES
 from aggregator.model.snapshot import Snapshot
 from aggregator.runtime.store import Records
@@ -34,7 +34,7 @@ class GonePods:
                 try:
                     if await api.is_gone(pod):
                         await self._gone.write({worker: KUBERNETES})
-                except RefusedError:
+                except ForbiddenError:
                     refused.add(pod.namespace)
         for namespace in refused - self._refused:
             log.warning("may not get pods in %s, so only an operator can say that one is gone", namespace)

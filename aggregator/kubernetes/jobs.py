@@ -34,6 +34,7 @@ class KubernetesJobs:
         self.patcher = CostPatcher(list(dict.fromkeys([*namespaces, *settings.deletion_cost_namespaces])))
         self.missed = MissedPods(replica, namespaces)
         self.protecting = Outage(log, "mark pods with long tasks against eviction")
+        self.listing = Outage(log, "list pods, to find those with no sidecar")
         if self.patcher.namespaces:
             jobs.start(
                 self.patcher.outage, partial(self.patcher.run, replica), pause_seconds=PATCH_RETRY_SECONDS
@@ -41,7 +42,7 @@ class KubernetesJobs:
         if namespaces:
             protector = Protector(replica, namespaces, most_seconds=settings.protect_seconds)
             jobs.start(self.protecting, protector.work, pause_seconds=PROTECT_SECONDS)
-            jobs.start(Outage(log, "list pods"), self.missed.work, pause_seconds=LIST_SECONDS)
+            jobs.start(self.listing, self.missed.work, pause_seconds=LIST_SECONDS)
 
     async def metadata_of(self, pod: PodIdentity) -> PodMetadata | None:
         """A pod's metadata as Kubernetes has it now, if it is in one of the namespaces. Raises OSError."""

@@ -37,15 +37,23 @@ class MissedPods:
 
     async def work(self) -> None:
         """List the running pods, and note those whose sidecar is missing or not heard."""
-        snapshot, found = self._replica.latest.current(), {}
+        snapshot, found, failures = self._replica.latest.current(), {}, []
+        if snapshot.warming_up:  # Sidecars may be about to be heard again.
+            return
         heard = {(each.heartbeat.pod.namespace, each.heartbeat.pod.name) for each in snapshot.pods}
         pools = {(each.heartbeat.pod.namespace, each.heartbeat.pool) for each in snapshot.pods}
         async with connect_to_kubernetes() as api:
             for namespace in self._namespaces:
-                async for pod in api.pods(namespace, fieldSelector="status.phase=Running"):
-                    if (pod.namespace, pod.name) not in heard and (why := why_missed(pod, pools, snapshot)):
-                        found[f"{pod.namespace}/{pod.name}"] = why
+                try:
+                    async for pod in api.pods(namespace, fieldSelector="status.phase=Running"):
+                        is_heard = (pod.namespace, pod.name) in heard
+                        if not is_heard and (why := why_missed(pod, pools, snapshot)):
+                            found[f"{pod.namespace}/{pod.name}"] = why
+                except OSError as error:  # One namespace must not hide the others.
+                    failures.append(error)
         self.found = found
+        if failures:
+            raise failures[0]
 
 
 def why_missed(pod: PodMetadata, pools: Collection[tuple[str, str]], snapshot: Snapshot) -> str | None:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 
-from aggregator.kubernetes.api import KubernetesApi, RefusedError, connect_to_kubernetes
+from aggregator.kubernetes.api import ForbiddenError, KubernetesApi, connect_to_kubernetes
 from aggregator.kubernetes.costs import PatchScheduler
 from aggregator.model.errors import UnavailableError
 from aggregator.model.snapshot import Snapshot
@@ -66,7 +66,7 @@ class CostPatcher:
         for pod, cost in await in_view_thread(self._scheduler.due, snapshot):
             try:
                 await api.set_deletion_cost(pod, cost)
-            except RefusedError as error:
+            except ForbiddenError as error:
                 self.outage.note(error)
             else:
                 self.outage.end()

@@ -38,6 +38,7 @@ class Protector:
         self._replica, self._namespaces, self._most_seconds = replica, namespaces, most_seconds
         self._settled: Needs | None = None
         self._swept_at = -math.inf
+        """When the marks were last all right."""
 
     async def work(self) -> None:
         """Bring the marks up to date, as far as one pass may."""
@@ -48,12 +49,13 @@ class Protector:
         marked = None if needs is None else {pod: need for pod, need in needs.items() if need is not False}
         if marked == self._settled and time.monotonic() - self._swept_at < _SWEEP_SECONDS:
             return
-        self._settled, self._swept_at = marked, time.monotonic()
+        self._settled, self._swept_at = marked, -math.inf
         async with connect_to_kubernetes() as api:
             outcomes = [await self._settle(api, each, needs) for each in self._namespaces]
         if failure := next((each for each in outcomes if isinstance(each, OSError)), None):
             raise failure
-        self._swept_at = self._swept_at if all(outcomes) else -math.inf
+        if all(outcomes):
+            self._swept_at = time.monotonic()
 
     def _needs(self, snapshot: Snapshot) -> Needs:
         needs: dict[tuple[str, str], bool | None] = {}

@@ -74,7 +74,7 @@ class Silence:
 
 
 class Account(NamedTuple):
-    """All of that, as the snapshot has it."""
+    """The lost, delayed and repeated tasks and the silent workers, as the snapshot has them."""
 
     incidents: Mapping[str, Incident] = MappingProxyType({})
     silences: Mapping[str, Silence] = MappingProxyType({})

@@ -146,7 +146,7 @@ class Worker(Record, frozen=True):
 
     @property
     def usual_prefetch(self) -> int:
-        """The same, except that a worker with no limit is taken to hold the default."""
+        """The most tasks that it is likely to hold: its limit, or the default if it has none."""
         return self.prefetch if self.prefetch < MAX_COUNT else DEFAULT_PREFETCH_MULTIPLIER * self.slots
 
     @property

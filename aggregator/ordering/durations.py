@@ -21,7 +21,7 @@ class Typical(NamedTuple):
     spread: float = 0.0
 
 
-class Durations:
+class TypicalDurations:
     """The recent durations of each task name, or its seed until it has any."""
 
     def __init__(self, seeds: Mapping[str, float]) -> None:

@@ -5,7 +5,7 @@ from itertools import groupby
 from operator import itemgetter
 from typing import NamedTuple
 
-from aggregator.ordering.durations import Durations
+from aggregator.ordering.durations import TypicalDurations
 from heartbeat.readings import Count, Name, Seconds, Total
 
 
@@ -28,7 +28,7 @@ class Example(NamedTuple):
     seconds: Seconds
 
 
-def advantage(examples: Sequence[Example], expected: Sequence[float], means: Durations) -> float:
+def advantage(examples: Sequence[Example], expected: Sequence[float], means: TypicalDurations) -> float:
     """How much sooner, as a share, these tasks would end in this order than in the rolling mean's."""
     seconds = [each.seconds for each in examples]
     # Means that had not been learned yet would be too easy to beat, so the latest ones compete as well.

@@ -6,7 +6,7 @@ from aggregator.model.ordering import OrderMode
 from aggregator.runtime.store import StateStore
 from heartbeat.settings import split_names, unquote
 
-MAX_QUEUES = 100
+MAX_ORDERED_QUEUES = 100
 """The most queues that may have a mode, since each ordered queue is read ten times a second."""
 REFUSAL = "ordering needs Celery on a Redis broker: use RabbitMQ's priorities, or Sidekiq's queue weights"
 _NOTICE_SECONDS = 60
@@ -26,8 +26,8 @@ def parse_modes(text: Any) -> Any:
             )
         if modes.setdefault(queue, OrderMode(word.lower())) != word.lower():
             raise ValueError(f"gives {queue!r} two modes")
-    if len(modes) > MAX_QUEUES:
-        raise ValueError(f"should name at most {MAX_QUEUES} queues")
+    if len(modes) > MAX_ORDERED_QUEUES:
+        raise ValueError(f"should name at most {MAX_ORDERED_QUEUES} queues")
     return tuple(modes.items())
 
 
@@ -52,7 +52,7 @@ class Overrides:
         known = {mode.encode(): mode for mode in OrderMode}
         return {
             queue.decode(errors="replace"): known.get(word, OrderMode.FIFO)
-            async for queue, word in self._redis.hscan_iter(self._key, count=MAX_QUEUES)
+            async for queue, word in self._redis.hscan_iter(self._key, count=MAX_ORDERED_QUEUES)
         }
 
     async def set(self, queue: str, mode: OrderMode) -> None:

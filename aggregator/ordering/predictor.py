@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
-from aggregator.ordering.durations import Durations, Typical
+from aggregator.ordering.durations import Typical, TypicalDurations
 from aggregator.ordering.examples import Example, Features
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ class Predictor:
     """Learns from completions, and says how long queued tasks will take."""
 
     def __init__(self, seeds: Mapping[str, float]) -> None:
-        self.durations = Durations(seeds)
+        self.durations = TypicalDurations(seeds)
         self.history: deque[Example] = deque(maxlen=HISTORY)
         self.ranker: Ranker | None = None
         self.untrained = 0

@@ -7,7 +7,7 @@ import lightgbm
 import numpy as np
 from numpy.typing import NDArray
 
-from aggregator.ordering.durations import Durations
+from aggregator.ordering.durations import TypicalDurations
 from aggregator.ordering.examples import Example, Features, advantage
 from aggregator.ordering.ranker_model import RankerModel
 
@@ -55,7 +55,7 @@ def train(history: Sequence[Example]) -> Ranker:
     kept_back = range(len(history))[-_TRIAL_SPAN::3]
     unseen = [history[index] for index in kept_back]
     seen = [each for index, each in enumerate(history) if index not in kept_back]
-    model, means = _fit(seen), Durations({})
+    model, means = _fit(seen), TypicalDurations({})
     for example in seen:
         means.add(example.features.name, example.seconds)
     expected = Ranker(model).expect([each.features for each in unseen])

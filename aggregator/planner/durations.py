@@ -28,7 +28,7 @@ class Lately:
 
 
 @dataclass(slots=True)
-class Durations:
+class DurationMoments:
     """Fading sums over many tasks, which are dropped when the latest tasks are clearly different."""
 
     busy_seconds: float = 0

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from aggregator.planner.arrivals import BUCKET_SECONDS, Arrivals
 from aggregator.planner.bursts import LONGEST_SECONDS, Burst, Rise
-from aggregator.planner.durations import Durations
+from aggregator.planner.durations import DurationMoments
 from aggregator.planner.inputs import HPA_SYNC_SECONDS, Estimates, Goal, Need, counted
-from aggregator.planner.schedules import Schedule, Schedules
+from aggregator.planner.schedules import LEAST_RUN_SHARE, Schedule, Schedules
 from aggregator.planner.staffing import slots_for_batch, slots_for_load
 
 _SHORTEST_PERIOD_SECONDS = 270.0
@@ -30,8 +30,8 @@ _FEW_TASKS = 10
 """The fewest tasks in a large burst. A thin stream now and then brings almost this many by chance."""
 _PRIOR_TASKS = 2
 """Added to the count behind the usual rate, so that a short silence does not make the next task a burst."""
-
-
+_STREAM_LENGTHS = 4
+"""A run that lasts this many tasks or targets is also a steady stream, in which queues form by chance."""
 _RUNS_SHOWN = 4
 """The schedules whose next runs are worked out for people to see."""
 
@@ -67,7 +67,7 @@ class Forecast:
     """The usual rate with _PRIOR_TASKS, which bursts are measured against."""
 
     def add_bucket(
-        self, count: float, arrivals: Arrivals, durations: Durations, goal: Goal, now: float
+        self, count: float, arrivals: Arrivals, durations: DurationMoments, goal: Goal, now: float
     ) -> None:
         """Take in a bucket that has just closed. A burst that is over is taken out of the estimates."""
         shortest = min(_SHORTEST_PERIOD_SECONDS, goal.memory_seconds / 4)
@@ -166,7 +166,7 @@ class Forecast:
     def _onset(self, schedule: Schedule, at: float) -> tuple[float, float]:
         """The earliest and the latest at which a run may begin, or when it did."""
         rise = self.rise if self.is_in_burst else None
-        has_begun = rise and rise.tasks >= schedule.expected.counts[0] / 4
+        has_begun = rise and rise.tasks >= LEAST_RUN_SHARE * schedule.expected.counts[0]
         if rise and has_begun and schedule.time_near(began_at := rise.burst().at) == at:
             return began_at, began_at
         return at - 2 * schedule.spread_seconds, at + 2 * schedule.spread_seconds + _CALM_SECONDS
@@ -190,9 +190,7 @@ def _slots(schedule: Schedule, known: Estimates, wait_seconds: float, since: flo
             # Tasks may all have come at the same end of a bucket.
             batch = slots_for_batch(tasks, (seconds - BUCKET_SECONDS + wait_seconds) / task_seconds)
             slots = max(slots, usual + batch * (1 + schedule.margin + _UNEVEN * known.prefetching))
-            if seconds > 4 * max(
-                task_seconds, wait_seconds, BUCKET_SECONDS
-            ):  # Long enough for queues to form.
+            if seconds > _STREAM_LENGTHS * max(task_seconds, wait_seconds, BUCKET_SECONDS):
                 busy = (usual + tasks / seconds * task_seconds) * (1 + schedule.margin)
                 slots = max(slots, slots_for_load(busy, known, wait_seconds / task_seconds))
     return slots

@@ -11,6 +11,8 @@ _LIKELY_GROWTH = 0.25
 """The share of a backlog's present growth that is expected to go on, since most bursts end soon."""
 RESERVED_SECONDS = 30.0
 """The time in which to work off prefetched tasks: about as long as a new pod takes to help."""
+_RESERVED_TASKS = 3
+"""Or in this many tasks' durations, since Celery's default holds a few tasks for each slot."""
 HELD_CATCH_UP_SECONDS = 60.0
 """The time in which to clear a late backlog, when the HPA would keep the added pods for minutes."""
 THROTTLED = (
@@ -22,7 +24,9 @@ def steady(known: Estimates, wait_seconds: float) -> Need:
     """The slots for the arrival rate, with room for chance."""
     busy = known.arrival_rate * known.task_seconds
     # Tasks that sit in prefetch show that the model is too hopeful just now, before any of them is late.
-    rate = known.sure_rate + known.reserved / max(RESERVED_SECONDS, wait_seconds, 3 * known.task_seconds)
+    rate = known.sure_rate + known.reserved / max(
+        RESERVED_SECONDS, wait_seconds, _RESERVED_TASKS * known.task_seconds
+    )
     planned = rate * known.task_seconds * (1 + known.margin)
     return Need(
         max(slots_for_load(planned, known, wait_seconds / known.task_seconds), busy),

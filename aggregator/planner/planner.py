@@ -9,7 +9,7 @@ from typing import NamedTuple
 from aggregator.planner import needs
 from aggregator.planner.arrivals import Arrivals, Rate
 from aggregator.planner.correction import Correction
-from aggregator.planner.durations import Durations
+from aggregator.planner.durations import DurationMoments
 from aggregator.planner.forecast import Forecast, Run
 from aggregator.planner.holding import Holding, HpaDelay
 from aggregator.planner.inputs import (
@@ -42,6 +42,8 @@ _LONGEST_HOLD_SECONDS = 200.0
 """No pod is held for longer than this, or than one task if that is more."""
 _SMOOTHING_SECONDS = 20.0
 """The time over which running and reserved tasks are smoothed, since they jump with each heartbeat."""
+_FADED = 0.01
+"""A smoothed count of fewer tasks than this is none. It would otherwise never reach zero."""
 _MAX_GAP_SECONDS = 10.0
 """The longest time between two observations that is learned from. A longer gap hides when tasks came."""
 _PEER_PATIENCE_LEADS = 4
@@ -84,7 +86,7 @@ class Planner:
     """Turns a series of observations into plans."""
 
     arrivals: Arrivals = field(default_factory=Arrivals)
-    durations: Durations = field(default_factory=Durations)
+    durations: DurationMoments = field(default_factory=DurationMoments)
     guard: SaturationGuard = field(default_factory=SaturationGuard)
     correction: Correction = field(default_factory=Correction)
     forecast: Forecast = field(default_factory=Forecast)
@@ -199,7 +201,7 @@ class Planner:
             self.prefetching if seen.capacity.prefetching is None else seen.capacity.prefetching
         )
         self.reserved += (seen.reserved - self.reserved) * share
-        self.reserved = self.reserved if seen.reserved or (seen.running and self.reserved > 0.01) else 0
+        self.reserved = self.reserved if seen.reserved or (seen.running and self.reserved > _FADED) else 0
         return bool(closed)
 
     def _is_beyond_steady_plan(self, seen: Observation, known: Estimates) -> bool:

@@ -31,6 +31,8 @@ _CALM_SECONDS = 300.0
 """With little waiting for this long, the load that met the limit has passed."""
 _HPA_HOLD_SECONDS = 300.0
 """The HPA's default stabilization window, which passes before a new limit takes effect."""
+_RATE_WEIGHT = 0.25
+"""The weight of one interval in a limit's throughput, which thus follows a drift but not the noise."""
 _NEARLY_ALL = 0.9
 """The share that counts as all of an interval, or of a limit's throughput. The rest is sampling error."""
 _CLEARLY_MORE = 1.15
@@ -172,7 +174,7 @@ class SaturationGuard:
             limit.probe_in_seconds -= interval.seconds
             if not above:
                 limit.probe_in_seconds = min(limit.probe_in_seconds, limit.probe_interval)
-                limit.rate += (interval.rate - limit.rate) / 4
+                limit.rate += _RATE_WEIGHT * (interval.rate - limit.rate)
             elif limit.probing:
                 # Something else, such as minReplicaCount, keeps the fleet larger. A probe must go beyond it.
                 limit.slots, limit.rate = interval.slots, interval.rate

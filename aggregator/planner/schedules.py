@@ -17,6 +17,10 @@ _JITTER_SHARE, _LEAST_JITTER_SECONDS, _MOST_JITTER_SECONDS = 0.1, 30, 600
 """How far from its time a burst may come and still belong: a share of the period, within these bounds."""
 _ALIKE = 1.6
 """Bursts are alike if neither has more than this many times the other's tasks."""
+LEAST_RUN_SHARE = 0.25
+"""A burst is a schedule's run only with this share of the expected tasks. Less may be other traffic."""
+_SHARED_PERIODS = 1.5
+"""A burst that comes with only some of a schedule's runs has at least twice its period, less jitter."""
 _CHANCE = 0.1
 """The most that may be put down to coincidence, when a schedule is picked out from among other bursts."""
 _RUNS_KEPT, _LOOSE_KEPT, _MOST_SCHEDULES = 6, 60, 24
@@ -115,7 +119,9 @@ class Schedules:
         """Take in a burst that has ended. Returns the schedule that accounts for it, if one does."""
         self.known = [each for each in self.known if not each.has_lapsed(burst.at)]
         due = [
-            each for each in self.known if each.time_near(burst.at) and burst.tasks > each.expected.tasks / 4
+            each
+            for each in self.known
+            if each.time_near(burst.at) and burst.tasks > LEAST_RUN_SHARE * each.expected.tasks
         ]
         owners = [each for each in due if not each.is_shared(burst)]
         for each in due:
@@ -126,8 +132,7 @@ class Schedules:
         self.loose = [*recent, burst]
         if len(self.loose) > _LOOSE_KEPT:
             self.loose.remove(min(recent, key=lambda each: each.tasks))
-        # What a schedule shares with another recurs less often than that schedule does.
-        shortest = max([shortest_period, *(1.5 * each.period_seconds for each in due)])
+        shortest = max([shortest_period, *(_SHARED_PERIODS * each.period_seconds for each in due)])
         if len(self.known) < _MOST_SCHEDULES and (found := _find(self.loose, shortest)):
             self.known.append(found)
             return self._claim(found)

@@ -9,8 +9,16 @@ from aggregator.planner.staffing import slots_for_batch
 
 _SAID_FOR_SECONDS = 3600.0
 """How long a shortfall is still told of after it was last seen."""
-_GROWING_SECONDS = 3 * HPA_SYNC_SECONDS
-"""A pool that wants more pods and gets none for this long has reached its maximum."""
+GROWING_SECONDS = 3 * HPA_SYNC_SECONDS
+"""A pool that is short of pods, and gets none for this long, is taken to be at its maximum.
+
+KEDA does not tell a scaler the maximum, so a pool whose new pods cannot be scheduled looks the same.
+"""
+
+
+def is_short(*, wanted: int, pods: int) -> bool:
+    """Whether the HPA would add pods, unless a maximum stopped it. It ignores a small difference."""
+    return wanted > (1 + HPA_TOLERANCE) * pods
 
 
 @dataclass(slots=True)
@@ -31,7 +39,7 @@ class Shortfall:
     @property
     def is_binding(self) -> bool:
         """Whether the pool has no pod for its tasks just now, or gets no more."""
-        return self.batch > 0 or self.short_seconds > _GROWING_SECONDS
+        return self.batch > 0 or self.short_seconds > GROWING_SECONDS
 
     def observe(
         self, seen: Observation, arrivals: Arrivals, seconds: float, *, wait: float, asked: int, needed: int
@@ -39,10 +47,10 @@ class Shortfall:
         """Take in one plan. `needed` is the pods that would have kept up, leaving any backlog aside."""
         capacity, is_late = seen.capacity, seen.oldest_seconds > wait
         pods = capacity.ready_pods + capacity.starting_pods
-        is_short = asked > (1 + HPA_TOLERANCE) * pods > 0 and pods == self.pods
-        self.pods, self.short_seconds = pods, (self.short_seconds + seconds) * is_short
-        self.most_needed = max(self.most_needed, needed) * is_short
-        if self.short_seconds > _GROWING_SECONDS and is_late:
+        stays_short = is_short(wanted=asked, pods=pods) and pods == self.pods > 0
+        self.pods, self.short_seconds = pods, (self.short_seconds + seconds) * stays_short
+        self.most_needed = max(self.most_needed, needed) * stays_short
+        if self.short_seconds > GROWING_SECONDS and is_late:
             self.maximum = seen.now, pods, self.most_needed if self.most_needed > pods else asked
         is_empty = not capacity.ready_slots(1)
         self.batch = max(self.batch, arrivals.over(wait + BUCKET_SECONDS).tasks) * is_empty

@@ -19,6 +19,8 @@ _MOST_UNEVEN = 0.7
 
 Celery polls afresh each second, which shuffles the turns of pods that take under a task a second.
 """
+_SCATTERING = 0.75
+"""How soon uneven durations undo the smoothing of turns. It approximates the peakedness of such a stream."""
 _NORMAL = NormalDist()
 
 
@@ -35,7 +37,7 @@ def share_late(
         return 1.0
     # Taking turns evens out each pod's arrivals, and even durations keep them so.
     roughness = unevenness + (1 - unevenness) / pods
-    peakedness = 1 + (roughness - 1) / (1 + 0.75 * math.sqrt(variability))
+    peakedness = 1 + (roughness - 1) / (1 + _SCATTERING * math.sqrt(variability))
     margin = slack / math.sqrt(peakedness * load)
     # Halfin and Whitt's chance of waiting at all, times Kingman's exponential tail.
     waits = _NORMAL.pdf(margin) / (_NORMAL.pdf(margin) + margin * _NORMAL.cdf(margin))

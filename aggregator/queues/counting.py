@@ -103,7 +103,7 @@ def count_tasks(samples: Mapping[str, QueueSample], workers: Sequence[Worker]) -
 
 
 def _estimate_late_ack_running(worker: Worker, samples: Mapping[str, QueueSample]) -> float:
-    """The same for a worker with no tallies. An unknown ack mode is taken as early."""
+    """How many of an untapped worker's running tasks the broker holds. An unknown ack mode is early."""
     running, ack = worker.running or 0, worker.reading.ack.value
     if worker.reading.running_are_held:
         return running

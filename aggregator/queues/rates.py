@@ -15,7 +15,7 @@ from heartbeat.readings import Tally
 _SHORTEST_WINDOW_SECONDS = 10.0
 """The least time for a rate. Workers report in steps of a heartbeat, which would dominate less."""
 _SHORTEST_IDLE_WINDOW_SECONDS = 3.0
-"""The same while nothing starts, when there are no such steps."""
+"""The least time for a rate while nothing starts, when heartbeats cause no steps."""
 _PLACING_SECONDS = 10.0
 """How long a new worker may take to tell its queues: two attempts at inspection."""
 _EVIDENCE_SECONDS = 30.0

@@ -16,7 +16,7 @@ from aggregator.recovery.account_store import AccountStore
 from aggregator.recovery.parking import Parking
 from aggregator.recovery.proof import VANISHED_SECONDS, Proof, is_current, last_sign_of_life, proof_of
 from aggregator.recovery.settling import Case, Fate, RecoverySettings, Settler
-from aggregator.runtime.store import Records, StateStore
+from aggregator.runtime.store import Records, StateStore, is_wrong_type
 from heartbeat.in_flight import KEEP_SECONDS, InFlightHeader
 from heartbeat.in_flight_store import InFlight
 from heartbeat.store import batches
@@ -84,7 +84,7 @@ class Recoverer:
             elif not (silence and silence.is_parked):
                 await self._park_meanwhile(case, silence, snapshot)
         except ResponseError as error:  # One spoiled record must not hold up the others.
-            if "WRONGTYPE" not in str(error):
+            if not is_wrong_type(error):
                 raise
             self._malformed.note("record", f"of the tasks of {case.header.node!r}")
 
@@ -92,7 +92,9 @@ class Recoverer:
         tasks, worker = await self._settler.tasks_of(case), case.record.worker
         early = {name: task for name, task in tasks.items() if task.is_early or task.has_message}
         if not silence:
-            tickets, held = tuple(map(case.ticket, early)), len(tasks) - len(early)
+            # A broker with no restorer takes the other tasks back by itself.
+            held = len(tasks) - len(early) if self._broker.restorer else 0
+            tickets = tuple(map(case.ticket, early))
             silence = Silence(1, case.header, case.now, is_current(case.header, snapshot), tickets, held)
             await self._account.silences.write({worker: silence})
             log.warning(

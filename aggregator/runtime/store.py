@@ -73,3 +73,8 @@ class Records(Generic[T]):
             text: self._parsed[text] if text in self._parsed else self._parse(text) for text in texts.values()
         }
         return {name: record for name, text in texts.items() if (record := self._parsed[text]) is not None}
+
+
+def is_wrong_type(error: Exception) -> bool:
+    """Whether Redis refused a command because another program has given its key another type."""
+    return "WRONGTYPE" in str(error)

@@ -6,7 +6,7 @@ from aggregator.runtime.store import Records, StateStore
 
 MAX_TRIGGERS = 1000
 """The most triggers to track. Anyone who can reach the port can add one, and each slows every sample."""
-MAX_QUEUES = 2000
+MAX_NAMED_QUEUES = 2000
 """The most queues that all triggers together may name, since each is read at every sample."""
 EXPIRY_SECONDS = 900
 """How long an unused trigger is kept: thirty of KEDA's polls, which outlasts a restart of KEDA."""
@@ -33,9 +33,9 @@ class Registry:
         known = self._known.get(trigger.id)
         if known is None:
             queues = len(self._queues) + len(set(trigger.queue) - self._queues)
-            if len(self._known) >= MAX_TRIGGERS or queues > MAX_QUEUES:
+            if len(self._known) >= MAX_TRIGGERS or queues > MAX_NAMED_QUEUES:
                 raise LimitError(
-                    f"one aggregator tracks at most {MAX_TRIGGERS} triggers, on {MAX_QUEUES} queues; "
+                    f"one aggregator tracks at most {MAX_TRIGGERS} triggers, on {MAX_NAMED_QUEUES} queues; "
                     f"one that is no longer used expires after {EXPIRY_SECONDS} s"
                 )
             self._queues.update(trigger.queue)

@@ -69,16 +69,17 @@ def queue_size(queue: str, snapshot: Snapshot) -> Size:
     by_pool: dict[str | None, Size] = {}
     for trigger in snapshot.triggers_on(queue):
         size = trigger_size(trigger, snapshot)
-        by_pool[trigger.pool] = max(by_pool.get(trigger.pool, size), size, key=_rank)
+        by_pool[trigger.pool] = max(by_pool.get(trigger.pool, size), size, key=rank)
     pods = _pods_serving([queue], snapshot)
     if not by_pool:
         return Size(pods, None, NO_TRIGGER)
-    leading = max(by_pool.values(), key=_rank)
+    leading = max(by_pool.values(), key=rank)
     together = sum(size.wanted or 0 for pool, size in by_pool.items() if pool)
     return Size(pods, None if leading.wanted is None else max(leading.wanted, together), leading.reason)
 
 
-def _rank(size: Size) -> float:
+def rank(size: Size) -> float:
+    """Orders sizes so that the one which decides is the greatest. An unknown one may be."""
     return math.inf if size.wanted is None else size.wanted
 
 

@@ -7,7 +7,8 @@ from typing import Any
 
 from headroom.api import ApiSettings, fetch
 from headroom.flags import read_settings
-from headroom.status_tables import diagnosed, show
+from headroom.status_tables import diagnosed
+from headroom.terminal import show
 from heartbeat.errors import HeadroomError
 
 _PATIENCE_SECONDS = 15

@@ -4,7 +4,7 @@ import asyncio
 from argparse import ArgumentParser
 
 from aggregator.model.ordering import OrderMode
-from aggregator.ordering.modes import MAX_QUEUES, REFUSAL, Overrides
+from aggregator.ordering.modes import MAX_ORDERED_QUEUES, REFUSAL, Overrides
 from headroom.flags import read_settings
 from headroom.logs import printable
 from headroom.store import open_store
@@ -43,8 +43,10 @@ async def _set(settings: StoreSettings, queue: str, word: str) -> None:
             print(f"{printable(queue)} follows the aggregator's --order")
         elif word != OrderMode.FIFO and await overrides.are_refused():
             raise HeadroomError(REFUSAL)
-        elif len({*await overrides.read(), queue}) > MAX_QUEUES:
-            raise HeadroomError(f"{MAX_QUEUES} queues have a mode already: set one of them to {_DEFAULT}")
+        elif len({*await overrides.read(), queue}) > MAX_ORDERED_QUEUES:
+            raise HeadroomError(
+                f"{MAX_ORDERED_QUEUES} queues have a mode already: set one of them to {_DEFAULT}"
+            )
         else:
             await overrides.set(queue, OrderMode(word))
             print(f"{printable(queue)} is {word}")

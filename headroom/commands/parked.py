@@ -11,6 +11,7 @@ from dataclasses import asdict
 from datetime import UTC, datetime
 
 from aggregator.brokers.protocols import MalformedError
+from aggregator.brokers.redis.messages import redelivered
 from aggregator.brokers.redis.restoring import push_once
 from aggregator.model.account import OPERATOR
 from aggregator.recovery.account_store import AccountStore
@@ -18,8 +19,8 @@ from aggregator.recovery.parking import Parked, Parking
 from aggregator.runtime.store import StateStore
 from headroom.flags import JsonFlag, read_settings
 from headroom.logs import printable
-from headroom.status_tables import show, table
 from headroom.store import open_store
+from headroom.terminal import show, table
 from heartbeat.errors import HeadroomError, UsageError
 from heartbeat.settings import StoreSettings, split_names
 
@@ -99,7 +100,7 @@ async def _requeue(store: StateStore, tasks: dict[str, Parked]) -> None:
         _, message = await parking.get(ticket)
         if message and task.list_key:
             with suppress(MalformedError):
-                await push_once(store, message, task.list_key, ticket)
+                await push_once(store, redelivered(message), task.list_key, ticket)
                 await parking.drop(ticket)
         elif message:
             await parking.ask_to_requeue(ticket)  # Only the aggregator knows the broker.

@@ -9,7 +9,7 @@ from aggregator.model.history import KEEP_SECONDS
 from headroom.api import ApiSettings, fetch
 from headroom.flags import read_settings
 from headroom.report_tables import render_report
-from headroom.status_tables import show
+from headroom.terminal import show
 
 
 class ReportSettings(ApiSettings):

@@ -23,7 +23,7 @@ from headroom.simulation.plot import plot
 from headroom.simulation.replay import Setup
 from headroom.simulation.trace import MAX_DAYS, MAX_TASK_SECONDS, TIME_UNITS, read_trace, unit_doubt
 from headroom.simulation.workloads import SCENARIOS, SIGMA, Scenario, trace_arrivals
-from headroom.status_tables import table
+from headroom.terminal import table
 from heartbeat.errors import UsageError
 from heartbeat.settings import CommandSettings, Lowered
 

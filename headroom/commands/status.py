@@ -14,7 +14,8 @@ from rich.text import Text
 from headroom.api import ApiSettings, fetch
 from headroom.flags import read_settings
 from headroom.logs import printable
-from headroom.status_tables import diagnosed, render, show, terminal
+from headroom.status_tables import diagnosed, render
+from headroom.terminal import show, terminal
 from heartbeat.errors import HeadroomError, UsageError
 from heartbeat.settings import ENV_PREFIX
 

@@ -20,6 +20,12 @@ _MAX_NAME = 54
 """The longest name of a ScaledObject. KEDA puts keda-hpa- before it, and that must fit in a label."""
 _DECLARED = f"{PREFIX}triggers"
 """On a ScaledObject: its triggers that came from the settings, and so are not kept on the next run."""
+_FIRST_COOLDOWN_SECONDS = 300
+"""KEDA would otherwise take a new, idle workload to zero at once."""
+_FAILURES_BORNE = 6
+"""Failed calls before KEDA falls back, which outlasts a failover of Redis or a restart of the aggregator."""
+_FALLBACK_PODS = 2
+"""The fewest pods while the aggregator gives no answers, so that work goes on even if one of them fails."""
 _AUTOSCALERS = ("ScaledObject", "HorizontalPodAutoscaler")
 
 
@@ -75,10 +81,10 @@ def scaled_object(
             },
             "minReplicaCount": settings.min_replicas,
             "maxReplicaCount": settings.max_replicas,
-            "initialCooldownPeriod": 300,  # Otherwise KEDA takes a new, idle workload to zero at once.
+            "initialCooldownPeriod": _FIRST_COOLDOWN_SECONDS,
             "fallback": {
-                "failureThreshold": 6,
-                "replicas": min(max(2, settings.min_replicas), settings.max_replicas),
+                "failureThreshold": _FAILURES_BORNE,
+                "replicas": min(max(_FALLBACK_PODS, settings.min_replicas), settings.max_replicas),
                 "behavior": "currentReplicasIfHigher",
             },
             "advanced": {

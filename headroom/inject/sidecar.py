@@ -11,6 +11,8 @@ from sidecar.run_dir import DEFAULT_PORT
 NAME = "headroom"
 PREPARE = "headroom-prepare"
 RUN_DIR = "/run/headroom"
+_START_SECONDS = 120
+"""The time that the sidecar has to start, which covers the least CPU limit on a busy node."""
 
 
 def sidecar(
@@ -34,7 +36,7 @@ def sidecar(
         "startupProbe": {
             "httpGet": {"path": "/healthz", "port": settings.port},
             "periodSeconds": 1,
-            "failureThreshold": 120,
+            "failureThreshold": _START_SECONDS,
         },
         **({"lifecycle": {"preStop": {"exec": {"command": ["headroom", "drain"]}}}} if drains_itself else {}),
     }

@@ -18,6 +18,10 @@ from sidecar.run_dir import HOOK, TAP
 
 DEFAULT_GRACE_SECONDS = 30
 """Kubernetes' default terminationGracePeriodSeconds."""
+_PROBE_SECONDS = 2
+"""Between probes of the sidecar: one heartbeat."""
+_START_SECONDS = 600
+"""The time that a worker has to start consuming, before the kubelet restarts it. It allows for migrations."""
 _TAP = f"{RUN_DIR}/{TAP}"
 _OWN_PATH = "PYTHONPATH_BEFORE_HEADROOM"
 _SETS_PATH = re.compile(r"\bPYTHONPATH=(?!\S*\$[({]?PYTHONPATH)")
@@ -199,12 +203,16 @@ def _after_tap(path: str) -> str:
 
 def _probes(settings: InjectSettings) -> dict[str, dict[str, Any] | None]:
     def get(path: str) -> dict[str, Any]:
-        return {"httpGet": {"path": path, "port": settings.port}, "periodSeconds": 2, "timeoutSeconds": 2}
+        return {
+            "httpGet": {"path": path, "port": settings.port},
+            "periodSeconds": _PROBE_SECONDS,
+            "timeoutSeconds": _PROBE_SECONDS,
+        }
 
     # Only the sidecar's explicit verdict restarts the worker, never its absence.
     liveness = {"exec": {"command": ["sh", "-c", f"test ! -e {RUN_DIR}/stuck"]}, "timeoutSeconds": 5}
     return {
-        "startupProbe": get("/startupz") | {"failureThreshold": 300},
+        "startupProbe": get("/startupz") | {"failureThreshold": _START_SECONDS // _PROBE_SECONDS},
         "readinessProbe": get("/readyz"),
         "livenessProbe": liveness if settings.shell else None,
     }

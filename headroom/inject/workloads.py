@@ -1,11 +1,8 @@
 """The objects in a stream that have pods, read just far enough to wire them."""
 
-import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import takewhile
-from pathlib import PurePath
 from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
@@ -13,6 +10,7 @@ from pydantic.alias_generators import to_camel
 
 from headroom.inject.changes import Path
 from headroom.inject.documents import Manifest
+from headroom.inject.scripts import arguments_of, is_conditional, readings_of
 from heartbeat.errors import UsageError
 from sidecar.celery import command_line
 from sidecar.sidekiq import command_line as sidekiq
@@ -21,17 +19,12 @@ T = TypeVar("T")
 M = TypeVar("M", bound=BaseModel)
 
 _API_VERSIONS = ("v1", "apps/v1", "argoproj.io/v1alpha1")
-_LONGEST_SCRIPT = 20_000
-"""Characters of a command line in which to look for a worker, which takes about a microsecond for each."""
 _TEMPLATES: dict[str, Path] = {
     "Rollout": ("spec", "template"),
     "Deployment": ("spec", "template"),
     "StatefulSet": ("spec", "template"),
     "Pod": (),
 }
-_OPERATORS = ";&|()\n"
-_MOST_WORDS = 100
-"""The most words of one `celery` command that are read."""
 
 # Charts leave a key with nothing under it.
 Many = Annotated[list[T], BeforeValidator(lambda value: [] if value is None else value)]
@@ -130,23 +123,15 @@ class Container(Named):
     @cached_property
     def sidekiqs(self) -> list[sidekiq.Flags]:
         """The flags of each Sidekiq that its command line plainly starts."""
-        return [each for words in self._scripts("sidekiq") for each in sidekiq.launches(words)]
-
-    def _scripts(self, program: str) -> list[list[str]]:
-        """If it names this program: its command line, and each of its words as a shell would split that."""
-        line = [*self.command, *self.args]
-        is_read = sum(map(len, line)) + len(line) <= _LONGEST_SCRIPT and program in "".join(line)
-        return [line, *(words for words in map(_shell_words, line) if len(words) > 1)] if is_read else []
+        return [
+            each
+            for words in readings_of([*self.command, *self.args], "sidekiq")
+            for each in sidekiq.launches(words)
+        ]
 
     def may_pass_over(self, program: str) -> bool:
         """Whether its script names this program only inside an `if` or a `case`."""
-        depths = []
-        for words in self._scripts(program):
-            depth = 0
-            for word in words:
-                depth += (word in ("if", "case")) - (word in ("fi", "esac"))
-                depths += [depth] * (PurePath(word).name == program)
-        return bool(depths) and all(depths)
+        return is_conditional([*self.command, *self.args], program)
 
     @property
     def runs_beat(self) -> bool:
@@ -156,15 +141,8 @@ class Container(Named):
     @cached_property
     def celery_commands(self) -> list[command_line.Launch]:
         """Each `celery` in its command line, with the words after it."""
-        found = []
-        for words in self._scripts("celery"):
-            for position, word in enumerate(words):
-                if PurePath(word).name == "celery":
-                    rest = takewhile(
-                        lambda each: each.strip(_OPERATORS), words[position + 1 : position + _MOST_WORDS]
-                    )
-                    found.append(command_line.parse(("python", "celery", *rest)))
-        return found
+        commands = arguments_of([*self.command, *self.args], "celery")
+        return [command_line.parse(("python", "celery", *each)) for each in commands]
 
 
 class PodSpec(_Model):
@@ -281,17 +259,3 @@ def workload_ref(manifest: Manifest) -> dict[str, Any]:
     spec = manifest.get("spec") if manifest.get("kind") == "Rollout" else None
     ref = spec.get("workloadRef") if isinstance(spec, dict) else None
     return ref if isinstance(ref, dict) else {}
-
-
-def _shell_words(script: str) -> list[str]:
-    """A script's words, without those that it only prints."""
-    lexer = shlex.shlex(script.replace("\\\n", ""), posix=True, punctuation_chars=_OPERATORS)
-    lexer.whitespace, lexer.whitespace_split = " \t", True
-    words, is_printed = [], False
-    try:
-        for word in lexer:
-            is_printed = word in ("echo", "printf") or (is_printed and bool(word.strip(_OPERATORS)))
-            words += [word] * (not is_printed)
-    except ValueError:
-        return []
-    return words

@@ -86,6 +86,8 @@ class Entry(NamedTuple):
     started_at: float
     tag: str
     task_id: str
+    place: int
+    """Its index in the file of entries."""
 
     @property
     def is_early(self) -> bool:
@@ -153,12 +155,21 @@ class Journal:
         taken, self._batches_taken = self._batches_taken, {at for at, _ in self.status.batches}
         return [(at, text) for at, text in self.status.batches if at not in taken]
 
-    def message_of(self, name: str) -> bytes:
-        """The tap's copy of the message of one of the last `tasks()`."""
+    def message_of(self, name: str) -> bytes | None:
+        """The tap's copy of the message of one of the last `tasks()`, or None if it has ended since."""
         entry = self._recorded[name]
         with self._path.with_suffix(".copies").open("rb") as file:
             file.seek(entry.copy_place * MAX_COPY_BYTES)
-            return file.read(min(entry.copy_size, MAX_COPY_BYTES))
+            message = file.read(min(entry.copy_size, MAX_COPY_BYTES))
+        # The tap rewrites a task's entry before it gives the copy's place to another.
+        with self._path.with_suffix(".slots").open("rb") as file:
+            state, *_, started_at, _ = ENTRY.unpack(
+                os.pread(file.fileno(), ENTRY.size, entry.place * ENTRY.size)
+            )
+        if (state, started_at) == (RUNNING, entry.started_at):
+            return message
+        self.entries = [each for each in self.entries if each is not entry]
+        return None
 
     def remove(self) -> None:
         """Delete the files."""
@@ -183,7 +194,11 @@ class Journal:
             each.decode(errors="replace") for each in (*label.split(layout.LABEL_END, 2), b"")
         )
         kinds = self.status.kinds
-        return Entry._make((*kinds[kind], state, marks, *rest, tag, task_id)) if kind < len(kinds) else None
+        return (
+            Entry._make((*kinds[kind], state, marks, *rest, tag, task_id, place))
+            if kind < len(kinds)
+            else None
+        )
 
 
 class Journals:

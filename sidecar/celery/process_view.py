@@ -63,17 +63,6 @@ class ProcessView:
         """Whether it is consuming. None until it has been seen to."""
         return self.connection.consuming
 
-    @property
-    def may_signal(self) -> bool:
-        """Whether the kernel would let us signal it."""
-        try:
-            os.kill(self.process.pid, 0)
-        except PermissionError:
-            return False
-        except ProcessLookupError:
-            pass
-        return True
-
     def look(
         self, descendants: Sequence[Process], *, pool_type: str | None, has_consumed: bool, now: float
     ) -> None:

@@ -54,7 +54,7 @@ class CeleryWorker:
     @property
     def can_be_stopped(self) -> bool:
         """Whether it has a tap to stop it, or we may signal it."""
-        return bool(self.journal or (self.outside and self.outside.may_signal))
+        return bool(self.journal or (self.outside and self.outside.process.may_signal))
 
     @property
     def term_is_warm(self) -> bool:

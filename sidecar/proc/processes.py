@@ -37,6 +37,17 @@ class Process:
         return self.handle.pid
 
     @property
+    def may_signal(self) -> bool:
+        """Whether the kernel would let us signal it."""
+        try:
+            os.kill(self.pid, 0)
+        except PermissionError:
+            return False
+        except ProcessLookupError:
+            pass
+        return True
+
+    @property
     def container(self) -> "Process":
         """The first process of its container: the one that the kubelet signals."""
         return self.parent.container if self.parent else self

@@ -167,9 +167,10 @@ def _first_of(
     for name, task in islice(
         sorted(changed.items(), key=lambda item: not item[1].is_running), _TASKS_AT_ONCE
     ):
-        tasks[name] = task
-        if task.has_message:
-            messages[name] = journal.message_of(name)
-            if (size := size + len(messages[name])) >= _BYTES_AT_ONCE:
+        if not task.has_message:
+            tasks[name] = task
+        elif (message := journal.message_of(name)) is not None:
+            tasks[name], messages[name] = task, message
+            if (size := size + len(message)) >= _BYTES_AT_ONCE:
                 break
     return tasks, messages

@@ -1,7 +1,6 @@
 """One Sidekiq process, seen in the process table."""
 
 import math
-import os
 from contextlib import suppress
 from signal import SIGTERM, SIGTSTP, SIGTTIN
 
@@ -73,11 +72,7 @@ class SidekiqWorker:
     @property
     def can_be_stopped(self) -> bool:
         """Whether we may signal it."""
-        try:
-            os.kill(self.process.pid, 0)
-        except OSError as error:
-            return not isinstance(error, PermissionError)
-        return True
+        return self.process.may_signal
 
     @property
     def has_handlers(self) -> bool:

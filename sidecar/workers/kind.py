@@ -26,8 +26,11 @@ class TaskJournal(Protocol):
     def tasks(self, *, older_than: float | None = None) -> Mapping[str, InFlightTask]:
         """Its tasks at the last look, or those from before a time, each under a name that no other has."""
 
-    def message_of(self, name: str) -> bytes:
-        """The message of one of the last `tasks()` that `has_message`."""
+    def message_of(self, name: str) -> bytes | None:
+        """The message of one of the last `tasks()` that `has_message`.
+
+        None if the task has ended since, and then `tasks()` no longer has it.
+        """
 
     def remove(self) -> None:
         """Delete a dead worker's journal, once Redis has what it held."""

@@ -109,3 +109,23 @@ def test_a_job_that_was_pushed_back_just_before_the_kill_is_not_parked_too(stage
     stage.redis.rpush(f"queue:{back['queue']}", back["payload"])
     eventually(lambda: stage.parked("task_id"), [[json.loads(lost["payload"])["jid"]]], seconds=60)
     assert aggregator.queue("slots", name="default") == [0]
+
+
+def test_a_large_job_that_waited_starts_once_under_its_own_class(stage):
+    keys = stored("8.1.7")["keys"]
+    [work] = [key for key in keys if key.endswith(":work")]
+    thread, running = next(iter(keys.pop(work)[1].items()))
+    running = json.loads(running)
+    job = {"wrapped": "Large", "args": [{"jid": "no", "class": "No", "x": "x" * 70_000}], "class": "Wrapper"}
+    text = json.dumps(job | {"queue": "default", "jid": "1", "enqueued_at": 1000 * (time.time() - 100)})
+    restore(stage.redis, {key: each for key, each in keys.items() if not key.startswith("queue:")})
+    stage.redis.lpush("queue:default", text)
+    aggregator = stage.aggregator("--kind=sidekiq", "--watch=default=10").ready()
+    eventually(lambda: aggregator.queue("oldest_wait_seconds", name="default")[0] >= 100, True)
+
+    now = {"queue": "default", "payload": stage.redis.rpop("queue:default").decode(), "run_at": time.time()}
+    stage.redis.hset(work, thread, json.dumps(running | now))
+
+    eventually(
+        lambda: {each["name"]: each["started"] for each in aggregator.api("tasks")["tasks"]}, {"Large": 1}
+    )

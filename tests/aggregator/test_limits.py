@@ -49,7 +49,7 @@ def test_the_size_of_a_request(stage):
 
 def test_triggers_and_their_queues_are_bounded_and_known_ones_go_on_working(stage):
     aggregator = stage.aggregator().ready()
-    groups = [",".join(names(100, f"g{group}-")) for group in range(registry.MAX_QUEUES // 100)]
+    groups = [",".join(names(100, f"g{group}-")) for group in range(registry.MAX_NAMED_QUEUES // 100)]
     for queues in groups:
         aggregator.keda.spec({"queue": queues})
     assert aggregator.value(queue="one-too-many") == "RESOURCE_EXHAUSTED"

@@ -8,7 +8,7 @@ from aggregator.brokers.sightings import UNKNOWN, Sighting, Sightings
 MAX_FOLLOWED = 20_000
 """Messages to follow in one list. The waits of any more are estimated, as if first in were first out."""
 MAX_SIGHTINGS = 100_000
-"""The same for all lists together, which bounds the memory at about 30 MB."""
+"""Messages to follow in all lists together, which bounds the memory at about 30 MB."""
 
 
 class ListAges:

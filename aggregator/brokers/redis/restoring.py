@@ -55,10 +55,11 @@ class RedisRequeuer(NamedTuple):
 
     async def requeue(self, message: bytes, *, queue: str, ticket: str) -> None:
         """Queue a parked task, once for each ticket."""
-        await push_once(self.store, message, self.layout.list_for(queue, priority_of(message)), ticket)
+        list_key = self.layout.list_for(queue, priority_of(message))
+        await push_once(self.store, redelivered(message), list_key, ticket)
 
 
-async def push_once(store: StateStore, message: bytes, list_key: str, ticket: str) -> None:
+async def push_once(store: StateStore, message: bytes | str, list_key: str, ticket: str) -> None:
     """Put a message at the head of a list, unless that has been done for this ticket before."""
     script = load_script(store.redis, __package__, "push_once.lua")
-    await script([list_key, f"{store.keys.requeued}:{ticket}"], [redelivered(message), KEEP_SECONDS])
+    await script([list_key, f"{store.keys.requeued}:{ticket}"], [message, KEEP_SECONDS])

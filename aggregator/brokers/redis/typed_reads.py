@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from redis.exceptions import NoPermissionError, ResponseError
 
-from aggregator.runtime.store import StateStore
+from aggregator.runtime.store import StateStore, is_wrong_type
 from heartbeat.store import batches
 
 T = TypeVar("T")
@@ -16,7 +16,7 @@ async def unless_wrong_type(store: StateStore, key: str, reading: Awaitable[T], 
     try:
         return await reading
     except ResponseError as error:
-        if "WRONGTYPE" not in str(error):
+        if not is_wrong_type(error):
             raise
         store.malformed.note("key", f"{key!r} has another type than its framework writes")
         return otherwise
@@ -34,7 +34,7 @@ async def list_lengths(store: StateStore, keys: Sequence[str]) -> dict[str, int 
         if isinstance(length, NoPermissionError):
             lengths[key] = None
         elif isinstance(length, Exception):
-            if "WRONGTYPE" not in str(length):
+            if not is_wrong_type(length):
                 raise length
             store.malformed.note("queue", f"the key {key!r} is not a list")
             lengths[key] = 0

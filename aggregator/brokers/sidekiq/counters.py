@@ -98,7 +98,8 @@ class Counters:
 
     async def _add_durations(self, finished: Finished, minute: str, key: str) -> None:
         gets = (word for index in range(len(_BOUNDS_MS)) for word in ("GET", "u16", f"#{index}"))
-        counts = await self._redis.execute_command("BITFIELD_RO", self._prefix + key, *gets)  # type: ignore[no-untyped-call]
+        reading = self._redis.execute_command("BITFIELD_RO", self._prefix + key, *gets)  # type: ignore[no-untyped-call]
+        counts = await unless_wrong_type(self._store, self._prefix + key, reading, [0] * len(_BOUNDS_MS))
         before, self._histograms[minute, key] = self._histograms.get((minute, key), [0] * len(counts)), counts
         grown = {
             bound: new - old for bound, new, old in zip(_BOUNDS_MS, counts, before, strict=True) if new > old

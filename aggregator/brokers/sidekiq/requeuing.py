@@ -3,10 +3,9 @@
 from typing import NamedTuple
 
 from aggregator.brokers.protocols import Envelope
+from aggregator.brokers.redis.restoring import push_once
 from aggregator.brokers.sidekiq.jobs import job_of
 from aggregator.runtime.store import StateStore
-from heartbeat.connection import load_script
-from heartbeat.in_flight import KEEP_SECONDS
 
 
 class SidekiqRequeuer(NamedTuple):
@@ -23,7 +22,4 @@ class SidekiqRequeuer(NamedTuple):
         """Queue a parked job, once for each ticket."""
         job_of(message)
         await self.store.redis.sadd(f"{self.prefix}queues", queue)
-        push_once = load_script(self.store.redis, "aggregator.brokers.redis", "push_once.lua")
-        await push_once(
-            [f"{self.prefix}queue:{queue}", f"{self.store.keys.requeued}:{ticket}"], [message, KEEP_SECONDS]
-        )
+        await push_once(self.store, message, f"{self.prefix}queue:{queue}", ticket)

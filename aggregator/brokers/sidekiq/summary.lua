@@ -1,12 +1,27 @@
 -- Shared by the scripts that read Sidekiq's jobs.
 
--- A job as the few fields that are used, which keeps its arguments inside Redis. A large one is not decoded,
--- since that would hold Redis up, and its queue is the one named before its arguments, or else the last one.
+-- The fields of a large job, found without decoding it, which would hold Redis up. Each is the one named
+-- before the arguments, or else the last one. ActiveJob always names its `wrapped` class before them.
+local function fields_at_the_ends(text)
+  local before, after = string.gsub(string.sub(text, 1, 512), '"args":.*', ''), string.sub(text, -2048)
+  local function find(field, value, later)
+    local pattern = '^.*"' .. field .. '": ?' .. value
+    return string.match(before, pattern) or string.match(later, pattern)
+  end
+  local name = '"([^"\\]*)"'
+  return {
+    class = find('class', name, after),
+    wrapped = find('wrapped', name, ''),
+    queue = find('queue', name, after) or '',
+    jid = find('jid', name, after),
+    enqueued_at = find('enqueued_at', '([%d.]+)', after),
+  }
+end
+
+-- A job as the few fields that are used, which keeps its arguments inside Redis.
 local function without_body(text)
   if #text > 65536 then
-    local before, pattern = string.gsub(string.sub(text, 1, 512), '"args":.*', ''), '.*"queue": ?"([^"\\]*)"'
-    local queue = string.match(before, pattern) or string.match(string.sub(text, -2048), pattern)
-    return cjson.encode({queue = queue or ''})
+    return cjson.encode(fields_at_the_ends(text))
   end
   local is_json, job = pcall(cjson.decode, text)
   if not is_json or type(job) ~= 'table' then

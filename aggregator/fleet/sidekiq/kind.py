@@ -90,10 +90,11 @@ class SidekiqKind:
                     places[process.identity] = pod
                 if not pod.is_stale(now):
                     seen.append(Seen(pod, report, process and unclaimed.pop(process.identity)))
+        by_host = grouped((pod.heartbeat.pod.hostname, pod) for pod in pods)
         dead = {
             name: witness
             for name, each in unclaimed.items()
-            if name not in places and (witness := self._saw_die(each, pods))
+            if name not in places and (witness := self._saw_die(each, by_host.get(each.hostname, ())))
         }
         known = self._pod_ids | {name: pod.id for name, pod in places.items()}
         self._pod_ids = {
@@ -111,9 +112,9 @@ class SidekiqKind:
         ]
 
     def _saw_die(self, process: Process, pods: Sequence[SeenPod]) -> SeenPod | None:
-        """The pod whose sidecar has seen a process go, since its last heartbeat."""
+        """Of the pods with a process's host name, the one whose sidecar saw it go since its last beat."""
         pod_id = self._pod_ids.get(process.identity)
-        for pod in (each for each in pods if each.heartbeat.pod.hostname == process.hostname):
+        for pod in pods:
             endings = (
                 pod.at - each.age_seconds for each in pod.heartbeat.endings or () if each.pid == process.pid
             )

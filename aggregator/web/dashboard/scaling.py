@@ -8,7 +8,7 @@ from aggregator.model.history import WAIT_SHARE
 from aggregator.model.snapshot import Snapshot
 from aggregator.model.trigger import Trigger
 from aggregator.queues.periods import Period
-from aggregator.scaling.sizing import NO_TRIGGER, Size, pods_in, queue_size, trigger_size
+from aggregator.scaling.sizing import NO_TRIGGER, Size, pods_in, queue_size, rank, trigger_size
 from aggregator.web.dashboard.promise import present_wait
 from aggregator.web.subjects import Subject
 from aggregator.web.views import Json, queue_view
@@ -60,9 +60,7 @@ def past_view(subject: Subject, periods: Sequence[Period], snapshot: Snapshot) -
 
 def _pool_size(pool: str, triggers: Sequence[Trigger], snapshot: Snapshot) -> Size:
     sizes = (trigger_size(each, snapshot) for each in triggers)
-    leading = max(
-        sizes, key=lambda each: (each.wanted is None, each.wanted or 0), default=Size(0, None, NO_TRIGGER)
-    )
+    leading = max(sizes, key=rank, default=Size(0, None, NO_TRIGGER))
     return Size(pods_in([pool], snapshot), leading.wanted, leading.reason)
 
 

@@ -18,7 +18,7 @@ QUIET_STEP_SECONDS = 60
 """The time between a timeline's rows while its figures do not change."""
 KEEP_SECONDS = 3600
 """The span of the charts."""
-MAX_QUEUES = 500
+MAX_CHARTED_QUEUES = 500
 """The most queues that have a timeline, which bounds the charts' memory in Redis to about 20 MB."""
 
 Point = list[float | None]
@@ -76,5 +76,5 @@ class Timelines:
 def _rows_of(snapshot: Snapshot) -> dict[str, Point]:
     return {
         name: [value and round(value, 2) for value in figures_of(name, snapshot)]
-        for name in snapshot.foremost_queues(MAX_QUEUES)
+        for name in snapshot.foremost_queues(MAX_CHARTED_QUEUES)
     }

@@ -9,7 +9,7 @@ from aggregator.model.grouping import grouped
 from aggregator.model.snapshot import Snapshot
 from aggregator.model.trigger import Mode, Trigger
 from aggregator.scaling import modes
-from aggregator.scaling.registry import MAX_QUEUES
+from aggregator.scaling.registry import MAX_NAMED_QUEUES
 from aggregator.scaling.sizing import trigger_size
 from aggregator.web.queue_figures import figures_of
 from heartbeat.errors import HeadroomError
@@ -26,7 +26,7 @@ _AS_KEDA = {
 
 def add_fleet(families: Families, snapshot: Snapshot) -> None:
     """Add the metrics of the queues, triggers, pools and lost tasks to a scrape."""
-    for name in snapshot.foremost_queues(MAX_QUEUES):
+    for name in snapshot.foremost_queues(MAX_NAMED_QUEUES):
         _add_queue(families, name, snapshot)
     # Triggers that differ only in their targets would be one series twice.
     by_labels = {

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from aggregator.ordering.completions import EventCompletions, TapCompletions
-from aggregator.ordering.durations import MAX_NAMES, Durations
+from aggregator.ordering.durations import MAX_NAMES, TypicalDurations
 from aggregator.ordering.fairness import arrange
 from aggregator.ordering.gain import Stay, estimate_gain
 from aggregator.ordering.modes import parse_modes
@@ -40,7 +40,7 @@ def test_nothing_overtakes_an_overdue_task_or_an_equal_one(pairs, overdue_until)
 
 
 def test_a_duration_is_the_mean_of_the_last_100_and_a_seed_stands_until_the_first():
-    durations = Durations({"a": 7, "b": 1, "c": 100})
+    durations = TypicalDurations({"a": 7, "b": 1, "c": 100})
     assert (durations.of("a").mean, durations.of("unknown").mean) == (7, 7)
     durations.add("a", 1000, *[2] * 50, *[4] * 50)
     assert (durations.of("a"), durations.of("unknown").mean) == ((3, 1), 3)
