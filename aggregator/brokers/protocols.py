@@ -50,6 +50,18 @@ class Queued:
     is_movable: bool
 
 
+@dataclass(frozen=True, slots=True)
+class TaskNews:
+    """A worker's word that it has received a task, which gives its name, or that the task has succeeded."""
+
+    task_id: str
+    node: str
+    name: str
+    retries: int
+    seconds: float | None
+    """How long it took, once it has succeeded."""
+
+
 class Window(Protocol):
     """The messages that workers will take next from one priority level of a queue."""
 
@@ -133,9 +145,8 @@ class RemoteControl(Protocol):
 class Reorderer(Protocol):
     """Changes the order of queued tasks."""
 
-    @property
-    def task_events(self) -> EventStream:
-        """The events of tasks that are received or succeed, which tell durations. Some come as lists."""
+    async def listen(self, *, on_start: Callable[[], object], on_news: Callable[[TaskNews], None]) -> None:
+        """Pass on what workers tell of their tasks, which gives durations, until the connection fails."""
 
     async def windows(self, queues: Collection[str], now: float) -> Mapping[str, Sequence[Window]]:
         """For each queue, a window on each priority level that holds a message."""

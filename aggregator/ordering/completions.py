@@ -2,16 +2,12 @@
 
 from collections import OrderedDict, deque
 from collections.abc import Iterator, Set
-from dataclasses import dataclass
-from typing import Annotated, TypeVar
+from typing import TypeVar
 
-from pydantic import Field, TypeAdapter, ValidationError
-
+from aggregator.brokers.protocols import TaskNews
 from aggregator.model.snapshot import Snapshot
 from aggregator.ordering.durations import MAX_SECONDS
 from aggregator.ordering.predictor import HISTORY, Completion
-from aggregator.runtime.malformed import MalformedInput
-from heartbeat.readings import Count, Name
 
 _MAX_RECEIVED = 50_000
 """The most received tasks whose names are remembered: more than a large fleet holds at once."""
@@ -46,38 +42,23 @@ class TapCompletions:
                     )
 
 
-@dataclass(frozen=True, slots=True)
-class _Event:
-    """The fields that we use of a task's event, which leave out its arguments and result."""
-
-    uuid: Name
-    hostname: Name
-    name: Name = ""
-    retries: Count | None = None
-    runtime: Annotated[float, Field(ge=0, le=MAX_SECONDS)] | None = None
-
-
-_EVENT = TypeAdapter(_Event)
-
-
 class EventCompletions:
     """The successful tasks that task events report."""
 
-    def __init__(self, malformed: MalformedInput) -> None:
+    def __init__(self) -> None:
         self.speakers: OrderedDict[str, None] = OrderedDict()
         """The workers that have sent any task event."""
-        self._malformed = malformed
         self._received: OrderedDict[str, tuple[str, int]] = OrderedDict()
         self._ended: deque[tuple[str, Completion]] = deque(maxlen=HISTORY)
 
-    def hear(self, body: object, now: float) -> None:
-        """Take in one event, or a list of them."""
-        for each in body if isinstance(body, list) else [body]:
-            if isinstance(each, dict) and each.get("type") in ("task-received", "task-succeeded"):
-                try:
-                    self._note(_EVENT.validate_python(each), now)
-                except ValidationError:
-                    self._malformed.note("event", "on Celery's task channel")
+    def hear(self, news: TaskNews, now: float) -> None:
+        """Take in one piece of news of a task."""
+        _remember(self.speakers, news.node, None, limit=_MAX_SPEAKERS)
+        if news.name:
+            _remember(self._received, news.task_id, (news.name, news.retries), limit=_MAX_RECEIVED)
+        elif news.seconds is not None and news.seconds <= MAX_SECONDS:
+            name, retries = self._received.pop(news.task_id, ("", 0))
+            self._ended.append((news.node, Completion(news.task_id, name, None, retries, news.seconds, now)))
 
     def take(self, snapshot: Snapshot, queues: Set[str]) -> list[Completion]:
         """The completions since the last call, from the untapped workers of these queues.
@@ -92,16 +73,6 @@ class EventCompletions:
         ended = [completion for node, completion in self._ended if node not in ignored]
         self._ended.clear()
         return ended
-
-    def _note(self, event: _Event, now: float) -> None:
-        _remember(self.speakers, event.hostname, None, limit=_MAX_SPEAKERS)
-        if event.name:
-            _remember(self._received, event.uuid, (event.name, event.retries or 0), limit=_MAX_RECEIVED)
-        elif event.runtime is not None:
-            name, retries = self._received.pop(event.uuid, ("", 0))
-            self._ended.append(
-                (event.hostname, Completion(event.uuid, name, None, retries, event.runtime, now))
-            )
 
 
 def _remember(recent: OrderedDict[str, T], key: str, value: T, *, limit: int) -> None:

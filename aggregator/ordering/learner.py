@@ -4,14 +4,13 @@ import asyncio
 import logging
 from collections.abc import Mapping, Sequence, Set
 
-from aggregator.brokers.protocols import EventStream
+from aggregator.brokers.protocols import Reorderer
 from aggregator.model.snapshot import Snapshot
 from aggregator.ordering.completions import EventCompletions, TapCompletions
 from aggregator.ordering.learned import LearnedStore
 from aggregator.ordering.predictor import Completion, Predictor
 from aggregator.ordering.waiting_tasks import WaitingTasks
 from aggregator.runtime.clock import Clock
-from aggregator.runtime.malformed import MalformedInput
 from heartbeat.outages import FAILURES, Outage
 
 log = logging.getLogger(__name__)
@@ -23,11 +22,11 @@ _RETRY_SECONDS = 1.0
 class Learner:
     """Collects completions from the taps and the task events, for the predictor."""
 
-    def __init__(self, predictor: Predictor, learned: LearnedStore, malformed: MalformedInput) -> None:
+    def __init__(self, predictor: Predictor, learned: LearnedStore) -> None:
         self._predictor = predictor
         self._learned = learned
         self._taps = TapCompletions(since=0)
-        self._events = EventCompletions(malformed)
+        self._events = EventCompletions()
 
     async def recall(self) -> None:
         """Take up what earlier lease holders have learned."""
@@ -36,14 +35,14 @@ class Learner:
             since=max((each.features.at for each in self._predictor.history), default=0)
         )
 
-    async def listen(self, events: EventStream, clock: Clock) -> None:
+    async def listen(self, source: Reorderer, clock: Clock) -> None:
         """Hear task events for ever. Ordering goes on while they cannot be heard."""
-        outage = Outage(log, "listen to Celery's task events")
+        outage = Outage(log, "listen to the workers' task events")
 
         while True:
             try:
-                await events.listen(
-                    on_start=outage.end, on_event=lambda body: self._events.hear(body, clock.now())
+                await source.listen(
+                    on_start=outage.end, on_news=lambda news: self._events.hear(news, clock.now())
                 )
             except FAILURES as error:
                 outage.note(error)

@@ -51,7 +51,7 @@ class Orderer:
         learned = LearnedStore(replica.store)
         self._predictor = Predictor(settings.seed_durations)
         self._trainer = Trainer(self._predictor, learned)
-        self._learner = Learner(self._predictor, learned, replica.store.malformed)
+        self._learner = Learner(self._predictor, learned)
         self._modes: Mapping[str, OrderMode] = {}
         self._waiting: dict[str, WaitingTasks] = {}
         self._ended: list[Completion] = []
@@ -66,7 +66,7 @@ class Orderer:
         jobs = [
             _repeat(self._pass, every=PASS_SECONDS, share=_PASS_SHARE),
             _repeat(self._estimate_gains, every=_GAIN_SECONDS, share=_GAIN_SHARE),
-            self._learner.listen(self._reorderer.task_events, self._clock),
+            self._learner.listen(self._reorderer, self._clock),
             *([self._trainer.run()] if self._settings.ranker else []),
         ]
         # Not a TaskGroup, which tells of a failure by a cancellation that redis-py can swallow.

@@ -1,12 +1,13 @@
 """The front of one Redis list, kept up to date by reading each message once."""
 
 import json
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 
-from aggregator.brokers.protocols import EventStream, MalformedError, Queued
+from aggregator.brokers.protocols import EventStream, MalformedError, Queued, TaskNews
 from aggregator.brokers.redis.layout import Layout
 from aggregator.brokers.redis.messages import queued_task
 from aggregator.brokers.redis.paging import Scripts
+from aggregator.brokers.redis.task_news import news_in
 from aggregator.brokers.redis.typed_reads import list_lengths
 from aggregator.runtime.store import StateStore
 from heartbeat.keys import Keys
@@ -91,11 +92,20 @@ class RedisReorderer:
     """A window on each list of the ordered queues."""
 
     def __init__(self, store: StateStore, layout: Layout, task_events: EventStream) -> None:
-        self.task_events = task_events
+        self._task_events = task_events
         self._store = store
         self._layout = layout
         self._scripts = Scripts(store.redis)
         self._windows: dict[str, ListWindow] = {}
+
+    async def listen(self, *, on_start: Callable[[], object], on_news: Callable[[TaskNews], None]) -> None:
+        """Pass on what Celery's task events tell, until the connection fails."""
+
+        def on_event(body: object) -> None:
+            for news in news_in(body, self._store.malformed):
+                on_news(news)
+
+        await self._task_events.listen(on_start=on_start, on_event=on_event)
 
     async def windows(self, queues: Collection[str], now: float) -> dict[str, list[ListWindow]]:
         """For each queue, an up-to-date window on each priority level that holds a message."""

@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from aggregator.brokers.redis.task_news import news_in
 from aggregator.ordering.completions import EventCompletions, TapCompletions
 from aggregator.ordering.durations import MAX_NAMES, TypicalDurations
 from aggregator.ordering.fairness import arrange
@@ -124,14 +125,16 @@ def test_a_completion_is_learned_once_from_overlapping_heartbeats_and_from_both_
     runs = [
         Task("t", "q", outcome, 1, 2.0, f"id{n}") for n, outcome in enumerate(["succeeded", "failed"] * 2)
     ]
-    taps, events = TapCompletions(since=0), EventCompletions(MalformedInput())
+    taps, events = TapCompletions(since=0), EventCompletions()
     fleets = [snapshot(worker(node="w", tallies={}, finished=tuple(runs[:count]))) for count in (2, 4)]
     assert [[each.task_id for each in taps.take(fleet, {"q"})] for fleet in fleets] == [["id0"], ["id2"]]
 
     for node in ("w", "untapped"):
         common = {"uuid": node, "hostname": node}
         received, ended = {"type": "task-received", "name": "t"}, {"type": "task-succeeded", "runtime": 3}
-        events.hear([common | received, "junk", common | ended | {"runtime": -1}, common | ended], NOW)
+        body = [common | received, "junk", common | ended | {"runtime": -1}, common | ended]
+        for news in news_in(body, MalformedInput()):
+            events.hear(news, NOW)
     assert events.take(fleets[0], {"q"}) == [Completion("untapped", "t", None, 0, 3, NOW)]
 
 
