@@ -64,6 +64,7 @@ nap() {
 }
 
 while [ ! -e "$marker" ] && [ "$naps" -lt 10 ]; do nap; done
-[ -e "$marker" ] || signal_workers
-while [ ! -e "$marker" ] && any_worker_runs; do stop_workers; nap; done
+# A worker whose last signal is due gets only that one: some crash on two at once.
+[ -e "$marker" ] || { stop_workers; signal_workers; }
+while [ ! -e "$marker" ] && any_worker_runs; do nap; stop_workers; done
 exit 0

@@ -73,7 +73,7 @@ class SidekiqKind:
 
     def shutdown_of(self, worker: SidekiqWorker) -> SidekiqShutdown:
         """Prepare to drain a process."""
-        return SidekiqShutdown(worker, lambda: self._push_back_at)
+        return SidekiqShutdown(worker, self._run_dir, lambda: self._push_back_at)
 
     def _meet(self, process: Process) -> SidekiqWorker:
         flags = flags_of(process, self._commands.get(process, ()))

@@ -1,7 +1,7 @@
 """Drains one Sidekiq process: SIGTSTP at once, and SIGTERM when it is idle or its time has come.
 
 After SIGTERM, Sidekiq waits for its -t and then pushes its jobs back. So that signal is held until just -t is
-left, and the jobs get the whole grace period. Both signals are harmless to repeat.
+left, and the jobs get the whole grace period. SIGTERM is harmless to repeat.
 """
 
 import logging
@@ -10,12 +10,15 @@ from collections.abc import Callable
 from signal import SIGTERM, SIGTSTP
 
 from heartbeat.models import Outcome
-from sidecar.sidekiq.worker import SidekiqWorker
+from sidecar.run_dir import RunDir
+from sidecar.sidekiq.worker import QUIET, SidekiqWorker
 
 log = logging.getLogger(__name__)
 
 _EARLY_SECONDS = 0.7
 """How long before its timeout Sidekiq may give up: it checks every half second, and may be one early."""
+_APART_SECONDS = 1.0
+"""The least time from SIGTSTP to SIGTERM. Sidekiq 6.4.1 crashes if it reads two signals at once."""
 _BEAT_SECONDS = 10.0
 """Sidekiq's heartbeat period, after which its work hash lists every job that a quiet process has."""
 
@@ -23,8 +26,8 @@ _BEAT_SECONDS = 10.0
 class SidekiqShutdown:
     """The Shutdown for Sidekiq."""
 
-    def __init__(self, worker: SidekiqWorker, push_back_at: Callable[[], float]) -> None:
-        self._worker, self._push_back_at = worker, push_back_at
+    def __init__(self, worker: SidekiqWorker, run_dir: RunDir, push_back_at: Callable[[], float]) -> None:
+        self._worker, self._run_dir, self._push_back_at = worker, run_dir, push_back_at
         self._has_tried_early = self._is_quieted = False
         self._stopped_at = math.inf
         self._left = 0
@@ -48,11 +51,17 @@ class SidekiqShutdown:
                 self._has_tried_early = True
                 worker.send(SIGTERM)
             return
+        seconds_left = (
+            0 if worker.most_running == 0 else self._push_back_at() - worker.stop_lead_seconds - now
+        )
         if not self._is_quieted:
-            log.info("sending SIGTSTP to %s: it takes no more jobs", worker.reading.node.value)
             self._is_quieted, worker.quiet_at = True, min(worker.quiet_at, now)
-            worker.send(SIGTSTP)
-        if worker.most_running == 0 or now >= self._push_back_at() - worker.stop_lead_seconds:
+            if seconds_left < _APART_SECONDS:
+                self.stop()  # That quiets it too.
+            elif self._run_dir.claim_signal(worker.origin.id + QUIET):
+                log.info("sending SIGTSTP to %s: it takes no more jobs", worker.reading.node.value)
+                worker.send(SIGTSTP)
+        if seconds_left <= 0:
             self.stop()
         if now < self._timeout_at:
             self._left = worker.reading.running.value or 0
@@ -62,6 +71,7 @@ class SidekiqShutdown:
         if self._stopped_at == math.inf and self._is_quieted:
             log.info("sending SIGTERM to %s", self._worker.reading.node.value)
             self._stopped_at, self._left = self._worker.looked_at, self._worker.reading.running.value or 0
+            self._run_dir.claim_signal(self._worker.origin.id)  # So that the hook sends nothing more.
             self._worker.send(SIGTERM)
 
     def outcome(self, *, ended_in_time: bool) -> Outcome:

@@ -23,6 +23,8 @@ From Sidekiq 7, every other thread whose name begins with "sidekiq." is a proces
 _SCHEDULERS = ("scheduler", "sidekiq.schedul")
 _IDLE_THREAD_SECONDS = 5.5
 """An idle processor outlives a quiet by up to 2 s of BRPOP, and 3 s in the thread cache of older Rubies."""
+QUIET = "-quiet"
+"""The suffix of the claim to send SIGTSTP, in the run directory."""
 _IDLE_TITLE = "* ?0 of * stopping*"
 """The title of a quiet process with no jobs, as a shell pattern for the preStop hook."""
 
@@ -99,7 +101,7 @@ class SidekiqWorker:
         """What the preStop hook is to send: SIGTSTP, and SIGTERM once it is idle or its time has come."""
         if not self.has_handlers:
             return f"TERM {EARLY}"
-        return f"TSTP -quiet TERM {max(0, int(self._window_seconds - self.stop_lead_seconds))} {_IDLE_TITLE}"
+        return f"TSTP {QUIET} TERM {max(0, int(self._window_seconds - self.stop_lead_seconds))} {_IDLE_TITLE}"
 
     @property
     def has_exited_in_order(self) -> bool | None:

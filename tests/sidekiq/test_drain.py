@@ -45,6 +45,7 @@ def test_a_job_that_outlasts_the_grace_period_is_back_in_its_queue_once_and_one_
 
     queued = [json.loads(each)["jid"] for each in fleet.redis.lrange("queue:default", 0, -1)]
     assert (queued, fleet.count("finished"), pod.worker.returncode) == ([long], 1, 0)
+    assert fleet.processes.log(f"{pod.name}.worker").count("Received TSTP") == 1
     if way != "sidecar dead":
         eventually(lambda: [each["outcome"]["requeued"] for each in aggregator.pool()["drains"]], [1])
     throughout(2, lambda: (fleet.parked("name"), aggregator.lost()), ([], 0))
@@ -142,3 +143,15 @@ def test_a_frozen_process_is_stuck_and_a_full_one_is_not(fleet):
     fleet.send(600, 3, queue="a"), fleet.send(600, 3, queue="b")
     eventually(frozen.state, "stuck")
     assert full.state() == "ready"
+
+
+@pytest.mark.parametrize("is_sidecar_dead", [False, True])
+def test_a_timeout_that_fills_the_grace_period_gets_one_signal_and_not_two_at_once(fleet, is_sidecar_dead):
+    pod = fleet.sidekiq("-c 1 -t 7", grace=10).ready()
+    fleet.send(4)
+    fleet.wait_for("started", 1)
+    if is_sidecar_dead:
+        fleet.processes.kill(pod.sidecar)
+    pod.delete()
+    assert "Received TSTP" not in fleet.processes.log(f"{pod.name}.worker")
+    assert (fleet.count("finished"), pod.worker.returncode) == (1, 0)
