@@ -52,7 +52,7 @@ def main(parser: ArgumentParser, arguments: list[str]) -> int:
                 print("The dashboard stays up until Ctrl-C.", flush=True)
                 signal.pause()
         else:
-            deployment = LocalDeployment(processes, ledger, url, is_tapped=flags.recurring)
+            deployment = LocalDeployment(processes, ledger, url, is_tapped=not is_sidekiq)
             balance = (recurring_demo.run if flags.recurring else demo.run)(aggregator, deployment, ledger)
             if flags.keep_running:
                 demo.send_waves(aggregator, deployment, ledger)

@@ -12,7 +12,6 @@ from headroom.local.processes import free_port
 from tests.support.cluster import run
 from tests.support.demo import Demo
 from tests.support.stage import ROOT, eventually
-from tests.support.traffic import Traffic
 
 pytestmark = pytest.mark.deploy
 
@@ -40,11 +39,7 @@ def test_each_alert_fires_when_it_should():
 
 def test_every_query_has_data_from_the_demo_and_the_metrics_follow_convention(stage):
     demo, port = urlsplit(Demo(stage, "--keep-running").address()), free_port()
-    # The demo has no tap, and so no durations.
-    tapped, pod = stage.aggregator(), stage.tapped_pod("-c 2 -Q tapped").ready()
-    stage.enter_context(Traffic(stage.ledger, 1, 0.1, queue="tapped"))
-    targets = [demo.netloc, f"127.0.0.1:{tapped.http_port}"]
-    scrape = {"job_name": "demo", "scrape_interval": "1s", "static_configs": [{"targets": targets}]}
+    scrape = {"job_name": "demo", "scrape_interval": "1s", "static_configs": [{"targets": [demo.netloc]}]}
     (stage.folder / "prometheus.yml").write_text(json.dumps({"scrape_configs": [scrape]}))
     stage.processes.start("prometheus", ["prometheus", f"--web.listen-address=127.0.0.1:{port}"])
 
@@ -59,5 +54,5 @@ def test_every_query_has_data_from_the_demo_and_the_metrics_follow_convention(st
         return unanswered
 
     eventually(still_unanswered, [], seconds=120)
-    for each in (demo.port, pod.port):
+    for each in (demo.port, stage.tapped_pod("-c 2").ready().port):
         run("promtool", "check", "metrics", stdin=get(each, "/metrics")[1])
