@@ -1,13 +1,17 @@
 """Counts arrivals by conservation: the tasks started, plus the growth of what waits.
 
 That counts a task that is taken too quickly ever to be seen in the broker. But the broker shows a departure
-at once, while the worker reports the start with its next heartbeat. So a shortfall is carried forward for
-that long. One that no start makes up for was a purge, and is dropped.
+at once, while the worker reports the start with a later heartbeat. So a shortfall is carried forward for
+a while. One that no start makes up for was a purge, and is dropped.
 """
 
 from collections import deque
 
 from aggregator.model.queue import REPORT_LAG_SECONDS
+
+_LATE_SECONDS = REPORT_LAG_SECONDS
+"""How much later than usual a busy pod may report a start. Any later, and the task would count as a second
+arrival. The price is that for this much longer after a purge, only the arrivals that are seen count."""
 
 
 class ArrivalCounter:
@@ -16,6 +20,7 @@ class ArrivalCounter:
     def __init__(self) -> None:
         self._stock: float | None = None
         self._shortfalls: deque[tuple[float, float]] = deque()
+        self._overdue_before = 0.0
 
     @property
     def is_counting(self) -> bool:
@@ -24,8 +29,8 @@ class ArrivalCounter:
 
     @property
     def shortfall(self) -> float:
-        """The tasks that have stopped waiting, and whose starts may yet be reported."""
-        return sum(count for _, count in self._shortfalls)
+        """The tasks that have stopped waiting, and whose starts are still expected to be reported."""
+        return sum(count for since, count in self._shortfalls if since >= self._overdue_before)
 
     def update(
         self,
@@ -40,7 +45,8 @@ class ArrivalCounter:
         before, self._stock = self._stock, stock
         if before is None:
             return 0
-        while self._shortfalls and now - self._shortfalls[0][0] > lag_seconds:
+        self._overdue_before = now - lag_seconds
+        while self._shortfalls and self._shortfalls[0][0] < self._overdue_before - _LATE_SECONDS:
             self._shortfalls.popleft()
         surplus = stock - before + started - seen
         # Oldest first: they are the ones that this heartbeat reports.
