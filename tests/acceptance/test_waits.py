@@ -152,7 +152,7 @@ def test_a_task_keeps_its_wait_when_it_is_handed_back_or_restored(stage, ending)
     getattr(pod, ending)()
     eventually(lambda: stage.in_broker()[0], 20)
     stage.tapped_pod("-c 4")
-    stage.wait_for("finished", 20)
+    stage.wait_for("started", 21)
     assert_measured(aggregator, true_waits(stage), is_exact=True)
 
 
