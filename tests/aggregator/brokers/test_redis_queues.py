@@ -2,11 +2,13 @@
 
 import json
 from datetime import UTC, datetime
+from itertools import count as ticks
 from random import Random
+from types import SimpleNamespace
 
 import pytest
 
-from aggregator.brokers.redis import list_tracker
+from aggregator.brokers.redis import list_tracker, paging
 from aggregator.brokers.samples import Horizon
 from tests.support.queued import Driver
 
@@ -42,7 +44,9 @@ class Reader(Driver):
 
 
 @pytest.fixture
-def reader(stage):
+def reader(stage, monkeypatch):
+    """Each page takes 5 ms of a sample's time, however busy the machine is."""
+    monkeypatch.setattr(paging, "time", SimpleNamespace(monotonic=ticks(step=0.005).__next__))
     return Reader(stage)
 
 
