@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import os
 import select
 import socket
@@ -19,6 +20,7 @@ from heartbeat.serving import cancel, serve_http
 from sidecar.celery.kind import CeleryKind
 from sidecar.drain.drain import seconds_for_tasks
 from sidecar.pod import Pod, PodSettings
+from sidecar.proc.exits import kill_notices
 from sidecar.proc.processes import ProcessTable
 from sidecar.reporting.publisher import Publisher
 from sidecar.reporting.recorder import Recorder
@@ -42,6 +44,20 @@ _SECONDS_BETWEEN_LOOKS = {State.DRAINING: 0.2, State.STOPPED: 0.2, State.STARTIN
 
 In a drain, a supervisor's new worker must be caught during its imports.
 """
+_AFTER_A_KILL_SECONDS = 6.0
+"""After a process is killed, looks are as frequent as in a drain for this long, so that its replacement is
+followed from its start. A pool makes one within 5 s."""
+
+
+class _Wake(asyncio.Event):
+    """Is set when the next look is wanted at once."""
+
+    killed_at = -math.inf
+
+    @property
+    def follows_a_kill(self) -> bool:
+        """Whether a process has been killed lately."""
+        return time.monotonic() - self.killed_at < _AFTER_A_KILL_SECONDS
 
 
 async def run(settings: SidecarSettings) -> None:
@@ -53,7 +69,7 @@ async def run(settings: SidecarSettings) -> None:
     about = PodSettings(identity, settings.pool_name, settings.grace_seconds, given)
     kind = _kind_of(settings, run_dir)
     pod = Pod(about, kind, ProcessTable(under=settings.under), run_dir, time.time())
-    wake = _listen_for_requests(pod, run_dir)
+    wake = _listen_for_news(pod, run_dir)
     with closing(pod):
         async with connect(settings.redis) as redis:
             recorder = Recorder(keys, identity, settings.pool_name, keeps_messages=settings.keep_messages)
@@ -72,9 +88,9 @@ def _kind_of(settings: SidecarSettings, run_dir: RunDir) -> WorkerKind[Any]:
     return CeleryKind(run_dir, keeps_messages=settings.keep_messages)
 
 
-def _listen_for_requests(pod: Pod, run_dir: RunDir) -> asyncio.Event:
-    """An event that the hook's doorbell and SIGTERM set."""
-    wake, loop = asyncio.Event(), asyncio.get_running_loop()
+def _listen_for_news(pod: Pod, run_dir: RunDir) -> _Wake:
+    """An event that the hook's doorbell, SIGTERM and the kill of a process set."""
+    wake, loop = _Wake(), asyncio.get_running_loop()
 
     def on_doorbell() -> None:
         os.read(run_dir.doorbell, select.PIPE_BUF)
@@ -84,14 +100,19 @@ def _listen_for_requests(pod: Pod, run_dir: RunDir) -> asyncio.Event:
         pod.terminate(time.time())
         wake.set()
 
+    def on_kill() -> None:
+        os.read(kills, select.PIPE_BUF)
+        if not wake.follows_a_kill:
+            wake.set()
+        wake.killed_at = time.monotonic()
+
     loop.add_reader(run_dir.doorbell, on_doorbell)
+    loop.add_reader(kills := kill_notices()[0], on_kill)
     loop.add_signal_handler(SIGTERM, on_sigterm)
     return wake
 
 
-async def _watch_and_report(
-    pod: Pod, publisher: Publisher, relay: RevocationRelay, wake: asyncio.Event
-) -> None:
+async def _watch_and_report(pod: Pod, publisher: Publisher, relay: RevocationRelay, wake: _Wake) -> None:
     """Watch the pod and publish its heartbeats, until it has been drained and has said goodbye.
 
     Redis is written to in a task of its own, so that no look at the workers ever waits for it.
@@ -123,7 +144,7 @@ async def _whenever(due: asyncio.Event, write: Callable[[], Awaitable[None]]) ->
         await write()
 
 
-async def _watch(pod: Pod, wake: asyncio.Event, beat_due: asyncio.Event) -> None:
+async def _watch(pod: Pod, wake: _Wake, beat_due: asyncio.Event) -> None:
     """Look at the pod, until the sidecar has been told to stop and its workers have gone."""
     next_beat, published = 0.0, None
     while True:
@@ -135,7 +156,8 @@ async def _watch(pod: Pod, wake: asyncio.Event, beat_due: asyncio.Event) -> None
         if (news := _news(pod)) != published or now >= next_beat - _EARLY_SECONDS:
             beat_due.set()
             published, next_beat = news, now + BEAT_SECONDS
-        pause = min(_SECONDS_BETWEEN_LOOKS.get(pod.heartbeat.state, BEAT_SECONDS), next_beat - now)
+        state = State.DRAINING if wake.follows_a_kill else pod.heartbeat.state
+        pause = min(_SECONDS_BETWEEN_LOOKS.get(state, BEAT_SECONDS), next_beat - now)
         with suppress(TimeoutError):
             async with asyncio.timeout(pause):
                 await wake.wait()
@@ -152,6 +174,7 @@ def _news(pod: Pod) -> object:
         beat.state,
         drain,
         [(each.id, each.state) for each in beat.workers],
+        [each.id for each in beat.endings or ()],
         [each.tasks() for each in journals],
     )
 

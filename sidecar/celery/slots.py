@@ -44,6 +44,8 @@ class _Slot:
     idle_at: float = 0
     is_exiting: bool = False
     """It has only just ceased to be idle, in a worker that starts no more tasks."""
+    may_get_a_task: bool = True
+    """Its worker could still give it one, after the last look that saw it alive."""
 
 
 class Slots:
@@ -55,7 +57,7 @@ class Slots:
         self._others: set[Process] = set()
         self._gone: list[_Slot] = []
         """The children that had gone at the last look. Only the next shows whether the worker went too."""
-        self._expects_exits = False
+        self._expects_exits = self._was_stopping = False
         self._cut = Cut()
         self.most = 0
         """The most children seen at once. Their number dips while one is replaced, and in a shutdown."""
@@ -102,21 +104,23 @@ class Slots:
             is_idle = self._awaits_task(slot, channels[process], subprocesses)
             slot.is_busy, slot.idle_at = None if is_hidden else not is_idle, now if is_idle else slot.idle_at
             slot.is_exiting = is_stopping and not is_consuming and now - slot.idle_at < _EXIT_SECONDS
+            slot.may_get_a_task = is_consuming or not self._was_stopping  # The signal follows the first look.
             if not is_stopping:  # A child that has had the signal no longer catches it.
                 slot.catches_sigterm = bool(process.status and process.status.catches(SIGTERM))
+        self._was_stopping = is_stopping
 
     def take_cut(self) -> Cut:
         """The tasks of children that have died alone, since the last call."""
         cut, self._cut = self._cut, Cut()
         return cut
 
-    def cut_with_worker(self, *, is_orderly: bool, is_stopping: bool) -> Cut:
+    def cut_with_worker(self, *, is_orderly: bool) -> Cut:
         """The tasks of the children that were left at the last look, now that the worker has gone."""
         cut = Cut()
         for slot in (*self._gone, *self._slots.values()):
             status = slot.exit.status()
             if (status is None and not is_orderly) or (status is not None and not _is_voluntary(status)):
-                cut = cut.plus(_cut_by(slot, status, is_stopping=is_stopping))
+                cut = cut.plus(_cut_by(slot, status))
         return cut
 
     def _recognise(self, children: set[Process], *, is_consuming: bool) -> Iterable[Process]:
@@ -141,7 +145,7 @@ class Slots:
             return Cut(perhaps=int(status == 0 and bool(slot.is_busy) and not is_stopping))
         if _is_terminated(status) and not is_stopping:  # Celery does that to revoke a task, or to shrink.
             return Cut(perhaps=int(slot.is_busy is not False))
-        return _cut_by(slot, status, is_stopping=is_stopping)
+        return _cut_by(slot, status)
 
     def _awaits_task(self, slot: _Slot, channel: str | None, subprocesses: Sequence[Process]) -> bool:
         if channel is None or not ("pipe_read" in channel or "pipe_wait" in channel):
@@ -161,11 +165,11 @@ class Slots:
         return bool((procfs.pipes_read(child.pid) & theirs).difference(workers))
 
 
-def _cut_by(slot: _Slot, status: int | None, *, is_stopping: bool) -> Cut:
+def _cut_by(slot: _Slot, status: int | None) -> Cut:
     """What the forced end of one child has cost."""
     is_terminated = status is not None and _is_terminated(status)
     if slot.is_busy is False:  # It may have taken a task since the last look.
-        return Cut(perhaps=int(not (is_stopping or is_terminated)))
+        return Cut(perhaps=int(slot.may_get_a_task and not is_terminated))
     # The worker also sends SIGTERM to a child that is done, which one with no handler dies of.
     is_sure = slot.is_busy and (slot.catches_sigterm or not is_terminated)
     return Cut(surely=1) if is_sure else Cut(perhaps=1)

@@ -160,7 +160,7 @@ class CeleryWorker:
         """What the process table shows of the end of a worker that has gone."""
         reading, is_orderly = self.reading, outside.has_exited_in_order
         if outside.slots.most and self._has_had_handlers:
-            cut = outside.slots.cut_with_worker(is_orderly=is_orderly, is_stopping=outside.is_stopping)
+            cut = outside.slots.cut_with_worker(is_orderly=is_orderly)
             return of_slots_with_worker(cut, reading)
         # Threads are joined even in a cold shutdown. The other pools are known to wait only in a warm one.
         has_waited = outside.is_drained or reading.pool_type.value == "threads" or reading.running.value == 0

@@ -55,10 +55,19 @@ class Exit:
         return None
 
 
+@cache
+def kill_notices() -> tuple[int, int]:
+    """The ends of a pipe that gets a byte whenever a signal ends a process that is being followed."""
+    reader, writer = os.pipe()
+    os.set_blocking(writer, False)
+    return reader, writer
+
+
 class _Waiter:
     """A thread that reads each status as soon as there is one."""
 
     def __init__(self) -> None:
+        self._kills = kill_notices()[1]
         self._epoll = select.epoll()
         self._exits: weakref.WeakValueDictionary[int, Exit] = weakref.WeakValueDictionary()
         threading.Thread(target=self._run, name="exits", daemon=True).start()
@@ -70,8 +79,10 @@ class _Waiter:
     def _run(self) -> None:
         while True:
             for pidfd, _ in self._epoll.poll():
-                if exit_ := self._exits.get(pidfd):
-                    exit_.status()
+                status = exit_.status() if (exit_ := self._exits.get(pidfd)) else None
+                if status is not None and os.WIFSIGNALED(status):
+                    with suppress(BlockingIOError):
+                        os.write(self._kills, b"\n")
 
 
 _waiter = cache(_Waiter)

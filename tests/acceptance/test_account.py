@@ -47,8 +47,10 @@ def test_a_shutdown_hook_that_ends_the_children_is_no_clean_drain(stage, number)
 
     assert pod.start_drain().wait(100) == 0
 
-    assert (outcome_of(pod), stage.ledger.balance().lost) == ({"cut_off": 1}, 1)
+    # The idle child was ended too, and may have taken a task since the last look.
+    assert outcome_of(pod) in ({"cut_off": 1}, {"cut_off": 1, "unknown": 1})
     eventually(aggregator.lost, 1)
+    assert stage.ledger.balance().lost == 1
 
 
 def test_a_killed_worker_is_told_of_everywhere_and_what_it_held_is_stranded(stage):
@@ -98,6 +100,39 @@ def test_a_child_that_is_killed_alone_is_a_loss_and_one_that_is_recycled_is_none
     pod.children()[0].kill()
 
     eventually(aggregator.lost, stage.ledger.balance().lost)
+
+
+def test_a_child_that_takes_a_task_and_is_killed_just_before_a_drain_makes_it_no_clean_one(stage):
+    pod = stage.pod("-c 1", grace=120).ready()
+    eventually(lambda: pod.values("running"), [[0]])
+    pod.sidecar.send_signal(signal.SIGSTOP)  # All of this happens between two of its looks.
+    stage.send(600)
+    stage.wait_for("started", 1)
+    pod.children()[0].kill()
+    stage.send(0)
+    stage.wait_for("finished", 1)
+    pod.sidecar.terminate()
+    pod.sidecar.send_signal(signal.SIGCONT)
+
+    pod.sidecar.wait(100)
+
+    assert stage.ledger.balance().lost == 1
+    assert "the drain ended" in pod.log("sidecar") and "every running task" not in pod.log("sidecar")
+
+
+def test_a_child_that_replaces_a_killed_one_is_followed_without_waiting_for_a_heartbeat(stage):
+    script = (
+        "import sys; from headroom import cli; from sidecar import service; "
+        "service.BEAT_SECONDS = 3600; sys.exit(cli.main())"
+    )
+    stage.send(600, 2)
+    pod = stage.pod("-c 1", program=[sys.executable, "-c", script]).ready()
+    stage.wait_for("started", 1)
+
+    for count in (1, 2):
+        pod.children()[0].kill()
+        eventually(lambda: pod.log("sidecar").count("one of its worker's processes was ended"), count)
+        stage.wait_for("started", 2)
 
 
 @pytest.mark.parametrize("pool", ["prefork", "threads"])
