@@ -100,6 +100,7 @@ def test_a_missed_burst_is_reported_and_exported_for_simulate(stage):
     assert pool["cost"] == pytest.approx(100 * pool["pod_hours"]) and pool["pod_hours"] > 0
     assert pool["worst_periods"][0]["cause"] is not None
     assert all(word in ask(aggregator, "report").stdout for word in ("MISSED", "POD-HOURS", "WHY"))
+    eventually(lambda: started(aggregator), 32)  # The snapshot follows the history by a sample.
     p95 = aggregator.queue("measured_wait")[0]["p95"]
     assert f"{p95:.1f} s 2 s" in " ".join(ask(aggregator, "status").stdout.split())
 
