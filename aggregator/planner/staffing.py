@@ -12,7 +12,7 @@ MAX_PODS = 100_000
 """The most pods that a plan can ask for. It bounds the search, far above any real pool."""
 _FIRST_ROUND = 0.7
 """The head start of free slots on a batch, in task durations, since each starts its first task at once."""
-_HELD_MISSES = 0.1
+_HELD_MISSES = 2 * AIM
 """The share of late tasks to plan for when the HPA keeps five minutes' highest plan, and so leaves fewer."""
 _MOST_UNEVEN = 0.7
 """How far from strict turns pods take their tasks, at most, from 0 to 1.
