@@ -103,7 +103,7 @@ def _listen_for_news(pod: Pod, run_dir: RunDir) -> _Wake:
     def on_kill() -> None:
         os.read(kills, select.PIPE_BUF)
         if not wake.follows_a_kill:
-            wake.set()
+            loop.call_later(_SECONDS_BETWEEN_LOOKS[State.DRAINING], wake.set)  # Others may be dying with it.
         wake.killed_at = time.monotonic()
 
     loop.add_reader(run_dir.doorbell, on_doorbell)

@@ -57,7 +57,7 @@ class Slots:
         self._others: set[Process] = set()
         self._gone: list[_Slot] = []
         """The children that had gone at the last look. Only the next shows whether the worker went too."""
-        self._expects_exits = self._was_stopping = False
+        self._expects_exits = False
         self._cut = Cut()
         self.most = 0
         """The most children seen at once. Their number dips while one is replaced, and in a shutdown."""
@@ -71,8 +71,12 @@ class Slots:
 
     @property
     def busy(self) -> int | None:
-        """How many run a task. None where the kernel does not say, or none has ever been seen."""
-        states = [slot.is_busy and not slot.is_exiting for slot in self._slots.values()]
+        """How many run a task. None where the kernel does not say, or none has ever been seen.
+
+        A child that has just been killed counts until its end is judged, so that its task is always in view.
+        """
+        killed = (slot for slot in self._gone if (status := slot.exit.status()) and os.WIFSIGNALED(status))
+        states = [slot.is_busy and not slot.is_exiting for slot in (*self._slots.values(), *killed)]
         return None if None in states or not self.most else sum(map(bool, states))
 
     @property
@@ -104,10 +108,9 @@ class Slots:
             is_idle = self._awaits_task(slot, channels[process], subprocesses)
             slot.is_busy, slot.idle_at = None if is_hidden else not is_idle, now if is_idle else slot.idle_at
             slot.is_exiting = is_stopping and not is_consuming and now - slot.idle_at < _EXIT_SECONDS
-            slot.may_get_a_task = is_consuming or not self._was_stopping  # The signal follows the first look.
+            slot.may_get_a_task = not is_stopping
             if not is_stopping:  # A child that has had the signal no longer catches it.
                 slot.catches_sigterm = bool(process.status and process.status.catches(SIGTERM))
-        self._was_stopping = is_stopping
 
     def take_cut(self) -> Cut:
         """The tasks of children that have died alone, since the last call."""

@@ -47,10 +47,8 @@ def test_a_shutdown_hook_that_ends_the_children_is_no_clean_drain(stage, number)
 
     assert pod.start_drain().wait(100) == 0
 
-    # The idle child was ended too, and may have taken a task since the last look.
-    assert outcome_of(pod) in ({"cut_off": 1}, {"cut_off": 1, "unknown": 1})
+    assert (outcome_of(pod), stage.ledger.balance().lost) == ({"cut_off": 1}, 1)
     eventually(aggregator.lost, 1)
-    assert stage.ledger.balance().lost == 1
 
 
 def test_a_killed_worker_is_told_of_everywhere_and_what_it_held_is_stranded(stage):
@@ -118,6 +116,19 @@ def test_a_child_that_takes_a_task_and_is_killed_just_before_a_drain_makes_it_no
 
     assert stage.ledger.balance().lost == 1
     assert "the drain ended" in pod.log("sidecar") and "every running task" not in pod.log("sidecar")
+
+
+def test_a_drain_is_not_clean_for_a_moment_when_a_child_is_killed_before_its_worker(stage):
+    pod = stage.pod("-c 1", grace=4).ready()
+    stage.send(600)
+    stage.wait_for("started", 1)
+    pod.sidecar.terminate()
+    eventually(lambda: "reached its deadline" in pod.log("sidecar"), True)
+
+    pod.children()[0].kill()
+
+    pod.sidecar.wait(100)
+    assert "every running task" not in pod.log("sidecar")
 
 
 def test_a_child_that_replaces_a_killed_one_is_followed_without_waiting_for_a_heartbeat(stage):
