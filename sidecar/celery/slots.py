@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from signal import SIGQUIT, SIGTERM
 from typing import NamedTuple
 
+from heartbeat.models import BEAT_SECONDS
 from sidecar.celery.discovery import has_slot_signals, is_slot
 from sidecar.proc import procfs
 from sidecar.proc.exits import Exit
@@ -44,6 +45,8 @@ class _Slot:
     idle_at: float = 0
     is_exiting: bool = False
     """It has only just ceased to be idle, in a worker that starts no more tasks."""
+    was_just_idle: bool = False
+    """It was idle at the last look, or at the one before its exit could have begun."""
     may_get_a_task: bool = True
     """Its worker could still give it one, after the last look that saw it alive."""
 
@@ -58,6 +61,8 @@ class Slots:
         self._gone: list[_Slot] = []
         """The children that had gone at the last look. Only the next shows whether the worker went too."""
         self._expects_exits = False
+        self._idle_exits = 0
+        """The children that were last seen idle and exited with 0, as a short task can make them."""
         self._cut = Cut()
         self.most = 0
         """The most children seen at once. Their number dips while one is replaced, and in a shutdown."""
@@ -90,6 +95,8 @@ class Slots:
         """Find the worker's children, and note which are busy and which have died. Call it while it lives."""
         for slot in self._gone:
             self._cut = self._cut.plus(self._judge_alone(slot, is_stopping=is_stopping))
+        if is_consuming and not is_stopping:  # So it was no shutdown that they exited for.
+            self._cut, self._idle_exits = self._cut.plus(Cut(perhaps=self._idle_exits)), 0
         self._gone = [self._slots.pop(each) for each in list(self._slots) if not each.alive]
         children = {each for each in descendants if each.parent is self._worker}
         self._others &= children
@@ -108,6 +115,7 @@ class Slots:
             is_idle = self._awaits_task(slot, channels[process], subprocesses)
             slot.is_busy, slot.idle_at = None if is_hidden else not is_idle, now if is_idle else slot.idle_at
             slot.is_exiting = is_stopping and not is_consuming and now - slot.idle_at < _EXIT_SECONDS
+            slot.was_just_idle = now - slot.idle_at < BEAT_SECONDS + _EXIT_SECONDS
             slot.may_get_a_task = not is_stopping
             if not is_stopping:  # A child that has had the signal no longer catches it.
                 slot.catches_sigterm = bool(process.status and process.status.catches(SIGTERM))
@@ -145,9 +153,11 @@ class Slots:
         if _is_voluntary(status):
             self._expects_exits |= status != 0
             # Only a shutdown has a child exit with 0, unless its task does so.
+            self._idle_exits += status == 0 and not slot.is_busy
             return Cut(perhaps=int(status == 0 and bool(slot.is_busy) and not is_stopping))
         if _is_terminated(status) and not is_stopping:  # Celery does that to revoke a task, or to shrink.
-            return Cut(perhaps=int(slot.is_busy is not False))
+            only_exited = slot.was_just_idle and not slot.catches_sigterm
+            return Cut(perhaps=int(slot.is_busy is not False and not only_exited))
         return _cut_by(slot, status)
 
     def _awaits_task(self, slot: _Slot, channel: str | None, subprocesses: Sequence[Process]) -> bool:

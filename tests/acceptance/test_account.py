@@ -100,6 +100,21 @@ def test_a_child_that_is_killed_alone_is_a_loss_and_one_that_is_recycled_is_none
     eventually(aggregator.lost, stage.ledger.balance().lost)
 
 
+def test_a_task_that_exits_its_child_at_once_is_no_all_clear(stage):
+    aggregator, pod = stage.aggregator(), stage.pod().ready()
+    eventually(lambda: pod.values("running"), [[0]])
+    stage.send(0, task="exit")
+    eventually(lambda: aggregator.incidents("pod", "unknown"), [[pod.name, 1]])
+
+
+def test_an_idle_child_that_autoscale_removes_is_no_incident(stage):
+    pod = stage.pod("--autoscale 3,1", env={"AUTOSCALE_KEEPALIVE": "8"}).ready()
+    stage.send(2.5, 3)
+    stage.wait_for("finished", 3)
+    eventually(lambda: len(pod.children()), 1)
+    throughout(4.5, lambda: "processes was ended" in pod.log("sidecar"), False)
+
+
 def test_a_child_that_takes_a_task_and_is_killed_just_before_a_drain_makes_it_no_clean_one(stage):
     pod = stage.pod("-c 1", grace=120).ready()
     eventually(lambda: pod.values("running"), [[0]])
