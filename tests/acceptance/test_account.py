@@ -149,16 +149,17 @@ def test_a_drain_is_not_clean_for_a_moment_when_a_child_is_killed_before_its_wor
 def test_a_child_that_replaces_a_killed_one_is_followed_without_waiting_for_a_heartbeat(stage):
     script = (
         "import sys; from headroom import cli; from sidecar import service; "
-        "service.BEAT_SECONDS = 3600; sys.exit(cli.main())"
+        "service.BEAT_SECONDS = service._AFTER_A_KILL_SECONDS = 3600; sys.exit(cli.main())"
     )
     stage.send(600, 2)
     pod = stage.pod("-c 1", program=[sys.executable, "-c", script]).ready()
     stage.wait_for("started", 1)
 
-    for count in (1, 2):
-        pod.children()[0].kill()
-        eventually(lambda: pod.log("sidecar").count("one of its worker's processes was ended"), count)
-        stage.wait_for("started", 2)
+    pod.children()[0].kill()
+
+    eventually(lambda: "one of its worker's processes was ended" in pod.log("sidecar"), True)
+    stage.wait_for("started", 2)
+    eventually(lambda: pod.values("running"), [[1]])
 
 
 @pytest.mark.parametrize("pool", ["prefork", "threads"])
