@@ -48,6 +48,8 @@ class ListTracker:
         self._unread: list[range] = []
         self._to_recheck = range(0)
         self._pushed = self._popped = self._popped_unknown = 0
+        self._fleeting = 0
+        """The new messages that were taken as they were being read. They waited for less than a sample."""
         self._ages = ListAges(sightings)
         self._arrived = range(0)
         self._arrived_at = UNKNOWN
@@ -117,7 +119,8 @@ class ListTracker:
         self._numbers = after = range(before.stop + pushed - length, before.stop + pushed)
         gone = range(before.start, min(after.start, before.stop))
         self._times.remove(gone)
-        self._popped_unknown = len(gone) - self._ages.remove(gone)
+        self._popped_unknown = max(0, len(gone) - self._ages.remove(gone) - self._fleeting)
+        self._fleeting = 0
         self._arrived = arrived = range(before.stop, after.stop)
         restored = range(after.start, before.start)
         self._unread = [live for part in (restored, *self._unread, arrived) if (live := self._live(part))]
@@ -154,6 +157,8 @@ class ListTracker:
                 if self._times.note_malformed(number):
                     self._malformed.note("message", f"in the list {self._key!r}")
         rest = wanted[: len(wanted) - len(texts)]
+        if not texts and self._unread and wanted.start in self._arrived and self._arrived_at != UNKNOWN:
+            self._fleeting = len(wanted)
         if self._unread:
             self._unread[-1:] = [rest] if rest else []
         else:

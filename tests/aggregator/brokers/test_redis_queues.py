@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from aggregator.brokers.redis import list_tracker, paging
+from aggregator.brokers.redis.bookmark import Bookmark
 from aggregator.brokers.samples import Horizon
 from tests.support.queued import Driver
 
@@ -121,6 +122,20 @@ def test_past_the_depth_limit_the_rest_is_estimated(reader, monkeypatch):
     )
     sample = reader.sample(3)
     assert (sample.queued, sample.queued_scheduled, sample.estimated) == (500, 1500, True)
+
+
+@pytest.mark.parametrize("taken", [2, 5])
+def test_a_message_that_is_taken_as_it_is_being_read_leaves_the_waits_exact(reader, monkeypatch, taken):
+    async def take_and_read(*arguments, read=Bookmark.read):
+        reader.redis.rpop("q", reader.redis.llen("q") - (5 - taken))
+        return await read(*arguments)
+
+    reader.sample()
+    reader.redis.lpush("q", *(json.dumps(message(number)) for number in range(5)))
+    monkeypatch.setattr(Bookmark, "read", take_and_read)
+    reader.sample()
+    sample = reader.sample()
+    assert (sample.queued, sample.delivered, sample.dequeued_unknown) == (5 - taken, taken, 0)
 
 
 def test_garbage_is_counted_logged_once_and_skipped(reader, caplog):
