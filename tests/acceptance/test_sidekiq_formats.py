@@ -118,10 +118,12 @@ def test_a_large_job_that_waited_starts_once_under_its_own_class(stage):
     running = json.loads(running)
     job = {"wrapped": "Large", "args": [{"jid": "no", "class": "No", "x": "x" * 70_000}], "class": "Wrapper"}
     text = json.dumps(job | {"queue": "default", "jid": "1", "enqueued_at": 1000 * (time.time() - 100)})
-    restore(stage.redis, {key: each for key, each in keys.items() if not key.startswith("queue:")})
     stage.redis.lpush("queue:default", text)
     aggregator = stage.aggregator("--kind=sidekiq", "--watch=default=10").ready()
     eventually(lambda: aggregator.queue("oldest_wait_seconds", name="default")[0] >= 100, True)
+    # Only now, since nothing renews this heartbeat.
+    restore(stage.redis, {key: each for key, each in keys.items() if not key.startswith("queue:")})
+    eventually(lambda: aggregator.queue("slots", name="default"), [2])
 
     now = {"queue": "default", "payload": stage.redis.rpop("queue:default").decode(), "run_at": time.time()}
     stage.redis.hset(work, thread, json.dumps(running | now))
