@@ -79,7 +79,7 @@ def throughout(seconds, read, expected):
 
 class Pod(LocalPod):
     def probe(self, name):
-        return get(self.port, f"/{name}")
+        return get(self.port, f"/{name}", seconds=45)  # /drained answers only when the workers have gone.
 
     def status(self):
         code, body = get(self.port, "/status")
