@@ -56,6 +56,7 @@ def test_on_any_failure_it_says_one_line_and_the_sidecar_looks_from_outside(stag
     pod = stage.tapped_pod(kind=TappedPodInSight, env=own_sitecustomize(stage, sabotage)).ready()
     stage.send(0, 3)
     stage.send(7)
+    stage.wait_for("started", 4)
 
     eventually(lambda: pod.facts("running"), [[(1, "process table")]])
     [line] = pod.tap_lines()
