@@ -94,7 +94,7 @@ class ListTracker:
         scheduled, expired = sum(times.scheduled(now).values()), times.expired(now)
         due: float = self.length - unread - scheduled - expired - times.malformed
         is_mixed = due < self.length - unread
-        if self._is_in_doubt(pending, now, is_mixed=is_mixed):
+        if self._is_in_doubt(pending - self._fleeting, now, is_mixed=is_mixed):
             sample.doubt, scale = STILL_READING, 1.0
         else:
             scale = self.length / (self.length - unread) if unread < self.length else 1.0

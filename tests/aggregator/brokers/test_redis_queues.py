@@ -125,17 +125,17 @@ def test_past_the_depth_limit_the_rest_is_estimated(reader, monkeypatch):
 
 
 @pytest.mark.parametrize("taken", [2, 5])
-def test_a_message_that_is_taken_as_it_is_being_read_leaves_the_waits_exact(reader, monkeypatch, taken):
+def test_a_message_that_is_taken_as_it_is_being_read_leaves_no_doubt(reader, monkeypatch, taken):
     async def take_and_read(*arguments, read=Bookmark.read):
         reader.redis.rpop("q", reader.redis.llen("q") - (5 - taken))
         return await read(*arguments)
 
     reader.sample()
-    reader.redis.lpush("q", *(json.dumps(message(number)) for number in range(5)))
+    reader.redis.lpush("q", *(json.dumps(message(number, scheduled=True)) for number in range(5)))
     monkeypatch.setattr(Bookmark, "read", take_and_read)
-    reader.sample()
+    assert reader.sample().doubt is None
     sample = reader.sample()
-    assert (sample.queued, sample.delivered, sample.dequeued_unknown) == (5 - taken, taken, 0)
+    assert (sample.queued_scheduled, sample.delivered, sample.dequeued_unknown) == (5 - taken, taken, 0)
 
 
 def test_garbage_is_counted_logged_once_and_skipped(reader, caplog):
