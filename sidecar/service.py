@@ -39,18 +39,23 @@ _GOODBYE_SECONDS = 15.0
 """How long to keep trying the last write, without which the pod seems to have vanished with its tasks."""
 _RETRY_SECONDS = 0.25
 """The pause between tries of the last write to Redis."""
-_SECONDS_BETWEEN_LOOKS = {State.DRAINING: 0.2, State.STOPPED: 0.2, State.STARTING: 0.4}
+_SHORT_PAUSE_SECONDS = 0.2
+"""The pause between looks while processes come and go: in a drain, and after a kill."""
+_SECONDS_BETWEEN_LOOKS = {
+    State.DRAINING: _SHORT_PAUSE_SECONDS,
+    State.STOPPED: _SHORT_PAUSE_SECONDS,
+    State.STARTING: 0.4,
+}
 """The pause between looks, in the states that need them sooner than each heartbeat.
 
 In a drain, a supervisor's new worker must be caught during its imports.
 """
 _AFTER_A_KILL_SECONDS = 6.0
-"""After a process is killed, looks are as frequent as in a drain for this long, so that its replacement is
-followed from its start. A pool makes one within 5 s."""
+"""How long the pauses stay short after a process is killed. Its replacement starts within 5 s."""
 
 
 class _Wake(asyncio.Event):
-    """Is set when the next look is wanted at once."""
+    """An event that ends the pause between two looks, with the time at which a process was last killed."""
 
     killed_at = -math.inf
 
@@ -89,7 +94,7 @@ def _kind_of(settings: SidecarSettings, run_dir: RunDir) -> WorkerKind[Any]:
 
 
 def _listen_for_news(pod: Pod, run_dir: RunDir) -> _Wake:
-    """An event that the hook's doorbell, SIGTERM and the kill of a process set."""
+    """An event that is set by the hook's doorbell, by SIGTERM, and when a process is killed."""
     wake, loop = _Wake(), asyncio.get_running_loop()
 
     def on_doorbell() -> None:
@@ -103,7 +108,7 @@ def _listen_for_news(pod: Pod, run_dir: RunDir) -> _Wake:
     def on_kill() -> None:
         os.read(kills, select.PIPE_BUF)
         if not wake.follows_a_kill:
-            loop.call_later(_SECONDS_BETWEEN_LOOKS[State.DRAINING], wake.set)  # Others may be dying with it.
+            loop.call_later(_SHORT_PAUSE_SECONDS, wake.set)  # Not at once: others may be dying with it.
         wake.killed_at = time.monotonic()
 
     loop.add_reader(run_dir.doorbell, on_doorbell)
@@ -156,8 +161,8 @@ async def _watch(pod: Pod, wake: _Wake, beat_due: asyncio.Event) -> None:
         if (news := _news(pod)) != published or now >= next_beat - _EARLY_SECONDS:
             beat_due.set()
             published, next_beat = news, now + BEAT_SECONDS
-        state = State.DRAINING if wake.follows_a_kill else pod.heartbeat.state
-        pause = min(_SECONDS_BETWEEN_LOOKS.get(state, BEAT_SECONDS), next_beat - now)
+        usual = _SECONDS_BETWEEN_LOOKS.get(pod.heartbeat.state, BEAT_SECONDS)
+        pause = min(_SHORT_PAUSE_SECONDS if wake.follows_a_kill else usual, next_beat - now)
         with suppress(TimeoutError):
             async with asyncio.timeout(pause):
                 await wake.wait()

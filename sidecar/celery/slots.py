@@ -46,9 +46,9 @@ class _Slot:
     is_exiting: bool = False
     """It has only just ceased to be idle, in a worker that starts no more tasks."""
     was_just_idle: bool = False
-    """It was idle at the last look, or at the one before its exit could have begun."""
+    """It was idle so lately that it may only look busy because it is exiting."""
     may_get_a_task: bool = True
-    """Its worker could still give it one, after the last look that saw it alive."""
+    """Its worker was still taking tasks at the last look that saw it alive."""
 
 
 class Slots:
@@ -62,7 +62,7 @@ class Slots:
         """The children that had gone at the last look. Only the next shows whether the worker went too."""
         self._expects_exits = False
         self._idle_exits = 0
-        """The children that were last seen idle and exited with 0, as a short task can make them."""
+        """How many children exited with 0 after being seen idle: by a shutdown, or a task's sys.exit."""
         self._cut = Cut()
         self.most = 0
         """The most children seen at once. Their number dips while one is replaced, and in a shutdown."""
@@ -95,7 +95,7 @@ class Slots:
         """Find the worker's children, and note which are busy and which have died. Call it while it lives."""
         for slot in self._gone:
             self._cut = self._cut.plus(self._judge_alone(slot, is_stopping=is_stopping))
-        if is_consuming and not is_stopping:  # So it was no shutdown that they exited for.
+        if is_consuming and not is_stopping:  # With no shutdown, a task may have caused each idle exit.
             self._cut, self._idle_exits = self._cut.plus(Cut(perhaps=self._idle_exits)), 0
         self._gone = [self._slots.pop(each) for each in list(self._slots) if not each.alive]
         children = {each for each in descendants if each.parent is self._worker}

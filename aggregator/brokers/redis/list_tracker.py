@@ -48,8 +48,8 @@ class ListTracker:
         self._unread: list[range] = []
         self._to_recheck = range(0)
         self._pushed = self._popped = self._popped_unknown = 0
-        self._fleeting = 0
-        """The new messages that were taken as they were being read. They waited for less than a sample."""
+        self._taken_unread = 0
+        """How many new messages were taken before they could be read. They waited for less than a sample."""
         self._ages = ListAges(sightings)
         self._arrived = range(0)
         self._arrived_at = UNKNOWN
@@ -94,7 +94,7 @@ class ListTracker:
         scheduled, expired = sum(times.scheduled(now).values()), times.expired(now)
         due: float = self.length - unread - scheduled - expired - times.malformed
         is_mixed = due < self.length - unread
-        if self._is_in_doubt(pending - self._fleeting, now, is_mixed=is_mixed):
+        if self._is_in_doubt(pending - self._taken_unread, now, is_mixed=is_mixed):
             sample.doubt, scale = STILL_READING, 1.0
         else:
             scale = self.length / (self.length - unread) if unread < self.length else 1.0
@@ -119,8 +119,8 @@ class ListTracker:
         self._numbers = after = range(before.stop + pushed - length, before.stop + pushed)
         gone = range(before.start, min(after.start, before.stop))
         self._times.remove(gone)
-        self._popped_unknown = max(0, len(gone) - self._ages.remove(gone) - self._fleeting)
-        self._fleeting = 0
+        self._popped_unknown = max(0, len(gone) - self._ages.remove(gone) - self._taken_unread)
+        self._taken_unread = 0
         self._arrived = arrived = range(before.stop, after.stop)
         restored = range(after.start, before.start)
         self._unread = [live for part in (restored, *self._unread, arrived) if (live := self._live(part))]
@@ -158,7 +158,7 @@ class ListTracker:
                     self._malformed.note("message", f"in the list {self._key!r}")
         rest = wanted[: len(wanted) - len(texts)]
         if not texts and self._unread and wanted.start in self._arrived and self._arrived_at != UNKNOWN:
-            self._fleeting = len(wanted)
+            self._taken_unread = len(wanted)
         if self._unread:
             self._unread[-1:] = [rest] if rest else []
         else:
