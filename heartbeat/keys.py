@@ -31,6 +31,8 @@ class Keys:
         self.in_flight = f"{prefix}:in-flight"
         self.in_flight_messages = f"{prefix}:in-flight-messages"
         self.deaths = f"{prefix}:deaths"
+        self.killers = f"{prefix}:killers"
+        self.just_parked = f"{prefix}:just-parked"
         self.parked = f"{prefix}:parked"
         self.parked_messages = f"{prefix}:parked-messages"
         self.parked_bytes = f"{prefix}:parked-bytes"
@@ -62,6 +64,6 @@ class Keys:
             ),
             **dict.fromkeys((self.lease, self.parked_bytes, self.ranker, self.unorderable), "string"),
             **dict.fromkeys((self.replies, self.completions), "list"),
-            **dict.fromkeys((self.seen, self.recorded_at, self.revoked), "zset"),
+            **dict.fromkeys((self.seen, self.recorded_at, self.revoked, self.killers), "zset"),
             self.to_requeue: "set",
         }

@@ -67,6 +67,8 @@ class WorkerReport(Record, frozen=True):
     """The running tasks that its reading has no room to list, counted by queue and name."""
     is_frozen: bool = False
     """Its processes show that it cannot be at work, whatever its counts say."""
+    slots_starting: Count = 0
+    """The slots whose processes are still starting, and so are neither busy nor free."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,6 +84,8 @@ class Outcome:
     """The most tasks that may have been cut off, beyond those that are known to have been."""
     reason: str = ""
     """What the counts alone do not say."""
+    cut_short: Count = 0
+    """The tasks that a time limit or a revocation ended, as it would have at any other time."""
 
     def __add__(self, other: "Outcome") -> "Outcome":
         return Outcome(
@@ -92,6 +96,7 @@ class Outcome:
             self.parked + other.parked,
             self.unknown + other.unknown,
             self.reason or other.reason,
+            self.cut_short + other.cut_short,
         )
 
     @property
@@ -105,10 +110,12 @@ class Outcome:
         return sum(self.by_fate.values())
 
     def __str__(self) -> str:
+        cut_short = f"{self.cut_short} ended by a time limit or a revocation" * bool(self.cut_short)
         if not self.unfinished:
-            return "every running task finished"
+            return cut_short or "every running task finished"
         parked = f"{self.parked} parked, " if self.parked else ""
         counts = f"{self.requeued} requeued, {parked}{self.delayed} delayed, {self.cut_off} cut off"
+        counts += cut_short and f", {cut_short}"
         counts += f", up to {self.unknown} unknown" * bool(self.unknown) + " (estimated)" * self.estimated
         return f"{counts}: {self.reason}" if self.reason else counts
 
@@ -158,6 +165,8 @@ class Heartbeat(Record, frozen=True):
     """Why each tap that has switched itself off did so."""
     runs_scheduler: bool = False
     """The pod sends periodic tasks, as only one pod should."""
+    keeps_messages: bool = True
+    """Whether the messages of its workers' tasks may be put in the state Redis."""
 
 
 class Finding(Record, frozen=True):
@@ -170,6 +179,8 @@ class Finding(Record, frozen=True):
     blocked: str | None = None
     acknowledged: Count = 0
     """How many of a draining worker's running tasks the broker is seen not to have."""
+    limits: tuple[tuple[Name, Name], ...] = ()
+    """Each of its queues from which a policy of the broker's may drop tasks, with that policy's setting."""
 
 
 Findings = dict[str, Finding]

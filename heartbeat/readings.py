@@ -129,6 +129,8 @@ class Reading(Record, frozen=True):
     """Whether it fetches only what it is about to start."""
     hands_back: Fact[bool] = UNKNOWN
     """Whether it gives back a due task that it has no slot for."""
+    why_unfitted: Fact[Name] = UNKNOWN
+    """Why its tap, though told to fit the prefetch, leaves that to Celery."""
     rate_limited: Fact[tuple[Name, ...]] = UNKNOWN
     """The names of the tasks that it holds back by a rate limit."""
     unpolled: Fact[tuple[Name, ...]] = UNKNOWN

@@ -1,6 +1,8 @@
 """The pod as the sidecar knows it. Each look updates the workers, the drain and the run directory."""
 
 import logging
+import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from heartbeat.models import VERSION, Finding, Findings, Heartbeat, PodIdentity, State
@@ -12,6 +14,7 @@ from sidecar.reporting.endings import UNSEEN, Endings
 from sidecar.reporting.probes import pod_state, probes
 from sidecar.reporting.recorder import Watched
 from sidecar.run_dir import RunDir
+from sidecar.tap.headroom_tap import clock
 from sidecar.workers.kind import WorkerKind, WorkerView
 from sidecar.workers.worker import Worker
 
@@ -26,6 +29,7 @@ class PodSettings(NamedTuple):
     grace_seconds: float
     given: Reading
     """The queues and concurrency of every worker, where flags give them."""
+    keeps_messages: bool = True
 
 
 class Pod:
@@ -44,6 +48,8 @@ class Pod:
         self._activity = RecentActivity(now)
         self._endings = Endings(run_dir)
         self._has_unseen_worker = False
+        self._limits: dict[str, str] = {}
+        self._looked_at = -math.inf
         self.drain: Drain | None = None
         self.look(now)
 
@@ -51,10 +57,15 @@ class Pod:
         """Take what the aggregator has found about each worker."""
         for worker_id, worker in self._workers.items():
             worker.learn(findings.get(worker_id, Finding()))
+        self._limits.update(limit for each in findings.values() for limit in each.limits)
+
+    def announce(self, killers: Sequence[str]) -> None:
+        """Tell the workers of the tasks that they are to park, and of the queues that a policy limits."""
+        self._kind.announce_notices(killers, self._limits)
 
     def terminate(self, now: float) -> None:
         """Drain for good, since the sidecar itself has been told to stop."""
-        self._take_request()
+        self._take_request(now)
         self._begin_drain(now, "SIGTERM").final = True
 
     def close(self) -> None:
@@ -66,7 +77,8 @@ class Pod:
 
     def look(self, now: float) -> None:
         """Look at the workers, advance any drain, and write the result to the run directory."""
-        self._take_request()
+        self._take_request(now)
+        self._looked_at = now
         has_spared = self._follow_workers(now)
         self._follow_unseen_worker(now)
         if self.drain:
@@ -94,16 +106,19 @@ class Pod:
         views = (worker.view for worker in self._workers.values())
         return frozenset((each.origin.id, each.has_consumed) for each in views if each.journal)
 
-    def _take_request(self) -> None:
+    def _take_request(self, now: float) -> None:
         requested_at = self._run_dir.drain_requested_at()
         if requested_at is not None and requested_at != self._request_seen:
             self._request_seen = requested_at
-            self._begin_drain(requested_at, "a request").asked_at = requested_at
+            # It came since the last look, however the time of day has stepped.
+            at = min(max(clock.from_wall(requested_at), self._looked_at), now)
+            self._begin_drain(at, "a request").asked_at = at
 
     def _begin_drain(self, at: float, cause: str) -> Drain:
         if self.drain is None:
             log.info("draining on %s, with %g s of grace", cause, self._settings.grace_seconds)
-            self.drain = Drain(self._kind, began_at=at, grace_seconds=self._settings.grace_seconds)
+            grace, keeps = self._settings.grace_seconds, self._settings.keeps_messages
+            self.drain = Drain(self._kind, began_at=at, grace_seconds=grace, keeps_messages=keeps)
         return self.drain
 
     def _follow_workers(self, now: float) -> bool:
@@ -170,6 +185,7 @@ class Pod:
             endings=self._endings.update(unrecorded, now),
             taps_off=tuple(self._kind.taps_off),
             runs_scheduler=self._kind.runs_scheduler,
+            keeps_messages=self._settings.keeps_messages,
         )
         have_consumed = all(worker.view.has_consumed for worker in self._workers.values())
         self.probes = probes(self.heartbeat, kind=self._kind.name, all_have_consumed=have_consumed)
@@ -183,6 +199,9 @@ class Pod:
         )
         if not self.drain:
             self._kind.announce_drain(None)
+        set_file(
+            "powerless", None if all(each.view.can_be_stopped for each in self._workers.values()) else ""
+        )
         set_file("ready", "" if state is State.READY else None)
         set_file("stuck", self.probes.live.reason if state is State.STUCK else None)
         set_file("released", "" if self.drain and self.drain.releases_hook and not has_spared else None)

@@ -30,10 +30,15 @@ claim() {
   [ ! -e "$1" ] && { (set -C; true >"$1") 2>/dev/null || [ ! -e "$1" ]; }
 }
 
+# send CLAIM SIGNAL PID: a signal counts as sent only if it was delivered.
+send() {
+  claim "$1" && { kill -s "$2" "$3" || rm -f "$1"; }
+}
+
 signal_workers() {
   while read -r pid start signal early rest; do
     [ ! -e "signalled-$pid-$start" ] && is_running "$pid" "$start" &&
-      claim "signalled-$pid-$start$early" && kill -s "$signal" "$pid"
+      send "signalled-$pid-$start$early" "$signal" "$pid"
   done <workers
 }
 
@@ -46,7 +51,7 @@ stop_workers() {
     title=; read -r title 2>/dev/null <"/proc/$pid/cmdline"
     # shellcheck disable=SC2254
     case $title in $idle) seconds=-1 ;; esac
-    now && [ $((now - began)) -gt "$seconds" ] && claim "signalled-$pid-$start" && kill -s "$last" "$pid"
+    now && [ $((now - began)) -gt "$seconds" ] && send "signalled-$pid-$start" "$last" "$pid"
   done <workers
 }
 
@@ -63,8 +68,13 @@ nap() {
   if sleep 0.2 2>/dev/null; then naps=$((naps + 1)); else sleep 1; naps=$((naps + 5)); fi
 }
 
-while [ ! -e "$marker" ] && [ "$naps" -lt 10 ]; do nap; done
+while [ ! -e "$marker" ] && [ ! -e powerless ] && [ "$naps" -lt 10 ]; do nap; done
 # A worker whose last signal is due gets only that one: some crash on two at once.
 [ -e "$marker" ] || { stop_workers; signal_workers; }
-while [ ! -e "$marker" ] && any_worker_runs; do nap; stop_workers; done
+while [ ! -e "$marker" ] && any_worker_runs; do
+  nap
+  stop_workers
+  # A sidecar that may not signal still lists the workers that start later.
+  [ ! -e powerless ] || signal_workers
+done
 exit 0

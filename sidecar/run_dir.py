@@ -3,8 +3,9 @@
 prestop      the worker's preStop hook (prestop.sh)
 workers      for that hook: each worker's pid, start time and signals
 drain        asks for a drain; its modification time says when
-doorbell     a pipe, by which the hook wakes the sidecar
+doorbell     a pipe, by which the hook and the taps wake the sidecar
 signalled-*  one for each worker that has had its warm signal; whoever creates it sends the signal
+powerless    the sidecar may not signal some worker, so the hook is to, at once
 released     the worker's hook may return
 drained      the drain is over; holds its outcome
 ready        for a file readiness probe
@@ -14,6 +15,7 @@ tapped/      each tap's journal
 tap-order    tells the taps to drain
 tap-fit      tells them to fit their prefetch
 tap-revoked  the revocations that a new worker has not heard
+tap-notices  the tasks that the taps are to park, and the queues that a policy limits
 timeouts     each Sidekiq process's -t
 endings      what the workers with no tap have lost, and have at stake
 """
@@ -22,17 +24,17 @@ import fcntl
 import os
 import stat
 import uuid
+from collections.abc import Callable
 from contextlib import suppress
 from importlib.resources import files
 from pathlib import Path
 from typing import NamedTuple
 
 from heartbeat.errors import HeadroomError
-from sidecar.tap.headroom_tap import FOLDER, journal
+from sidecar.tap.headroom_tap import DOORBELL, FOLDER, clock, journal
 
 DEFAULT_PORT = 8790
 HOOK = "prestop"
-DOORBELL = "doorbell"
 REQUEST = "drain"
 TAP = "tap"
 EARLY = "-early"
@@ -89,7 +91,7 @@ class RunDir:
             if not (path / "uid").exists():
                 self._write("uid", uuid.uuid4().hex)
             self.uid = (path / "uid").read_text("utf-8")
-            self.created_at = (path / "uid").stat().st_mtime
+            self.created_at = min(clock.from_wall((path / "uid").stat().st_mtime), clock.now())
         except BlockingIOError:
             raise HeadroomError(f"another sidecar is using {path}: give each its own --run-dir") from None
         except OSError as error:
@@ -109,7 +111,7 @@ class RunDir:
                 self._written[name] = text
 
     def drain_requested_at(self) -> float | None:
-        """When a drain was last asked for, if it has been."""
+        """The time of day at which a drain was last asked for, if it has been."""
         try:
             return self._request.stat().st_mtime
         except OSError:
@@ -122,18 +124,22 @@ class RunDir:
         # The hook removes the markers itself, so what we last wrote says nothing about them.
         self._written.clear()
 
-    def claim_signal(self, worker_id: str) -> bool:
-        """Claim the right to send a signal.
+    def signal_once(self, claim: str, send: Callable[[], bool]) -> bool:
+        """Send a signal, unless this sidecar, an earlier one or the hook has. Returns whether we did.
 
-        Only the first of this sidecar, its earlier runs and the hook gets it.
+        The claim stands only if the signal was delivered, so that the hook can still try.
         """
+        path = self._path / f"signalled-{claim}"
         try:
-            (self._path / f"signalled-{worker_id}").touch(exist_ok=False)
+            path.touch(exist_ok=False)
         except FileExistsError:
             return False
         except OSError:
             pass  # A drain with no record beats no drain.
-        return True
+        if not (is_delivered := send()):
+            with suppress(OSError):
+                path.unlink()
+        return is_delivered
 
     def has_signalled(self, worker_id: str) -> bool:
         """Whether a worker has had its warm signal.

@@ -29,6 +29,7 @@ from sidecar.reporting.routes import application
 from sidecar.run_dir import RunDir, default_path
 from sidecar.settings import SidecarSettings
 from sidecar.sidekiq.kind import SidekiqKind
+from sidecar.tap.headroom_tap import clock
 from sidecar.workers.kind import WorkerKind
 
 log = logging.getLogger(__name__)
@@ -71,9 +72,9 @@ async def run(settings: SidecarSettings) -> None:
     uid, keys = settings.pod_uid or run_dir.uid, Keys(settings.key_prefix)
     identity = PodIdentity(settings.pod_namespace, settings.pod_name, uid, socket.gethostname())
     given = reading_from(Source.SETTINGS, queues=settings.queues or None, concurrency=settings.concurrency)
-    about = PodSettings(identity, settings.pool_name, settings.grace_seconds, given)
+    about = PodSettings(identity, settings.pool_name, settings.grace_seconds, given, settings.keep_messages)
     kind = _kind_of(settings, run_dir)
-    pod = Pod(about, kind, ProcessTable(under=settings.under), run_dir, time.time())
+    pod = Pod(about, kind, ProcessTable(under=settings.under), run_dir, clock.now())
     wake = _listen_for_news(pod, run_dir)
     with closing(pod):
         async with connect(settings.redis) as redis:
@@ -94,7 +95,7 @@ def _kind_of(settings: SidecarSettings, run_dir: RunDir) -> WorkerKind[Any]:
 
 
 def _listen_for_news(pod: Pod, run_dir: RunDir) -> _Wake:
-    """An event that is set by the hook's doorbell, by SIGTERM, and when a process is killed."""
+    """An event that is set by the doorbell, by SIGTERM, and when a process is killed."""
     wake, loop = _Wake(), asyncio.get_running_loop()
 
     def on_doorbell() -> None:
@@ -102,7 +103,7 @@ def _listen_for_news(pod: Pod, run_dir: RunDir) -> _Wake:
         wake.set()
 
     def on_sigterm() -> None:
-        pod.terminate(time.time())
+        pod.terminate(clock.now())
         wake.set()
 
     def on_kill() -> None:
@@ -124,10 +125,11 @@ async def _watch_and_report(pod: Pod, publisher: Publisher, relay: RevocationRel
     """
 
     async def report() -> None:
-        pod.learn(await publisher.publish(pod.heartbeat, pod.journals(time.time())))
+        pod.learn(await publisher.publish(pod.heartbeat, pod.journals(clock.now())))
         while publisher.is_behind:
-            pod.learn(await publisher.publish(pod.heartbeat, pod.journals(time.time())))
+            pod.learn(await publisher.publish(pod.heartbeat, pod.journals(clock.now())))
         if not publisher.outage.description:
+            pod.announce(publisher.killers)
             await relay.exchange(pod.journal_keepers())
 
     due = asyncio.Event()
@@ -154,8 +156,8 @@ async def _watch(pod: Pod, wake: _Wake, beat_due: asyncio.Event) -> None:
     next_beat, published = 0.0, None
     while True:
         wake.clear()
-        pod.look(time.time())
-        if pod.drain and pod.drain.final and pod.drain.may_exit(time.time()):
+        pod.look(clock.now())
+        if pod.drain and pod.drain.final and pod.drain.may_exit(clock.now()):
             return
         now = time.monotonic()
         if (news := _news(pod)) != published or now >= next_beat - _EARLY_SECONDS:
@@ -185,4 +187,4 @@ def _news(pod: Pod) -> object:
 
 
 def _has_tasks(pod: Pod) -> bool:
-    return any(each.journal.tasks() for each in pod.journals(time.time()))
+    return any(each.journal.tasks() for each in pod.journals(clock.now()))

@@ -30,6 +30,8 @@ class Totals:
     """How old `unacknowledged` and `rates` may be."""
     has_gone_blank: bool = False
     """It had a backlog and consumers and now shows neither, as a quorum queue with no leader does."""
+    limit: str | None = None
+    """A setting of its policy by which it may drop tasks."""
 
 
 class Imminent(NamedTuple):

@@ -11,6 +11,8 @@ UNKNOWN = -math.inf
 """The `since` of a message that was already there when we first looked, or that was read late."""
 _REMEMBER_SECONDS = 12.0
 """How long a message is remembered once it has left: long enough for a tap to report its start."""
+_LASTING_TAG_LENGTH = 28
+"""The tap puts a mark of the queue at the end of a delivery tag, and leaves this much of it alone."""
 
 
 class Sighting:
@@ -41,7 +43,7 @@ class Sightings:
 
     def enter(self, key: str, tag: object, since: float, slack_seconds: float = 0) -> Sighting:
         """Note a message in one place. If it has been seen before, it keeps its first `since`."""
-        found = self.by_key.get(key)
+        found, tag = self.by_key.get(key), str(tag)[:_LASTING_TAG_LENGTH]
         if found is None or found.tag != tag:  # An id can be sent again, under a new delivery tag.
             found = self.by_key[key] = Sighting(key, tag, since, slack_seconds)
         found.places += 1

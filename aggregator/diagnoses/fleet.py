@@ -41,7 +41,8 @@ def _likeness(worker: Worker) -> Hashable:
     reading, report = worker.reading, worker.report
     is_settled = not report or report.age_seconds > _ANSWER_SECONDS
     sources = reading.queues.source, reading.concurrency.source, reading.running.source
-    return worker.state, worker.reason, not worker.pod, not worker.own_heartbeat, is_settled, sources
+    known = not worker.pod, not worker.own_heartbeat, is_settled, sources
+    return worker.state, worker.reason, worker.has_given_up, reading.why_unfitted.value, known
 
 
 def _of_worker(worker: Worker, snapshot: Snapshot) -> Iterator[Diagnosis]:
@@ -49,7 +50,14 @@ def _of_worker(worker: Worker, snapshot: Snapshot) -> Iterator[Diagnosis]:
         yield fault("stuck", "", worker.reason, "its liveness probe restarts it: its log may say why")
     elif worker.state is State.DISCONNECTED:
         yield fault("disconnected", "", worker.reason, "check the broker, and the worker's log")
+    elif worker.has_given_up:
+        why = "it consumes no queue" if worker.state is State.READY else worker.reason
+        fix = "unless that is meant, restart its pod; the plan does not count on it meanwhile"
+        yield warning("takes-nothing", "", f"takes no tasks, and its pod is staying: {why}", fix)
     elif worker.state is State.READY:
+        if why := worker.reading.why_unfitted.value or "":
+            problem = f"prefetches as Celery does, because {why}"
+            yield warning("unfitted", "", problem, "lower worker_prefetch_multiplier, or remove the cause")
         if not worker.pod:
             problem = "no sidecar is heard from, so nothing drains the pod when it is deleted"
             fix = (

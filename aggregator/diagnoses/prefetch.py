@@ -85,6 +85,8 @@ def _pods_with_and_without(queue: str, snapshot: Snapshot) -> tuple[int, int]:
 
 def _remedy(worker: Worker) -> str:
     reading = worker.reading
+    if reading.why_unfitted.value:
+        return "set worker_prefetch_multiplier to 1"
     if worker.tallies is not None:
         return "set the sidecar's --prefetch to fit"
     if reading.transport.value != "amqp" and is_at_least(reading.celery_version.value, 5, 6):

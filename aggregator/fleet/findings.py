@@ -15,7 +15,7 @@ _IN_THE_POD = (Source.TAP, Source.PROCESS_TABLE)
 _NAMESAKE_START_SECONDS = 20.0
 """A worker that cannot be seen to consume, and whose node name is heard, is taken to after this long."""
 
-_Values = tuple[Reading, bool | None, str | None, str | None, int]
+_Values = tuple[Reading, bool | None, str | None, str | None, int, tuple[tuple[str, str], ...]]
 """The fields of a Finding, which are quicker to make and compare as a tuple."""
 _ByPod = dict[str, dict[str, _Values]]
 
@@ -56,10 +56,13 @@ class FindingsWriter:
         nodes = {
             each.likely_heartbeat.node for each in workers if each.likely_heartbeat and not each.own_heartbeat
         }
+        limits = [
+            (queue, each.totals.limit) for queue, each in samples.items() if each.totals and each.totals.limit
+        ]
         for worker in workers:
             # Several workers may be parts of one process, which is stuck if any of them is.
             if worker.report and (worker.key in stuck or worker.report.id not in findings[worker.place]):
-                findings[worker.place][worker.report.id] = _values(worker, stuck, samples, nodes, now)
+                findings[worker.place][worker.report.id] = _values(worker, stuck, samples, nodes, limits, now)
         return findings, {
             pod: {worker: Finding(*values) for worker, values in new.items()}
             for pod, new in findings.items()
@@ -72,6 +75,7 @@ def _values(
     stuck: Mapping[str, str],
     samples: Mapping[str, QueueSample],
     shared_nodes: set[str],
+    limits: Sequence[tuple[str, str]],
     now: float,
 ) -> _Values:
     reading, heard = worker.self_reported, worker.own_heartbeat
@@ -85,7 +89,14 @@ def _values(
         # Its heartbeats cannot be told from a namesake's, and it would otherwise never be ready.
         consuming = report.age_seconds > _NAMESAKE_START_SECONDS or None
     acknowledged = _acknowledged(worker, samples) if worker.state is State.DRAINING else 0
-    return reading, consuming, stuck.get(worker.key), worker.reason if worker.blocked else None, acknowledged
+    verdicts = stuck.get(worker.key), worker.reason if worker.blocked else None
+    return (
+        reading,
+        consuming,
+        *verdicts,
+        acknowledged,
+        tuple(each for each in limits if each[0] in worker.queues),
+    )
 
 
 def _acknowledged(worker: Worker, samples: Mapping[str, QueueSample]) -> int:

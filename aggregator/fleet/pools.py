@@ -22,7 +22,7 @@ _STARTS_KEPT = 5
 """Enough for a median to ignore an odd one, and few enough to follow a new image."""
 _TOUCH_SECONDS = 3600
 """How often `seen_at` is renewed, since each change is a write."""
-_FIRST_START_SECONDS = 900
+FIRST_START_SECONDS = 900
 """No pod takes longer to start, so in an older one a starting worker is a restart."""
 
 
@@ -82,7 +82,7 @@ class PoolTracker:
 
 def _is_first_start(pod: SeenPod) -> bool:
     """Whether a pod is starting for the first time, so that its age will tell how long a start takes."""
-    return pod.heartbeat.age_seconds < _FIRST_START_SECONDS and pod.heartbeat.state is State.STARTING
+    return pod.heartbeat.age_seconds < FIRST_START_SECONDS and pod.heartbeat.state is State.STARTING
 
 
 def _with_shape(pool: Pool, workers: Sequence[Worker]) -> Pool:

@@ -83,7 +83,10 @@ def _lag_seconds(worker: Worker, samples: Mapping[str, QueueSample]) -> float:
 
 
 def _ignores_work(worker: Worker, samples: Mapping[str, QueueSample], now: float) -> bool:
-    if (worker.is_full and not _is_frozen(worker)) or not _has_work(worker, worker.queues, samples):
+    # A slot whose process is still starting is not free.
+    starting = worker.report.slots_starting if worker.report else 0
+    is_full = worker.is_full or (starting and (worker.running or 0) + starting >= worker.slots)
+    if (is_full and not _is_frozen(worker)) or not _has_work(worker, worker.queues, samples):
         return False
     reading = worker.reading
     # The sidecar's --queues is one list for all the workers of its pod.

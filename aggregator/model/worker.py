@@ -155,6 +155,12 @@ class Worker(Record, frozen=True):
         return self.running is not None and self.running >= self.slots
 
     @property
+    def has_given_up(self) -> bool:
+        """Whether it has ceased to take tasks, though nobody is taking its pod away."""
+        is_paused = self.state is State.READY and self.reading.queues.value == ()
+        return bool(self.pod and not self.pod.heartbeat.drain and (is_paused or self.state is State.DRAINING))
+
+    @property
     def name(self) -> str:
         """What to call it in a message."""
         return self.reading.node.value or self.key

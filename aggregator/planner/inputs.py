@@ -47,6 +47,8 @@ class Capacity:
     peers: int = 0
     """The other pools on these queues that have plans of their own."""
     peer_slots: int = 0
+    failed_pods: int = 0
+    """The pods that take no tasks and are not about to, though Kubernetes counts them as replicas."""
 
     def ready_slots(self, slots_per_pod: int) -> int:
         """All the ready slots on these queues, whoever controls them."""

@@ -153,10 +153,14 @@ class Planner:
             seconds, pods=seen.capacity.ready_pods + seen.capacity.starting_pods, asked=replicas
         )
         last = None if has_new_bucket else self.plan
+        reason = share.reason if need.slots else "there is no work, and none is due"
+        # At most one for each that is planned, since a fault of the whole pool would befall these too.
+        if stand_ins := min(seen.capacity.failed_pods, replicas):
+            reason += f"; and {stand_ins} more, in place of pods that take no tasks"
         self.plan = Plan(
             seen.now,
-            replicas,
-            share.reason if need.slots else "there is no work, and none is due",
+            replicas + stand_ins,
+            reason,
             known,
             assumed=assumed,
             saturated=capped and self.guard.limit is not None,

@@ -99,7 +99,7 @@ class Losses:
         """The losses of a pod that has fallen silent with no last word, beyond the tasks on its record."""
         beat = pod.heartbeat
         about, is_stale = (pod.at, beat.pool, beat.pod.name, "its pod vanished"), pod.at < snapshot.failed_at
-        if is_stale and not (beat.workers or beat.drain):  # A worker may have started unheard.
+        if not (beat.workers or beat.drain):  # A worker may have started unheard.
             slots = snapshot.pools.get(beat.pool, Pool()).slots_per_pod or 1
             yield pod.id, _incident(*about, Outcome(unknown=slots, estimated=True), pod.id)
         for report in () if beat.drain and beat.drain.outcome else beat.workers:

@@ -12,16 +12,13 @@ from pydantic import ValidationError
 from aggregator.brokers.protocols import Broker, Delivery, MalformedError
 from aggregator.model.account import Incident
 from aggregator.recovery.account_store import AccountStore
+from aggregator.recovery.killers import MAX_DEATHS, Killers
 from aggregator.recovery.parking import Admission, Parked, Parking
 from aggregator.recovery.proof import Proof, why_cut_off
 from aggregator.runtime.store import StateStore
 from heartbeat.in_flight import TASK, InFlightHeader, InFlightTask
 from heartbeat.in_flight_store import InFlight
 
-MAX_DEATHS = 10
-"""A task is parked once it has killed this many workers. It would otherwise go round the fleet."""
-_DEATHS_SECONDS = 3600
-"""How long a worker's death counts against a task. Deaths further apart are taken to have other causes."""
 _NOT_WHOLE = "its message was too large to keep"
 
 
@@ -61,9 +58,9 @@ class Settler:
 
     def __init__(self, settings: RecoverySettings, store: StateStore, broker: Broker) -> None:
         self._settings = settings
-        self._redis, self._keys, self._malformed = store
+        self._redis, _, self._malformed = store
         self._broker = broker
-        self._parking = Parking(store)
+        self._parking, self._killers = Parking(store), Killers(store)
         self._incidents = AccountStore(store).incidents
 
     async def tasks_of(self, case: Case) -> dict[str, InFlightTask]:
@@ -99,15 +96,15 @@ class Settler:
 
     async def _settle(self, case: Case, name: str, task: InFlightTask) -> Fate:
         delivery, restorer = Delivery(task.tag, task.queue, task.received_at), self._broker.restorer
+        is_dead = case.proof is not Proof.SILENT
+        is_poison = is_dead and task.is_running and await self._is_a_killer(case, name, task)
         if not restorer and task.received_at:
             return Fate.RESTORED
         if restorer and task.is_finished:
             await restorer.discard(delivery)
             return Fate.SETTLED
-        is_dead = case.proof is not Proof.SILENT
         held = await restorer.held_message(delivery) if restorer and is_dead else None
         copy = await case.record.message(self._redis, name) if task.has_message else None
-        is_poison = is_dead and task.is_running and await self._count_deaths(case, name, task) >= MAX_DEATHS
         if (message := held or copy) is None:
             is_lost = (task.is_early or task.has_message) and not (task.received_at and not is_dead)
             return (
@@ -115,8 +112,6 @@ class Settler:
                 if is_lost
                 else Fate.SETTLED
             )
-        if is_poison and not case.header.keeps_messages:
-            return Fate.SETTLED  # It is left to the visibility timeout.
         if restorer and not (case.header.keeps_messages and (copy or task.is_early or is_poison)):
             return Fate.RESTORED if await restorer.restore(delivery, message) else Fate.SETTLED
         fate = await self._park(case, name, task, message, is_poison=is_poison)
@@ -149,6 +144,8 @@ class Settler:
         admission = await self._parking.park(
             case.ticket(name), parked, message[: parked.size_bytes], requeue=requeue
         )
+        if is_poison:
+            await self._killers.pardon(_identity(task))
         return Fate.NO_ROOM if admission is Admission.FULL else Fate.PARKED
 
     async def _write_off(self, case: Case, name: str, task: InFlightTask, why: str) -> Fate:
@@ -165,16 +162,16 @@ class Settler:
         await self._incidents.write({case.ticket(name): incident})
         return Fate.LOST
 
-    async def _count_deaths(self, case: Case, name: str, task: InFlightTask) -> int:
-        """How many workers have died running this task. Deaths in a drain are not the task's doing."""
-        if case.header.deadline is not None:
-            return 0
-        key, pipeline = f"{self._keys.deaths}:{task.tag}", self._redis.pipeline()
-        pipeline.sadd(key, case.ticket(name))
-        pipeline.expire(key, _DEATHS_SECONDS)
-        pipeline.scard(key)
-        return int((await pipeline.execute())[-1])
+    async def _is_a_killer(self, case: Case, name: str, task: InFlightTask) -> bool:
+        """Count a death against a running task, and say whether it has caused too many to run again."""
+        is_its_doing = case.header.deadline is None  # A drain's deadline kills whatever runs.
+        return is_its_doing and await self._killers.count(_identity(task), case.ticket(name), case.now)
 
     def _requeues_by_itself(self, task_name: str) -> bool:
         patterns = self._settings.requeue_parked
         return any(each.lower() == "all" or fnmatchcase(task_name, each) for each in patterns)
+
+
+def _identity(task: InFlightTask) -> str:
+    """What a task is known by from one delivery to the next."""
+    return task.task_id or task.tag

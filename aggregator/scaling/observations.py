@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from statistics import median_low
 
+from aggregator.fleet.pools import FIRST_START_SECONDS
 from aggregator.model.errors import NotReadError, UnknowableError
 from aggregator.model.history import RecentWaits
-from aggregator.model.pod import Pool
+from aggregator.model.pod import Pool, SeenPod
 from aggregator.model.queue import REPORT_LAG_SECONDS, Demand
 from aggregator.model.snapshot import Snapshot
 from aggregator.model.trigger import Mode, Trigger
@@ -107,11 +108,12 @@ def _capacity(
     # Pools that have been renamed or retired are still remembered.
     latest = max(pools.values(), key=lambda pool: pool.seen_at, default=Pool())
     peer_slots = sum(each.slots for each in ready if each.pool in peers)
+    others = [pod for name in pools for pod in snapshot.pods_of(name) if pod.id not in pod_slots]
+    failed = {pod.id for pod in others if _has_failed(pod, snapshot)}
     return Capacity(
         ready_pods=len(pod_slots),
-        starting_pods=sum(
-            pod.heartbeat.state is State.STARTING for name in pools for pod in snapshot.pods_of(name)
-        ),
+        starting_pods=sum(pod.heartbeat.state is State.STARTING and pod.id not in failed for pod in others),
+        failed_pods=len(failed),
         slots_per_pod=median_low(pod_slots.values()) if pod_slots else slots_before or latest.slots_per_pod,
         prefetching=any(each.prefetches for each in ours) if ours else None,
         start_seconds=latest.start_seconds,
@@ -119,6 +121,15 @@ def _capacity(
         peers=len(peers),
         peer_slots=peer_slots,
     )
+
+
+def _has_failed(pod: SeenPod, snapshot: Snapshot) -> bool:
+    """Whether a pod that is not ready for work is neither about to be, nor on its way out."""
+    beat = pod.heartbeat
+    if beat.state is State.STARTING:
+        return beat.age_seconds > FIRST_START_SECONDS
+    workers = snapshot.workers_by_pod.get(pod.id, ())
+    return any(each.has_given_up or each.state in (State.STUCK, State.DISCONNECTED) for each in workers)
 
 
 def _peers(snapshot: Snapshot, trigger: Trigger, queues: frozenset[str]) -> set[str]:

@@ -8,7 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from heartbeat.errors import UsageError
-from sidecar.run_dir import DOORBELL, HOOK, REQUEST, default_path
+from sidecar.run_dir import HOOK, REQUEST, default_path
+from sidecar.tap.headroom_tap import DOORBELL
 
 _OUTCOME_SECONDS = 2.0
 """How long to wait for a sidecar that shows no sign of life: one of its looks at the pod."""

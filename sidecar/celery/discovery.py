@@ -78,3 +78,9 @@ def _wraps(process: Process, other: Process) -> bool:
 def has_slot_signals(process: Process) -> bool:
     """Whether it ignores SIGINT and catches the soft time limit's signal, as a new prefork child does."""
     return process.status is not None and process.status.ignores(SIGINT) and process.status.catches(SIGUSR1)
+
+
+def is_starting_slot(process: Process) -> bool:
+    """Whether a worker's child is in `worker_process_init`: it has reset its signals, and not set them."""
+    status = process.status
+    return bool(status and status.ignores(SIGINT) and not status.catches(SIGUSR1) and process.master)

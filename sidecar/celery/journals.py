@@ -16,6 +16,7 @@ from heartbeat.readings import MAX_NAME_LENGTH, Ack, Count, Name, OrNone, Second
 from sidecar.tap.headroom_tap import OFF
 from sidecar.tap.headroom_tap import journal as layout
 from sidecar.tap.headroom_tap.journal import ENTRY, MAX_COPY_BYTES, MAX_ENTRIES, RUNNING
+from sidecar.tap.headroom_tap.task import LABEL_END
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +44,7 @@ class Run(NamedTuple):
 class Status(BaseModel, defer_build=True):
     """A journal's status file: the worker's facts and totals."""
 
-    format: Literal[2]
+    format: Literal[3]
     node: Clipped
     pid: int
     lineage_ticks: list[int] = Field(min_length=1)
@@ -57,9 +58,11 @@ class Status(BaseModel, defer_build=True):
     prefetch: Total
     fits: bool = False
     hands_back: bool = False
+    why_unfitted: Clipped = ""
+    slots_starting: Count = 0
     unpolled: tuple[Clipped, ...] = ()
     rate_limited: tuple[Clipped, ...] = ()
-    phase: Literal["starting", "consuming", "disconnected", "draining"]
+    phase: Literal["starting", "loading", "consuming", "disconnected", "draining"]
     kinds: list[tuple[Clipped, Clipped]]
     totals: list[tuple[Clipped, Clipped, Total]]
     runs: list[Run]
@@ -68,6 +71,7 @@ class Status(BaseModel, defer_build=True):
     changed_at: Seconds
     slots_lost: Total = 0
     taken_back: Total = 0
+    cut_short: Total = 0
     revoked: list[tuple[str, Seconds]] = []
     cause: str = ""
 
@@ -82,6 +86,8 @@ class Entry(NamedTuple):
     copy_place: int
     copy_size: int
     received_at: float
+    """A time of day, as the broker has it, or 0 once that has let go. The others are on the tap's clock."""
+    delivered_at: float
     due_at: float
     started_at: float
     tag: str
@@ -147,7 +153,7 @@ class Journal:
                 is_finished=each.state == layout.FINISHED,
             )
             for name, each in self._recorded.items()
-            if older_than is None or (each.received_at or each.started_at) <= older_than
+            if older_than is None or each.delivered_at <= older_than
         }
 
     def take_batches(self) -> list[tuple[float, str]]:
@@ -187,12 +193,10 @@ class Journal:
         state, marks, kind, serial, *rest, label = ENTRY.unpack_from(data, place * ENTRY.size)
         if ends[place * layout.END.size : (place + 1) * layout.END.size] == layout.END.pack(serial):
             state = layout.FINISHED
-        if layout.LABEL_END not in label:
+        if LABEL_END not in label:
             with self._path.with_suffix(".labels").open("rb") as file:
                 label = os.pread(file.fileno(), layout.MAX_LABEL_BYTES, place * layout.MAX_LABEL_BYTES)
-        tag, task_id, *_ = (
-            each.decode(errors="replace") for each in (*label.split(layout.LABEL_END, 2), b"")
-        )
+        tag, task_id, *_ = (each.decode(errors="replace") for each in (*label.split(LABEL_END, 2), b""))
         kinds = self.status.kinds
         return (
             Entry._make((*kinds[kind], state, marks, *rest, tag, task_id, place))

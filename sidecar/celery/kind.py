@@ -4,7 +4,7 @@ import json
 import logging
 import math
 import socket
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from sidecar.celery.command_line import parse
 from sidecar.celery.discovery import find_workers
@@ -14,7 +14,7 @@ from sidecar.celery.worker import CeleryWorker
 from sidecar.proc import procfs
 from sidecar.proc.processes import Process, ProcessTable
 from sidecar.run_dir import DrainTerms, RunDir
-from sidecar.tap.headroom_tap.journal import DRAIN_TERMS, REVOKED
+from sidecar.tap.headroom_tap.journal import DRAIN_TERMS, NOTICES, REVOKED
 
 log = logging.getLogger(__name__)
 
@@ -98,6 +98,10 @@ class CeleryKind:
     def announce_revoked(self, texts: Sequence[bytes]) -> None:
         """Leave the revocations in the run directory, one on each line, where each tap takes them up."""
         self._run_dir.set_file(REVOKED, b"\n".join(texts).decode(errors="replace") or None)
+
+    def announce_notices(self, killers: Sequence[str], limits: Mapping[str, str]) -> None:
+        """Leave the notices in the run directory, where each tap takes them up."""
+        self._run_dir.set_file(NOTICES, json.dumps({"killers": killers, "limits": limits}))
 
 
 def _owner_of(journal: Journal, processes: Sequence[Process]) -> Process | None:

@@ -68,8 +68,14 @@ class ProcessView:
     ) -> None:
         """Bring the reading, the usage and `is_leaving` up to date."""
         before, self._main = self._main, MainThread.of(self.process)
-        self.slots.look(descendants, now, is_consuming=self._main.in_event_loop, is_stopping=self.is_stopping)
-        if slots := self.slots.processes:
+        self.slots.look(
+            descendants,
+            now,
+            is_consuming=self._main.in_event_loop,
+            is_stopping=self.is_stopping,
+            may_fork=pool_type in ("prefork", None),
+        )
+        if (slots := self.slots.processes) or self.slots.starting:
             pool_type = "prefork"
         if self.slots.ignore_sigterm is not None:
             self.term_is_warm = not self.slots.ignore_sigterm
@@ -137,7 +143,7 @@ class ProcessView:
         if not self.connection.consuming:
             return False
         if pool_type == "prefork":
-            is_all_busy = self.slots.busy is not None or not self.slots.processes
+            is_all_busy = self.slots.busy is not None or not (self.slots.processes or self.slots.starting)
             return (
                 is_all_busy
                 and not self.slots.has_idle

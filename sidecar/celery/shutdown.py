@@ -1,11 +1,9 @@
 """Stops one Celery worker in a drain, by signals unless it has a tap, and accounts for its tasks."""
 
 import logging
-from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from signal import SIGQUIT, SIGTERM, Signals
-
-import psutil
 
 from heartbeat.fates import allow_for_early_builtins, if_killed
 from heartbeat.models import Outcome, State
@@ -33,6 +31,7 @@ class CeleryShutdown:
         self._slot_losses = Outcome()
         self._dropped = Outcome()
         self._taken_back = worker.journal.status.taken_back if worker.journal else 0
+        self._cut_short = worker.journal.status.cut_short if worker.journal else 0
         if worker.outside and not worker.journal:
             worker.outside.watch_closely()
 
@@ -59,8 +58,8 @@ class CeleryShutdown:
         if self._is_signalled or not (self._needs_signals and (warm_signal := worker.warm_signal)):
             return
         if worker.handles_shutdown or run_dir.has_signalled(worker_id):
-            self._is_signalled = True
-            self._send(warm_signal, "", "a warm shutdown")
+            is_sent = self._send(warm_signal, "", "a warm shutdown")
+            self._is_signalled = is_sent or run_dir.has_signalled(worker_id)
         elif not self._is_signalled_early:
             # It holds no task, and normally just dies. One that swallows this gets a warm signal later.
             self._is_signalled_early = True
@@ -84,7 +83,10 @@ class CeleryShutdown:
             repeats = journal.status.taken_back - self._taken_back
             running = [each for each in journal.entries if not each.is_taken_back]
             outcome = if_killed_with_tap(running, keeps_messages=worker.keeps_messages) + self._slot_losses
-            return outcome + Outcome(requeued=repeats, reason=_RUN_TWICE if repeats else "")
+            cut_short = journal.status.cut_short - self._cut_short
+            return outcome + Outcome(
+                requeued=repeats, reason=_RUN_TWICE if repeats else "", cut_short=cut_short
+            )
         outcome = self._outcome_with_no_tap(ended_in_time=ended_in_time)
         if self._dropped.unfinished:
             outcome = replace(outcome, requeued=0) + self._dropped
@@ -106,7 +108,13 @@ class CeleryShutdown:
     def _send(self, number: Signals, suffix: str, why: str) -> bool:
         """Signal the main process, unless the hook or an earlier sidecar has. Returns whether we did."""
         worker = self._worker
-        if is_first := self._run_dir.claim_signal(worker.origin.id + suffix):
+        if not worker.outside:
+            return False
+        # Not to its group, which would kill the pool's children.
+        is_sent = self._run_dir.signal_once(
+            worker.origin.id + suffix, partial(worker.outside.process.send, number)
+        )
+        if is_sent:
             log.info(
                 "sending %s to %s (pid %d): %s",
                 number.name,
@@ -114,10 +122,7 @@ class CeleryShutdown:
                 worker.origin.pid,
                 why,
             )
-            with suppress(psutil.Error):
-                if worker.outside:  # Not to its group, which would kill the pool's children.
-                    worker.outside.process.handle.send_signal(number)
-        return is_first
+        return is_sent
 
     def _outcome_with_no_tap(self, *, ended_in_time: bool) -> Outcome:
         worker, tasks, reading = self._worker, self._pushed_back, self._worker.reading

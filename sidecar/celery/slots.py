@@ -11,10 +11,11 @@ from signal import SIGQUIT, SIGTERM
 from typing import NamedTuple
 
 from heartbeat.models import BEAT_SECONDS
-from sidecar.celery.discovery import has_slot_signals, is_slot
+from sidecar.celery.discovery import has_slot_signals, is_slot, is_starting_slot
 from sidecar.proc import procfs
 from sidecar.proc.exits import Exit
 from sidecar.proc.processes import Process
+from sidecar.tap.headroom_tap.children import MOST_FAILED_STARTS
 
 _LENGTH_PREFIX_BYTES = 4
 """The size of the read in which an idle child waits: just the length of its next task."""
@@ -64,6 +65,9 @@ class Slots:
         self._idle_exits = 0
         """How many children exited with 0 after being seen idle: by a shutdown, or a task's sys.exit."""
         self._cut = Cut()
+        self.starting: set[Process] = set()
+        """The children that cannot run a task yet."""
+        self._failed_starts = 0
         self.most = 0
         """The most children seen at once. Their number dips while one is replaced, and in a shutdown."""
         self.ignore_sigterm: bool | None = None
@@ -85,12 +89,28 @@ class Slots:
         return None if None in states or not self.most else sum(map(bool, states))
 
     @property
+    def are_all_starting(self) -> bool:
+        """Whether there are children, and none can run a task yet."""
+        return bool(self.starting) and not self._slots
+
+    @property
+    def expected(self) -> int:
+        """How many of the starting children can be expected to become slots."""
+        return len(self.starting) * (self._failed_starts < MOST_FAILED_STARTS)
+
+    @property
     def has_idle(self) -> bool:
         """Whether a child awaits a task, as none does for long once its worker is leaving."""
         return any(slot.is_busy is False for slot in self._slots.values())
 
     def look(
-        self, descendants: Sequence[Process], now: float, *, is_consuming: bool, is_stopping: bool
+        self,
+        descendants: Sequence[Process],
+        now: float,
+        *,
+        is_consuming: bool,
+        is_stopping: bool,
+        may_fork: bool,
     ) -> None:
         """Find the worker's children, and note which are busy and which have died. Call it while it lives."""
         for slot in self._gone:
@@ -100,12 +120,16 @@ class Slots:
         self._gone = [self._slots.pop(each) for each in list(self._slots) if not each.alive]
         children = {each for each in descendants if each.parent is self._worker}
         self._others &= children
-        for child in self._recognise(children - self._slots.keys() - self._others, is_consuming=is_consuming):
+        new = children - self._slots.keys() - self._others
+        self._failed_starts += sum(not each.alive for each in self.starting)
+        self.starting = set(filter(is_starting_slot, new)) if may_fork else set()
+        for child in self._recognise(new - self.starting, is_consuming=is_consuming):
+            self._failed_starts = 0
             child.is_known_slot = True
             self._slots[child] = _Slot(child, child.follow_exit())
             if child.status and has_slot_signals(child) and self.ignore_sigterm is None:
                 self.ignore_sigterm = child.status.ignores(SIGTERM)
-        self.most = max(self.most, len(self._slots))
+        self.most = max(self.most, len(self._slots) and len(self._slots) + len(self.starting))
         channels = {each: procfs.wait_channel(each.pid) for each in self._slots}
         is_hidden = not any(channels.values()) and any(
             not each.status or each.status.state == "S" for each in channels

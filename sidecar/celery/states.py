@@ -14,6 +14,8 @@ class Evidence:
     polls_broker: bool | None
     has_consumed: bool
     finding: Finding
+    is_loading: bool = False
+    """It has children, and none of them can run a task yet."""
 
 
 def worker_state(evidence: Evidence) -> tuple[State, str]:
@@ -24,6 +26,11 @@ def worker_state(evidence: Evidence) -> tuple[State, str]:
         return State.DISCONNECTED, "it has lost its connection to the broker"
     if said is False or evidence.is_leaving:
         return State.DRAINING, "it is shutting down, though not at this sidecar's request"
+    if evidence.is_loading:
+        return (
+            State.STARTING,
+            "none of its pool processes can run a task yet: see what worker_process_init does",
+        )
     if not (said or evidence.polls_broker or evidence.has_consumed):
         return State.STARTING, "it is not consuming yet: still importing, or unable to reach the broker"
     if evidence.finding.stuck:

@@ -35,6 +35,7 @@ def tap_reading(status: Status, entries: list[Entry], now: float) -> Reading:
         prefetch=min(status.prefetch or MAX_COUNT, MAX_COUNT),
         fits=status.fits,
         hands_back=status.hands_back or None,
+        why_unfitted=status.why_unfitted or None,
         unpolled=status.unpolled or None,
         rate_limited=status.rate_limited,
         ack=status.ack,
@@ -65,7 +66,7 @@ def unlisted_running(entries: list[Entry]) -> tuple[tuple[str, str, int], ...]:
 
 
 def _due_since(entry: Entry) -> float:
-    return max(entry.received_at, entry.due_at)
+    return max(entry.delivered_at, entry.due_at)
 
 
 def _finished(run: Run, now: float) -> Task:
@@ -74,7 +75,7 @@ def _finished(run: Run, now: float) -> Task:
 
 
 def _since(entry: Entry) -> float:
-    return entry.started_at or entry.received_at
+    return entry.started_at or entry.delivered_at
 
 
 def _state(entry: Entry, now: float) -> str:
@@ -85,7 +86,7 @@ def _tallies(status: Status, held: list[Entry], now: float) -> dict[str, Tally]:
     counts = Counter((entry.queue, _state(entry, now)) for entry in held)
     unacknowledged = Counter(entry.queue for entry in held if entry.is_running and entry.received_at)
     fell_due = Counter(
-        each.queue for each in held if each.received_at < each.due_at <= now and not each.is_running
+        each.queue for each in held if each.delivered_at < each.due_at <= now and not each.is_running
     )
     due_since = {
         entry.queue: _due_since(entry)

@@ -57,6 +57,11 @@ class CeleryWorker:
         return bool(self.journal or (self.outside and self.outside.process.may_signal))
 
     @property
+    def master(self) -> Process | None:
+        """The process that forked it, unless it has a tap, by which its successor would take nothing."""
+        return self.outside.process.master if self.outside and not self.journal else None
+
+    @property
     def term_is_warm(self) -> bool:
         """Whether SIGTERM is known to let its running tasks finish."""
         return (
@@ -95,12 +100,16 @@ class CeleryWorker:
             pool_type = self.reading.pool_type.value
             outside.look(self.descendants, pool_type=pool_type, has_consumed=self.has_consumed, now=now)
             readings.append(outside.reading)
-            evidence = Evidence(outside.is_leaving, outside.polls_broker, self.has_consumed, finding)
+            is_loading = outside.slots.are_all_starting and not self.has_consumed
+            evidence = Evidence(
+                outside.is_leaving, outside.polls_broker, self.has_consumed, finding, is_loading
+            )
         if self.journal:
             phase = self.journal.status.phase
             readings.append(tap_reading(self.journal.status, self.journal.entries, now))
+            finding = replace(finding, consuming=None)
             evidence = Evidence(
-                phase == "draining", _POLLS_BROKER.get(phase), False, replace(finding, consuming=None)
+                phase == "draining", _POLLS_BROKER.get(phase), False, finding, phase == "loading"
             )
         self.reading, self.acknowledged = merge(*readings), finding.acknowledged
         self.state, self.reason = worker_state(evidence)
@@ -126,8 +135,15 @@ class CeleryWorker:
             cpu_millicores=outside.usage.cpu_millicores if outside else None,
             hints=hints(self.reading),
             unlisted=unlisted_running(self.journal.entries) if self.journal else (),
+            slots_starting=self._slots_starting,
             is_frozen=bool(outside and outside.is_frozen and not outside.is_leaving),
         )
+
+    @property
+    def _slots_starting(self) -> int:
+        if self.journal:
+            return self.journal.status.slots_starting
+        return self.outside.slots.expected if self.outside else 0
 
     @property
     def at_stake(self) -> Outcome:

@@ -3,11 +3,12 @@
 import logging
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from heartbeat.models import DrainReport, Outcome
 from heartbeat.readings import total
+from sidecar.drain.masters import Masters
 from sidecar.run_dir import DrainTerms
 from sidecar.workers.kind import Shutdown, WorkerKind, WorkerView
 
@@ -39,8 +40,12 @@ class _Drained:
 class Drain:
     """Takes the pod's workers out of service, from a request until they have gone."""
 
-    def __init__(self, kind: WorkerKind[Any], *, began_at: float, grace_seconds: float) -> None:
+    def __init__(
+        self, kind: WorkerKind[Any], *, began_at: float, grace_seconds: float, keeps_messages: bool = True
+    ) -> None:
         self._kind = kind
+        self._keeps_messages = keeps_messages
+        self._masters = Masters()
         self._began_at = self._last_worker_at = began_at
         self._grace_seconds = grace_seconds
         self._drained: dict[str, _Drained] = {}
@@ -48,7 +53,7 @@ class Drain:
         self._logged: Outcome | None = None
         self.deadline = began_at + grace_seconds
         self.asked_at = began_at
-        """The time of the latest request. It covers the containers that ran by then."""
+        """The time of the latest request. It covers the containers that ran by then, or beside a worker."""
         self.unseen = Outcome()
         """What is to be said of any worker that the drain cannot see."""
         self.final = False
@@ -60,7 +65,11 @@ class Drain:
         push_back_at = self._began_at + seconds_for_tasks(self._grace_seconds)
         if self.final:
             return DrainTerms(math.inf, math.inf, push_back_at)
-        return DrainTerms(self.asked_at, self.asked_at + self._grace_seconds + _OVERDUE_SECONDS, push_back_at)
+        # What `kubectl exec` starts looks like a new container, but a restart follows the last worker's end.
+        containers_until = max(self.asked_at, self._last_worker_at)
+        return DrainTerms(
+            containers_until, self.asked_at + self._grace_seconds + _OVERDUE_SECONDS, push_back_at
+        )
 
     def admit(self, worker: WorkerView) -> bool:
         """Take a worker into the drain if the terms cover it. Returns whether it is in the drain."""
@@ -76,6 +85,7 @@ class Drain:
     def advance(self, now: float) -> None:
         """Do what is due: quiet every worker, and give up on their tasks once the deadline is near."""
         self._kind.announce_drain(terms := self.terms)
+        self._masters.hold([each.worker for each in self._remaining()])
         for each in self._drained.values():
             if each.worker.alive:
                 self._last_worker_at = now
@@ -146,4 +156,7 @@ class Drain:
     def _outcome(self, now: float) -> Outcome | None:
         if self.has_workers and now < self.deadline - REPORT_SECONDS:
             return None
-        return sum((outcome for _, outcome in self.outcomes(now)), self.unseen)
+        outcome = sum((each for _, each in self.outcomes(now)), self.unseen)
+        if self._keeps_messages:
+            return outcome
+        return replace(outcome, parked=0, cut_off=outcome.cut_off + outcome.parked)

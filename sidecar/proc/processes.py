@@ -10,6 +10,7 @@ import psutil
 
 from sidecar.proc import procfs
 from sidecar.proc.exits import Exit
+from sidecar.tap.headroom_tap import clock
 
 
 @dataclass(eq=False, slots=True)
@@ -51,6 +52,19 @@ class Process:
     def container(self) -> "Process":
         """The first process of its container: the one that the kubelet signals."""
         return self.parent.container if self.parent else self
+
+    @property
+    def master(self) -> "Process | None":
+        """Its parent, if that forked it from its own loaded program, and so could replace it at once."""
+        return self.parent if self.parent and self.parent.alive and procfs.is_a_fork(self.pid) else None
+
+    def send(self, number: int) -> bool:
+        """Send it a signal. Returns whether that was delivered."""
+        try:
+            self.handle.send_signal(number)
+        except psutil.Error:
+            return False
+        return True
 
     def ancestors(self) -> Iterator["Process"]:
         """Its parent, that one's parent, and so on."""
@@ -111,7 +125,7 @@ class ProcessTable:
             self._others.add(pid)
             return None
         ticks = procfs.start_ticks(pid)
-        started_at = handle.create_time() if ticks is None else procfs.time_of(ticks)
+        started_at = clock.from_wall(handle.create_time()) if ticks is None else procfs.time_of(ticks)
         process = self._ours[pid] = Process(handle, parent, ticks, started_at)
         return process
 

@@ -12,9 +12,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from sidecar.tap.headroom_tap import clock
+
 _STATUS = re.compile(
     r"State:\s+(\S).*SigIgn:\s+(\w+)\nSigCgt:\s+(\w+)(?:.*\nvoluntary_ctxt_switches:\s+(\d+))?", re.DOTALL
 )
+_FORKED_WITHOUT_EXEC = 0x40
+"""The kernel's flag PF_FORKNOEXEC."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,6 +64,12 @@ def start_ticks(pid: int) -> int | None:
     return int(text.rpartition(")")[2].split()[19]) if text else None
 
 
+def is_a_fork(pid: int) -> bool:
+    """Whether a process still runs the program of the one that forked it."""
+    text = _read(pid, "stat")
+    return bool(text and int(text.rpartition(")")[2].split()[6]) & _FORKED_WITHOUT_EXEC)
+
+
 def inner_pid(pid: int) -> int | None:
     """The pid that the process knows itself by, should it be in a namespace below ours."""
     found = re.search(r"NSpid:.*\s(\d+)\n", _read(pid, "status") or "")
@@ -67,13 +77,13 @@ def inner_pid(pid: int) -> int | None:
 
 
 def ticks_at(when: float) -> float:
-    """A wall-clock time, in clock ticks since boot."""
+    """A time on the tap's clock, in clock ticks since boot."""
     return (when - time_of(0)) * os.sysconf("SC_CLK_TCK")
 
 
 def time_of(ticks: int) -> float:
-    """Clock ticks since boot, as a wall-clock time. psutil's is too coarse to order a start and a drain."""
-    return time.time() - time.clock_gettime(time.CLOCK_BOOTTIME) + ticks / os.sysconf("SC_CLK_TCK")
+    """Clock ticks since boot, on the tap's clock. psutil's is too coarse to order a start and a drain."""
+    return clock.now() - time.clock_gettime(time.CLOCK_BOOTTIME) + ticks / os.sysconf("SC_CLK_TCK")
 
 
 def open_file(pid: int, descriptor: int) -> str | None:

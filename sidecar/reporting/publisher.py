@@ -16,7 +16,8 @@ from sidecar.reporting.recorder import Recorder, Watched
 
 log = logging.getLogger(__name__)
 
-
+_MOST_KILLERS = 100
+"""The most ids of such tasks to read. Each leaves the list once it is parked, which makes room."""
 _WHOLE_SECONDS = 30.0
 """The longest time between two whole heartbeats, and so the age of a still worker's memory and CPU."""
 
@@ -39,6 +40,9 @@ class Publisher:
         self._redis = redis
         self._store = HeartbeatStore(redis, keys)
         self._recorder = recorder
+        self._killers_key = keys.killers
+        self.killers: Sequence[str] = ()
+        """The ids of the tasks that keep killing whatever runs them, as of the last heartbeat."""
         self._clock_offset: float | None = None
         self._sent: _Sent | None = None
         """The last whole heartbeat, if nothing has failed since."""
@@ -68,14 +72,17 @@ class Publisher:
                 self._clock_offset = await self._store.now() - sent_at
             pipeline = self._redis.pipeline(transaction=False)
             confirm = self._recorder.write(pipeline, watched, sent_at + self._clock_offset)
+            pipeline.zrangebyscore(self._killers_key, sent_at + self._clock_offset, "+inf", 0, _MOST_KILLERS)
             pipeline.time()
-            findings, (*replies, clock) = await self._store.beat(
+            findings, (*replies, killers, clock) = await self._store.beat(
                 heartbeat, pipeline, as_at=last.stored_at if last else None
             )
         except FAILURES as error:
             self.outage.note(error)
             return {}
         confirm(replies)
+        if not isinstance(killers, Exception):
+            self.killers = [each.decode(errors="replace") for each in killers]
         if not isinstance(clock, Exception):
             self._clock_offset = (now := clock[0] + clock[1] / 1e6) - sent_at
             is_stored = not isinstance(findings, Exception) and not (last and self._store.has_lost_it)

@@ -5,7 +5,6 @@ time. So each write also asks what Redis had, and a record that is not as it was
 """
 
 import logging
-import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -19,6 +18,7 @@ from heartbeat.in_flight_store import InFlight
 from heartbeat.keys import Keys
 from heartbeat.models import PodIdentity
 from heartbeat.outages import Outage
+from sidecar.tap.headroom_tap import clock
 from sidecar.workers.kind import TaskJournal
 
 log = logging.getLogger(__name__)
@@ -70,11 +70,23 @@ class Recorder:
         steps, self.is_behind = [], False
         for journal in self._records.keys() - {each.journal for each in watched}:
             steps.append(self._erase(pipeline, journal, is_last=True))
+        # A task that has passed to a dead journal stays in its old record until the new one is written.
+        # A full Redis would take the removal, and refuse the rest.
+        moving = {
+            task.task_id
+            for each in watched
+            if not each.journal.alive
+            for task in each.journal.tasks().values()
+        }
         for each in watched:
             journal = each.journal
             store = InFlight(self._keys, f"{self._pod.id}/{journal.id}")
             record = self._records.setdefault(journal, _Record(store))
-            if tasks := self._tasks_of(each):
+            staying = record.confirmed.items() if moving and journal.alive and not record.is_spoiled else ()
+            if tasks := {
+                **{name: task for name, task in staying if task.task_id in moving},
+                **self._tasks_of(each),
+            }:
                 steps.append(self._update(pipeline, each, tasks, now))
             elif record.was_used or not (record.is_known_empty and journal.alive):
                 steps.append(self._erase(pipeline, journal, is_last=not journal.alive))
@@ -92,7 +104,7 @@ class Recorder:
         """All the tasks of a dead or draining worker, and of any other only those that are not short."""
         is_in_service = watched.journal.alive and watched.seconds_left is None
         tasks = watched.journal.tasks(
-            older_than=time.time() - RECORD_AFTER_SECONDS if is_in_service else None
+            older_than=clock.now() - RECORD_AFTER_SECONDS if is_in_service else None
         )
         if self._keeps_messages:
             return tasks

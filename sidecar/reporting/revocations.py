@@ -1,7 +1,6 @@
 """Passes revocations between the pod's workers and Redis, so that they outlive every worker."""
 
 import logging
-import time
 from typing import Any
 
 from redis.asyncio import Redis
@@ -10,6 +9,7 @@ from heartbeat.keys import Keys
 from heartbeat.outages import FAILURES, Outage
 from heartbeat.revocations import Revocations
 from heartbeat.store import HeartbeatStore
+from sidecar.tap.headroom_tap import clock
 from sidecar.workers.kind import WorkerKind
 
 log = logging.getLogger(__name__)
@@ -35,7 +35,7 @@ class RevocationRelay:
             if sent := dict(unsent):
                 now = await self._now()
                 await self._revocations.add(
-                    {text: now + max(0, at - time.time()) for text, at in sent.items()}
+                    {text: now + max(0, at - clock.now()) for text, at in sent.items()}
                 )
                 for text in sent:
                     del unsent[text]

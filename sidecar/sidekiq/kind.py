@@ -2,7 +2,7 @@
 
 import math
 import socket
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from sidecar.proc.processes import Origin, Process, ProcessTable
 from sidecar.run_dir import DrainTerms, RunDir
@@ -13,6 +13,10 @@ from sidecar.sidekiq.worker import SidekiqWorker, queues_of
 
 _TIMEOUTS = "timeouts"
 """The file in the run directory that keeps each process's id and -t, for a sidecar that restarts."""
+_UNKNOWN_TIMEOUT = (
+    "the sidecar cannot read Sidekiq's timeout, so a drain gives jobs only that long, as Kubernetes would, "
+    "and not the whole grace period: set the sidecar's --sidekiq-timeout, or pass -t to Sidekiq"
+)
 
 
 class SidekiqKind:
@@ -42,7 +46,8 @@ class SidekiqKind:
         timeouts = {
             each.timeout for each in self._workers.values() if (each.timeout or 0) > self._window_seconds
         }
-        return [
+        is_unknown = any(each.timeout is None for each in self._workers.values())
+        return [_UNKNOWN_TIMEOUT] * is_unknown + [
             f"the timeout of {each} s ends after the grace period, so jobs that outlast that are parked "
             f"and not pushed back: lower -t to {int(self._window_seconds)}, or lengthen the grace period"
             for each in timeouts
@@ -51,9 +56,13 @@ class SidekiqKind:
     def find_workers(self, table: ProcessTable) -> list[SidekiqWorker]:
         """The pod's Sidekiq processes. A job's fork has Sidekiq's title too, and is no worker."""
         found: dict[Process, SidekiqWorker] = {}
+        masters = {each.master for each in self._workers.values() if self._push_back_at < math.inf}
         for process in (processes := table.look()):
             process.belongs_to_worker |= any(each in found for each in process.ancestors())
-            if process in self._workers or (not process.belongs_to_worker and is_sidekiq(process.command)):
+            # A master's new fork has no title until it is about to fetch, which a drain cannot wait for.
+            is_sibling = process.parent and process.parent in masters and process.master
+            is_new = not process.belongs_to_worker and (is_sibling or is_sidekiq(process.command))
+            if process in self._workers or is_new:
                 found[process] = self._workers.get(process) or self._meet(process)
         self._workers, self._commands = found, {each: each.command for each in processes}
         known = (each for each in found.values() if each.timeout is not None)
@@ -70,6 +79,9 @@ class SidekiqKind:
 
     def announce_revoked(self, texts: Sequence[bytes]) -> None:
         """Do nothing, since Sidekiq has no revocations."""
+
+    def announce_notices(self, killers: Sequence[str], limits: Mapping[str, str]) -> None:
+        """Do nothing, since only a tap could act on them."""
 
     def shutdown_of(self, worker: SidekiqWorker) -> SidekiqShutdown:
         """Prepare to drain a process."""

@@ -1,13 +1,14 @@
 """Drains one Sidekiq process: SIGTSTP at once, and SIGTERM when it is idle or its time has come.
 
 After SIGTERM, Sidekiq waits for its -t and then pushes its jobs back. So that signal is held until just -t is
-left, and the jobs get the whole grace period. SIGTERM is harmless to repeat.
+left, and the jobs get the whole grace period.
 """
 
 import logging
 import math
 from collections.abc import Callable
-from signal import SIGTERM, SIGTSTP
+from functools import partial
+from signal import SIGTERM, SIGTSTP, Signals
 
 from heartbeat.models import Outcome
 from sidecar.run_dir import RunDir
@@ -49,30 +50,34 @@ class SidekiqShutdown:
         if not worker.has_handlers:
             if not self._has_tried_early:  # The app may swallow it, and is then quieted once it has booted.
                 self._has_tried_early = True
-                worker.send(SIGTERM)
+                worker.process.send(SIGTERM)
             return
         seconds_left = (
             0 if worker.most_running == 0 else self._push_back_at() - worker.stop_lead_seconds - now
         )
-        if not self._is_quieted:
+        if not self._is_quieted and seconds_left >= _APART_SECONDS and self._send(SIGTSTP, QUIET):
             self._is_quieted, worker.quiet_at = True, min(worker.quiet_at, now)
-            if seconds_left < _APART_SECONDS:
-                self.stop()  # That quiets it too.
-            elif self._run_dir.claim_signal(worker.origin.id + QUIET):
-                log.info("sending SIGTSTP to %s: it takes no more jobs", worker.reading.node.value)
-                worker.send(SIGTSTP)
-        if seconds_left <= 0:
+        # SIGTERM quiets it too. The hook sends that one by itself where the sidecar may not.
+        is_due = seconds_left <= (0 if self._is_quieted else _APART_SECONDS)
+        if is_due or self._run_dir.has_signalled(worker.origin.id):
             self.stop()
         if now < self._timeout_at:
             self._left = worker.reading.running.value or 0
 
     def stop(self) -> None:
         """Have it push back the jobs that outlast its timeout."""
-        if self._stopped_at == math.inf and self._is_quieted:
-            log.info("sending SIGTERM to %s", self._worker.reading.node.value)
-            self._stopped_at, self._left = self._worker.looked_at, self._worker.reading.running.value or 0
-            self._run_dir.claim_signal(self._worker.origin.id)  # So that the hook sends nothing more.
-            self._worker.send(SIGTERM)
+        worker = self._worker
+        if self._stopped_at == math.inf and worker.has_handlers and self._send(SIGTERM, ""):
+            self._stopped_at, self._left = worker.looked_at, worker.reading.running.value or 0
+            self._is_quieted, worker.quiet_at = True, min(worker.quiet_at, worker.looked_at)
+
+    def _send(self, number: Signals, suffix: str) -> bool:
+        """Send a signal once. Returns whether it has been delivered, by us or by the hook."""
+        worker, claim = self._worker, self._worker.origin.id + suffix
+        if worker.can_be_stopped and self._run_dir.signal_once(claim, partial(worker.process.send, number)):
+            log.info("sending %s to %s", number.name, worker.reading.node.value)
+            return True
+        return self._run_dir.has_signalled(claim)
 
     def outcome(self, *, ended_in_time: bool) -> Outcome:
         """What became of the jobs that it did not finish, or would if it were killed now."""

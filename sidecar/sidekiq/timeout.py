@@ -39,9 +39,12 @@ def timeout_of(process: Process, flags: Flags | None) -> int | None:
     folder = flags.require if flags and flags.require and not flags.require.endswith(".rb") else "."
     names = [flags.config] if flags and flags.config else [f"{folder}/{each}" for each in _DEFAULT_CONFIGS]
     try:
-        values = timeouts_in(next(filter(None, (_read(process.pid, name) for name in names)), ""))
+        config = next(filter(None, (_read(process.pid, name) for name in names)), "")
     except OSError:
         return None
+    if flags and flags.config and not config:  # It may have changed its folder since it read that file.
+        return None
+    values = timeouts_in(config)
     with suppress(ValueError):  # It may be ERB. Each environment may have a value of its own.
         return max(map(int, values), default=DEFAULT_TIMEOUT_SECONDS if flags else None)
     return None

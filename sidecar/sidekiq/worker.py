@@ -1,10 +1,7 @@
 """One Sidekiq process, seen in the process table."""
 
 import math
-from contextlib import suppress
 from signal import SIGTERM, SIGTSTP, SIGTTIN
-
-import psutil
 
 from heartbeat.fates import if_killed_unseen
 from heartbeat.models import Finding, Outcome, State, WorkerReport
@@ -13,7 +10,7 @@ from sidecar.proc import procfs
 from sidecar.proc.processes import Origin, Process
 from sidecar.proc.usage import Usage
 from sidecar.run_dir import EARLY
-from sidecar.sidekiq.command_line import DEFAULT_TIMEOUT_SECONDS, Flags, Title, title_of
+from sidecar.sidekiq.command_line import Flags, Title, title_of
 
 _OTHER_THREADS = ("sidekiq.heartbe", "sidekiq.schedul")
 """Sidekiq's threads that run no jobs, by the 15 characters of a name that Linux keeps.
@@ -77,6 +74,11 @@ class SidekiqWorker:
         return self.process.may_signal
 
     @property
+    def master(self) -> Process | None:
+        """The process that forked it from a loaded app."""
+        return self.process.master
+
+    @property
     def has_handlers(self) -> bool:
         """Whether the app has booted. Until then SIGTSTP would suspend it, and it has taken no job."""
         status = self.process.status
@@ -86,15 +88,9 @@ class SidekiqWorker:
     def stop_lead_seconds(self) -> float:
         """How long before a drain gives up on its jobs it must get SIGTERM.
 
-        If Sidekiq's default could not be met anyway, an unknown timeout is taken to be one that can.
+        With an unknown timeout that is at once, as from the kubelet: any later might be too late.
         """
-        if self.timeout is not None:
-            return self.timeout
-        return (
-            DEFAULT_TIMEOUT_SECONDS
-            if self._window_seconds >= DEFAULT_TIMEOUT_SECONDS
-            else self._window_seconds / 2
-        )
+        return self._window_seconds if self.timeout is None else self.timeout
 
     @property
     def hook_signal(self) -> str:
@@ -120,11 +116,6 @@ class SidekiqWorker:
     def outcome_of_exit(self) -> Outcome:
         """What became of its jobs, if it has gone outside a drain."""
         return Outcome() if self.has_exited_in_order else self.at_stake
-
-    def send(self, signal: int) -> None:
-        """Send it a signal, unless it has gone or is another user's."""
-        with suppress(psutil.Error):
-            self.process.handle.send_signal(signal)
 
     def look(self, known: Reading, finding: Finding, now: float) -> None:
         """Bring the reading and the state up to date."""

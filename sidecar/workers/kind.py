@@ -9,7 +9,7 @@ from typing import Protocol, TypeVar
 from heartbeat.in_flight import InFlightTask
 from heartbeat.models import Finding, Outcome, State, WorkerReport
 from heartbeat.readings import Reading
-from sidecar.proc.processes import Origin, ProcessTable
+from sidecar.proc.processes import Origin, Process, ProcessTable
 from sidecar.run_dir import DrainTerms
 
 
@@ -75,6 +75,10 @@ class WorkerView(Protocol):
         """Whether the sidecar has the means to stop it."""
 
     @property
+    def master(self) -> Process | None:
+        """The process that forked it and might fork another, unless that one would refuse tasks by itself."""
+
+    @property
     def journal(self) -> TaskJournal | None:
         """Its journal, if it keeps one."""
 
@@ -136,6 +140,9 @@ class WorkerKind(Protocol[View]):
 
     def announce_revoked(self, texts: Sequence[bytes]) -> None:
         """Tell the stored revocations to workers that can take them."""
+
+    def announce_notices(self, killers: Sequence[str], limits: Mapping[str, str]) -> None:
+        """Tell workers that can take them the ids of tasks to park, and each queue's limiting policy."""
 
     def shutdown_of(self, worker: View) -> Shutdown:
         """Prepare to drain a worker. Nothing is sent to it yet."""

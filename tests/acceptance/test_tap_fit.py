@@ -9,10 +9,6 @@ from tests.support.stage import EVERY_POOL, LATE, eventually, throughout
 pytestmark = [pytest.mark.optional, pytest.mark.every_broker]
 
 
-def fitted(stage, flags="-c 2", **options):
-    return stage.tapped_pod(flags, sidecar=["--prefetch=fit"], **options).ready()
-
-
 def slots_of(pool):
     return 1 if pool == "solo" else 2
 
@@ -23,7 +19,7 @@ def test_a_full_worker_leaves_the_rest_in_the_queue_and_takes_each_as_a_slot_com
     slots, gate = slots_of(pool), stage.folder / "gate"
     stage.send(str(gate), slots, task="until")
     rest = stage.send(0.4, 10)
-    pod = fitted(stage, f"-P {pool} -c 2", config=config)
+    pod = stage.fitted_pod(f"-P {pool} -c 2", config=config)
     stage.wait_for("started", slots)
     throughout(2, lambda: (stage.broker.queued(), stage.count("started")), (10, slots))
     assert pod.tally("running", "reserved") == [slots, 0]
@@ -34,10 +30,11 @@ def test_a_full_worker_leaves_the_rest_in_the_queue_and_takes_each_as_a_slot_com
     assert pod.tap_lines() == []
 
 
+@pytest.mark.redis_only("nothing goes back to RabbitMQ outside a drain")
 @pytest.mark.parametrize("pool", EVERY_POOL)
 def test_tasks_that_fall_due_with_no_slot_go_back_in_order_and_run_once_elsewhere(stage, pool):
     slots, gate = slots_of(pool), stage.folder / "gate"
-    pod = fitted(stage, f"-P {pool} -c 2")
+    pod = stage.fitted_pod(f"-P {pool} -c 2")
     due = stage.send(0, 4, countdown=6)
     later = stage.send(0, countdown=3600)
     eventually(lambda: pod.tally("scheduled"), [5])
@@ -45,7 +42,7 @@ def test_tasks_that_fall_due_with_no_slot_go_back_in_order_and_run_once_elsewher
     eventually(stage.broker.queued, 4)
     assert stage.queued_ids() == due
     eventually(lambda: pod.tally("running", "reserved", "scheduled"), [slots, 0, 1])
-    fitted(stage)
+    stage.fitted_pod()
     stage.wait_for("finished", 4)
     gate.touch()
     del stage.ledger.sent[later[0]]
@@ -54,12 +51,13 @@ def test_tasks_that_fall_due_with_no_slot_go_back_in_order_and_run_once_elsewher
     throughout(1, lambda: stage.count("started"), 7 + slots)
 
 
+@pytest.mark.redis_only("nothing goes back to RabbitMQ outside a drain")
 @pytest.mark.parametrize("pool", EVERY_POOL[:3])
 def test_what_was_fetched_ahead_among_quick_tasks_goes_back_when_they_turn_slow(stage, pool):
     gate = stage.folder / "gate"
     stage.send(0, 300)
     stage.send(str(gate), 40, task="until")
-    pod = fitted(stage, f"-P {pool} -c 2")
+    pod = stage.fitted_pod(f"-P {pool} -c 2")
     stage.wait_for("started", 302)
     eventually(lambda: (stage.broker.queued(), pod.tally("reserved")), (38, [0]))
     throughout(2, stage.broker.queued, 38)
@@ -68,18 +66,18 @@ def test_what_was_fetched_ahead_among_quick_tasks_goes_back_when_they_turn_slow(
 
 
 def test_six_long_tasks_spread_over_the_pods_that_come_up(stage):
-    fitted(stage)
+    stage.fitted_pod()
     stage.send(90, 6)
     stage.wait_for("started", 2)
     for _ in range(2):
-        fitted(stage)
+        stage.fitted_pod()
     ready_at = time.time()
     stage.wait_for("started", 6)
     assert max(each.at for each in stage.ledger.entries("started")) < ready_at + 3
 
 
 def test_tasks_that_end_with_no_result_give_their_slots_back(stage):
-    fitted(stage, "-c 1")
+    stage.fitted_pod("-c 1")
     stage.send(0, 3, expires=-1)
     stage.send(60, time_limit=1)
     stage.send(0, 2)
@@ -89,18 +87,18 @@ def test_tasks_that_end_with_no_result_give_their_slots_back(stage):
 def test_two_queues_with_backlogs_take_turns_and_a_drain_finds_nothing_to_hand_back(stage):
     for queue in ("celery", "other"):
         stage.send(0.5, 8, queue=queue)
-    pod = fitted(stage, "-c 1 -Q celery,other")
+    pod = stage.fitted_pod("-c 1 -Q celery,other")
     stage.wait_for("started", 6)
     assert max(stage.broker.queued(queue) for queue in ("celery", "other")) <= 6
     assert pod.start_drain().wait(30) == 0
-    fitted(stage, "-c 4 -Q celery,other")
+    stage.fitted_pod("-c 4 -Q celery,other")
     stage.assert_each_ran_once()
 
 
 @pytest.mark.rabbitmq
 def test_a_quorum_queues_tasks_are_never_delivered_to_a_full_worker(stage):
     stage.configure(task_default_queue_type="quorum")
-    fitted(stage)
+    stage.fitted_pod()
     stage.send(1.5, 8)
     stage.wait_for("started", 6)
     assert [each.headers.get("x-delivery-count", 0) for each in stage.broker.messages()] == [0, 0]
@@ -108,14 +106,26 @@ def test_a_quorum_queues_tasks_are_never_delivered_to_a_full_worker(stage):
 
 
 def test_a_task_that_exits_its_thread_gives_its_slot_back(stage):
-    fitted(stage, "-P threads -c 1")
+    stage.fitted_pod("-P threads -c 1")
     stage.send(0, 2, task="exit")
     stage.send(0)
     stage.wait_for("finished", 1)
 
 
 def test_a_rate_limited_backlog_stays_in_the_queue(stage):
-    fitted(stage, config={"task_default_rate_limit": "6/m"})
+    stage.fitted_pod(config={"task_default_rate_limit": "6/m"})
     stage.send(0, 60)
     stage.wait_for("started", 1)
     throughout(3, lambda: stage.broker.queued() >= 45, True)
+
+
+@pytest.mark.rabbitmq
+def test_among_quick_tasks_no_more_is_fetched_ahead_than_celery_would(stage):
+    gate = stage.folder / "gate"
+    stage.send(0, 300)
+    stage.send(str(gate), 40, task="until")
+    pod = stage.fitted_pod()
+    stage.wait_for("started", 302)
+    throughout(3, lambda: pod.tally("reserved")[0] <= 8, True)
+    gate.touch()
+    stage.assert_each_ran_once()

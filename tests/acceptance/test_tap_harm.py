@@ -17,16 +17,10 @@ pytestmark = pytest.mark.optional
 AGENTS = Path(sys.prefix, "agents/bin")
 
 
-def own_sitecustomize(stage, text):
-    (stage.folder / "own").mkdir()
-    (stage.folder / "own/sitecustomize.py").write_text(text)
-    return {"PYTHONPATH": str(stage.folder / "own")}
-
-
 @pytest.mark.every_celery
 def test_in_any_other_process_it_imports_and_starts_nothing_and_runs_the_users_sitecustomize(stage):
     RunDir(stage.folder / "run")
-    own = own_sitecustomize(stage, "print('own')")["PYTHONPATH"]
+    own = stage.sitecustomize("print('own')")["PYTHONPATH"]
     script = (
         "import sys; early = {name.partition('.')[0] for name in sys.modules}; "
         "import celery.apps.worker, celery.beat, sitecustomize, threading; "
@@ -53,7 +47,7 @@ def test_in_any_other_process_it_imports_and_starts_nothing_and_runs_the_users_s
     ids=["unknown-celery", "missing-volume", "bug", "full-volume"],
 )  # fmt: skip
 def test_on_any_failure_it_says_one_line_and_the_sidecar_looks_from_outside(stage, sabotage, cause):
-    pod = stage.tapped_pod(kind=TappedPodInSight, env=own_sitecustomize(stage, sabotage)).ready()
+    pod = stage.tapped_pod(kind=TappedPodInSight, env=stage.sitecustomize(sabotage)).ready()
     stage.send(0, 3)
     stage.send(7)
     stage.wait_for("started", 4)

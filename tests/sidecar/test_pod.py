@@ -1,6 +1,7 @@
 """The pod's heartbeat, probes and run directory, on supplied time."""
 
 import os
+import time
 from types import SimpleNamespace
 
 import pytest
@@ -9,6 +10,7 @@ from heartbeat.models import Finding, PodIdentity
 from heartbeat.readings import Fact, Source, reading_from
 from sidecar.pod import Pod, PodSettings
 from sidecar.run_dir import RunDir
+from sidecar.tap.headroom_tap import clock
 from tests.support.fake_kind import FakeKind, FakeWorker
 
 
@@ -27,7 +29,7 @@ class Scene:
 
     def ask_for_a_drain(self, at):
         (self.folder / "drain").touch()
-        os.utime(self.folder / "drain", (at, at))
+        os.utime(self.folder / "drain", (time.time() - clock.now() + at,) * 2)
 
 
 def test_a_pod_is_ready_only_with_a_worker_and_says_what_is_missing(tmp_path):
@@ -42,7 +44,9 @@ def test_a_drain_is_timed_from_its_request_and_leaves_its_outcome(tmp_path):
     scene = Scene(tmp_path, worker := FakeWorker(running=1))
     scene.ask_for_a_drain(100)
     assert scene.look(104) == ("draining", ["released"])
-    assert (scene.pod.heartbeat.drain.deadline_in_seconds, scene.kind.terms.push_back_at) == (26, 127)
+    assert (scene.pod.heartbeat.drain.deadline_in_seconds, scene.kind.terms.push_back_at) == pytest.approx(
+        (26, 127), abs=0.02
+    )
     worker.alive = False
     assert scene.look(105) == ("stopped", ["released", "drained"])
     assert (tmp_path / "drained").read_text() == "every running task finished\n"

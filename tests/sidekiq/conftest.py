@@ -27,8 +27,9 @@ def fleet(stage):
     def command(flags="-c 2"):
         return ["sidekiq", "-r", str(APP), *shlex.split(flags)]
 
-    def sidekiq(flags="-c 2", *, wrap=list, **options):
-        return stage.pod(command=wrap(command(flags)), sidecar=["--kind=sidekiq"], kind=WatchedPod, **options)
+    def sidekiq(flags="-c 2", *, wrap=list, sidecar=(), **options):
+        sidecar = ["--kind=sidekiq", *sidecar]
+        return stage.pod(command=wrap(command(flags)), sidecar=sidecar, kind=WatchedPod, **options)
 
     stage.command, stage.sidekiq = command, sidekiq
     stage.aggregator = lambda *flags, **options: start_aggregator("--kind=sidekiq", *flags, **options)

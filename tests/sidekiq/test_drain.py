@@ -4,6 +4,7 @@ import json
 import shlex
 import shutil
 import signal
+import sys
 import time
 
 import psutil
@@ -12,6 +13,12 @@ import pytest
 from tests.support.stage import eventually, in_shell, throughout
 
 pytestmark = pytest.mark.sidekiq
+MASTER = """
+require "sidekiq/cli"
+start = proc { fork { Sidekiq::CLI.instance.tap(&:parse).run } }
+2.times(&start)
+loop { Process.wait && start.call }
+"""
 
 
 def seconds_to_delete(pod):
@@ -155,3 +162,70 @@ def test_a_timeout_that_fills_the_grace_period_gets_one_signal_and_not_two_at_on
     pod.delete()
     assert "Received TSTP" not in fleet.processes.log(f"{pod.name}.worker")
     assert (fleet.count("finished"), pod.worker.returncode) == (1, 0)
+
+
+def test_a_master_that_forks_sidekiqs_starts_no_other_in_a_drain(fleet):
+    (fleet.folder / "master.rb").write_text(MASTER)
+    pod = fleet.sidekiq(
+        "-c 1 -t 2",
+        wrap=lambda command: ["ruby", "master.rb", *command[1:]],
+        sidecar=["--sidekiq-timeout=2"],
+        grace=12,
+    )
+    eventually(lambda: [each["state"] for each in pod.status()["workers"]], ["ready"] * 2)
+    [long] = fleet.send(600)
+    fleet.wait_for("started", 1)
+    hook = pod.start_hook()
+    eventually(lambda: pod.log("worker").count("Received TSTP"), 2)
+    fleet.send(0, 6)
+
+    assert (hook.wait(30), pod.worker.wait(10)) == (0, -signal.SIGTERM)
+
+    assert ([each.task_id for each in fleet.ledger.entries("started")], fleet.queued()) == ([long], 7)
+
+
+def as_another_user(script):
+    """A sidecar that the kernel treats as another user's, with no capabilities."""
+    refuse = "def refuse(*_): raise PermissionError\n"
+    return [
+        sys.executable,
+        "-c",
+        f"import os, sys; from headroom import cli\n{refuse}{script}\nsys.exit(cli.main())",
+    ]
+
+
+def test_where_the_sidecar_may_not_signal_the_hook_does_at_once(fleet):
+    pod = fleet.sidekiq("-c 2 -t 2", program=as_another_user("os.kill = refuse"), grace=12).ready()
+    fleet.send(600)
+    fleet.wait_for("started", 1)
+    hook = pod.start_hook()
+    eventually(lambda: "Received TSTP" in pod.log("worker"), True)
+    fleet.send(0, 3)
+
+    assert (hook.wait(30), pod.worker.wait(10), fleet.count("started"), fleet.queued()) == (0, 0, 1, 4)
+    eventually(lambda: "1 requeued" in pod.log("sidecar"), True)
+
+
+def test_a_timeout_that_cannot_be_read_is_named_and_met_as_without_a_sidecar(fleet):
+    (fleet.folder / "config").mkdir()
+    (fleet.folder / "config/sidekiq.yml").write_text(":timeout: 30\n")
+    blind = as_another_user("from sidecar.sidekiq import timeout; timeout._read = refuse")
+    aggregator, pod = (
+        fleet.aggregator(),
+        fleet.sidekiq("-C config/sidekiq.yml", program=blind, grace=36).ready(),
+    )
+    eventually(lambda: "cannot read Sidekiq's timeout" in aggregator.diagnoses().get("pod", ""), True)
+    fleet.send(600)
+    fleet.wait_for("started", 1)
+    pod.delete()
+    assert (pod.worker.returncode, fleet.queued()) == (0, 1)
+
+
+def test_with_messages_off_a_killed_jobs_arguments_are_not_copied_and_its_loss_is_named(fleet):
+    aggregator, pod = fleet.aggregator(), fleet.sidekiq(sidecar=["--no-keep-messages"]).ready()
+    [jid] = fleet.send(600)
+    eventually(lambda: len(fleet.redis.keys("*:work*")), 1)
+    eventually(lambda: aggregator.queue("running", name="default"), [1])
+    fleet.processes.kill(pod.worker)
+    eventually(lambda: [1, jid] in aggregator.incidents("lost", "task_id"), True, seconds=60)
+    assert (fleet.redis.keys("headroom:*messages*"), fleet.parked("name")) == ([], [])

@@ -9,7 +9,7 @@ import sys
 import time
 
 import billiard
-from celery.signals import task_received, worker_process_init, worker_shutting_down
+from celery.signals import task_received, worker_process_init, worker_ready, worker_shutting_down
 from celery.worker.control import control_command
 from celery.worker.state import SOFTWARE_INFO
 from kombu import Queue
@@ -53,6 +53,15 @@ if os.environ.get("APP_CHILD_HANDLES_SIGINT"):
         signal.signal = lambda number, how: install(number, print if number == signal.SIGINT else how)
 
 
+for variable, moment in ("APP_CHILD_LOADS_UNTIL", worker_process_init), ("APP_LOADS_UNTIL", worker_ready):
+    if path := os.environ.get(variable):
+
+        @moment.connect(weak=False, dispatch_uid=variable)
+        def load_a_model(path=path, **_):
+            while not os.path.exists(path):  # noqa: PTH110
+                time.sleep(0.05)
+
+
 if os.environ.get("APP_KILLS_CHILDREN"):
 
     @worker_shutting_down.connect
@@ -60,6 +69,9 @@ if os.environ.get("APP_KILLS_CHILDREN"):
         for child in billiard.active_children():
             os.kill(child.pid, int(os.environ["APP_KILLS_CHILDREN"]))
 
+
+if queues := os.environ.get("APP_QUEUES"):
+    app.conf.task_queues = [Queue.from_dict(name, **options) for name, options in json.loads(queues).items()]
 
 if os.environ.get("APP_BROADCASTS"):
     app.conf.task_queues = [Queue("celery"), Broadcast("everyone", queue="everyone")]
@@ -121,6 +133,17 @@ def nothing(seconds):
 @app.task(name="exit")
 def exit_(seconds):
     sys.exit()
+
+
+@app.task(name="kill", bind=True)
+def kill(task, whom):
+    """Kills its own process or its whole worker, until the file `cured` is there."""
+    record("started", task)
+    time.sleep(0.1)
+    if not os.path.exists("cured"):  # noqa: PTH110
+        os.kill(os.getppid() if whom == "worker" else os.getpid(), signal.SIGKILL)
+        time.sleep(60)
+    record("finished", task)
 
 
 @app.task(name="fork", bind=True)

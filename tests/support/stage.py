@@ -269,6 +269,15 @@ class Stage(ExitStack):
         """With everything off that could show the worker from outside."""
         return self.pod(f"{flags} {QUIET}", config=NO_REMOTE_CONTROL | (config or {}), kind=kind, **options)
 
+    def fitted_pod(self, flags="-c 2", **options):
+        return self.tapped_pod(flags, sidecar=["--prefetch=fit"], **options).ready()
+
+    def sitecustomize(self, text):
+        """The variables for a process that runs this as it starts."""
+        (self.folder / "own").mkdir(exist_ok=True)
+        (self.folder / "own/sitecustomize.py").write_text(text)
+        return {"PYTHONPATH": str(self.folder / "own")}
+
     def headroom(self, *arguments, url=None):
         return headroom(*arguments, f"--redis-url={url or self.url}")
 

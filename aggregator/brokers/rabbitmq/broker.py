@@ -51,7 +51,7 @@ async def open_rabbitmq(
             broadcasts=(broadcasts := Broadcasts(commands)),
             revocations=broadcasts,
             queues=RabbitQueues(shared, api),
-            requeuer=RabbitRequeuer(address),
+            requeuer=RabbitRequeuer(address, api),
             heartbeats=events(listening[0], WORKER_EVENTS),
             task_events=events(listening[1], TASK_EVENTS),
             control=RabbitRemoteControl(shared, malformed, exchange=exchanges.control, prefix=prefix),

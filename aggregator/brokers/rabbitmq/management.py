@@ -34,12 +34,15 @@ _PAGE_QUEUES = 500
 """The API's largest page."""
 _PATTERN_BYTES = 1024
 """The longest filter that RabbitMQ takes, from 4.2.6."""
+_LIMITS = ("message-ttl", "max-length", "max-length-bytes")
 _ADVICE = {
     401: "check its user, who needs the management tag and access to the vhost",
     404: "check --management-url, and the vhost",
 }
 
 _Rate = Annotated[float, Field(allow_inf_nan=False)]
+_Table = dict[str, Any] | tuple[()] | None
+"""RabbitMQ writes an empty table as an empty list."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +51,10 @@ class Statistics:
 
     unacknowledged: int | None = None
     rates: Rates | None = None
+    limit: str | None = None
+    """A setting of its policy by which it may drop tasks. No worker can see a policy."""
+    most_messages: int | None = None
+    """Its length limit, by its policy or its own arguments."""
 
 
 class _Traffic(BaseModel):
@@ -59,16 +66,21 @@ class _Queue(BaseModel):
     name: str
     messages_unacknowledged: int | None = Field(None, ge=0, lt=2**53)
     message_stats: _Traffic | list[Any] | None = None
+    effective_policy_definition: _Table = None
+    arguments: _Table = None
 
     @property
     def statistics(self) -> Statistics:
-        traffic = self.message_stats
-        if not isinstance(traffic, _Traffic) or not traffic.model_fields_set:
-            return Statistics(self.messages_unacknowledged)
-        # A counter that starts afresh gives a negative rate.
-        return Statistics(
-            self.messages_unacknowledged, Rates(max(0, traffic.published), max(0, traffic.delivered))
-        )
+        traffic, rates = self.message_stats, None
+        if isinstance(traffic, _Traffic) and traffic.model_fields_set:
+            # A counter that starts afresh gives a negative rate.
+            rates = Rates(max(0, traffic.published), max(0, traffic.delivered))
+        policy, own = dict(self.effective_policy_definition or ()), dict(self.arguments or ())
+        lengths = [
+            each for each in (policy.get("max-length"), own.get("x-max-length")) if isinstance(each, int)
+        ]
+        limit = next((each for each in _LIMITS if each in policy), None)
+        return Statistics(self.messages_unacknowledged, rates, limit, min(lengths, default=None))
 
 
 class _Page(BaseModel):
@@ -95,6 +107,10 @@ class Management:
             await cancel(self._polling)
         if self._session:
             await self._session.close()
+
+    def most_messages(self, queue: str) -> int | None:
+        """A queue's length limit, if it was known to have one at the last poll."""
+        return self._statistics.get(queue, Statistics()).most_messages
 
     async def read(self, queues: Collection[str]) -> dict[str, Statistics]:
         """The latest statistics of these queues. There are none while the API fails."""

@@ -60,7 +60,9 @@ def _sample_of(depth: Depth, statistics: Statistics, warning: str | None, *, is_
     return QueueSample(
         queued=depth.ready,
         declared=depth.exists or depth.refusal is not None,
-        totals=Totals(depth.consumers, unacknowledged, statistics.rates, LAG_SECONDS, is_blank),
+        totals=Totals(
+            depth.consumers, unacknowledged, statistics.rates, LAG_SECONDS, is_blank, statistics.limit
+        ),
         doubt=depth.refusal and f"RabbitMQ does not tell this queue's depth: {depth.refusal}",
         warning=warning,
     )

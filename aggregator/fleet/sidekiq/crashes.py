@@ -68,16 +68,25 @@ class Crashes:
                     for job, queue, text in await self._processes.payloads(identity)
                     if not await self._queues.has_back(each.process, queue, job.jid, text)
                 }
+                header = _header(each)
+                keeps = header.keeps_messages
                 tasks = {
                     jid: InFlightTask(
-                        jid, queue, job.name, 0, is_running=True, has_message=True, task_id=jid, is_early=True
+                        jid,
+                        queue,
+                        job.name,
+                        0,
+                        is_running=True,
+                        has_message=keeps,
+                        task_id=jid,
+                        is_early=True,
                     )
                     for jid, (job, queue, _) in jobs.items()
                 }
                 record = InFlight(self._store.keys, identity)
                 record.delete(pipeline)
-                record.add(pipeline, tasks, {jid: text for jid, (_, _, text) in jobs.items()})
-                record.write_header(pipeline, _header(each))
+                record.add(pipeline, tasks, {jid: text for jid, (_, _, text) in jobs.items() if keeps})
+                record.write_header(pipeline, header)
         await pipeline.execute()
         self._recorded = found
 
@@ -88,6 +97,5 @@ def _header(suspect: Suspect) -> InFlightHeader:
     identity = beat.pod if beat else PodIdentity("", process.hostname, "", process.hostname)
     deadline = pod.at + pod.heartbeat.drain.deadline_in_seconds if pod and pod.heartbeat.drain else None
     at = max(process.beat_at, pod.at if pod else 0)
-    return InFlightHeader(
-        1, identity, process.identity, process.pid, is_dead, deadline, at, beat.pool if beat else "", _CAUSE
-    )
+    about = identity, process.identity, process.pid, is_dead, deadline, at
+    return InFlightHeader(1, *about, beat.pool if beat else "", _CAUSE, not beat or beat.keeps_messages)

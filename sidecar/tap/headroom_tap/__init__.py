@@ -1,15 +1,14 @@
 """Headroom's tap. It does nothing until this process starts a Celery worker.
 
 __init__  waits for that
-hooks     follows each task
-channels  knows each broker
+hooks     follows the worker's event loop, and runs the tap's own thread
+runs      follows each task through the execution pool, with `children` and `child` for prefork
+channel   follows the broker: `redis_channel` with `unacked`, or `amqp_channel` with `subscriptions`
 drain     hands tasks back, and ends the worker
-fit       holds only what is about to start, on RabbitMQ through `subscriptions`
+fit       holds only what is about to start, on the `queues` where that is harmless
 facts     describes the worker
-activity  sums up the tasks that start and end
-journal   writes the files that the sidecar reads
-child     notes the end of a task, in a prefork child
-revoked   takes up and passes on revocations
+journal   writes the files that the sidecar reads, with `activity` summed up
+notices   takes up what the sidecar has learned, as `revoked` does for revocations
 """
 
 import os
@@ -17,6 +16,8 @@ import sys
 
 RUN_DIR = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
 FOLDER = "tapped"
+DOORBELL = "doorbell"
+"""The pipe in RUN_DIR that wakes the sidecar."""
 OFF = ".off"
 """The suffix of the file in FOLDER that says why a tap is off. It is locked while that worker lives."""
 

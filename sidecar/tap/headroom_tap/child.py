@@ -13,9 +13,15 @@ OUTCOMES = {"Retry": "retried", "Ignore": "ignored", "Reject": "rejected"}
 
 def outcome_of(result: Any) -> tuple[str, float | None]:
     """How a task has ended and how long it took, from what Celery's tracer returns."""
-    failed, value, seconds = result if isinstance(result, (tuple, list)) else (True, result, None)
-    error = getattr(getattr(value, "type", None), "__name__", "") if failed else None
-    return "succeeded" if error is None else OUTCOMES.get(error, "failed"), seconds
+    failed, _, seconds = result if isinstance(result, (tuple, list)) else (True, result, None)
+    return OUTCOMES.get(error_of(result), "failed") if failed else "succeeded", seconds
+
+
+def error_of(result: Any) -> str:
+    """The name of the exception that has ended a task, given that exception or the tracer's result."""
+    value = result[1] if isinstance(result, (tuple, list)) else result
+    kind = type(value) if isinstance(value, BaseException) else getattr(value, "type", None)
+    return str(getattr(kind, "__name__", ""))
 
 
 def run(path: str, place: int, mark: bytes, target: Callable[..., object], *details: object) -> object:

@@ -41,13 +41,17 @@ def lasting_facts(worker: Any) -> dict[str, Any]:
     }
 
 
+def slots_of(worker: Any, pool_type: str) -> int:
+    """How many tasks the worker can run at once."""
+    pool, autoscaler = worker.pool._pool, getattr(worker, "autoscaler", None)
+    if autoscaler and pool_type in ("prefork", "gevent", "eventlet"):
+        return int(autoscaler.max_concurrency)
+    return int(getattr(pool, "_processes", None) or getattr(pool, "size", None) or worker.pool.limit)
+
+
 def changing_facts(worker: Any, pool_type: str, transport: str, *, fits: bool) -> dict[str, Any]:
     """The queues, slots, prefetch and rate limits, which remote control can change."""
-    consumer, autoscaler = worker.consumer.task_consumer, getattr(worker, "autoscaler", None)
-    pool = worker.pool._pool
-    slots = getattr(pool, "_processes", None) or getattr(pool, "size", None) or worker.pool.limit
-    if autoscaler and pool_type in ("prefork", "gevent", "eventlet"):
-        slots = autoscaler.max_concurrency
+    consumer, slots = worker.consumer.task_consumer, slots_of(worker, pool_type)
     is_off = fits or (transport == "redis" and bool(worker.app.conf.get("worker_disable_prefetch")))
     multiplier = 1 if is_off else worker.prefetch_multiplier
     queues = [each.name for each in consumer.queues] if consumer else worker.app.amqp.queues.consume_from
@@ -59,7 +63,6 @@ def changing_facts(worker: Any, pool_type: str, transport: str, *, fits: bool) -
         "concurrency": slots,
         "prefetch": slots * multiplier,
         "fits": is_off,
-        "hands_back": fits,
         "unpolled": [name for name in queues if name in fanouts],
         "rate_limited": limited[:MOST_LIMITED],
     }

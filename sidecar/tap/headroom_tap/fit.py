@@ -1,190 +1,212 @@
 """Keeps what a worker holds to what it is about to start, so that other pods can take the rest.
 
-Due tasks wait here until a slot is free, or nearly so, since Celery's pools cannot all give a task back.
+Due tasks wait in a line here until a slot is free, since Celery's pools cannot all give a task back. One that
+has waited too long is lent to its queue. It keeps its place in the line, and is taken back when its turn
+comes unless another worker has it, so it never starts later than it would have.
 """
 
 from __future__ import annotations
 
-import os
-import time
+import sys
 from _thread import RLock  # Not gevent's: nothing yields while it is held.
 from collections import deque
 from contextlib import suppress
-from importlib import import_module
 from typing import Any, Callable
 
 from celery.worker import state
 
-from .drain import BROKER, POLL_SECONDS, POOL, broker_errors, claim, hand_back
-from .journal import Task
+from . import clock, say
+from .channel import Channel, broker_errors
+from .drain import POLL_SECONDS
+from .task import BROKER, LENT, Task, task_of
+from .waker import Waker
 
 SOON_SECONDS = 0.25
 """A worker may fetch ahead as many tasks as it has got through in this long, counting only shorter ones."""
 PATIENCE_SECONDS = 0.9
-"""Due tasks are handed back at the first tick after one of them has had no slot for this long."""
+"""Due tasks are lent at the first tick after one of them has had no slot for this long."""
+WITHHOLDING_SECONDS, WITHHOLDING_TURNS = 3.0, 10
+"""The tap steps aside once it has kept work from an idle slot for this long, and this many turns."""
 
 
 class Fit:
     """Gives due tasks to the pool as slots come free, and tells the channel when to fetch."""
 
-    def __init__(self, worker: Any, pool_type: str, is_draining: Callable[[], bool]) -> None:
+    def __init__(
+        self,
+        worker: Any,
+        pool_type: str,
+        waker: Waker,
+        is_draining: Callable[[], bool],
+        has_idle_slot: Callable[[], bool],
+    ) -> None:
         self._worker = worker
-        self._is_draining = is_draining
+        self._is_draining, self._has_idle_slot = is_draining, has_idle_slot
         self._pool_type = pool_type
         self._submit = worker.consumer.on_task_request
         self._lock = RLock()
-        self._waiting: deque[Any] = deque()
-        self._submitted: set[Any] = set()
+        self._line: deque[tuple[Task, Any]] = deque()
+        self._in_pool: dict[Task, Any] = {}
+        """The tasks that have been given a slot and have not ended, with Celery's request for each."""
         self._quick_ends: deque[float] = deque()
-        self._wake_reader, self._wake_writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-        self._spawn = import_module(pool_type).spawn if worker.pool.is_green else None
-        self._returning: deque[Task] = deque()
-        """Tasks that are the broker's, and that it has not been given yet."""
+        self._wake, self._spawn, waker.on_wake = waker.wake, waker.spawn, self._take_turn
         self._buckets: list[Any] = []
         """Celery's token buckets, in which rate-limited tasks wait."""
-        self._is_stopped = False
+        self._withheld: list[float] = []
+        """The times of the latest turns, if each found work kept from an idle slot."""
+        self._channel: Channel | None = None
         self.slots = 1
-        self.channel: Any = None
+        self.why_aside = ""
+        """Why the worker has been left to prefetch as Celery does, if it has."""
         worker.consumer.on_task_request = self._offer
 
-    def attach(self, channel: Any) -> None:
-        """Take the worker's new channel. What waited on the last one runs only where it would without us."""
-        self._returning.clear()
-        if self._pool_type == "prefork" or not channel.outlasts_connection:
-            self._waiting.clear()
-        for task in filter(None, map(_task_of, self._waiting)):
-            task.is_movable = False
-        self.channel = channel
-        channel.limit_intake(self._advance)
-        if self._worker.hub:
-            self._worker.hub.add_reader(self._wake_reader, self._on_wake)
+    def attach(self, channel: Channel) -> None:
+        """Take the worker's new channel."""
+        self._channel = channel
+        if not self.why_aside:
+            channel.limit_intake(self._advance)
         self._wake()
 
-    def finish(self, request: Any, seconds: float) -> None:
-        """Give an ended task's slot to the next."""
+    def clear_line(self) -> None:
+        """Forget the tasks that wait, which the broker has requeued."""
         with self._lock:
-            self._submitted.discard(request)
-            if seconds < SOON_SECONDS:
-                self._quick_ends.append(time.monotonic())
-        self._advance()
-        if self._pool_type == "threads" and self.channel and self.channel.needs_a_turn:
+            while self._line:
+                state.task_ready(self._line.pop()[1])
+
+    def forget_dropped(self) -> None:
+        """Free the slots of the tasks that a prefork pool has dropped, unsent, as Celery reconnects."""
+        with self._lock:
+            self._in_pool = {task: request for task, request in self._in_pool.items() if task.job}
+
+    def free_slot(self, task: Task) -> None:
+        """Give the slot of a task that has ended, or will not start, to the next."""
+        with self._lock:
+            if self._in_pool.pop(task, None) is None:
+                return
+            if task.ended_at and task.ended_at - task.started_at < SOON_SECONDS:
+                self._quick_ends.append(task.ended_at)
+        self._withheld.clear()
+        if task.ended_at:
+            self._advance()
+        needs_a_turn = self._pool_type == "threads" and self._channel and self._channel.needs_a_turn
+        if needs_a_turn or not task.ended_at:
             self._wake()
 
     def tick(self) -> None:
-        """Free the slots of tasks that gave no result, and hand back those that have waited too long."""
-        with self._lock:
-            self._submitted = set(filter(_is_live, self._submitted))
-            is_full = len(self._submitted) >= self.slots
+        """Lend the tasks that have waited too long, and have the event loop take a turn."""
+        for task, request in list(self._in_pool.items()):
+            if request._already_revoked and not task.is_submitted:  # Celery has discarded it on the way.
+                self.free_slot(task)
         self._buckets = [each for each in list(self._worker.consumer.task_buckets.values()) if each]
-        if channel := self.channel:
-            self._returning.extend(channel.in_return_order(self._take_overdue(channel) if is_full else []))
+        channel = self._channel
+        if channel and channel.can_lend and len(self._in_pool) >= self.slots and not self.why_aside:
             with suppress(*broker_errors(self._worker.consumer)):  # The next tick tries again.
-                while self._returning and channel is self.channel:
-                    hand_back(self._returning[0], channel, self._worker.consumer)
-                    self._returning.popleft()
+                self._lend_overdue(channel)
         self._wake()
 
-    def stop(self) -> None:
-        """Leave the worker to fetch and start tasks as it would without the tap."""
-        self._is_stopped = True
+    def step_aside(self, why: str) -> None:
+        """Leave the worker to fetch and start tasks as it would without the tap, from now on."""
+        if not self.why_aside:
+            say(f"leaving the prefetch to Celery, because {why}")
+            self.stop(why)
+
+    def stop(self, why: str = "the tap is off") -> None:
+        """Step aside without a word."""
+        self.why_aside = why
         self._wake()
 
     def _offer(self, request: Any) -> None:
+        task = task_of(request)
+        if not task or task.stays:
+            self._submit(request)
+            return
+        # These pools check a task's expiry as it falls due, and not again when it gets a slot.
+        if request.expires and self._pool_type not in ("prefork", "solo") and task.owner is None:
+            if request.revoked():
+                return
+            request.expires, task.may_be_lent = None, False
         with self._lock:
-            self._waiting.append(request)
+            self._line.append((task, request))
         self._advance()
 
     def _advance(self) -> None:
         """Fill the free slots, and tell the channel how much room is left."""
         if self._is_draining():  # The drain hands back what waits.
             return
+        prefetch = self.slots * self._worker.prefetch_multiplier or sys.maxsize  # Celery's own limit.
         with self._lock:
-            ends, long_ago = self._quick_ends, time.monotonic() - SOON_SECONDS
+            ends, long_ago = self._quick_ends, clock.now() - SOON_SECONDS
             while ends and ends[0] < long_ago:
                 ends.popleft()
-            ready = self._take_ready(ahead := len(ends))
-            room = self.slots + ahead - len(self._submitted) - len(self._waiting)
+            ready = self._take_ready(ahead := min(len(ends), prefetch))
+            room = self.slots - len(self._in_pool) - len(self._line)
             if self._buckets:
-                most = self.slots * (self._worker.prefetch_multiplier or 1)
-                room = min(room, most - sum(len(each.contents) for each in self._buckets))
+                limited = sum(len(each.contents) for each in self._buckets)
+                room = min(room, prefetch - limited - ahead)
         if not ahead:  # First, since starting a task may acknowledge it, or block.
             self._tell_channel(room, ahead)
-        for request in ready:
-            self._spawn(self._start, request) if self._spawn else self._start(request)
+        for each in ready:
+            self._spawn(self._start, *each) if self._spawn else self._start(*each)
         if ahead:
             self._tell_channel(room, ahead)
 
-    def _take_overdue(self, channel: Any) -> list[Task]:
-        """Give the due tasks to the broker, oldest first, if any has had no slot for too long."""
-        now, buckets = time.time(), self._worker.consumer.task_buckets
-        with self._lock:
-            requests = [*self._submitted, *self._waiting]
-        # A solo worker that is busy does not notice a task fall due.
-        tasks = list(channel.held.values()) if self._pool_type == "solo" else map(_task_of, requests)
-        due = [each for each in tasks if each and each.is_movable and not each.owner and each.due_at <= now]
-        due = [each for each in due if not (self._pool_type == "solo" and buckets.get(each.name))]
-        # A poll that is under way would fetch the first of them again.
-        if not due or now - min(map(_due_since, due)) < PATIENCE_SECONDS + POLL_SECONDS * channel.is_fetching:
-            return []
-        with self._lock:
-            due = [each for each in sorted(due, key=_due_since) if claim(each, BROKER) == BROKER]
-            gone = {each for each in requests if getattr(_task_of(each), "owner", None) == BROKER}
-            self._submitted -= gone
-            self._waiting = deque(each for each in self._waiting if each not in gone)
-        for request in gone:
-            state.task_ready(request)
-        return due
-
-    def _wake(self) -> None:
-        """Have `_advance` run soon, where the pool and the broker's connection may be used."""
-        if self._spawn:
-            self._spawn(self._advance)
-        else:
-            with suppress(BlockingIOError):
-                os.write(self._wake_writer, b".")
-
-    def _on_wake(self) -> None:
-        with suppress(BlockingIOError):
-            os.read(self._wake_reader, 65536)
-        self._advance()
-
-    def _take_ready(self, ahead: int) -> list[Any]:
+    def _take_ready(self, ahead: int) -> list[tuple[Task, Any]]:
         """The tasks for the pool. Threads and greenlets ask before they start one, so they get a few more."""
-        ready: list[Any] = []
+        ready = []
         limit = self.slots + (0 if self._pool_type in ("prefork", "solo") else min(ahead, self.slots))
-        while self._waiting and (self._is_stopped or len(self._submitted) < limit):
-            task = _task_of(request := self._waiting.popleft())
-            owner = task and (claim(task, POOL) if self._pool_type == "prefork" else task.owner)
-            if owner == BROKER:
-                state.task_ready(request)
-            else:
-                ready.append(request)
-                self._submitted.update([request] * (not self._is_stopped))
+        while self._line and (self.why_aside or len(self._in_pool) < limit):
+            ready.append(each := self._line.popleft())
+            if not self.why_aside:
+                self._in_pool[each[0]] = each[1]
         return ready
 
-    def _start(self, request: Any) -> None:
-        self._submit(request)
-        if request in self._submitted and not _is_live(request):  # It was revoked, or has expired.
-            with self._lock:
-                self._submitted.discard(request)
-            self._wake()
+    def _start(self, task: Task, request: Any) -> None:
+        if self._pool_type == "prefork":
+            task.may_be_lent = False
+        # Before Celery sees it, which would mark as expired a task that another worker has run.
+        if task.owner == LENT and self._channel and self._channel.take_back(task):
+            state.task_reserved(request)
+        if task.owner == BROKER:
+            state.task_ready(request)
+        else:
+            self._submit(request)
+        if not task.is_submitted and (task.owner == BROKER or request._already_revoked):
+            self.free_slot(task)
+
+    def _lend_overdue(self, channel: Channel) -> None:
+        """Lend all the due tasks, if any has had no slot for too long."""
+        now, buckets = clock.now(), self._worker.consumer.task_buckets
+        with self._lock:
+            requests = {**self._in_pool, **dict(self._line)}
+        # A solo worker that is busy does not notice a task fall due.
+        tasks = list(channel.held.values()) if self._pool_type == "solo" else requests
+        # A rate-limited task has earned its turn here, and would have to earn it again elsewhere.
+        due = [each for each in tasks if each.may_be_lent and not (each.owner or each.stays)]
+        due = [each for each in due if each.due_at <= now and not buckets.get(each.name)]
+        due.sort(key=lambda each: each.due_since)
+        # A poll that is under way would fetch the first of them again.
+        if due and now - due[0].due_since >= PATIENCE_SECONDS + POLL_SECONDS * channel.is_fetching:
+            channel.lend(due)
+            for task in due:
+                if task.owner == LENT and task in requests:
+                    state.task_ready(requests[task])
+
+    def _take_turn(self) -> None:
+        """Advance, and fail open should our count of the busy slots have drifted from the pool's."""
+        self._advance()
+        in_pool, now = list(self._in_pool), clock.now()
+        is_moving = any(each.owner in (LENT, BROKER) and each.received_at for each in in_pool)
+        if len(in_pool) < self.slots or is_moving or self._is_draining() or not self._has_idle_slot():
+            self._withheld.clear()
+        elif not self.why_aside:
+            self._withheld.append(now)
+            if len(self._withheld) >= WITHHOLDING_TURNS and now - self._withheld[0] > WITHHOLDING_SECONDS:
+                self.step_aside("the tap took every slot to be busy while one was idle")
 
     def _tell_channel(self, room: int, ahead: int) -> None:
-        if channel := self.channel:
+        if (channel := self._channel) and not channel.is_lost:
             with suppress(*broker_errors(self._worker.consumer)):
-                if self._is_stopped:
-                    channel.free_intake(self._worker.consumer.qos.value)
+                if self.why_aside:
+                    channel.free_intake(self._worker.consumer)
                 else:
                     channel.set_room(room, ahead, may_poll=bool(self._spawn))
-
-
-def _task_of(request: Any) -> Task | None:
-    return getattr(request.message, "headroom_task", None)
-
-
-def _due_since(task: Task) -> float:
-    return max(task.due_at, task.delivered_at)
-
-
-def _is_live(request: Any) -> bool:
-    return request in state.reserved_requests or request in state.active_requests

@@ -1,156 +1,228 @@
-"""Wraps a few methods of the worker's own objects, to follow each task.
-
-Every wrapper calls what it wraps, whatever becomes of the tap. The one exception is a task that is going
-back to the broker, which is kept from starting.
-"""
+"""Attaches the tap to a worker: follows its event loop and its deliveries, and runs the tap's own thread."""
 
 from __future__ import annotations
 
+import atexit
 import os
 import threading
 import time
 from contextlib import suppress
-from typing import Any, Callable
+from typing import Any
 
-from celery.exceptions import WorkerLostError, WorkerShutdown
+from amqp.exceptions import ConsumerCancelled
+from celery.exceptions import WorkerShutdown
 from celery.utils.time import maybe_iso8601, maybe_make_aware
 from celery.worker import state
-from kombu.utils.json import JSONEncoder
 
-from . import child, say_off
-from .channels import CHANNELS, Listener, is_shared
-from .drain import BROKER, POOL, TapDrain, claim, is_set
-from .facts import changing_facts, lasting_facts
+from . import DOORBELL, clock, say_off
+from .amqp_channel import AmqpChannel
+from .channel import Channel, Listener, broker_errors
+from .children import Children
+from .drain import TapDrain, is_set
+from .facts import changing_facts, lasting_facts, slots_of
 from .fit import Fit
-from .journal import EARLY, END, FIT, Journal, Task, text_of
+from .guard import guarded
+from .journal import FIT, Journal
+from .notices import Notices
+from .queues import is_private, limit_of
+from .redis_channel import RedisChannel
 from .revoked import Revoked
+from .runs import Runs
+from .task import Task
+from .waker import Waker
 
 TICK_SECONDS = 0.2
 """Between turns of the tap's thread, which is how soon an idle worker notices a drain."""
-
-encode = JSONEncoder(check_circular=False).encode
-SETTLE_SECONDS = 1.0
-"""Celery lists a task as active a moment after it starts, so a younger one is not taken to have ended."""
-
-
-def guarded(method: Callable[..., Any]) -> Callable[..., Any]:
-    """Make a method of the tap switch the tap off, and not raise, if anything in it fails."""
-
-    def run(tap: Tap, *arguments: object) -> Any:
-        try:
-            return method(tap, *arguments) if tap.is_on else None
-        except Exception as error:
-            if tap.is_on:
-                tap.is_on = False
-                tap.journal.withdraw()
-                if tap.fit:
-                    tap.fit.stop()
-                say_off(error)
-        return None
-
-    return run
+CHANNELS: dict[str, Any] = {"redis": RedisChannel, "amqp": AmqpChannel}
+"""By kombu's driver_type."""
 
 
 class Tap:
     """Attaches to one worker, and keeps its journal."""
 
     def __init__(self, worker: Any, run_dir: str) -> None:
-        self._worker = worker
-        self._facts = lasting_facts(worker)
-        self._channel_type: Any = CHANNELS[self._facts["transport"]]
+        self.tap, self._worker, self._run_dir = self, worker, run_dir
+        self._facts = facts = lasting_facts(worker)
+        self._pool_type: str = facts["pool_type"]
         self._phase = "starting"
-        self._run_dir = run_dir
-        self._revoked = Revoked(run_dir)
-        self._fits = os.path.exists(os.path.join(run_dir, FIT))
+        self._has_looped = self._has_started = self._has_left_loop = False
+        self._staying: dict[str, bool] = {}
+        """By queue: whether its tasks are left to Celery."""
+        self._revoked, self.notices = Revoked(run_dir), Notices(run_dir)
+        self.channel: Channel | None = None
+        self.children: Children | None = None
+        self.fit: Fit | None = None
+        self._is_to_fit = os.path.exists(os.path.join(run_dir, FIT))
         self.journal = Journal(run_dir, self._describe())
-        self.fit = Fit(worker, self._facts["pool_type"], self._must_leave) if self._fits else None
-        self._drain = TapDrain(worker, self.journal, run_dir, self._facts["lineage_ticks"])
+        self._waker = Waker(worker, self._pool_type)
+        if self._is_to_fit:
+            self.fit = Fit(worker, self._pool_type, self._waker, self.must_leave, self._has_idle_slot)
+        if self._pool_type == "prefork":
+            self.children = Children(worker.pool)
+        self.drain = TapDrain(worker, self.children, self.journal, run_dir, facts["lineage_ticks"])
         self.is_on = True
         os.register_at_fork(after_in_child=self._stay_out_of_child)
-        self._wrap_pool(worker.pool)
+        self._runs = Runs(self, worker.pool)
         self._wrap_event_loop(worker.consumer)
+        atexit.register(self._tidy_up)
         threading.Thread(target=self._watch, name="headroom-tap", daemon=True).start()
+
+    def switch_off(self, error: Exception) -> None:
+        """Leave the worker to run on without the tap."""
+        if self.is_on:
+            self.is_on = False
+            self.journal.withdraw()
+            if self.fit:
+                self.fit.stop()
+            say_off(error)
+
+    @guarded
+    def must_leave(self) -> bool:
+        """Whether the worker is being drained."""
+        return self.drain.is_due()
+
+    def leave(self, task: Task, message: Any, cause: str, *, is_held: bool = False) -> str | None:
+        """Put a task in a journal of its own, as of a dead worker. Returns a file that goes once it is read.
+
+        With its message the task is parked, and without one its death is only counted.
+        """
+        left = Task(task.queue, task.name, task.tag, task.id)
+        left.received_at = task.received_at * is_held
+        try:
+            journal = Journal(
+                self._run_dir, {**self._describe(), "revoked": [], "cause": cause}, is_shown=False
+            )
+            journal.leave(left, None if message is None else self.copy_of(message))
+        except OSError:
+            return None
+        with suppress(OSError):
+            doorbell = os.open(os.path.join(self._run_dir, DOORBELL), os.O_WRONLY | os.O_NONBLOCK)
+            with open(doorbell, "wb", buffering=0) as file:
+                file.write(b"\n")
+        return journal.ends_path
+
+    def copy_of(self, message: Any) -> bytes:
+        """A message as JSON, in the form in which it can be requeued. It is empty if none can be made."""
+        try:
+            return self.channel.copy_of(message) if self.channel else b""
+        except Exception:  # A producer can send what JSON cannot hold.
+            return b""
 
     def _stay_out_of_child(self) -> None:
         self.is_on = False
         self.journal.close()
 
     def _describe(self) -> dict[str, object]:
-        facts = self._facts
-        changing = changing_facts(self._worker, facts["pool_type"], facts["transport"], fits=self._fits)
-        return {**facts, **changing, "phase": self._phase, "revoked": list(self._revoked.held.items())}
+        why_aside = self.fit.why_aside if self.fit else ""
+        fits = self._is_to_fit and not why_aside
+        return {
+            **self._facts,
+            **changing_facts(self._worker, self._pool_type, self._facts["transport"], fits=fits),
+            "phase": self._phase,
+            "hands_back": fits and bool(self.channel and self.channel.can_lend),
+            "why_unfitted": why_aside,
+            "slots_starting": self.children.expected if self.children and self._has_looped else 0,
+            "revoked": list(self._revoked.held.items()),
+        }
 
     def _wrap_event_loop(self, consumer: Any) -> None:
         loop, maybe_shutdown = consumer.loop, state.maybe_shutdown
 
         def run_loop(*arguments: object) -> None:
-            if self._must_leave():
+            if self.must_leave():
                 raise WorkerShutdown(state.should_stop or 0)
             self._wrap_channel(consumer.task_consumer)
             try:
                 loop(*arguments)
-            except Exception:
-                self._lose_channel()
+            except Exception as error:
+                self._lose_channel(error)
                 raise
             except SystemExit:
-                self._detach("draining")
                 self._say_goodbye()
                 raise
 
-        def shut_down_when_idle() -> None:
-            """Celery would leave its event loop at once, and acknowledge nothing more until it exits."""
+        def at_each_turn() -> None:
+            """Hold back a warm shutdown. Celery would leave its loop at once, and acknowledge no more."""
+            self._has_looped = True
             try:
                 maybe_shutdown()
             except WorkerShutdown:
-                if not self.is_on or self._drain.is_over():
+                if not (self.is_on and self.channel) or self.drain.is_over(self.channel):
                     raise
 
-        consumer.loop, state.maybe_shutdown = run_loop, shut_down_when_idle
+        consumer.loop, state.maybe_shutdown = run_loop, at_each_turn
 
     @guarded
     def _wrap_channel(self, task_consumer: Any) -> None:
-        listener = Listener(self._receive, self._let_go, self._taken_back, self._dropped)
-        self._drain.attach(self._channel_type(task_consumer, listener))
-        if self._revoked.has_news():
+        if self.children and not self.channel:
+            self.children.attach(self._on_flush)
+        listener = Listener(self._receive, self._hold_again, self._let_go, self._taken_back, self._dropped)
+        self.channel = channel = CHANNELS[self._facts["transport"]](task_consumer, listener, self.channel)
+        self._waker.attach()
+        if self._revoked.file.has_news():
             self._revoked.load()
-        self._phase = "consuming"
+        self._look_at_queues(task_consumer)
+        self._phase = "consuming" if self._has_started else "starting"
         if self.fit:
-            self.fit.slots = self._slots()
-            self.fit.attach(self._drain.channel)
+            self.fit.slots = self._usable_slots()
+            self.fit.attach(channel)
 
-    def _detach(self, phase: str) -> None:
-        self._drain.channel, self._phase = None, phase
+    @guarded
+    def _lose_channel(self, error: Exception) -> None:
+        self._phase = "disconnected"
+        if self.channel:
+            self.channel.lose()
+            # A deleted queue has taken its messages with it, and these pools run what they have all the same.
+            is_only_copy = isinstance(error, ConsumerCancelled) and self._pool_type not in ("prefork", "solo")
+            if self.fit and not (self.channel.can_lend or is_only_copy):
+                self.fit.clear_line()
+
+    @guarded
+    def _on_flush(self, dropped_jobs: list[Any]) -> None:
+        for task in filter(None, (getattr(job, "headroom_task", None) for job in dropped_jobs)):
+            task.job = None
+            task.release()
         if self.fit:
-            self.fit.channel = None
-
-    def _slots(self) -> Any:
-        return 1 if self._facts["pool_type"] == "solo" else self._describe()["concurrency"]
+            self.fit.forget_dropped()
 
     @guarded
     def _say_goodbye(self) -> None:
+        self._phase, self._has_left_loop = "draining", True
         self.journal.publish(self._describe(), is_last=True)
 
     @guarded
-    def _lose_channel(self) -> None:
-        """Note a lost connection, on which Celery forgets the tasks that it has not started."""
-        self._detach("disconnected")
-        for task in list(self._drain.held.values()):
-            if not task.started_at:
-                self._let_go(task, False)
+    def _tidy_up(self) -> None:
+        if self.channel:
+            with suppress(*broker_errors(self._worker.consumer)):  # The journal keeps what is left.
+                self.channel.tidy(is_last=True)
 
     @guarded
     def _receive(self, message: Any, queue: str, tag: object) -> Task:
         headers = message.headers if isinstance(message.headers, dict) else {}
         task_id = headers.get("id") or message.properties.get("correlation_id", "")
         task = Task(queue, headers.get("task", ""), tag or message.delivery_tag, task_id)
-        task.delivery_tag, task.payload_bytes = message.delivery_tag, self._channel_type.size_of(message)
+        task.delivery_tag = message.delivery_tag
+        task.payload_bytes = self.channel.size_of(message) if self.channel else 0
         if headers.get("eta"):
             with suppress(Exception):  # Celery is about to refuse it.
-                task.due_at = maybe_make_aware(maybe_iso8601(headers["eta"])).timestamp()
-        if self.fit:
-            task.is_movable = is_shared(self._worker.consumer.task_consumer, queue)
+                task.due_at = clock.from_wall(maybe_make_aware(maybe_iso8601(headers["eta"])).timestamp())
+        if queue not in self._staying:
+            self._look_at_queues(self._worker.consumer.task_consumer)
+        task.stays = self._staying.get(queue, False)
+        if (
+            self._facts["transport"] == "amqp"
+            and "expiration" in message.properties
+            and not headers.get("expires")
+        ):
+            task.stays = True
+            if self.fit:
+                self.fit.step_aside(f"tasks on the queue {queue} have an expiration")
         self.journal.receive(task)
         return task
+
+    @guarded
+    def _hold_again(self, task: Task) -> None:
+        self.journal.receive(task)
 
     @guarded
     def _let_go(self, task: Task | None, is_queued_again: bool) -> None:
@@ -163,101 +235,31 @@ class Tap:
 
     @guarded
     def _dropped(self, task: Task, message: Any) -> None:
-        self._leave_to_park(task, message, "the broker failed just as it was fetched", is_held=True)
+        self.leave(task, message, "the broker failed just as it was fetched", is_held=True)
         self.journal.let_go(task, is_queued_again=False)
 
-    def _leave_to_park(self, task: Task, message: Any, cause: str, *, is_held: bool) -> None:
-        """Put a task that this worker will never finish in a journal of its own, for the sidecar to find."""
-        left = Task(task.queue, task.name, task.tag, task.id)
-        left.received_at = task.received_at * is_held
-        with suppress(OSError):
-            facts = {**self._describe(), "revoked": [], "cause": cause}
-            Journal(self._run_dir, facts, is_shown=False).leave(left, self._copy_of(message))
+    def _look_at_queues(self, task_consumer: Any) -> None:
+        """Note the queues whose tasks are left to Celery. One that may drop tasks ends the fitting."""
+        self.notices.look()
+        for queue in list(task_consumer.queues):
+            is_own = is_private(queue, task_consumer.channel)
+            limit = limit_of(queue, self._facts["transport"]) or self.notices.limits.get(queue.name)
+            self._staying[queue.name] = is_own or bool(limit)
+            if limit and self.fit and not is_own:
+                self.fit.step_aside(
+                    f"the queue {queue.name} has {limit}, and may drop a task that is left in it"
+                )
 
-    def _copy_of(self, message: Any) -> bytes:
-        with suppress(Exception):  # A producer can send what JSON cannot hold.
-            return str(encode(self._channel_type.copy_of(message))).encode()
-        return b""
-
-    def _wrap_pool(self, pool: Any) -> None:
-        apply_async, forks = pool.apply_async, self._facts["pool_type"] == "prefork"
-
-        def submit(target: Callable[..., object], *arguments: object, **options: Any) -> object:
-            accept, report = options.get("accept_callback"), options.get("callback")
-            request = getattr(accept, "__self__", None)
-            task = getattr(getattr(request, "message", None), "headroom_task", None)
-            if not (task and accept and report):
-                return apply_async(target, *arguments, **options)
-
-            def on_accept(*details: object) -> None:
-                if forks or self._may_start(task):
-                    self._start(task, request)
-                    accept(*details)
-
-            def run(*details: object, **named: object) -> object:
-                return target(*details, **named) if task.owner == POOL else None
-
-            def on_result(result: object) -> None:
-                if task.owner == POOL:
-                    self._finish(task, request, result)
-                    try:
-                        report(result)
-                    finally:  # Celery raises here for a task that called sys.exit.
-                        self._free_slot(task, request)
-
-            options["accept_callback"], options["callback"] = on_accept, on_result
-            if not forks:
-                return apply_async(run, *arguments, **options)
-            target = self._for_a_child(task, request, target, options)
-            # A child starts what it is sent without asking, so this is the last moment to say no.
-            task.job = apply_async(target, *arguments, **options) if self._may_start(task) else None
-            return task.job
-
-        pool.apply_async = submit
-
-    def _for_a_child(self, task: Task, request: Any, target: Any, options: dict[str, Any]) -> Any:
-        """Have a child note the task's end, and notice if it dies first. Returns what the child is to run."""
-        fail = options.get("error_callback")
-
-        def on_error(failure: object, **named: object) -> None:
-            self._notice_lost_child(task, request, failure)
-            if fail:
-                fail(failure, **named)
-
-        options["error_callback"] = on_error
-        if task.entry is None or "args" not in options or options.get("kwargs"):
-            return target
-        end = self.journal.ends_path, task.entry * END.size, END.pack(task.serial)
-        options["args"] = (*end, target, *options["args"])
-        return child.run
-
-    def _may_start(self, task: Task) -> bool:
-        return claim(task, BROKER if self._must_leave() else POOL) == POOL
+    def _usable_slots(self) -> int:
+        if self.children and not self._has_started:
+            return 0
+        return slots_of(self._worker, self._pool_type) - (self.children.slow if self.children else 0)
 
     @guarded
-    def _start(self, task: Task, request: Any) -> None:
-        task.name, task.job = text_of(request.type), None
-        self.journal.start(task, request, None if request.task.acks_late else self._copy_of(request.message))
-
-    @guarded
-    def _finish(self, task: Task, request: Any, result: Any) -> None:
-        outcome, seconds = child.outcome_of(result)
-        # gevent reports a greenlet that it has killed as a success, though with no duration.
-        if outcome == "failed" or (outcome == "succeeded" and seconds is None):
-            outcome = "failed"
-            if is_set(state.should_terminate) and not request._already_revoked:
-                self._leave_to_park(task, request.message, "a cold shutdown ended it", is_held=False)
-                self.journal.slots_lost += 1
-        self.journal.finish(task, outcome, seconds, is_final=outcome != "rejected")
-
-    @guarded
-    def _free_slot(self, task: Task, request: Any) -> None:
-        if self.fit:
-            self.fit.finish(request, time.time() - task.started_at)
-
-    @guarded
-    def _must_leave(self) -> bool:
-        return self._drain.is_due()
+    def _has_idle_slot(self) -> bool:
+        if self.children:
+            return self.children.has_idle
+        return len(self.journal.running) < slots_of(self._worker, self._pool_type)
 
     def _watch(self) -> None:
         while self.is_on:
@@ -267,48 +269,33 @@ class Tap:
     @guarded
     def _tick(self) -> None:
         if not is_set(state.should_terminate):
-            self._notice_silent_ends()
-            self._revoked.look(self._drain.held.values(), is_draining=self._drain.is_due())
-            if self._phase == "consuming" and self._revoked.has_news():
-                self._worker.consumer.call_soon(self._revoked.load)
-            if self._drain.is_due():
+            channel = self.channel
+            self._runs.tick()
+            self._revoked.look(channel.held.values() if channel else (), is_draining=self.drain.is_due())
+            if self.drain.is_due():
                 self._phase = "draining"
                 self.journal.publish(self._describe())
-                self._drain.advance()
-            elif self.fit and self.fit.channel:
-                self.fit.slots = self._slots()
-                self.fit.tick()
+                self.drain.advance(None if self._has_left_loop else channel)
+                self._waker.wake()
+            elif channel and not channel.is_lost:
+                self._follow_consuming()
+            if channel and (self._phase == "draining" or not channel.is_lost):
+                with suppress(*broker_errors(self._worker.consumer)):  # The next tick tries again.
+                    channel.tidy()
         self.journal.publish(self._describe())
 
-    def _notice_silent_ends(self) -> None:
-        """End the tasks that gave no result: a time limit, a revocation or a lost child.
-
-        Those that a cold shutdown cancelled stay in the journal, to be parked.
-        """
-        for task, request in list(self.journal.running.items()):
-            has_ended = (
-                request not in state.active_requests and time.time() - task.started_at > SETTLE_SECONDS
-            )
-            if has_ended and not (task.marks & EARLY and request._already_cancelled):
-                self.journal.finish(task, "failed")
-
-    @guarded
-    def _notice_lost_child(self, task: Task, request: Any, failure: Any) -> None:
-        """Have a task parked if its child has died, and Celery is about to drop it as failed."""
-        if task.started_at and failure.type is WorkerLostError and not _is_dealt_with(request):
-            cause = "its pool process died, as when it runs out of memory"
-            self._leave_to_park(task, request.message, cause, is_held=False)
-            self.journal.slots_lost += 1
-            self.journal.finish(task, "failed", is_final=True)
-
-
-def _is_dealt_with(request: Any) -> bool:
-    """Whether a task whose child has died was meant to end, or is run again by Celery itself."""
-    task = request.task
-    has_retries = task.max_retries is None or (request.request_dict.get("retries") or 0) < task.max_retries
-    return bool(
-        request._already_revoked
-        or request._already_cancelled
-        or (task.acks_late and task.reject_on_worker_lost)
-        or (getattr(task, "retry_on_worker_lost", False) and has_retries)
-    )
+    def _follow_consuming(self) -> None:
+        """Keep up with the pool, the queues and the revocations. A worker is ready once it can run tasks."""
+        consumer = self._worker.consumer
+        if self.children:
+            self.children.look()
+        if self._has_looped and not self._has_started:
+            self._has_started = not (self.children and self.children.are_all_starting)
+            self._phase = "consuming" if self._has_started else "loading"
+        if task_consumer := consumer.task_consumer:
+            self._look_at_queues(task_consumer)
+        if self._revoked.file.has_news():
+            consumer.call_soon(self._revoked.load)
+        if self.fit:
+            self.fit.slots = self._usable_slots()
+            self.fit.tick()

@@ -16,17 +16,16 @@ import fcntl
 import json
 import os
 import struct
-import time
 from _thread import RLock  # Not gevent's: nothing yields while it is held.
 from collections import Counter, deque
 from contextlib import suppress
-from itertools import count
 from typing import Any
 
-from . import FOLDER
+from . import FOLDER, clock
 from .activity import Activity
+from .task import Task
 
-FORMAT = 2
+FORMAT = 3
 SUFFIXES = (".status", ".draft", ".copies", ".labels", ".ends", ".slots")
 """In the order of removal. With the status there, an unlocked journal means a death."""
 DRAIN_TERMS = "tap-order"
@@ -35,12 +34,14 @@ FIT = "tap-fit"
 """The file in RUN_DIR that is there under `--prefetch fit`. A worker looks for it as it starts."""
 REVOKED = "tap-revoked"
 """The file in RUN_DIR that has the revocations, one JSON text on each line."""
+NOTICES = "tap-notices"
+"""The file in RUN_DIR that has, as JSON, the ids of tasks to stop and the queues that a policy limits."""
 
-LABEL_BYTES = 86
-ENTRY = struct.Struct(f"<cBIIIIddd{LABEL_BYTES}s")
-"""State, marks, kind, serial, the copy's place and size, the times received, due and started, and the label.
+LABEL_BYTES = 78
+ENTRY = struct.Struct(f"<cBIIIIdddd{LABEL_BYTES}s")
+"""State, marks, kind, serial, the copy's place and size, the task's four times, and its label.
 
-It divides a page, so a kill cannot leave half of one. The time received is 0 once the broker has let go.
+It divides a page, so a kill cannot leave half of one.
 """
 END = struct.Struct("<I")
 """The serial of the entry's task."""
@@ -48,9 +49,7 @@ FREE, WAITING, RUNNING, FINISHED, UNSETTLED = b"\0", b"W", b"R", b"F", b"U"
 """A FINISHED task only awaits its acknowledgement. An UNSETTLED one has ended, and may have to run again."""
 EARLY, COPIED, TAKEN_BACK = 1, 2, 4
 """The marks: it is acknowledged as it starts; its whole message is kept; the broker requeued it unasked."""
-LABEL_END = b"\xff"
-"""A label is the tag and the id, each followed by this byte, which UTF-8 never uses."""
-MAX_TAG_BYTES, MAX_TEXT_LENGTH, MAX_LABEL_BYTES = 2000, 512, 4096
+MAX_LABEL_BYTES = 4096
 MAX_ENTRIES = 250_000
 """Bounds the file at 32 MB, which is half of the volume that `inject` gives."""
 MAX_COPY_BYTES = 4 * 2**20
@@ -62,39 +61,6 @@ RUNS_KEPT = 50
 """Ended tasks to list in the status, which is rewritten five times a second."""
 ENTRY_PATIENCE_SECONDS, STATUS_PATIENCE_SECONDS = 3.0, 60.0
 """How long the volume may refuse each before the journal is given up. A stale status loses no task."""
-
-_serials = count(1)
-
-
-def text_of(value: object) -> str:
-    """Whatever a producer sent as a name or an id, as text that any reader takes."""
-    text = str(value)[:MAX_TEXT_LENGTH]
-    return text if text.isascii() else text.encode(errors="replace").decode()
-
-
-class Task:
-    """One delivery of a task to this worker."""
-
-    entry: int | None = None
-    delivery_tag: object = None
-    marks = copy_place = copy_size = payload_bytes = 0
-    due_at = started_at = 0.0
-    ended_as = UNSETTLED
-    job: Any = None
-    owner: str | None = None
-    """The pool or the broker, once `drain.claim` has given it to one."""
-    is_movable = True
-    """Whether it may be handed back outside a drain."""
-    worn: Any = None
-    """Its AMQP message, if a quorum queue has delivered it too often for it to be handed back as it is."""
-
-    def __init__(self, queue: str, name: object, tag: object, task_id: object) -> None:
-        self.queue, self.name, self.tag, self.id = queue, text_of(name), tag, text_of(task_id)
-        self.label = LABEL_END.join(
-            (str(tag).encode(errors="replace")[:MAX_TAG_BYTES], self.id.encode(), b"")
-        )
-        self.serial = next(_serials) % 2**32
-        self.received_at = self.delivered_at = time.time()
 
 
 class Journal:
@@ -128,8 +94,8 @@ class Journal:
         self._facts = facts
         self._published_at: float | None = None
         self.changed_at = 0.0
-        self.slots_lost = self.taken_back = 0
-        """The running tasks whose children have died, and those that the broker has requeued unasked."""
+        self.slots_lost = self.taken_back = self.cut_short = 0
+        """The running tasks that were parked, requeued unasked, and ended by a time limit or revocation."""
         self.running: dict[Task, Any] = {}
         """The running tasks, with Celery's request for each."""
 
@@ -143,7 +109,7 @@ class Journal:
         with self._lock:
             if copy is not None:
                 self._keep_copy(task, copy)
-            task.started_at = self.changed_at = time.time()
+            task.started_at = self.changed_at = clock.now()
             self.running[task] = request
             self._totals[task.queue, "started"] += 1
             self._note_start(task, request)
@@ -156,7 +122,7 @@ class Journal:
         with self._lock:
             request = self.running.pop(task, None)
             if request is not None:
-                self.changed_at = time.time()
+                self.changed_at = clock.now()
                 seconds = seconds or self.changed_at - task.started_at
                 self._totals[task.queue, outcome] += 1
                 self._activity.finish(task.queue, task.name, outcome, seconds)
@@ -164,7 +130,7 @@ class Journal:
                 traits = task.id, task.payload_bytes, retries if isinstance(retries, int) else None
                 self._runs.append((task.queue, task.name, outcome, seconds, self.changed_at, *traits))
                 self._longest_seconds = max(seconds, self._longest_seconds)
-                task.ended_as = FINISHED if is_final else UNSETTLED
+                task.ended_at, task.is_finished, task.job = self.changed_at, is_final, None
                 self._save(task)
                 self._drop_copy(task)
 
@@ -180,11 +146,12 @@ class Journal:
                 self._drop_copy(task)
             self._save(task)
 
-    def leave(self, task: Task, copy: bytes) -> None:
-        """Make this the journal of a dead worker that ran just this task, which is then parked."""
+    def leave(self, task: Task, copy: bytes | None) -> None:
+        """Make this the journal of a dead worker that ran just this task. With a copy, that is parked."""
         try:
-            self._keep_copy(task, copy)
-            task.started_at, self.running[task] = time.time(), None
+            if copy is not None:
+                self._keep_copy(task, copy)
+            task.started_at, self.running[task] = clock.now(), None
             self._save(task)
             self._is_shown = True
             self._write_status()
@@ -198,7 +165,7 @@ class Journal:
                 self._put(file, data, offset)
             if not self._unwritten:
                 self._refused_since.pop(ENTRY_PATIENCE_SECONDS, None)
-            has_batch = self._activity.seal(time.time(), is_last=is_last)
+            has_batch = self._activity.seal(clock.now(), is_last=is_last)
             if has_batch or facts != self._facts or self.changed_at != self._published_at:
                 self._facts = facts
                 self._write_status()
@@ -256,24 +223,34 @@ class Journal:
         if task in self.running:
             state = RUNNING
         elif task.received_at:
-            state = task.ended_as if task.started_at else WAITING
+            state = (FINISHED if task.is_finished else UNSETTLED) if task.started_at else WAITING
         else:
             if task.entry is not None:
                 self._put(self._entries, FREE, task.entry * ENTRY.size)
                 self._free_entries.append(task.entry)
                 task.entry = None
             return
-        label = task.label if len(task.label) <= LABEL_BYTES else b""
         if task.entry is None:
             task.entry = self._free_entries.pop() if self._free_entries else self._make_entry()
-            if not label:
+            if len(task.label) > LABEL_BYTES:
                 self._put(self._labels, task.label, task.entry * MAX_LABEL_BYTES)
         kind = self._kinds.get((task.queue, task.name))
         if kind is None:
             kind = self._kinds[task.queue, task.name] = len(self._kinds)
             self._write_status()
-        places, times = (task.copy_place, task.copy_size), (task.received_at, task.due_at, task.started_at)
-        entry = ENTRY.pack(state, task.marks, kind, task.serial, *places, *times, label)
+        entry = ENTRY.pack(
+            state,
+            task.marks,
+            kind,
+            task.serial,
+            task.copy_place,
+            task.copy_size,
+            task.received_at,
+            task.delivered_at,
+            task.due_at,
+            task.started_at,
+            task.label if len(task.label) <= LABEL_BYTES else b"",
+        )
         self._put(self._entries, entry, task.entry * ENTRY.size)
 
     def _put(self, file: int, data: bytes, offset: int) -> None:
@@ -289,7 +266,7 @@ class Journal:
 
     def _bear(self, error: OSError, seconds: float) -> None:
         """Raise the error, unless it is of a volume that has been full for less than this long."""
-        now = time.monotonic()
+        now = clock.now()
         if error.errno != errno.ENOSPC or now - self._refused_since.setdefault(seconds, now) > seconds:
             raise error
 
@@ -313,6 +290,7 @@ class Journal:
             "changed_at": self.changed_at,
             "slots_lost": self.slots_lost,
             "taken_back": self.taken_back,
+            "cut_short": self.cut_short,
         }
         try:
             with open(f"{self._path}.draft", "wb") as draft:
@@ -328,9 +306,11 @@ class Journal:
     def _note_start(self, task: Task, request: Any) -> None:
         # A task that fell due here has done all of its waiting here, so the aggregator needs no id for it.
         task_id = None if task.due_at > task.delivered_at else task.id
-        held = task.started_at - max(task.due_at, task.delivered_at)
-        traits = request.request_dict.get("retries"), bool((request.delivery_info or {}).get("redelivered"))
-        self._activity.start(task.queue, task.name, (task.started_at, held, task_id, *traits))
+        is_redelivered = task.is_redelivered or bool((request.delivery_info or {}).get("redelivered"))
+        traits = task_id, request.request_dict.get("retries"), is_redelivered
+        self._activity.start(
+            task.queue, task.name, (task.started_at, task.started_at - task.due_since, *traits)
+        )
 
 
 def _write(file: int, data: bytes, offset: int) -> None:

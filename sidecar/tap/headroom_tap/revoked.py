@@ -9,7 +9,9 @@ from typing import Iterable
 
 from celery.worker import state
 
-from .journal import REVOKED, Task
+from .journal import REVOKED
+from .notices import WatchedFile
+from .task import Task
 
 MOST_PASSED_ON = 2000
 """Bounds the journal's status. The aggregator hears every revocation by itself."""
@@ -19,22 +21,14 @@ class Revoked:
     """The tap's part in keeping revocations."""
 
     def __init__(self, run_dir: str) -> None:
-        self._path = os.path.join(run_dir, REVOKED)
-        self._loaded: int | None = None
+        self.file = WatchedFile(os.path.join(run_dir, REVOKED))
         self._known: object = None
         self.held: dict[str, float] = {}
         """The id and the ETA of each task that was revoked while this worker held it."""
 
-    def has_news(self) -> bool:
-        """Whether the sidecar has left other revocations than at the last call."""
-        with suppress(OSError):
-            loaded, self._loaded = self._loaded, os.stat(self._path).st_mtime_ns
-            return loaded != self._loaded
-        return False
-
     def load(self) -> None:
         """Add the sidecar's revocations to Celery's own. Only the worker's main thread may."""
-        with suppress(OSError), open(self._path, "rb") as file:
+        with suppress(OSError), open(self.file.path, "rb") as file:
             for line in file:
                 with suppress(ValueError, TypeError, AttributeError):
                     revocation = json.loads(line)

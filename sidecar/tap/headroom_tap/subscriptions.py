@@ -1,8 +1,8 @@
 """Fetches from RabbitMQ only as many tasks as the worker has room for.
 
 A prefetch count cannot do that: its least is 1, and an early acknowledgement lets the next task in at once.
-So each of Celery's consumers is replaced by a series of short ones. Each takes one task, or a few while tasks
-are very quick, and is cancelled before they are acknowledged. No call here waits for RabbitMQ's answer.
+So each of Celery's consumers is replaced by a series of short ones. Each takes one task, and is cancelled
+before that is acknowledged. While tasks are very quick, one consumer stays and takes a stream of them.
 """
 
 from __future__ import annotations
@@ -12,11 +12,16 @@ from itertools import count
 from typing import Any, Callable
 
 from amqp import spec
+from amqp.exceptions import ConsumerCancelled
+
+from .queues import is_private
 
 QUIET_SECONDS = 0.1
 """A queue that has delivered nothing to a consumer of this age is taken to be empty."""
-_PARTS = 8
-"""What may be fetched ahead comes in so many parts, since reading it all at once would leave slots idle."""
+LEAST_STREAM = 4
+"""The fewest tasks to fetch ahead. Fewer gain little, and none can be given back if tasks turn slow."""
+CHECK_SECONDS = 1.0
+"""How often a queue that has no consumer here is looked for. Only a consumer is told of its deletion."""
 MOST_PREFETCH = 65535
 """What the protocol allows."""
 
@@ -39,40 +44,41 @@ class _Subscription:
     """One of Celery's consumers, and the short one that stands in for it."""
 
     tag: str | None = None
-    size = left = 0
-    opened_at = 0.0
+    size = 0
+    """The prefetch count of the short consumer: 1, unless it takes a stream."""
+    heard_at = 0.0
+    """When the queue was last known to be there."""
     is_quiet = False
 
-    def __init__(self, queue: str, arguments: object) -> None:
-        self.queue, self.arguments = queue, arguments
+    def __init__(self, queue: str, callback: Any, options: dict[str, Any]) -> None:
+        self.queue, self.callback, self.options = queue, callback, options
 
 
 class Subscriptions:
-    """Takes over a channel's consumers of the queues that `is_shared`."""
+    """Takes over a channel's consumers of shared queues. No call here waits for RabbitMQ's answer."""
 
-    def __init__(
-        self, channel: Any, lock: Any, is_shared: Callable[[str], bool], on_delivery: Callable[[], None]
-    ) -> None:
-        self._channel = channel
+    def __init__(self, consumer: Any, lock: Any, on_delivery: Callable[[], None]) -> None:
+        self._channel = channel = consumer.channel
         self._lock = lock
         self._numbers = count()
         self._by_tag: dict[str, _Subscription] = {}
         """By Celery's tag. The queue that has gone longest without a turn comes first."""
-        consume, cancel = channel.basic_consume, channel.basic_cancel
+        self._consume, cancel = channel.basic_consume, channel.basic_cancel
         channel.callbacks = _Callbacks(channel.callbacks)
 
         def on_consume(queue: str, consumer_tag: str, callback: Any, **options: Any) -> object:
-            if not is_shared(queue):
-                return consume(queue=queue, consumer_tag=consumer_tag, callback=callback, **options)
+            if any(each.name == queue and is_private(each, channel) for each in consumer.queues):
+                self._channel.basic_qos(0, 0, False)
+                return self._consume(queue=queue, consumer_tag=consumer_tag, callback=callback, **options)
 
             def deliver(raw: Any) -> None:
-                self._count(raw.delivery_info["consumer_tag"])
+                self._count(raw)
                 callback(raw)
                 on_delivery()
 
             channel.callbacks[consumer_tag] = deliver
             with lock:
-                self._by_tag[consumer_tag] = _Subscription(queue, options.get("arguments"))
+                self._by_tag[consumer_tag] = _Subscription(queue, callback, options)
             return consumer_tag
 
         def on_cancel(consumer_tag: str, **options: Any) -> object:
@@ -83,48 +89,73 @@ class Subscriptions:
             return cancel(consumer_tag, **options)
 
         channel.basic_consume, channel.basic_cancel = on_consume, on_cancel
+        self._on_close = channel._callbacks[spec.Channel.Close]
+        channel._callbacks[spec.Channel.Close] = self._hear_close
 
     def set_room(self, room: int, ahead: int) -> None:
         """Consume while there is room. Queues with a backlog take turns, so that they cannot overfill it."""
         with self._lock:
-            size, now, expected = max(1, ahead // _PARTS // (len(self._by_tag) or 1)), time.monotonic(), 0
+            ahead *= ahead >= LEAST_STREAM
+            size, now, expected = ahead or 1, time.monotonic(), 0
             for each in self._by_tag.values():
-                each.is_quiet |= bool(each.tag) and now - each.opened_at > QUIET_SECONDS
-                if room <= 0 or each.size > 2 * size:
+                each.is_quiet |= bool(each.tag) and now - each.heard_at > QUIET_SECONDS
+                # A stream's prefetch count bounds it, so it stays open through a moment with no room.
+                if room + 2 * ahead <= 0 or not size / 2 <= each.size <= 2 * size:
                     self._close(each)
-                expected += each.left * (not each.is_quiet)
+                expected += bool(each.tag) and not each.is_quiet
             for tag, each in self._by_tag.items():
-                if room > 0 and not each.tag and (each.is_quiet or expected < room):
+                if not each.tag and room + ahead > 0 and (each.is_quiet or expected < room + ahead):
                     self._open(tag, each, size)
-                    expected += size * (not each.is_quiet)
+                    expected += not each.is_quiet
+                elif not each.tag and now - each.heard_at > CHECK_SECONDS:
+                    self._look_for(each)
 
-    def free(self, prefetch: int) -> None:
-        """Consume every queue from now on, with this prefetch count."""
+    def free(self, qos: Any) -> None:
+        """Give Celery its own consumers and prefetch count again. Only the worker's main thread may."""
+        if not self._channel.connection:
+            return
+        self._channel.basic_consume = self._consume
+        self._channel.basic_qos(0, 0, False)
+        qos.prev = None
+        qos.update()
         with self._lock:
-            for tag, each in self._by_tag.items():
-                if each.left >= 0:
-                    self._close(each)
-                    self._open(tag, each, prefetch)
-                    each.left = -1
+            while self._by_tag:
+                tag, each = self._by_tag.popitem()
+                self._close(each)
+                options = {**each.options, "nowait": True}
+                self._consume(queue=each.queue, consumer_tag=tag, callback=each.callback, **options)
 
-    def _count(self, consumer_tag: str) -> None:
+    def _hear_close(self, code: int, text: str, *method: int) -> None:
+        """Have Celery reconnect if a queue has gone, as it does when its own consumer is cancelled."""
+        if not self._by_tag or method not in (spec.Basic.Consume, spec.Queue.Declare):
+            return self._on_close(code, text, *method)  # type: ignore[no-any-return]
+        self._channel.send_method(spec.Channel.CloseOk)
+        self._channel.collect()
+        raise ConsumerCancelled(text, spec.Basic.Cancel)
+
+    def _count(self, raw: Any) -> None:
+        consumer_tag = raw.delivery_info["consumer_tag"]
         with self._lock:
             if each := self._by_tag.pop(tag := celerys_tag(consumer_tag), None):
-                self._by_tag[tag], each.is_quiet, each.opened_at = each, False, time.monotonic()
-                each.left -= each.tag == consumer_tag
-                if not each.left:
+                self._by_tag[tag], each.is_quiet, each.heard_at = each, False, time.monotonic()
+                # A task with an ETA would use up a stream's prefetch count until it is due.
+                if each.tag == consumer_tag and (each.size == 1 or (raw.headers or {}).get("eta")):
                     self._close(each)
 
     def _open(self, tag: str, each: _Subscription, size: int) -> None:
-        each.tag, each.opened_at = f"{tag}/{next(self._numbers)}", time.monotonic()
-        each.size = each.left = min(size, MOST_PREFETCH)
-        self._channel.send_method(spec.Basic.Qos, "lBb", (0, each.size, False))
+        each.tag, each.size, each.heard_at = f"{tag}/{next(self._numbers)}", size, time.monotonic()
+        self._channel.basic_qos(0, min(size, MOST_PREFETCH), False)
         flags = False, False, False, True  # Only nowait.
         self._channel.send_method(
-            spec.Basic.Consume, "BssbbbbF", (0, each.queue, each.tag, *flags, each.arguments)
+            spec.Basic.Consume, "BssbbbbF", (0, each.queue, each.tag, *flags, each.options.get("arguments"))
         )
 
     def _close(self, each: _Subscription) -> None:
-        tag, each.tag, each.size, each.left = each.tag, None, 0, 0
+        tag, each.tag, each.size = each.tag, None, 0
         if tag and self._channel.connection:
             self._channel.send_method(spec.Basic.Cancel, "sb", (tag, True))
+
+    def _look_for(self, each: _Subscription) -> None:
+        """Declare a queue passively, which also keeps it from expiring as unused."""
+        each.heard_at = time.monotonic()
+        self._channel.queue_declare(each.queue, passive=True, nowait=True)

@@ -11,7 +11,7 @@ from aggregator.model.snapshot import Snapshot
 from aggregator.recovery.losses import Losses
 from aggregator.recovery.repeats import Repeats
 from heartbeat.readings import Ack, Tally, Task
-from tests.support.records import NOW, snapshot, with_heartbeat, worker
+from tests.support.records import NOW, seen_pod, snapshot, with_heartbeat, worker
 
 
 def lost_and_unknown(*, outlives_by, failed_at=0, is_tapped=False):
@@ -42,3 +42,9 @@ def test_one_run_that_both_a_tap_and_an_event_tell_of_is_no_repeat():
     assert (repeats.find(seen), repeats.find(snapshot()), repeats.find(seen)) == ({}, {}, {})
     elsewhere = dataclasses.replace(seen, heard_successes=[Success("a", 0, "work", "w@2", 5.0)])
     assert [each.task_id for each in repeats.find(elsewhere).values()] == ["a"]
+
+
+def test_a_pod_that_vanishes_before_it_has_told_of_a_worker_may_have_had_one():
+    pod, pools = seen_pod(), {"pool": Pool(slots_per_pod=3)}
+    later = Snapshot(NOW + 50, {}, [], [pod], pools, listening_since=0)
+    assert [(each.lost, each.unknown) for _, each in Losses().of_vanished(pod, later)] == [(0, 3)]

@@ -9,9 +9,10 @@ import pytest
 from redis import RedisError
 
 from aggregator.recovery import parking
+from aggregator.recovery.killers import MAX_DEATHS
 from aggregator.recovery.proof import SILENCE_SECONDS
 from aggregator.recovery.recoverer import Recoverer
-from aggregator.recovery.settling import MAX_DEATHS, RecoverySettings
+from aggregator.recovery.settling import RecoverySettings
 from headroom.local.processes import wait_until
 from heartbeat.in_flight import InFlightHeader, InFlightTask
 from heartbeat.in_flight_store import InFlight

@@ -1,11 +1,14 @@
+import pytest
+from msgspec.structs import replace
+
 from aggregator.model.pod import Pool
 from aggregator.model.queue import Tasks
 from aggregator.model.trigger import Registration, parse_trigger
 from aggregator.planner.inputs import Capacity
 from aggregator.planner.planner import Planner
 from aggregator.scaling.observations import Counters, observe
-from heartbeat.models import State
-from tests.support.records import NOW, snapshot, worker
+from heartbeat.models import DrainReport, State
+from tests.support.records import NOW, seen_pod, snapshot, worker
 
 POOLS = {
     name: Pool(NOW, ("q",), slots_per_pod=8, starts=(("id", 40),)) for name in ("spot", "steady", "by-hand")
@@ -18,15 +21,16 @@ def trigger(**metadata):
 
 def seen_by(asker, *workers, **fields):
     registrations = [Registration(trigger(pool=name), name, NOW) for name in ("spot", "steady")]
-    state = snapshot(*workers, pools=POOLS, registrations=registrations, **fields)
+    state = snapshot(*workers, pools=POOLS, **{"registrations": registrations} | fields)
     return observe(state, asker, asker.goal, Planner(), Counters())
 
 
 def test_a_pool_is_told_its_own_pods_from_its_peers_and_from_those_that_nobody_plans():
+    leaving = worker(pool="spot", heard=True, state=State.DRAINING, running=2)
     workers = [
         worker(pool="spot", heard=True, running=1),
         worker(pool="spot", heard=True, state=State.STARTING),
-        worker(pool="spot", heard=True, state=State.DRAINING, running=2),
+        replace(leaving, pod=seen_pod(leaving.report, pool="spot", drain=DrainReport("d", 1, 29, 2))),
         worker(pool="steady", heard=True, concurrency=6),
         worker(pool="by-hand", heard=True, concurrency=3),
     ]
@@ -44,3 +48,18 @@ def test_at_zero_pods_the_pools_memory_gives_their_size():
 def test_the_planner_is_told_nothing_that_is_in_doubt():
     assert seen_by(trigger(queue="q"), warming_up=True) is None
     assert seen_by(trigger(pool="never-seen")) is None
+
+
+@pytest.mark.parametrize(
+    "trouble",
+    [{"state": State.STUCK}, {"state": State.DISCONNECTED}, {"state": State.DRAINING}, {"queues": ()}],
+)
+def test_a_pod_that_stays_and_takes_no_tasks_does_not_fill_the_plan(trouble):
+    asker = trigger(pool="spot", taskSeconds="10", arrivalRate="1", burstSlots="0")
+    well = [worker(pool="spot", heard=True, running=4) for _ in range(3)]
+    plans = [
+        Planner().step(asker.goal, seen_by(asker, *workers, registrations=[]))
+        for workers in (well, [*well, worker(pool="spot", heard=True, **trouble)])
+    ]
+    assert plans[1].replicas == plans[0].replicas + 1
+    assert "1 more, in place of pods that take no tasks" in plans[1].reason

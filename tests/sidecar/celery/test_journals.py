@@ -4,7 +4,8 @@ from types import SimpleNamespace
 
 from sidecar.celery.journals import Journals
 from sidecar.tap.headroom_tap import FOLDER
-from sidecar.tap.headroom_tap.journal import Journal, Task
+from sidecar.tap.headroom_tap.journal import Journal
+from sidecar.tap.headroom_tap.task import Task
 
 FACTS = {
     **dict.fromkeys(("node", "celery_version", "transport", "pool_type"), "any"),

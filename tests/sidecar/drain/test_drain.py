@@ -51,6 +51,12 @@ def test_a_supervisors_restart_is_drained_but_not_a_new_container_or_a_pod_that_
     assert all(map(drain.admit, later))
 
 
+def test_a_worker_that_is_started_by_hand_is_drained_while_another_still_runs():
+    drain = drain_of(FakeWorker(running=1))
+    drain.advance(110)
+    assert drain.admit(FakeWorker("by kubectl exec", started_at=109, container_started_at=109))
+
+
 def test_the_sidecar_stays_for_a_possible_restart_and_to_the_deadline_after_a_real_one():
     first, second = FakeWorker("first"), FakeWorker("second", started_at=101)
     first.may_be_restarted = True
