@@ -3,6 +3,7 @@ PYTHON ?= python3
 OLD_PYTHON ?= $(PYTHON)
 # The commits that users run. Whatever each offered or stored must still work.
 RELEASED := 3fd14e4f12bd
+OLD_CELERIES := 5.3 5.4 5.5 5.6
 BIN := .venv/bin
 READY := .venv/.ready
 export PATH := $(PATH):$(CURDIR)/.tools/bin:$(CURDIR)/.venv/tools/bin
@@ -12,7 +13,7 @@ JOBS ?= 8
 # Each of them would otherwise rewrite every test and plugin afresh, where Python is told to cache nothing.
 PYTEST = PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -n $(JOBS) --dist worksteal -k "$(ONLY)"
 
-.PHONY: demo test lint test-optional test-faults test-rabbitmq test-sidekiq test-newer-servers test-old-celery test-deploy test-browser test-install test-released test-targets test-chaos test-cluster bench proto pins redis rabbitmq sidekiq chromium promtool bytecode releases
+.PHONY: demo test lint test-optional test-faults test-differential test-rabbitmq test-sidekiq test-newer-servers test-old-celery test-deploy test-browser test-install test-released test-targets test-chaos test-cluster bench proto pins redis rabbitmq sidekiq chromium promtool bytecode releases
 
 demo: bytecode redis
 	@$(BIN)/headroom demo $(FLAGS)
@@ -32,6 +33,11 @@ test-optional: bytecode redis .venv/agents/.ready
 
 test-faults: bytecode redis rabbitmq
 	$(PYTEST) tests/faults -m faults
+
+# SEEDS names the scenarios, as in 7,20-29.
+SEEDS ?= 0-299
+test-differential: bytecode redis rabbitmq $(OLD_CELERIES:%=.venv/celery-%/.ready)
+	SEEDS=$(SEEDS) $(PYTEST) tests/differential --rabbitmq -m differential
 
 test-rabbitmq: bytecode redis rabbitmq
 	$(PYTEST) tests/acceptance --rabbitmq -m 'rabbitmq or (every_broker and not redis_only)'

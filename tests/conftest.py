@@ -35,13 +35,18 @@ def pytest_configure(config):
 
 
 @pytest.fixture
+def rabbit():
+    assert _RABBIT in os.environ, "run it with --rabbitmq"
+    return Rabbit(**json.loads(os.environ[_RABBIT]))
+
+
+@pytest.fixture
 def stage(tmp_path, request, monkeypatch):
     if not request.node.get_closest_marker("install"):
         monkeypatch.setenv("SSL_CERT_FILE", os.devnull)  # Loading the system's CAs is a fifth of a start.
     needs, takes = (request.node.get_closest_marker(name) for name in ("rabbitmq", "every_broker"))
-    on_rabbit = request.config.getoption("--rabbitmq") and (needs or takes)
-    assert on_rabbit or not needs, "run it with --rabbitmq"
-    rabbit = Rabbit(**json.loads(os.environ[_RABBIT])) if on_rabbit else None
+    is_on_rabbit = needs or (takes and request.config.getoption("--rabbitmq"))
+    rabbit = request.getfixturevalue("rabbit") if is_on_rabbit else None
     with Stage(tmp_path, rabbit, ForkingProcesses) as stage:
         yield stage
     logs = stage.show_logs()
