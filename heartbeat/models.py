@@ -33,6 +33,10 @@ class State(StrEnum):
     STOPPED = "stopped"
 
 
+LOADING = "none of its pool processes can run a task yet: see what worker_process_init does"
+"""The reason of a worker that is starting, though Celery says that it consumes."""
+
+
 @dataclass(frozen=True, slots=True)
 class PodIdentity:
     """Which pod a sidecar is in."""

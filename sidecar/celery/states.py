@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from heartbeat.models import Finding, State
+from heartbeat.models import LOADING, Finding, State
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,10 +27,7 @@ def worker_state(evidence: Evidence) -> tuple[State, str]:
     if said is False or evidence.is_leaving:
         return State.DRAINING, "it is shutting down, though not at this sidecar's request"
     if evidence.is_loading:
-        return (
-            State.STARTING,
-            "none of its pool processes can run a task yet: see what worker_process_init does",
-        )
+        return State.STARTING, LOADING
     if not (said or evidence.polls_broker or evidence.has_consumed):
         return State.STARTING, "it is not consuming yet: still importing, or unable to reach the broker"
     if evidence.finding.stuck:

@@ -36,6 +36,7 @@ def test_a_worker_whose_children_load_a_model_is_starting_and_never_stuck(stage,
     eventually(lambda: "worker_process_init" in pod.probe("startupz")[1], True)
     throughout(6, lambda: codes(pod), [503, 503, 200])
     assert stage.broker.queued() == 8 or not is_tapped
+    assert aggregator.workers("state") == [["starting"]]
     model.touch()
     stage.wait_for("started", 1)
     model.unlink()  # So the next child loads it too.

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from aggregator.fleet.celery.inspection import CACHED_VALUES, reading_of
 from aggregator.fleet.matching import Match
 from aggregator.model.worker import Inspection, OwnHeartbeat, Traits, Worker
-from heartbeat.models import State, WorkerReport
+from heartbeat.models import LOADING, State, WorkerReport
 from heartbeat.readings import Fact, Reading, Source, is_at_least, merge, reading_from, strongest
 
 _BLOCKING_POOLS = ("gevent", "eventlet", "solo")
@@ -143,7 +143,8 @@ def _state_of(match: Match, heard: OwnHeartbeat | None) -> tuple[State, str]:
     report = match.report
     if heard and heard.has_left and (report is None or report.state is State.READY):
         return State.DRAINING, "it has said goodbye"
-    if report and report.state is State.STARTING and heard and heard.is_periodic and not heard.has_left:
+    is_unheard = report and report.state is State.STARTING and report.reason != LOADING
+    if is_unheard and heard and heard.is_periodic and not heard.has_left:
         return State.READY, "Celery's heartbeats are coming, as its sidecar is about to learn"
     state, reason = (report.state, report.reason) if report else (State.READY, _NO_SIDECAR)
     if match.ambiguous and not (report and report.reading.tallies.observed):
