@@ -6,10 +6,11 @@ A new broker or kind is opened here, once `settings.py` accepts its URL or its n
 import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, nullcontext
+from dataclasses import replace
 from functools import partial
 
 from aggregator.brokers.kombu_format import CeleryBroker, Exchanges
-from aggregator.brokers.protocols import Broker
+from aggregator.brokers.protocols import Broker, Identity
 from aggregator.brokers.rabbitmq.broker import open_rabbitmq
 from aggregator.brokers.redis.broker import redis_broker
 from aggregator.brokers.redis.layout import Layout
@@ -40,7 +41,12 @@ async def open_kind(
         async with _open_redis(settings.broker, settings, replica.store) as store:
             processes = Processes(store, prefix := settings.transport_options.global_keyprefix)
             queues, memory_info = SidekiqQueues(store, prefix, processes), partial(store.redis.info, "memory")
-            own = Broker(queues=queues, requeuer=SidekiqRequeuer(store, prefix), memory_info=memory_info)
+            own = Broker(
+                queues=queues,
+                requeuer=SidekiqRequeuer(store, prefix),
+                memory_info=memory_info,
+                has_schedule=queues.has_schedule,
+            )
             yield own, SidekiqKind(replica.store, processes, queues), of_sidekiq
         return
     async with _open_celery_broker(settings, replica.store) as broker:
@@ -53,15 +59,17 @@ async def open_kind(
 @asynccontextmanager
 async def _open_celery_broker(settings: AggregatorSettings, store: StateStore) -> AsyncIterator[CeleryBroker]:
     address, exchanges = settings.broker, Exchanges(settings.event_exchange, settings.control_exchange)
+    servers = set(map(str, address.servers))
     if isinstance(address, RedisAddress):
         layout = Layout(settings.transport_options, address.database, has_sentinels=bool(address.sentinels))
         async with _open_redis(address, settings, store) as own:
-            yield redis_broker(own, layout, exchanges)
+            identity = Identity("redis", servers, str(address.database), partial(own.redis.info, "server"))
+            yield replace(redis_broker(own, layout, exchanges), identity=identity)
         return
     if not (api := settings.management):
         log.info("with no --management-url, prefetched tasks and rates are estimated from the workers")
     async with open_rabbitmq(address, api, exchanges, store.malformed, prefix=settings.key_prefix) as broker:
-        yield broker
+        yield replace(broker, identity=Identity("amqp", servers, address.vhost))
 
 
 @asynccontextmanager

@@ -11,6 +11,7 @@ from aiohttp import web
 
 from aggregator.brokers.protocols import Broker
 from aggregator.diagnoses.doctor import Doctor
+from aggregator.fleet.strangers import Strangers
 from aggregator.history.job import HISTORY_SECONDS, HistoryJob
 from aggregator.history.store import History
 from aggregator.keda.peers import PEER_CHECK_SECONDS, open_or_close_port
@@ -49,7 +50,7 @@ from aggregator.web.routes import application
 from heartbeat.connection import connect
 from heartbeat.keys import Keys
 from heartbeat.outages import Outage
-from heartbeat.serving import cancel, serve_http
+from heartbeat.serving import cancel, closed_to_others, serve_http
 
 log = logging.getLogger(__name__)
 
@@ -76,6 +77,7 @@ async def run(settings: AggregatorSettings) -> None:
             jobs, replica, Doctor(replica, check, jobs, scaler.refusals, kubernetes, servers), scaler
         )
         app.add_routes(HistoryRoutes(replica, kind.tasks.outage).routes())
+        app.middlewares.extend(() if settings.expose_api else [closed_to_others])
         stack.push_async_callback(replica.lease.release)
         await enter(serve_http(app, host=settings.host, port=settings.http_port, flag="--http-port"))
         port = await enter(
@@ -96,6 +98,10 @@ async def run(settings: AggregatorSettings) -> None:
             orderings=OptionalRead("read the queues' order", ordering.reports.read),
             recent_waits=OptionalRead("read the measured waits", History(store).recent_waits.read),
             meter=meter,
+            strangers=Strangers(store, broker.identity),
+            has_schedule=OptionalRead("look for periodic tasks", broker.has_schedule)
+            if broker.has_schedule
+            else None,
         )
         jobs.start(kind.listening, kind.listen, pause_seconds=_RELISTEN_SECONDS)
         jobs.start(kind.tasks.outage, kind.tasks.listen, pause_seconds=_RELISTEN_SECONDS)

@@ -22,6 +22,7 @@ COMMANDS = {
     "prepare": "lay out the tap and the hook, where the sidecar does not start before the worker",
     "inject": "wire the sidecar into your manifests, or take it out again",
     "webhook": "wire the sidecar into labelled pods, as Kubernetes makes them",
+    "preview": "say what the webhook would do with your workloads, and change nothing",
     "unmark": "take Headroom's marks against eviction off every pod, before an uninstall",
     "doctor": "list what is wrong with a fleet, each with its fix",
     "status": "show an aggregator's queues, workers and pools",

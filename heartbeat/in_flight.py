@@ -35,6 +35,9 @@ class InFlightHeader:
     """Why the tasks were cut off, if not by the end of the whole worker."""
     keeps_messages: bool = True
     """Whether its tasks' messages may be put in the state Redis."""
+    broker: Name = ""
+    broker_id: Name = ""
+    """As in the worker's reading, if known."""
 
     @property
     def is_in_service(self) -> bool:

@@ -18,6 +18,7 @@ class Keys:
         self.triggers = f"{prefix}:triggers"
         self.pools = f"{prefix}:pools"
         self.served = f"{prefix}:served"
+        self.broker_ids = f"{prefix}:broker-ids"
         self.plans = f"{prefix}:plans"
         self.planners = f"{prefix}:planners"
         self.replies = f"{prefix}:replies"
@@ -56,7 +57,14 @@ class Keys:
         """The Redis type of each key that has a fixed name."""
         fleet = self.heartbeats, self.findings, self.triggers, self.pools, self.plans, self.planners
         tasks = self.manifests, self.parked, self.parked_messages, self.orders, self.order_reports
-        account = self.running_manifests, self.silences, self.gone, self.incidents, self.served
+        account = (
+            self.running_manifests,
+            self.silences,
+            self.gone,
+            self.incidents,
+            self.served,
+            self.broker_ids,
+        )
         return {
             **dict.fromkeys(account, "hash"),
             **dict.fromkeys(

@@ -57,6 +57,7 @@ SIDEKIQ = Terms(
             "long-task": "if it hangs, send its process TTIN for a backtrace",
             "lost": f"`headroom status` lists them; {_LONGER_GRACE}",
             "cut-off": _LONGER_GRACE,
+            "unseen": "set celery-headroom/pids: shared, if nothing in the pod needs to be PID 1",
         }
     ),
 )

@@ -16,6 +16,8 @@ BEAT_SECONDS = 2.0
 """Between heartbeats: the same as Celery's own, and about 2 millicores of the sidecar's."""
 STALE_SECONDS = 10.0
 """A pod is stale after five missed heartbeats, which a short stall does not cause."""
+UNSEEN_SECONDS = 30.0
+"""A worker that has not been seen to start after this long may be at work out of the sidecar's sight."""
 MAX_HEARTBEAT_BYTES = 1024 * 1024
 """Far above a pod of many tapped workers. A larger heartbeat is skipped."""
 
@@ -171,6 +173,8 @@ class Heartbeat(Record, frozen=True):
     """The pod sends periodic tasks, as only one pod should."""
     keeps_messages: bool = True
     """Whether the messages of its workers' tasks may be put in the state Redis."""
+    is_blind: bool = False
+    """The sidecar sees no other container's processes, and no tap has reported to it."""
 
 
 class Finding(Record, frozen=True):

@@ -12,6 +12,8 @@ STATUS = f"{PREFIX}status"
 INJECTED, SKIPPED = "injected", "skipped"
 NOTE = f"{PREFIX}note"
 """The webhook's warnings, which no person sees when a controller makes the pod."""
+LEFT_OUT = f"{PREFIX}left-out"
+"""What an injected pod has not been given, and why."""
 KIND, DEFAULT_KIND = f"{PREFIX}kind", "celery"
 """The kind of a pod's workers, by which each aggregator in a namespace knows its own pods."""
 YES, NO = ("true", "yes", "on", "enabled"), ("false", "no", "off", "disabled")

@@ -143,6 +143,10 @@ class Reading(Record, frozen=True):
     celery_version: Fact[Name] = UNKNOWN
     transport: Fact[Name] = UNKNOWN
     """The broker's kind: redis or amqp."""
+    broker: Fact[Name] = UNKNOWN
+    """Where it takes its tasks from: redis://HOST:PORT/DATABASE or amqp://HOST:PORT/VHOST, with no login."""
+    broker_id: Fact[Name] = UNKNOWN
+    """What that server calls itself."""
     tallies: Fact[Mapping[Name, Tally]] = UNKNOWN
     """The worker's tasks, counted by queue."""
     tasks: Fact[tuple[Task, ...]] = UNKNOWN

@@ -6,8 +6,22 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from aiohttp import web
+from aiohttp.typedefs import Handler
 
 from heartbeat.errors import HeadroomError
+
+_OPEN_PATHS = frozenset({"/healthz", "/startupz", "/readyz", "/livez", "/drained", "/metrics"})
+_THIS_POD = frozenset({"127.0.0.1", "::1"})
+"""Where `kubectl port-forward` and `exec` come from. A mesh's proxy brings others in from 127.0.0.6."""
+_REFUSAL = "only this pod may ask for that: use kubectl port-forward, or set --expose-api (exposeApi)"
+
+
+@web.middleware
+async def closed_to_others(request: web.Request, handler: Handler) -> web.StreamResponse:
+    """Refuse other hosts all but the probes and the metrics."""
+    if request.path in _OPEN_PATHS or request.remote in _THIS_POD:
+        return await handler(request)
+    return web.json_response({"error": _REFUSAL}, status=403)
 
 
 @asynccontextmanager

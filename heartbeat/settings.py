@@ -119,6 +119,10 @@ class ServerSettings(CommandSettings):
 class ServiceSettings(ServerSettings, StoreSettings):
     """The settings that the sidecar and the aggregator share."""
 
+    expose_api: bool = Field(
+        False, description="answer other hosts on every route, and not only on the probes and /metrics"
+    )
+
 
 Prefetch = Annotated[Literal["keep", "fit"], Lowered]
 """Whether a tapped worker prefetches as Celery is set to, or holds only what it is about to start."""

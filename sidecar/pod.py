@@ -5,9 +5,10 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from heartbeat.models import VERSION, Finding, Findings, Heartbeat, PodIdentity, State
+from heartbeat.models import UNSEEN_SECONDS, VERSION, Finding, Findings, Heartbeat, PodIdentity, State
 from heartbeat.readings import Reading
 from sidecar.drain.drain import Drain
+from sidecar.drain.unseen import unseen_drain
 from sidecar.proc.processes import ProcessTable
 from sidecar.reporting.activity import RecentActivity
 from sidecar.reporting.endings import UNSEEN, Endings
@@ -30,6 +31,7 @@ class PodSettings(NamedTuple):
     given: Reading
     """The queues and concurrency of every worker, where flags give them."""
     keeps_messages: bool = True
+    runs_beat: bool = False
 
 
 class Pod:
@@ -47,10 +49,11 @@ class Pod:
         self._request_seen: float | None = None
         self._activity = RecentActivity(now)
         self._endings = Endings(run_dir)
-        self._has_unseen_worker = False
+        self._has_unseen_worker = self._has_seen_worker = False
         self._limits: dict[str, str] = {}
         self._looked_at = -math.inf
         self.drain: Drain | None = None
+        run_dir.guide_search(kind.unseen_signal)
         self.look(now)
 
     def learn(self, findings: Findings) -> None:
@@ -112,7 +115,7 @@ class Pod:
             self._request_seen = requested_at
             # It came since the last look, however the time of day has stepped.
             at = min(max(clock.from_wall(requested_at), self._looked_at), now)
-            self._begin_drain(at, "a request").asked_at = at
+            self._begin_drain(at - self._run_dir.grace_spent(), "a request").asked_at = at
 
     def _begin_drain(self, at: float, cause: str) -> Drain:
         if self.drain is None:
@@ -128,6 +131,7 @@ class Pod:
             view.origin.id: before.get(view.origin.id) or Worker(view, self._settings.given)
             for view in self._kind.find_workers(self._table)
         }
+        self._has_seen_worker |= bool(self._workers)
         for worker_id in before.keys() - self._workers.keys():
             log.info("%s has gone", before[worker_id])
             self._run_dir.forget_signal(worker_id)
@@ -159,10 +163,6 @@ class Pod:
             for worker in self._workers.values()
             if not worker.view.can_be_stopped
         ]
-        if not self._workers and self._table.sees_only_itself:
-            problems.append(
-                f"the sidecar sees no other container's processes, and no tap: {self._kind.to_be_seen}"
-            )
         problems += self._kind.problems
         for problem in set(problems) - set(self._problems):
             log.warning("%s", problem)
@@ -175,7 +175,9 @@ class Pod:
             version=VERSION,
             pod=self._settings.identity,
             pool=self._settings.pool,
-            state=pod_state(workers, draining=self.drain is not None),
+            state=pod_state(
+                workers, draining=bool(self.drain), has_unseen=bool(self.drain and self.drain.awaits_unseen)
+            ),
             grace_seconds=self._settings.grace_seconds,
             age_seconds=round(now - self._run_dir.created_at, 2),
             workers=workers,
@@ -184,11 +186,31 @@ class Pod:
             activity=self._activity.update(self._kind.new_activity, now),
             endings=self._endings.update(unrecorded, now),
             taps_off=tuple(self._kind.taps_off),
-            runs_scheduler=self._kind.runs_scheduler,
+            runs_scheduler=self._settings.runs_beat or self._kind.runs_scheduler,
             keeps_messages=self._settings.keeps_messages,
+            is_blind=self._is_blind,
         )
         have_consumed = all(worker.view.has_consumed for worker in self._workers.values())
-        self.probes = probes(self.heartbeat, kind=self._kind.name, all_have_consumed=have_consumed)
+        self.probes = probes(
+            self.heartbeat,
+            kind=self._kind.name,
+            all_have_consumed=have_consumed,
+            cannot_tell=self._cannot_tell(now),
+        )
+
+    @property
+    def _is_blind(self) -> bool:
+        """Whether any worker that the pod has is out of sight."""
+        is_untapped = not self._has_seen_worker or self._kind.has_unseen_worker
+        return is_untapped and not self._workers and self._table.sees_only_itself
+
+    def _cannot_tell(self, now: float) -> bool:
+        """Whether the workers have had time to start, and nothing would show that they have."""
+        if not self._workers:
+            is_unseen = self._is_blind or not self._has_seen_worker
+            return is_unseen and now - self._run_dir.created_at > UNSEEN_SECONDS
+        views = (each.view for each in self._workers.values() if each.view.state is State.STARTING)
+        return all(each.is_opaque and now - each.origin.started_at > UNSEEN_SECONDS for each in views)
 
     def _update_run_dir(self, *, has_spared: bool) -> None:
         set_file, state, report = self._run_dir.set_file, self.heartbeat.state, self.heartbeat.drain
@@ -202,7 +224,7 @@ class Pod:
         set_file(
             "powerless", None if all(each.view.can_be_stopped for each in self._workers.values()) else ""
         )
-        set_file("ready", "" if state is State.READY else None)
+        set_file("ready", "" if self.probes.ready.passed else None)
         set_file("stuck", self.probes.live.reason if state is State.STUCK else None)
         set_file("released", "" if self.drain and self.drain.releases_hook and not has_spared else None)
         if report is None or has_spared:
@@ -212,7 +234,13 @@ class Pod:
 
     def _follow_unseen_worker(self, now: float) -> None:
         had, self._has_unseen_worker = self._has_unseen_worker, self._kind.has_unseen_worker
-        if self.drain and self._has_unseen_worker:
-            self.drain.unseen = UNSEEN
-        if (self.drain and self._has_unseen_worker) or (had and not self._kind.taps_off):
-            self._endings.note_unseen(now)
+        if not (drain := self.drain):
+            if had and not self._kind.taps_off:
+                self._endings.note_unseen(UNSEEN, now)
+            return
+        drain.awaits_unseen = False
+        if self._has_unseen_worker:
+            drain.unseen = UNSEEN
+        elif self._is_blind and drain.unseen != UNSEEN:
+            drain.awaits_unseen, drain.unseen = unseen_drain(self._run_dir, drain, now)
+        self._endings.note_unseen(drain.unseen, now)

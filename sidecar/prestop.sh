@@ -2,20 +2,48 @@
 # The worker's preStop hook, left here by Headroom's sidecar. It asks for a drain, and holds back the
 # kubelet's SIGTERM until that is safe. If the sidecar does not act, it drains the workers itself.
 #
-# It runs in the worker's image, so it needs only sh, sleep and rm.
-# With an argument, it waits for that marker instead of "released".
+#   prestop [--find] [--after SECONDS COMMAND...]
+#   prestop drained
+#
+# --find    drain the workers of this container that the sidecar cannot see
+# --after   first run the worker's own hook, and give it a start of at most SECONDS
+# drained   return only once the drain is over
 #
 # Each line of `workers` has a pid, a start time and a signal. A suffix may follow, for a signal that is not
 # the last; and then the last signal, the seconds after which it is due, and a title at which it is due sooner.
 
-case $0 in */*) cd "${0%/*}" || exit 1 ;; esac
-marker=${1:-released}
+now() { read -r now rest 2>/dev/null </proc/uptime && now=${now%.*}; }
+now; began=$now
 
-# A dead sidecar would leave these behind for the next container.
-rm -f ready stuck
-echo >>drain
-# Opened for reading too, or this would block while the sidecar is down.
-echo 1<>doorbell
+# run_own PROGRAM ARGUMENT...: BusyBox would prefer its own program of that name to the image's.
+run_own() {
+  program=$1; shift
+  IFS=:
+  for folder in $PATH; do
+    case $program in */*) break ;; esac
+    [ -f "$folder/$program" ] && [ -x "$folder/$program" ] && program=$folder/$program
+  done
+  exec "$program" "$@"
+}
+
+may_find='' own='' marker=released
+[ "$1" != --find ] || { may_find=yes; shift; }
+if [ "$1" = --after ]; then
+  head_start=$2; shift 2
+  trap : TERM INT QUIT USR1 TSTP # A `pkill -f` in that hook also finds its pattern in our arguments.
+  run_own "$@" &
+  own=$!
+elif [ -n "$1" ]; then
+  marker=$1
+fi
+
+case $0 in */*) cd "${0%/*}" || exit 1 ;; esac
+PATH=$PWD/bin:$PATH
+
+# nap: a fifth of a second, or a whole one where sleep knows no fractions.
+nap() {
+  if sleep 0.2 2>/dev/null; then naps=$((naps + 1)); else sleep 1; naps=$((naps + 5)); fi
+}
 
 # is_running PID START: the start time tells the worker from a later process with its pid.
 is_running() {
@@ -23,6 +51,40 @@ is_running() {
   # shellcheck disable=SC2086
   set -- "$2" ${stat##*) }
   [ "$2" != Z ] && [ "${21}" = "$1" ]
+}
+
+any_worker_runs() {
+  while read -r pid start signal; do
+    is_running "$pid" "$start" && return 0
+  done <"$workers"
+  return 1
+}
+
+title_of() { tr '\0' ' ' 2>/dev/null <"/proc/$1/cmdline"; }
+
+# is_celery TITLE CAUGHT: only Celery's main process catches INT, QUIT, USR1 and TERM but not TTIN, along
+# with HUP. It leaves HUP alone at a terminal.
+is_celery() {
+  case ${1%% *} in *python* | *pypy* | *celery*) ;; *) return 1 ;; esac
+  [ $(($2 & 0x104206)) = $((0x4206)) ] || return 1
+  case $1 in *" worker "*) ;; *) [ $(($2 & 1)) = 1 ] ;; esac
+}
+
+# find_workers SIGNALS: lines as in `workers`. Sidekiq gets these signals, and Celery its warm one.
+find_workers() {
+  for_sidekiq=$1 for_celery=TERM
+  [ -z "$REMAP_SIGTERM" ] || for_celery=INT
+  for folder in /proc/[0-9]*; do
+    read -r stat 2>/dev/null <"$folder/stat" || continue
+    pid=${folder#/proc/}
+    # shellcheck disable=SC2086
+    set -- ${stat##*) }
+    title=$(title_of "$pid")
+    case $title in
+    "sidekiq "[0-9]*) case $(title_of "$2") in "sidekiq "[0-9]*) ;; *) echo "$pid ${20} $for_sidekiq" ;; esac ;;
+    *) ! is_celery "$title" "${32}" || echo "$pid ${20} $for_celery" ;;
+    esac
+  done
 }
 
 # A second signal can lose tasks, so only whoever creates this file sends one.
@@ -37,44 +99,50 @@ send() {
 
 signal_workers() {
   while read -r pid start signal early rest; do
-    [ ! -e "signalled-$pid-$start" ] && is_running "$pid" "$start" &&
-      send "signalled-$pid-$start$early" "$signal" "$pid"
-  done <workers
+    [ ! -e "hook/signalled-$pid-$start" ] && is_running "$pid" "$start" &&
+      send "hook/signalled-$pid-$start$early" "$signal" "$pid"
+  done <"$workers"
 }
-
-now() { read -r now rest 2>/dev/null </proc/uptime && now=${now%.*}; }
-now; began=$now
 
 stop_workers() {
   while read -r pid start signal early last seconds idle; do
     [ -n "$last" ] && is_running "$pid" "$start" || continue
     title=; read -r title 2>/dev/null <"/proc/$pid/cmdline"
     # shellcheck disable=SC2254
-    case $title in $idle) seconds=-1 ;; esac
-    now && [ $((now - began)) -gt "$seconds" ] && send "signalled-$pid-$start" "$last" "$pid"
-  done <workers
+    case $title in
+    $idle) ;;
+    *) now && [ $((now - began)) -gt "$seconds" ] && echo >hook/forced || continue ;;
+    esac
+    send "hook/signalled-$pid-$start" "$last" "$pid"
+  done <"$workers"
 }
 
-any_worker_runs() {
-  while read -r pid start signal; do
-    is_running "$pid" "$start" && return 0
-  done <workers
-  return 1
-}
+while kill -0 "$own" 2>/dev/null && now && [ $((now - began)) -lt "$head_start" ]; do nap; done
 
-# nap: a fifth of a second, or a whole one where sleep knows no fractions.
-naps=0
-nap() {
-  if sleep 0.2 2>/dev/null; then naps=$((naps + 1)); else sleep 1; naps=$((naps + 5)); fi
-}
+# The search is for a PID namespace that is not the sidecar's, since one that is could be a whole machine's.
+workers=workers naps=0
+if [ -n "$may_find" ] && ! any_worker_runs && read -r namespace signals <search &&
+  [ "$namespace" != "$(readlink /proc/self/ns/pid)" ]; then
+  workers=hook/found-$began-$$
+  find_workers "$signals" >"$workers"
+  echo >hook/waiting
+  marker=never naps=10
+fi
+
+# A dead sidecar would leave these behind for the next container.
+rm -f ready stuck 2>/dev/null
+now; echo "${own:+$((now - began))}" >>hook/drain
+# Opened for reading too, or this would block while the sidecar is down.
+echo 1<>hook/doorbell
 
 while [ ! -e "$marker" ] && [ ! -e powerless ] && [ "$naps" -lt 10 ]; do nap; done
 # A worker whose last signal is due gets only that one: some crash on two at once.
 [ -e "$marker" ] || { stop_workers; signal_workers; }
 while [ ! -e "$marker" ] && any_worker_runs; do
+  [ "$workers" = workers ] || echo >hook/waiting
   nap
   stop_workers
   # A sidecar that may not signal still lists the workers that start later.
   [ ! -e powerless ] || signal_workers
 done
-exit 0
+[ -z "$own" ] || wait "$own"

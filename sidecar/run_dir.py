@@ -1,16 +1,21 @@
 """The folder that the sidecar shares with the worker's container. Standard library only.
 
 prestop      the worker's preStop hook (prestop.sh)
+bin/         a shell for that hook and the liveness probe, so that the worker's image needs none
 workers      for that hook: each worker's pid, start time and signals
-drain        asks for a drain; its modification time says when
-doorbell     a pipe, by which the hook and the taps wake the sidecar
-signalled-*  one for each worker that has had its warm signal; whoever creates it sends the signal
+search       for its own search: the sidecar's PID namespace, and Sidekiq's signals
+hook/        what the worker's user writes, and the sidecar's removes, which the volume's sticky bit forbids:
+  drain        asks for a drain. Its time says when, and its last line how many seconds of grace were gone
+  doorbell     a pipe, by which the hook and the taps wake the sidecar
+  signalled-*  one for each worker that has had its warm signal; whoever creates it sends the signal
+  waiting      renewed while the hook waits for workers that it has found by itself
+  forced       the hook has had to stop a worker that was not idle
 powerless    the sidecar may not signal some worker, so the hook is to, at once
 released     the worker's hook may return
 drained      the drain is over; holds its outcome
 ready        for a file readiness probe
 stuck        for a file liveness probe
-tap/         the tap, for the worker's PYTHONPATH
+tap/         the tap, for the worker's module path
 tapped/      each tap's journal
 tap-order    tells the taps to drain
 tap-fit      tells them to fit their prefetch
@@ -21,8 +26,10 @@ endings      what the workers with no tap have lost, and have at stake
 """
 
 import fcntl
+import math
 import os
 import stat
+import sys
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
@@ -35,10 +42,16 @@ from sidecar.tap.headroom_tap import DOORBELL, FOLDER, clock, journal
 
 DEFAULT_PORT = 8790
 HOOK = "prestop"
-REQUEST = "drain"
+REQUEST = "hook/drain"
+SHELL = "bin/sh"
+LAID_OUT = "uid"
+"""The last file that is put in place."""
 TAP = "tap"
 EARLY = "-early"
 """Marks a signal to a worker that is still starting. It may be swallowed, so it is not the warm signal."""
+_BUSYBOX = Path(sys.prefix, "libexec/busybox")
+"""A static BusyBox, which Headroom's image has. Without it, the hook uses the worker's own programs."""
+_APPLETS = ("sh", "sleep", "rm", "tr", "readlink")
 
 # OpenTelemetry puts its own sitecustomize first and runs no other, but it does call this entry point.
 _TAP_METADATA = {
@@ -82,16 +95,16 @@ class RunDir:
             path.mkdir(parents=True, exist_ok=True)
             self._lock = os.open(path / "lock", os.O_CREAT | os.O_RDWR, 0o644)
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            self._write(HOOK, files("sidecar").joinpath("prestop.sh").read_text("utf-8"), mode=0o755)
+            self._lay_out_hook()
             self.doorbell = _open_pipe(path / DOORBELL)
             (path / journal.FIT).touch() if prefetch == "fit" else (path / journal.FIT).unlink(
                 missing_ok=True
             )
             self._lay_out_tap()
-            if not (path / "uid").exists():
-                self._write("uid", uuid.uuid4().hex)
-            self.uid = (path / "uid").read_text("utf-8")
-            self.created_at = min(clock.from_wall((path / "uid").stat().st_mtime), clock.now())
+            if not (path / LAID_OUT).exists():
+                self._write(LAID_OUT, uuid.uuid4().hex.encode())
+            self.uid = (path / LAID_OUT).read_text("utf-8")
+            self.created_at = min(clock.from_wall((path / LAID_OUT).stat().st_mtime), clock.now())
         except BlockingIOError:
             raise HeadroomError(f"another sidecar is using {path}: give each its own --run-dir") from None
         except OSError as error:
@@ -107,7 +120,7 @@ class RunDir:
                 if text is None:
                     (self._path / name).unlink(missing_ok=True)
                 else:
-                    self._write(name, text)
+                    self._write(name, text.encode())
                 self._written[name] = text
 
     def drain_requested_at(self) -> float | None:
@@ -116,6 +129,23 @@ class RunDir:
             return self._request.stat().st_mtime
         except OSError:
             return None
+
+    def grace_spent(self) -> int:
+        """The seconds that the worker's own hook took before that request."""
+        last = self.read_file(REQUEST).removesuffix(b"\n").rpartition(b"\n")[2]
+        return int(last[:9]) if last.isdigit() else 0
+
+    def hook_marked_at(self, name: str) -> float:
+        """When the hook last wrote one of its marks, by the tap's clock."""
+        try:
+            return clock.from_wall((self._path / "hook" / name).stat().st_mtime)
+        except OSError:
+            return -math.inf
+
+    def guide_search(self, signals: str) -> None:
+        """Leave what the hook needs to find and drain workers by itself."""
+        with suppress(OSError):
+            self.set_file("search", f"{Path('/proc/self/ns/pid').readlink()} {signals}\n")
 
     def forget_drain(self, *, requested_at: float | None) -> None:
         """Remove the request of that time, but not a newer one."""
@@ -129,7 +159,7 @@ class RunDir:
 
         The claim stands only if the signal was delivered, so that the hook can still try.
         """
-        path = self._path / f"signalled-{claim}"
+        path = self._path / f"hook/signalled-{claim}"
         try:
             path.touch(exist_ok=False)
         except FileExistsError:
@@ -146,13 +176,13 @@ class RunDir:
 
         One that is exiting otherwise looks like one that is starting.
         """
-        return (self._path / f"signalled-{worker_id}").exists()
+        return (self._path / f"hook/signalled-{worker_id}").exists()
 
     def forget_signal(self, worker_id: str) -> None:
         """Remove the claims for a worker that has gone."""
         for name in (worker_id, worker_id + EARLY):
             with suppress(OSError):
-                (self._path / f"signalled-{name}").unlink()
+                (self._path / f"hook/signalled-{name}").unlink()
 
     def read_file(self, name: str) -> bytes:
         """What an earlier run of this sidecar left in a file, if anything."""
@@ -160,22 +190,38 @@ class RunDir:
             return (self._path / name).read_bytes()
         return b""
 
-    def _lay_out_tap(self) -> None:
-        self.journals.mkdir(exist_ok=True)
+    def _share(self, folder: Path) -> None:
+        folder.mkdir(exist_ok=True)
         # A pod's volume is open to all its users and nobody else. Any other folder keeps messages private.
-        self.journals.chmod(0o777 if self._path.stat().st_mode & stat.S_IWOTH else 0o770)
+        folder.chmod(0o777 if self._path.stat().st_mode & stat.S_IWOTH else 0o770)
+
+    def _lay_out_hook(self) -> None:
+        self._share(self._request.parent)
+        self._write(HOOK, files("sidecar").joinpath("prestop.sh").read_bytes(), mode=0o755)
+        self.set_file("workers", self.read_file("workers").decode())
+        (folder := (self._path / SHELL).parent).mkdir(exist_ok=True)
+        links = {"sh": "/bin/sh", "sleep": "/bin/sleep"}
+        if _BUSYBOX.exists():
+            self._write("bin/busybox", _BUSYBOX.read_bytes(), mode=0o755)
+            links = dict.fromkeys(_APPLETS, "busybox")
+        for name, target in links.items():
+            with suppress(FileExistsError):
+                (folder / name).symlink_to(target)
+
+    def _lay_out_tap(self) -> None:
+        self._share(self.journals)
         source = files("sidecar.tap")
         modules = [each.name for each in (source / "headroom_tap").iterdir() if each.name.endswith(".py")]
         names = [*(f"headroom_tap/{module}" for module in modules), "sitecustomize.py"]
         texts = {f"headroom_tap-1.dist-info/{name}": text for name, text in _TAP_METADATA.items()}
         for name, text in (texts | {name: (source / name).read_text("utf-8") for name in names}).items():
             (self._path / TAP / name).parent.mkdir(parents=True, exist_ok=True)
-            self._write(f"{TAP}/{name}", text)
+            self._write(f"{TAP}/{name}", text.encode())
 
-    def _write(self, name: str, text: str, *, mode: int = 0o644) -> None:
+    def _write(self, name: str, content: bytes, *, mode: int = 0o644) -> None:
         """Replace a file in one step, since the hook may be reading it."""
-        draft = self._path / "draft"
-        draft.write_text(text, "utf-8")
+        draft = (self._path / name).with_name("draft")  # Beside it, as the tap may be a volume of its own.
+        draft.write_bytes(content)
         draft.chmod(mode)
         draft.replace(self._path / name)
 

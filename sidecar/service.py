@@ -16,7 +16,7 @@ from heartbeat.connection import connect
 from heartbeat.keys import Keys
 from heartbeat.models import BEAT_SECONDS, PodIdentity, State
 from heartbeat.readings import Source, reading_from
-from heartbeat.serving import cancel, serve_http
+from heartbeat.serving import cancel, closed_to_others, serve_http
 from sidecar.celery.kind import CeleryKind
 from sidecar.drain.drain import seconds_for_tasks
 from sidecar.pod import Pod, PodSettings
@@ -72,7 +72,14 @@ async def run(settings: SidecarSettings) -> None:
     uid, keys = settings.pod_uid or run_dir.uid, Keys(settings.key_prefix)
     identity = PodIdentity(settings.pod_namespace, settings.pod_name, uid, socket.gethostname())
     given = reading_from(Source.SETTINGS, queues=settings.queues or None, concurrency=settings.concurrency)
-    about = PodSettings(identity, settings.pool_name, settings.grace_seconds, given, settings.keep_messages)
+    about = PodSettings(
+        identity,
+        settings.pool_name,
+        settings.grace_seconds,
+        given,
+        settings.keep_messages,
+        settings.runs_beat,
+    )
     kind = _kind_of(settings, run_dir)
     pod = Pod(about, kind, ProcessTable(under=settings.under), run_dir, clock.now())
     wake = _listen_for_news(pod, run_dir)
@@ -80,9 +87,9 @@ async def run(settings: SidecarSettings) -> None:
         async with connect(settings.redis) as redis:
             recorder = Recorder(keys, identity, settings.pool_name, keeps_messages=settings.keep_messages)
             publisher = Publisher(redis, keys, recorder)
-            async with serve_http(
-                application(pod, publisher), host=settings.host, port=settings.port, flag="--port"
-            ):
+            app = application(pod, publisher)
+            app.middlewares.extend(() if settings.expose_api else [closed_to_others])
+            async with serve_http(app, host=settings.host, port=settings.port, flag="--port"):
                 log.info("watching pod %s of pool %s", settings.pod_name, settings.pool_name)
                 await _watch_and_report(pod, publisher, RevocationRelay(redis, keys, kind), wake)
 
@@ -163,7 +170,8 @@ async def _watch(pod: Pod, wake: _Wake, beat_due: asyncio.Event) -> None:
         if (news := _news(pod)) != published or now >= next_beat - _EARLY_SECONDS:
             beat_due.set()
             published, next_beat = news, now + BEAT_SECONDS
-        usual = _SECONDS_BETWEEN_LOOKS.get(pod.heartbeat.state, BEAT_SECONDS)
+        state = State.READY if pod.probes.ready.passed else pod.heartbeat.state
+        usual = _SECONDS_BETWEEN_LOOKS.get(state, BEAT_SECONDS)
         pause = min(_SHORT_PAUSE_SECONDS if wake.follows_a_kill else usual, next_beat - now)
         with suppress(TimeoutError):
             async with asyncio.timeout(pause):

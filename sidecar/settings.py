@@ -3,10 +3,12 @@
 import re
 import socket
 from pathlib import Path
+from typing import Self
 
 import psutil
 from pydantic import Field, field_validator, model_validator
 
+from heartbeat.credentials import check_password_file
 from heartbeat.kinds import KindName
 from heartbeat.readings import MAX_COUNT, Name
 from heartbeat.settings import Names, Port, Prefetch, ServiceSettings
@@ -46,6 +48,11 @@ class SidecarSettings(ServiceSettings):
     redis_url_secret: str = Field(
         "", description="the optional Secret that --redis-url comes from: if it is missing, run with no Redis"
     )
+    redis_password_file: Path | None = Field(None, description="likewise, from a file that may change")
+    redis_password_secret: str = Field(
+        "", description="the optional Secret that this file comes from: if it is missing, wait for it"
+    )
+    runs_beat: bool = Field(False, description="the pod runs Celery's beat, so it must be the only one")
     under: int | None = Field(None, ge=1, description="outside a pod: watch this pid and its descendants")
 
     @model_validator(mode="before")
@@ -56,6 +63,15 @@ class SidecarSettings(ServiceSettings):
         A sidecar that exited would keep its worker from starting. The log shows the placeholder.
         """
         return {"redis_url": _NO_REDIS} | given if given.get("redis_url_secret") else given
+
+    @model_validator(mode="after")
+    def _has_its_password(self) -> Self:
+        if self.redis_password_file and not self.redis_password_secret:
+            try:
+                check_password_file(self.redis_password_file)
+            except ValueError as error:
+                raise ValueError(f"--redis-password-file {error}") from None
+        return self
 
     @field_validator("under")
     @classmethod

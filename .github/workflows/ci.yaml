@@ -38,6 +38,8 @@ jobs:
         run: |
           docker build -t headroom:test .
           docker build -t sidekiq:test - <tests/cluster/sidekiq.Dockerfile
-          kind load docker-image headroom:test sidekiq:test
+          docker tag headroom:test localhost/headroom:test
+          docker build -t odd:test - <tests/cluster/odd.Dockerfile
+          kind load docker-image headroom:test sidekiq:test odd:test
       - run: make ${{ matrix.target }}
-        env: {HEADROOM_TEST_IMAGE: "headroom:test", HEADROOM_TEST_SIDEKIQ_IMAGE: "sidekiq:test"}
+        env: {HEADROOM_TEST_IMAGE: "headroom:test", HEADROOM_TEST_SIDEKIQ_IMAGE: "sidekiq:test", HEADROOM_TEST_ODD_IMAGE: "odd:test"}

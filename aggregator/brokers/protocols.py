@@ -152,6 +152,27 @@ class Reorderer(Protocol):
         """For each queue, a window on each priority level that holds a message."""
 
 
+@dataclass(frozen=True, slots=True)
+class Identity:
+    """Which broker this is, to compare with what a worker reports: SCHEME://HOST:PORT/DATABASE."""
+
+    scheme: str
+    servers: Collection[str]
+    database: str
+    info: Callable[[], Awaitable[Mapping[str, object]]] | None = None
+    """Redis's INFO server, which has its run id."""
+
+    def has_database(self, broker: str) -> bool:
+        """Whether a worker's broker is of this kind, and has this database or vhost."""
+        scheme, _, rest = broker.partition("://")
+        return (scheme, rest.partition("/")[2]) == (self.scheme, self.database)
+
+    def is_named(self, broker: str) -> bool:
+        """Whether it has our own name for the server. One with no dot differs from namespace to namespace."""
+        server = broker.partition("://")[2].partition("/")[0]
+        return "." in server and server in self.servers
+
+
 @dataclass(frozen=True, kw_only=True)
 class Broker:
     """The capabilities of one broker. Those that it lacks are None."""
@@ -165,3 +186,7 @@ class Broker:
     """Each event is a list of texts, as `heartbeat/revocations.py` stores them."""
     memory_info: Callable[[], Awaitable[Mapping[str, object]]] | None = None
     """Redis's INFO memory, on a broker that may evict."""
+    identity: Identity | None = None
+    """None where workers do not say which broker they use."""
+    has_schedule: Callable[[], Awaitable[bool]] | None = None
+    """Whether it holds periodic tasks that every worker takes a part in sending."""

@@ -25,6 +25,7 @@ _RISKS = frozenset(
     }
     | {"grace-period", "drain-deadline", "visibility-timeout", "eviction", "delivery-limit", "revoked"}
     | {"tap-off", "no-sidecar", "pod", "missed", "unprotected", "newer-sidecar", "unreachable"}
+    | {"other-broker", "unseen"}
 )
 
 

@@ -9,6 +9,7 @@ from aggregator.diagnoses.kubernetes import of_kubernetes_jobs, of_replicas, of_
 from aggregator.diagnoses.queues import of_queues, of_triggers
 from aggregator.diagnoses.safety import of_eviction, of_safety
 from aggregator.diagnoses.waits import of_waits
+from aggregator.diagnoses.wiring import of_keda, of_wiring
 from aggregator.keda.refusals import Refusals
 from aggregator.kubernetes.jobs import KubernetesJobs
 from aggregator.model.errors import UnavailableError
@@ -33,6 +34,7 @@ def diagnose(snapshot: Snapshot, of_kind: Check) -> Iterator[Diagnosis]:
         return
     for check in (
         of_safety,
+        of_wiring,
         of_kind,
         of_queues,
         of_triggers,
@@ -42,6 +44,7 @@ def diagnose(snapshot: Snapshot, of_kind: Check) -> Iterator[Diagnosis]:
         of_pods,
         of_workers,
         of_long_tasks,
+        of_keda,
     ):
         yield from check(snapshot)
     if snapshot.parked:

@@ -27,6 +27,8 @@ def of_kubernetes_jobs(jobs: KubernetesJobs) -> Iterator[Diagnosis]:
         yield warning("missed", "aggregator", outage, fix)
     for why, pods in grouped((why, pod) for pod, why in jobs.missed.found.items()).items():
         yield warning("missed", some("pod", pods), *split_fix(why, "see the pod's annotations"))
+    for note, pods in grouped((note, pod) for pod, note in jobs.missed.notes.items()).items():
+        yield warning("left-out", some("pod", pods), *split_fix(note, "see `headroom preview`"))
 
 
 def of_unprotected_pools(snapshot: Snapshot, jobs: KubernetesJobs) -> Iterator[Diagnosis]:
@@ -52,7 +54,8 @@ def of_replicas(snapshot: Snapshot) -> Iterator[Diagnosis]:
         beats = [each.heartbeat for each in snapshot.pods_of(name) if not each.is_stale(snapshot.now)]
         schedulers = sum(each.runs_scheduler and not each.drain for each in beats)
         if schedulers > 1 or (schedulers and snapshot.is_scaled(name)):
-            problem = "its pods run beat, so each replica sends the schedule, and none does at zero"
+            held = "so it is held at one pod, whatever its tasks need"
+            problem = f"its pods run beat, {'and each sends the schedule' if schedulers > 1 else held}"
             yield fault("beat", f"pool {name}", problem, "run beat in a Deployment of its own")
         if len(namespaces := {each.pod.namespace for each in beats}) > 1:
             problem = f"it has pods in the {some('namespace', namespaces)}, which are counted as one workload"

@@ -46,6 +46,7 @@ class PoolTracker:
             if now - pool.seen_at > _TOUCH_SECONDS:
                 pool = replace(pool, seen_at=now)
             pool = _with_shape(pool, workers_of.get(name, ()))
+            pool = _with_beat(pool, members, now)
             for pod in members:
                 if pod.heartbeat.drain or pod.id in self._starting:
                     pool = _with_drain(self._with_start(pool, pod), pod)
@@ -105,6 +106,13 @@ def _with_shape(pool: Pool, workers: Sequence[Worker]) -> Pool:
         grace_seconds=min(graces),
         is_tapped=all(taps),
     )
+
+
+def _with_beat(pool: Pool, pods: Sequence[SeenPod], now: float) -> Pool:
+    runs = any(each.heartbeat.runs_scheduler and not each.is_stale(now) for each in pods)
+    if runs == pool.runs_beat or not (runs or any(each.heartbeat.state is State.READY for each in pods)):
+        return pool
+    return replace(pool, runs_beat=runs)
 
 
 def _with_drain(pool: Pool, pod: SeenPod) -> Pool:

@@ -1,4 +1,4 @@
-"""Finds the running pods that should have a sidecar, and have none that is heard from."""
+"""Finds the running pods that should have a sidecar and have none that is heard from, or lack a part."""
 
 from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
@@ -11,6 +11,7 @@ from heartbeat.pod_metadata import (
     INJECT,
     INJECTED,
     KIND,
+    LEFT_OUT,
     NO,
     NOTE,
     SKIPPED,
@@ -34,13 +35,16 @@ class MissedPods:
         self._replica, self._namespaces = replica, namespaces
         self.found: Mapping[str, str] = {}
         """Why each pod has no sidecar that is heard, by NAMESPACE/NAME, in the form "cause: fix"."""
+        self.notes: Mapping[str, str] = {}
+        """Likewise, what the webhook left out of each pod that has one."""
 
     async def work(self) -> None:
         """List the running pods, and note those whose sidecar is missing or not heard."""
         snapshot, found, failures = self._replica.latest.current(), {}, []
         if snapshot.warming_up:  # Sidecars may be about to be heard again.
             return
-        heard = {(each.heartbeat.pod.namespace, each.heartbeat.pod.name) for each in snapshot.pods}
+        beats = [each.heartbeat for each in (*snapshot.pods, *(one.pod for one in snapshot.strangers))]
+        notes, heard = {}, {(each.pod.namespace, each.pod.name) for each in beats}
         pools = {(each.heartbeat.pod.namespace, each.heartbeat.pool) for each in snapshot.pods}
         async with connect_to_kubernetes() as api:
             for namespace in self._namespaces:
@@ -49,9 +53,11 @@ class MissedPods:
                         is_heard = (pod.namespace, pod.name) in heard
                         if not is_heard and (why := why_missed(pod, pools, snapshot)):
                             found[f"{pod.namespace}/{pod.name}"] = why
+                        elif is_heard and (note := pod.annotations.get(LEFT_OUT)):
+                            notes[f"{pod.namespace}/{pod.name}"] = str(note)
                 except OSError as error:  # One namespace must not hide the others.
                     failures.append(error)
-        self.found = found
+        self.found, self.notes = found, notes
         if failures:
             raise failures[0]
 

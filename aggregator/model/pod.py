@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from statistics import median_low
+from typing import NamedTuple
 
 from heartbeat.models import STALE_SECONDS, Heartbeat, Outcome
 from heartbeat.readings import Name, Record, Seconds
@@ -25,6 +26,13 @@ class SeenPod(Record, frozen=True):
     def remembers(self, when: float) -> bool:
         """Whether its run directory, which a reboot of its node empties, was there at that time."""
         return self.at - self.heartbeat.age_seconds <= when
+
+
+class Stranger(NamedTuple):
+    """A worker on another broker or database than this aggregator's."""
+
+    pod: SeenPod
+    broker: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +62,8 @@ class Pool:
     drains: tuple[PastDrain, ...] = ()
     is_tapped: bool | None = None
     """Whether all of its ready workers last had the tap."""
+    runs_beat: bool = False
+    """Whether its pods last sent the periodic schedule, as only one should."""
 
     @property
     def start_seconds(self) -> float | None:

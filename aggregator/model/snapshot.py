@@ -12,7 +12,7 @@ from aggregator.model.errors import NotReadError, UnknowableError
 from aggregator.model.grouping import grouped
 from aggregator.model.history import MeasuredWait, RecentWaits
 from aggregator.model.ordering import OrderingReport
-from aggregator.model.pod import Pool, SeenPod
+from aggregator.model.pod import Pool, SeenPod, Stranger
 from aggregator.model.queue import Demand, Durations, Outlook, Queue, Tasks, Throughput
 from aggregator.model.trigger import Registration, Trigger, deciding
 from aggregator.model.worker import OwnHeartbeat, Vanished, Worker, by_queue, would_mislead
@@ -36,6 +36,9 @@ class Snapshot:
     pools: Mapping[str, Pool] = field(default_factory=dict)
     registrations: Sequence[Registration] = ()
     vanished: Sequence[Vanished] = ()
+    strangers: Sequence[Stranger] = ()
+    has_schedule: bool = False
+    """Whether the broker holds periodic tasks that any pool's workers may be the ones to send."""
     newer_pods: Mapping[str, int] = field(default_factory=dict)
     """By pool: the ready pods whose heartbeats are of a later version."""
     warming_up: bool = False
@@ -139,6 +142,11 @@ class Snapshot:
     def foremost_queues(self, count: int) -> list[str]:
         """At most this many queues' names. Those that have triggers come first."""
         return sorted(self.queues, key=lambda name: (not self.triggers_on(name), name))[:count]
+
+    def runs_beat(self, trigger: Trigger) -> bool:
+        """Whether the pods that a trigger scales send the periodic schedule, as only one should."""
+        names = {trigger.pool} if trigger.pool else self.pools_serving(self.expand(trigger.queue))
+        return bool(names) and all(name in self.pools and self.pools[name].runs_beat for name in names)
 
     def is_scaled(self, name: str) -> bool:
         """Whether a pool has a trigger."""

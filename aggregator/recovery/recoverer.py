@@ -10,6 +10,7 @@ from dataclasses import replace
 from redis import ResponseError
 
 from aggregator.brokers.protocols import Broker, MalformedError, RefusedError
+from aggregator.fleet.strangers import Strangers
 from aggregator.model.account import INCIDENT_SECONDS, Silence
 from aggregator.model.snapshot import Snapshot
 from aggregator.recovery.account_store import AccountStore
@@ -42,6 +43,7 @@ class Recoverer:
         self._account = AccountStore(store)
         self._parking = Parking(store)
         self._settler = Settler(settings, store, broker)
+        self._strangers = Strangers(store, broker.identity)
         self._waiting_for_room: set[str] = set()
 
     async def work(self, snapshot: Snapshot) -> None:
@@ -59,7 +61,10 @@ class Recoverer:
                 await self._close(InFlight(self._keys, worker))
                 headers.pop(worker, None)
         gone = await self._account.gone.read() if silences else {}
+        foreign = await self._strangers.among({(each.broker, each.broker_id) for each in headers.values()})
         for worker, header in headers.items():
+            if (header.broker, header.broker_id) in foreign:
+                continue  # Its record waits for an aggregator of that broker.
             if proof := proof_of(header, snapshot, silences.get(worker), gone.get(worker)):
                 case = Case(InFlight(self._keys, worker), header, proof, snapshot.now)
                 await self._act(case, silences.get(worker), snapshot)

@@ -15,7 +15,9 @@ from aggregator.fleet.findings import FindingsWriter
 from aggregator.fleet.kind import WorkerKind
 from aggregator.fleet.pods import FORGET_SECONDS, Pods
 from aggregator.fleet.pools import POOL_MEMORY_SECONDS, PoolTracker
+from aggregator.fleet.strangers import Strangers
 from aggregator.fleet.stuck import StuckDetector
+from aggregator.fleet.unseen import with_unseen_workers
 from aggregator.fleet.vanished import VanishedWorkers
 from aggregator.model.account import Account
 from aggregator.model.errors import LimitError
@@ -63,6 +65,8 @@ class Sources(NamedTuple):
     orderings: OptionalRead[Mapping[str, OrderingReport]]
     recent_waits: OptionalRead[Mapping[str, RecentWaits]]
     meter: Meter
+    strangers: Strangers
+    has_schedule: OptionalRead[bool] | None = None
 
 
 class Sampler:
@@ -102,7 +106,8 @@ class Sampler:
         await set_aside_wrong_types(self._replica.store)
         await lease.renew(wanted=self._reads_broker)  # Otherwise another replica may do better.
         registrations = await self._registrations(now)
-        pods = await self._pods.refresh(now)
+        pods, strangers = await sources.strangers.set_apart(await self._pods.refresh(now))
+        pods = with_unseen_workers(pods, self._last.workers, now)
         workers = await kind.workers(pods, now, last=self._last, is_leader=lease.held)
         pools = await self._remember_pools(pods, workers, now)
         orderings = await sources.orderings.read(otherwise=self._last.orderings)
@@ -137,7 +142,8 @@ class Sampler:
         sightings = sources.queues.sightings
         seen = Sample(read_at, now, warm_up.is_over, queues, samples, sightings, pods, workers, heard.rows)
         optional = sources.parked, sources.account, sources.orderings, sources.recent_waits
-        outages = kind.listening, *(each.outage for each in optional)
+        schedule = sources.has_schedule
+        outages = kind.listening, *(each.outage for each in (*optional, schedule) if each)
         snapshot = Snapshot(
             now=now,
             warming_up=not warm_up.is_over,
@@ -150,6 +156,8 @@ class Sampler:
             pools=pools,
             registrations=registrations,
             vanished=await asyncio.to_thread(self._vanished.update, workers, pods, now),
+            strangers=strangers,
+            has_schedule=bool(schedule and await schedule.read(otherwise=self._last.has_schedule)),
             newer_pods=self._pods.newer,
             parked=await sources.parked.read(otherwise=None),
             account=await sources.account.read(otherwise=None),

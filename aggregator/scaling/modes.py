@@ -39,6 +39,8 @@ def spec(trigger: Trigger) -> Spec:
 
 def metric(trigger: Trigger, snapshot: Snapshot) -> float:
     """What GetMetrics answers. Raises UnavailableError or UnknowableError rather than guess."""
+    if snapshot.runs_beat(trigger):
+        return spec(trigger).target  # That is one pod, or with the metricType Value no more than there are.
     demand = snapshot.demand(snapshot.queues_of(trigger))
     if trigger.mode is Mode.TARGET_WAIT:
         return _replicas(trigger, snapshot, demand)
@@ -55,6 +57,8 @@ def is_active(trigger: Trigger, snapshot: Snapshot) -> bool:
 
     Work that we can see is certain. It is looked for first, and answers even while the metric cannot.
     """
+    if snapshot.has_schedule or snapshot.runs_beat(trigger):
+        return True
     demand = snapshot.demand(snapshot.queues_of(trigger))
     running = demand.needs_holder or any(worker.running for worker in demand.workers)
     lately = demand.took_at is not None and snapshot.now - demand.took_at < LATELY_SECONDS
@@ -112,7 +116,7 @@ def _load(demand: Demand, snapshot: Snapshot) -> float:
 def _replicas(trigger: Trigger, snapshot: Snapshot, demand: Demand) -> float:
     plan = snapshot.plans.get(trigger.plan_id)
     if plan and abs(snapshot.now - plan.at) <= MAX_PLAN_AGE_SECONDS:
-        return plan.replicas
+        return max(plan.replicas, int(snapshot.has_schedule))
     _require_trust(demand)
     _load(demand, snapshot)
     if not trigger.task_seconds:

@@ -12,6 +12,8 @@ from heartbeat.errors import HeadroomError
 from heartbeat.models import State
 
 NO_TRIGGER = "no ScaledObject has asked about it, and --watch does not name it"
+_BEAT = "it runs beat, so it keeps exactly one pod"
+_SCHEDULE = "it keeps a pod, since its periodic jobs are sent only while a process runs"
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +49,15 @@ def trigger_size(trigger: Trigger, snapshot: Snapshot) -> Size:
         if trigger.pool
         else _pods_serving(snapshot.expand(trigger.queue), snapshot)
     )
+    if snapshot.runs_beat(trigger):
+        return Size(pods, 1, _BEAT)
+    size = _size_for_demand(trigger, pods, snapshot)
+    plan = snapshot.plans.get(trigger.plan_id) if trigger.mode is Mode.TARGET_WAIT else None
+    is_idle = size.wanted is not None and not (plan.replicas if plan else size.wanted)
+    return Size(pods, 1, _SCHEDULE) if snapshot.has_schedule and is_idle else size
+
+
+def _size_for_demand(trigger: Trigger, pods: int, snapshot: Snapshot) -> Size:
     try:
         value, target = modes.metric(trigger, snapshot), modes.spec(trigger).target
     except HeadroomError as error:

@@ -36,7 +36,8 @@ broker:
 # pods, which Kubernetes cannot narrow to their metadata.
 workerNamespaces: []
 
-# Injects the workers of a namespace, and the pods, that have the label celery-headroom/inject: "true".
+# Within workerNamespaces, injects the workers of a namespace, and the pods, that have the label
+# celery-headroom/inject: "true". It may list the LimitRanges there.
 webhook:
   enabled: false
   # The sidecars' Redis, if `redis.url` does not resolve from their namespaces or has $(VARIABLES).
@@ -44,10 +45,10 @@ webhook:
   redisUrl: ""
   # For pods that have Kubernetes' default of 30 s.
   graceSeconds: 600
-  # keep or replace a worker's own. With "", such a pod is left alone.
+  # keep or replace a worker's own. A hook that is kept runs before the drain.
   ownProbes: keep
   ownPrestop: keep
-  # Any other flags of `headroom webhook`, such as ["--user=1000:1000"].
+  # Any other flags of `headroom webhook`, such as ["--prefetch=keep"].
   extraArgs: []
   # Have cert-manager issue the certificate. Otherwise the webhook makes and rotates its own.
   certManager: false
@@ -76,7 +77,7 @@ scaledObjectDefaults:
   minReplicas: 0
   maxReplicas: 10
   # At least this many, while the aggregator has no answer. With 0, the pool keeps its size.
-  fallbackReplicas: 2
+  fallbackReplicas: 1
   cooldownSeconds: 300
   # AverageValue, except in the mode Load.
   metricType: ""
@@ -108,6 +109,9 @@ tls:
   # In each ScaledObject's namespace: ca.crt, and if mutual also tls.crt and tls.key. By default, the same name.
   kedaSecretName: ""
 
+# Let other pods read the dashboard and the API, which have no login: put your own in front.
+exposeApi: false
+
 networkPolicy:
   enabled: false
   # Who may call KEDA's port.
@@ -124,6 +128,10 @@ networkPolicy:
 serviceMonitor:
   enabled: false
   interval: 15s
+  labels: {}
+# Installs the alerts, which need the ServiceMonitor or another scrape.
+prometheusRule:
+  enabled: false
   labels: {}
 
 replicas: 2

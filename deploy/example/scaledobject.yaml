@@ -11,7 +11,7 @@ spec:
   initialCooldownPeriod: 300
   fallback:
     failureThreshold: 6
-    replicas: 2
+    replicas: 1
     behavior: currentReplicasIfHigher
   advanced:
     horizontalPodAutoscalerConfig:

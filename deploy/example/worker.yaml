@@ -40,7 +40,8 @@ spec:
               valueFrom: {fieldRef: {fieldPath: metadata.uid}}
           # No liveness probe: the kubelet would end the sidecar with SIGTERM, which starts a drain.
           startupProbe:
-            httpGet: {path: /healthz, port: 8790}
+            exec:
+              command: [test, -e, /run/headroom/uid]
             periodSeconds: 1
             failureThreshold: 120
           # No CPU limit, which would only slow its start.
@@ -62,10 +63,6 @@ spec:
           command: [sh, -c, "celery -A tasks worker --concurrency 4; echo stopped"]
           env:
             - {name: CELERY_BROKER_URL, value: "redis://redis:6379/0"}
-          startupProbe:
-            httpGet: {path: /startupz, port: 8790}
-            periodSeconds: 2
-            failureThreshold: 300
           readinessProbe:
             httpGet: {path: /readyz, port: 8790}
             periodSeconds: 2
@@ -73,12 +70,12 @@ spec:
           # Only the sidecar's explicit verdict restarts the worker, never its absence.
           livenessProbe:
             exec:
-              command: [sh, -c, "test ! -e /run/headroom/stuck"]
-            timeoutSeconds: 5
+              command: [/run/headroom/bin/sh, -c, "test ! -e /run/headroom/stuck"]
+            timeoutSeconds: 30
           lifecycle:
             preStop:
               exec:
-                command: [sh, /run/headroom/prestop]
+                command: [/run/headroom/bin/sh, /run/headroom/prestop]
           resources:
             requests: {cpu: 100m, memory: 192Mi}
           volumeMounts:

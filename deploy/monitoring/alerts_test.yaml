@@ -131,3 +131,43 @@ tests:
             exp_annotations:
               summary: An aggregator cannot read Redis or the broker, so KEDA gets errors.
               action: Run `headroom doctor`.
+
+  - name: one replica may go, and not the last
+    interval: 1m
+    input_series:
+      - {series: 'headroom_snapshot_age_seconds{job="h", pod="a"}', values: 1x2 stale}
+      - {series: 'headroom_snapshot_age_seconds{job="h", pod="b"}', values: 1x9 stale}
+      - {series: 'headroom_snapshot_age_seconds{job="other"}', values: 1x20}
+    alert_rule_test:
+      - {alertname: HeadroomAggregatorDown, eval_time: 9m}
+      - alertname: HeadroomAggregatorDown
+        eval_time: 13m
+        exp_alerts:
+          - exp_labels: {job: h, severity: critical}
+            exp_annotations:
+              summary: No aggregator answers a scrape, so pools stay at their fallback size and no task is recovered.
+              action: See why its pods do not run, or why Prometheus does not reach them.
+
+  - name: a task that stays parked, and a KEDA that stops calling
+    interval: 1m
+    input_series:
+      - {series: 'headroom_snapshot_age_seconds{job="h"}', values: 1x40}
+      - {series: 'headroom_parked_tasks{job="h"}', values: 0 1 0 4x40}
+      - {series: 'headroom_rpcs_total{job="h", method="IsActive"}', values: 0+2x15 30x25}
+    alert_rule_test:
+      - {alertname: HeadroomTasksParked, eval_time: 7m}
+      - alertname: HeadroomTasksParked
+        eval_time: 9m
+        exp_alerts:
+          - exp_labels: {job: h, severity: warning}
+            exp_annotations:
+              summary: Tasks that were cut off are parked, and wait for a decision.
+              action: See `headroom parked list`, and requeue or drop them.
+      - {alertname: HeadroomKedaNotCalling, eval_time: 25m}
+      - alertname: HeadroomKedaNotCalling
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: {job: h, severity: warning}
+            exp_annotations:
+              summary: KEDA does not call the aggregator, so nothing is scaled.
+              action: See that there is a ScaledObject, that KEDA runs, and that it reaches port 6000.

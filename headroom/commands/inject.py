@@ -5,7 +5,7 @@ from argparse import ArgumentParser
 from pathlib import Path
 
 from headroom.flags import read_settings
-from headroom.inject.documents import MAX_BYTES, read_documents
+from headroom.inject.documents import read_documents, read_input
 from headroom.inject.settings import InjectSettings
 from headroom.inject.stream import Stream, as_yaml
 from headroom.logs import printable
@@ -21,12 +21,12 @@ def main(parser: ArgumentParser, arguments: list[str]) -> int:
         notes.append("warning: the Redis password will be in the manifest: prefer --redis-url-secret")
     if (idle := settings.idle_scaling_flags) and not settings.remove:
         notes.append(f"warning: without --scaled-object, there is no use for {', '.join(idle)}")
-    stream = Stream(read_documents(_read(parser.parse_args(arguments).file)), settings, notes.append)
+    stream = Stream(read_documents(read_input(parser.parse_args(arguments).file)), settings, notes.append)
     if settings.remove:
         stream.remove()
     else:
         path = settings.resources
-        stream.inject(read_documents(_read(str(path))) if path and path.is_file() else ())
+        stream.inject(read_documents(read_input(str(path))) if path and path.is_file() else ())
     text = stream.patches() if settings.prints_edits else stream.text()
     if settings.prints_edits and settings.resources:
         _write(settings.resources, as_yaml([one for each in stream.added for one in each.objects]))
@@ -34,16 +34,6 @@ def main(parser: ArgumentParser, arguments: list[str]) -> int:
     for note in notes:
         print(f"headroom: {printable(note)}", file=sys.stderr)
     return 0
-
-
-def _read(name: str) -> bytes:
-    try:
-        with sys.stdin.buffer if name == "-" else Path(name).open("rb") as file:
-            return file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise UsageError(
-            f"cannot read {name} ({error.strerror}): name a file, or pipe manifests to -"
-        ) from None
 
 
 def _write(path: Path, text: str) -> None:

@@ -35,8 +35,8 @@ class ParkedSettings(StoreSettings):
 
 
 def main(parser: ArgumentParser, arguments: list[str]) -> int:
-    """List, requeue or drop parked tasks, or say that a silent pod is gone."""
-    parser.add_argument("action", type=str.lower, choices=["list", "requeue", "drop", "gone"])
+    """List, requeue or drop parked tasks, fail if there are any, or say that a silent pod is gone."""
+    parser.add_argument("action", type=str.lower, choices=["list", "requeue", "drop", "gone", "check"])
     parser.add_argument(
         "ids", nargs="*", metavar="TASK_ID", help="for requeue and drop; for gone, pods' names"
     )
@@ -46,7 +46,7 @@ def main(parser: ArgumentParser, arguments: list[str]) -> int:
     has_ids = any(map(str.strip, chosen.ids))
     if chosen.action == "gone" and (chosen.all or not has_ids):
         raise UsageError("gone takes the names of pods that you know to be gone (see headroom doctor)")
-    if chosen.action != "list" and has_ids == chosen.all:
+    if chosen.action not in ("list", "check") and has_ids == chosen.all:
         raise UsageError(f"{chosen.action} takes either task ids or --all (see headroom parked list)")
     asyncio.run(_run(settings, chosen.action, chosen.ids if has_ids else ()))
     return 0
@@ -58,6 +58,11 @@ async def _run(settings: ParkedSettings, action: str, words: Sequence[str]) -> N
             await _confirm_gone(store, words)
             return
         parking = Parking(store)
+        if action == "check":
+            if count := await parking.count():
+                raise HeadroomError(f"{count} still parked: requeue or drop them (see headroom parked list)")
+            print("No task is parked.")
+            return
         tasks = _choose(await parking.all(), words)
         if action == "list":
             _list(list(tasks.values()), as_json=settings.json_)

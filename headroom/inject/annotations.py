@@ -31,7 +31,10 @@ _SETTINGS = {
 }
 _KNOWN = [
     *_SETTINGS,
-    *(PREFIX + name for name in ("inject", "containers", "injected", "status", "note", "protected")),
+    *(
+        PREFIX + name
+        for name in ("inject", "containers", "injected", "status", "note", "left-out", "protected")
+    ),
 ]
 _CLOSE_PREFIX = 0.85
 """How like ours, by difflib's ratio, a prefix must be to pass for a slip."""
@@ -46,7 +49,7 @@ def settings_of(annotations: Mapping[str, Any], flags: InjectSettings) -> Inject
         return flags
     if (kind := KINDS.get(given.get("kind", "").lower())) and not kind.has_tap:
         given = {"tap": "false"} | given
-    for_the_tap = {"prefetch": None, "pids": None} if given.get("tap") == "false" else {}
+    for_the_tap = {"prefetch": None} if given.get("tap") == "false" else {}
     try:
         return InjectSettings.model_validate(dict(flags) | for_the_tap | given)
     except ValidationError as error:

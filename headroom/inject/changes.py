@@ -35,10 +35,11 @@ class Changes:
             self._note(path, old, {"set": deepcopy(value)} if is_plain else {})
             _set(parent, path[-1], value, _steps(parent).index(before) if before else len(parent))
 
-    def prepend(self, path: Path, words: list[str]) -> None:
-        """Put words in front of a list."""
-        _find(self._manifest, path)[:0] = words
-        self._note(path, _ABSENT, {"prefix": words})
+    def add_all(self, path: Path, items: list[dict[str, Any]]) -> None:
+        """Add to a list several items that share a new name."""
+        if items:
+            self.put(path, items[0])
+            _find(self._manifest, path[:-1]).extend(items[1:])
 
     def drop(self, path: Path) -> None:
         """Remove a value, if it is there."""
@@ -74,7 +75,7 @@ def undo(manifest: Manifest, *, name: str) -> list[Path]:
             current = _child(parent, path[-1])
             if not isinstance(parent, dict | list) or change.get("set", current) != current:
                 continue
-            if prefix := change.get("prefix"):
+            if prefix := change.get("prefix"):  # Words that were put in front of a command.
                 if current is not _ABSENT and current[: len(prefix)] == prefix:
                     del current[: len(prefix)]
             elif "was" in change:
@@ -114,4 +115,7 @@ def _set(parent: Any, step: str, value: Any, position: int) -> None:
 
 
 def _delete(parent: Any, step: str) -> None:
-    del parent[parent.index(_child(parent, step)) if isinstance(parent, list) else step]
+    if isinstance(parent, list):
+        parent[:] = [each for each in parent if each["name"] != step]
+    else:
+        del parent[step]

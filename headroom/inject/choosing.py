@@ -99,7 +99,8 @@ def workers_of(workload: Workload, earlier: Collection[str], settings: InjectSet
             )
         return found
     likely = [each for each in containers.values() if each.kinds or len(containers) == 1]
-    if len(likely) != 1:
+    likely = likely or [each for each in containers.values() if each.may_run_worker()]
+    if len(likely) != 1 and not (likely and all(each.kinds for each in likely)):
         raise UsageError(
             f"{workload} has the containers {_listed(list(containers))}: name those that run workers "
             f"with --container NAME,NAME or the annotation {CONTAINERS}"

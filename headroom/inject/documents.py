@@ -4,10 +4,12 @@ import io
 import json
 import math
 import re
+import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML
@@ -40,6 +42,17 @@ class Document:
     text: str
     """Its text, with the --- before it if it has one."""
     content: Any
+
+
+def read_input(name: str) -> bytes:
+    """A file, or for - standard input, up to just past the limit."""
+    try:
+        with sys.stdin.buffer if name == "-" else Path(name).open("rb") as file:
+            return file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise UsageError(
+            f"cannot read {name} ({error.strerror}): name a file, or pipe manifests to -"
+        ) from None
 
 
 def read_documents(data: bytes) -> list[Document]:

@@ -18,7 +18,7 @@ def check_patchable(old: Workload, new: Workload, warn: Callable[[str], None]) -
         raise UsageError(f"{old}: a patch would replace its containers: use --transformer")
     for before, after in zip(old.pod.containers, new.pod.containers, strict=False):
         path = before.variable("PYTHONPATH")
-        copies = ["command"] * (before.command != after.command)
+        copies = ["preStop hook"] * ("--after" in str(after.lifecycle))
         copies += ["PYTHONPATH"] * bool(path and path != after.variable("PYTHONPATH"))
         for copy in copies:
             warn(

@@ -30,7 +30,7 @@ class _Defaults(NamedTuple):
     """The highest request that is accepted. More is a slip of the unit, and would fit on no node."""
 
 
-_DEFAULTS = {
+DEFAULTS = {
     "cpu": _Defaults("5m", "500m", "100m", "20m", "4"),
     "memory": _Defaults("64Mi", "128Mi", "128Mi", "48Mi", "8Gi"),
 }
@@ -57,7 +57,7 @@ def sidecar_resources(pod: PodSpec, told: Mapping[str, tuple[str, str]]) -> dict
     is_guaranteed = not pod.resources and all(map(_is_guaranteed, containers))
     found: dict[str, dict[str, str]] = {"requests": {}, "limits": {}}
     for name, (request, limit) in told.items():
-        defaults = _DEFAULTS[name]
+        defaults = DEFAULTS[name]
         if is_guaranteed:
             request = limit = limit or _largest(request or defaults.guaranteed, defaults.least_limit)
         elif not pod.resources:  # Otherwise the pod has a budget of its own, which the sidecar shares.
@@ -93,5 +93,5 @@ def _is_guaranteed(container: Container) -> bool:
     limits, requests = container.resources.limits, container.resources.requests
     return all(
         amount(limits.get(name)) and amount(limits[name]) == amount(requests.get(name, limits[name]))
-        for name in _DEFAULTS
+        for name in DEFAULTS
     )

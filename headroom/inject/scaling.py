@@ -24,8 +24,8 @@ _FIRST_COOLDOWN_SECONDS = 300
 """KEDA would otherwise take a new, idle workload to zero at once."""
 _FAILURES_BORNE = 6
 """Failed calls before KEDA falls back, which outlasts a failover of Redis or a restart of the aggregator."""
-_FALLBACK_PODS = 2
-"""The fewest pods while the aggregator gives no answers, so that work goes on even if one of them fails."""
+_FALLBACK_PODS = 1
+"""The fewest pods while the aggregator gives no answers. A second could be a second beat."""
 _AUTOSCALERS = ("ScaledObject", "HorizontalPodAutoscaler")
 
 
@@ -88,7 +88,8 @@ def scaled_object(
                 "behavior": "currentReplicasIfHigher",
             },
             "advanced": {
-                "restoreToOriginalReplicaCount": True,
+                # Deleting it leaves the pods that there are, whatever there were when it was made.
+                "restoreToOriginalReplicaCount": False,
                 "horizontalPodAutoscalerConfig": {"behavior": behaviour},
             },
             "triggers": [

@@ -25,7 +25,7 @@ _LARGEST_ID = 2**31 - 1
 """Of a user or group, as Kubernetes has it."""
 FOR_SCALED_OBJECT = {"target_wait", "min_replicas", "max_replicas", "scaler_authentication", "triggers"}
 
-Verdict = Annotated[Literal["keep", "replace"] | None, Lowered]
+Verdict = Annotated[Literal["keep", "replace"], Lowered]
 
 
 class SecretKey(NamedTuple):
@@ -75,10 +75,10 @@ class FleetSettings(CommandSettings):
     key_prefix: Name = Field("", description="the aggregator's, if it has one of its own")
     mount: Names = Field((), description="volumes of the worker's that the sidecar needs too, as for a CA")
 
-    own_probes: Verdict = Field(None, description="keep or replace probes that the worker already has")
-    own_prestop: Verdict = Field(None, description="keep or replace a preStop hook that it already has")
+    own_probes: Verdict = Field("keep", description="keep or replace probes that the worker already has")
+    own_prestop: Verdict = Field("keep", description="keep or replace a preStop hook that it already has")
     user: Annotated[str, Lowered] = Field(
-        "", description=f"the worker's UID:GID where only its image says it, or {ASSIGNED} as on OpenShift"
+        "", description=f"to share PIDs: the UID:GID that only the image says, or {ASSIGNED} as on OpenShift"
     )
     grace_seconds: int | None = Field(
         None,
@@ -90,12 +90,14 @@ class FleetSettings(CommandSettings):
     keep_messages: bool = Field(
         True, description="for the tap: copy running early-ack tasks to Redis, to park them"
     )
-    image_pythonpath: str | None = Field(None, description="for the tap: the image's own PYTHONPATH, or none")
+    image_pythonpath: str | None = Field(
+        None, description="for the tap in a Python outside /usr: the image's own PYTHONPATH, or none"
+    )
     pids: Annotated[Literal["shared", "separate"] | None, Lowered] = Field(
-        None, description="shared, or with the tap separate (default: shared)"
+        None, description="shared or separate (default: shared only with no tap, and where that is safe)"
     )
     native: bool = Field(True, description="a native sidecar, which needs Kubernetes 1.29")
-    shell: bool = Field(True, description="the worker's image has sh")
+    shell: bool = Field(True, description="run Headroom's own shell in the worker, for the hook and liveness")
     sidecar_cpu: Quantity = Field("", description="the sidecar's request (default: 5m)")
     sidecar_memory: Quantity = Field("", description="the sidecar's request (default: 64Mi)")
     sidecar_cpu_limit: Quantity = Field(
@@ -190,8 +192,6 @@ class InjectSettings(FleetSettings):
         problems = {
             "--image is required: name the image that you built": not self.image,
             "give --redis-url or --redis-url-secret": not (self.redis_url or self.redis_url_secret),
-            "--pids separate needs --tap, or the sidecar sees no worker": self.pids == "separate"
-            and not self.tap,
             f"{KINDS[self.kind].name} has no tap, and needs none": self.tap and not KINDS[self.kind].has_tap,
             "--prefetch fit needs --tap": self.prefetch == "fit" and not self.tap,
             "--min-replicas is above --max-replicas": self.min_replicas > self.max_replicas,

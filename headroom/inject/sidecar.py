@@ -1,4 +1,4 @@
-"""The containers and the volume that are added to a pod."""
+"""The containers and the volumes that are added to a pod."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -6,11 +6,16 @@ from typing import Any
 
 from headroom.inject.settings import InjectSettings
 from heartbeat.settings import ENV_PREFIX
-from sidecar.run_dir import DEFAULT_PORT
+from sidecar.run_dir import DEFAULT_PORT, LAID_OUT, TAP
+from sidecar.tap.headroom_tap import POD_RUN_DIR
 
 NAME = "headroom"
 PREPARE = "headroom-prepare"
-RUN_DIR = "/run/headroom"
+TAP_VOLUME = "headroom-tap"
+_PASSWORD_VOLUME = "headroom-redis"
+NAMES = frozenset({NAME, PREPARE, TAP_VOLUME, _PASSWORD_VOLUME})
+RUN_DIR = POD_RUN_DIR
+_PASSWORD_FOLDER = "/etc/headroom/redis"
 _START_SECONDS = 120
 """The time that the sidecar has to start, which covers the least CPU limit on a busy node."""
 
@@ -24,17 +29,23 @@ def sidecar(
     grace_seconds: int,
     mounts: Sequence[dict[str, Any]],
     drains_itself: bool,
+    runs_beat: bool,
 ) -> dict[str, Any]:
     """The sidecar's container."""
     container = _container(NAME, ["sidecar"], settings, user, resources)
     container["volumeMounts"] += mounts
+    if settings.redis_password_secret:
+        container["volumeMounts"] += [
+            {"name": _PASSWORD_VOLUME, "mountPath": _PASSWORD_FOLDER, "readOnly": True}
+        ]
     return {
         **container,
         **({"restartPolicy": "Always"} if settings.native else {}),
-        "env": _variables(settings, pool, grace_seconds),
+        "env": _variables(settings, pool, grace_seconds, runs_beat=runs_beat),
         # No liveness probe: the kubelet would end the sidecar with SIGTERM, which starts a drain.
         "startupProbe": {
-            "httpGet": {"path": "/healthz", "port": settings.port},
+            # Not by HTTP, which Istio sends through a proxy that may start later.
+            "exec": {"command": ["test", "-e", f"{RUN_DIR}/{LAID_OUT}"]},
             "periodSeconds": 1,
             "failureThreshold": _START_SECONDS,
         },
@@ -45,17 +56,50 @@ def sidecar(
 def preparer(
     settings: InjectSettings, *, user: Mapping[str, Any], resources: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """The init container that puts the tap in place, beside a sidecar that is not a native one."""
+    """The init container that puts the hook and the tap in place, beside an ordinary sidecar."""
     arguments = ["prepare", f"--run-dir={RUN_DIR}", *["--prefetch=fit"] * settings.fits]
     return _container(PREPARE, arguments, settings, user, resources)
 
 
-def volume(settings: InjectSettings) -> dict[str, Any]:
-    """The shared volume.
+def volumes(settings: InjectSettings) -> list[dict[str, Any]]:
+    """The pod's new volumes. None is on disk, since the cluster autoscaler would leave such a node alone."""
+    sizes = {NAME: "64Mi", TAP_VOLUME: "4Mi"} if settings.tap else {NAME: "16Mi"}
+    found: list[dict[str, Any]] = [
+        {"name": name, "emptyDir": {"medium": "Memory", "sizeLimit": size}} for name, size in sizes.items()
+    ]
+    if secret := settings.redis_password_secret:  # As a file, which the kubelet updates when it is rotated.
+        source = {"secretName": secret.name, "items": [{"key": secret.key, "path": "password"}]}
+        found.append({"name": _PASSWORD_VOLUME, "secret": source})
+    return found
 
-    It is in memory, since the cluster autoscaler leaves a node with one on disk alone.
-    """
-    return {"name": NAME, "emptyDir": {"medium": "Memory", "sizeLimit": "64Mi" if settings.tap else "16Mi"}}
+
+def make_secrets_optional(pod: dict[str, Any], settings: InjectSettings) -> None:
+    """Keep a Secret that has not reached a wired pod's namespace from holding up its worker."""
+    variables = pod["initContainers" if settings.native else "containers"][-1]["env"]
+    sources = [each.get("valueFrom", {}).get("secretKeyRef") for each in variables]
+    sources += [each["secret"] for each in pod["volumes"] if each["name"] == _PASSWORD_VOLUME]
+    for source in filter(None, sources):
+        source["optional"] = True
+    for name, secret in {
+        "URL": settings.redis_url_secret,
+        "PASSWORD": settings.redis_password_secret,
+    }.items():
+        if secret:
+            variables.append({"name": f"{ENV_PREFIX}REDIS_{name}_SECRET", "value": ":".join(secret)})
+
+
+def secrets_of(wired: Mapping[str, Any], before: Mapping[str, Any]) -> list[str]:
+    """The Secrets that the webhook has made a pod refer to."""
+    [added] = (
+        each for each in (*wired.get("initContainers", ()), *wired["containers"]) if each["name"] == NAME
+    )
+    names = [each["value"].partition(":")[0] for each in added["env"] if each["name"].endswith("_SECRET")]
+    pulls = (
+        each
+        for each in wired.get("imagePullSecrets") or ()
+        if each not in (before.get("imagePullSecrets") or ())
+    )
+    return list(dict.fromkeys([*names, *(each["name"] for each in pulls)]))
 
 
 def _container(
@@ -70,7 +114,10 @@ def _container(
         "image": settings.image,
         "args": arguments,
         "resources": dict(resources),
-        "volumeMounts": [{"name": NAME, "mountPath": RUN_DIR}],
+        "volumeMounts": [
+            {"name": NAME, "mountPath": RUN_DIR},
+            *[{"name": TAP_VOLUME, "mountPath": f"{RUN_DIR}/{TAP}"}] * settings.tap,
+        ],
         "securityContext": {
             **user,
             "allowPrivilegeEscalation": False,
@@ -81,11 +128,14 @@ def _container(
     }
 
 
-def _variables(settings: InjectSettings, pool: str, grace_seconds: int) -> list[dict[str, Any]]:
+def _variables(
+    settings: InjectSettings, pool: str, grace_seconds: int, *, runs_beat: bool
+) -> list[dict[str, Any]]:
     plain = {
         "KIND": settings.kind != "celery" and settings.kind,
         "SIDEKIQ_TIMEOUT": settings.sidekiq_timeout is not None and str(settings.sidekiq_timeout),
         "REDIS_URL": settings.plain_url,
+        "REDIS_PASSWORD_FILE": settings.redis_password_secret and f"{_PASSWORD_FOLDER}/password",
         "TRANSPORT_OPTIONS": settings.transport_options and json.dumps(settings.transport_options),
         "KEY_PREFIX": settings.key_prefix,
         "RUN_DIR": RUN_DIR,
@@ -95,8 +145,9 @@ def _variables(settings: InjectSettings, pool: str, grace_seconds: int) -> list[
         "GRACE_SECONDS": str(grace_seconds),
         "PREFETCH": settings.fits and "fit",
         "KEEP_MESSAGES": not settings.keep_messages and "false",
+        "RUNS_BEAT": runs_beat and "true",
     }
-    secrets = {"REDIS_URL": settings.redis_url_secret, "REDIS_PASSWORD": settings.redis_password_secret}
+    secrets = {"REDIS_URL": settings.redis_url_secret}
     sources = {name: {"secretKeyRef": secret._asdict()} for name, secret in secrets.items() if secret} | {
         f"POD_{field.upper()}": {"fieldRef": {"fieldPath": f"metadata.{field}"}}
         for field in ("name", "namespace", "uid")

@@ -11,6 +11,7 @@ from headroom.inject.changes import RECORD, Changes, is_injected, undo
 from headroom.inject.choosing import Choice, choose, kind_of, named
 from headroom.inject.documents import Document, Manifest
 from headroom.inject.json_patch import transformer
+from headroom.inject.limit_ranges import limits_in
 from headroom.inject.other_kinds import other_framework, unsupported_worker
 from headroom.inject.patches import check_patchable, patch_between
 from headroom.inject.rendering import block
@@ -28,6 +29,11 @@ from headroom.inject.sidecar import NAME
 from headroom.inject.wiring import Wiring
 from headroom.inject.workloads import Workload, is_workload, manifests_in
 from heartbeat.errors import UsageError
+
+_KEEP_ITS_SIZE = (
+    "`replicas` is taken out. If it is running, first delete that line with "
+    "`kubectl apply edit-last-applied`, or an apply will cut it to one pod"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -132,7 +138,9 @@ class Stream:
         def warn(text: str) -> None:
             self._say(f"warning: {workload}: {text}")
 
-        Wiring(workload, workers, settings, warn).apply(changes, pool=pool)
+        Wiring(workload, workers, settings, warn, limits_in(self._manifests, workload.namespace)).apply(
+            changes, pool=pool
+        )
         if settings.scaled_object:
             self._refuse_other_autoscalers(workload, target)
             kept = [one for each in self._earlier if scales(each, target) for one in users_triggers(each)]
@@ -140,6 +148,8 @@ class Stream:
                 scaled_object(workload, workers, settings, warn, pool=pool, target=target, kept=kept)
             )
             if target is workload.manifest:
+                if target["spec"].get("replicas") not in (None, 1):
+                    self._say(f"{workload}: {_KEEP_ITS_SIZE}")
                 changes.drop(("spec", "replicas"))  # Or each apply would undo the scaling.
             elif "replicas" in target["spec"]:
                 warn(f"Rollout/{target['metadata']['name']} is what is scaled: take `replicas` out of that")

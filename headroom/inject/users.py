@@ -1,33 +1,40 @@
-"""Whom the sidecar runs as. It can see into, and signal, only processes of its own user and group."""
+"""Whom the sidecar runs as."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from headroom.inject.settings import ASSIGNED, InjectSettings
-from headroom.inject.workloads import Container, Security, Workload
-from heartbeat.errors import UsageError
+from headroom.inject.workloads import Container, PodSpec, Security
 
+_IMAGES_USER = 65532
 _ADVICE = "give what `id` shows in that container as --user UID:GID"
 
 
-def sidecar_user(
-    workload: Workload, workers: Sequence[Container], settings: InjectSettings, warn: Callable[[str], None]
-) -> dict[str, Any]:
-    """The part of the sidecar's securityContext that gives it the workers' user and group."""
+def own_user(pod: PodSpec, workers: Sequence[Container], settings: InjectSettings) -> dict[str, Any]:
+    """That part of its securityContext where any user will do: never root, and one that the pod may have."""
     if settings.user == ASSIGNED:
         return {}
-    pod = workload.pod.security_context.model_dump(exclude_none=True)
-    first, *others = (pod | each.security_context.model_dump(exclude_none=True) for each in workers)
-    if any(each.get(key) != first.get(key) for each in others for key in ("run_as_user", "run_as_group")):
-        raise UsageError(f"{workload}: its workers run as different users: give them one runAsUser and group")
-    worker = Security.model_construct(**first)
-    told_user, _, told_group = settings.user.partition(":")
-    user = _either(worker.run_as_user, told_user)
-    group = _either(worker.run_as_group, told_group)
-    if user is None and worker.run_as_non_root and settings.tap:
-        return {"runAsNonRoot": True}  # The tap works across users, so the sidecar keeps its image's.
-    if user is None and worker.run_as_non_root:
-        raise UsageError(f"{workload}: only the image says whom its worker runs as: {_ADVICE}")
+    user, group = _ids(_security(pod, workers[0]), settings)
+    if user:
+        return {"runAsUser": user, **({} if group is None else {"runAsGroup": group}), "runAsNonRoot": True}
+    return {
+        **({"runAsUser": _IMAGES_USER} if pod.security_context.run_as_user == 0 else {}),
+        "runAsNonRoot": True,
+    }
+
+
+def workers_user(
+    pod: PodSpec, workers: Sequence[Container], settings: InjectSettings, warn: Callable[[str], None]
+) -> dict[str, Any]:
+    """That part for shared PIDs, where it sees into and signals only processes of its own user and group."""
+    worker = _security(pod, workers[0])
+    user, group = _ids(worker, settings)
+    if settings.user == ASSIGNED or (user is None and worker.run_as_non_root):
+        if not (settings.user or settings.tap):
+            warn(f"only its image names the worker's user, so the sidecar cannot look inside: {_ADVICE}")
+        return own_user(pod, workers, settings)
+    if any(_ids(_security(pod, each), settings) != (user, group) for each in workers):
+        warn("its workers run as different users, so the sidecar can look inside only the first")
     if user is None:
         warn(f"it sets no runAsUser, so the sidecar runs as root. If the image has another user, {_ADVICE}")
     elif user and group is None:
@@ -35,6 +42,15 @@ def sidecar_user(
     return {"runAsUser": user or 0, "runAsGroup": group or 0, "runAsNonRoot": bool(user)}
 
 
-def _either(in_manifest: int | None, told: str) -> int | None:
-    """A user or group id: the manifest's if it has one, which overrides the image's, or else --user's."""
-    return int(told) if in_manifest is None and told else in_manifest
+def _security(pod: PodSpec, worker: Container) -> Security:
+    given = (each.security_context.model_dump(exclude_none=True) for each in (pod, worker))
+    return Security.model_construct(**next(given) | next(given))
+
+
+def _ids(worker: Security, settings: InjectSettings) -> tuple[int | None, int | None]:
+    """Its user and group: the manifest's, which override the image's, or else those of --user."""
+    user, _, group = settings.user.removeprefix(ASSIGNED).partition(":")
+    return (
+        int(user) if worker.run_as_user is None and user else worker.run_as_user,
+        int(group) if worker.run_as_group is None and group else worker.run_as_group,
+    )

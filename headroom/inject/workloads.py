@@ -1,5 +1,6 @@
 """The objects in a stream that have pods, read just far enough to wire them."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -25,6 +26,10 @@ _TEMPLATES: dict[str, Path] = {
     "StatefulSet": ("spec", "template"),
     "Pod": (),
 }
+_FRAMEWORKS = re.compile("celery|sidekiq", re.IGNORECASE)
+_NO_WORKER = re.compile(r"\b(beat|flower|inspect|control|events|status|purge|shell|call)\b")
+"""Celery's other subcommands."""
+_SERVERS = re.compile(r"\b(gunicorn|uvicorn|uwsgi|daphne|hypercorn|runserver|puma|nginx|redis-server)\b")
 
 # Charts leave a key with nothing under it.
 Many = Annotated[list[T], BeforeValidator(lambda value: [] if value is None else value)]
@@ -48,6 +53,13 @@ class Variable(Named):
 
     value: str | None = None
     value_from: dict[str, Any] | None = None
+
+
+class Mount(Named):
+    """An item of a container's volumeMounts."""
+
+    mount_path: str | None = None
+    read_only: bool | None = None
 
 
 class Port(_Model):
@@ -80,12 +92,14 @@ class Resources(_Model):
 class Container(Named):
     """The parts of a container that wiring reads."""
 
+    image: Annotated[str, BeforeValidator(lambda value: value or "")] = ""
+    restart_policy: str | None = None
     resources: Section[Resources] = Resources()
     command: Many[str] = []
     args: Many[str] = []
     env: Many[Variable] = []
     ports: Many[Port] = []
-    volume_mounts: Many[Named] = []
+    volume_mounts: Many[Mount] = []
     security_context: Section[ContainerSecurity] = ContainerSecurity()
     startup_probe: dict[str, Any] | None = None
     readiness_probe: dict[str, Any] | None = None
@@ -129,6 +143,19 @@ class Container(Named):
             for each in sidekiq.launches(words)
         ]
 
+    def may_run_worker(self, workload: str = "") -> bool:
+        """Whether anything about it, or its workload's name, hints at a worker."""
+        line = " ".join([*self.command, *self.args])
+        if self.celery_commands and not self.kinds and _NO_WORKER.search(line):
+            return False
+        if _FRAMEWORKS.search(f"{self.name} {line}"):
+            return True
+        # An app's web pods have its broker's variables too.
+        variables = " ".join(each.name for each in self.env if not self.ports)
+        signs = f"{self.name} {line} {self.image} {workload}"
+        is_hinted = _FRAMEWORKS.search(f"{signs} {variables}") or "worker" in signs.lower()
+        return bool(is_hinted) and not _SERVERS.search(line)
+
     def may_pass_over(self, program: str) -> bool:
         """Whether its script names this program only inside an `if` or a `case`."""
         return is_conditional([*self.command, *self.args], program)
@@ -158,6 +185,16 @@ class PodSpec(_Model):
     hostname: str | None = None
     os: Section[dict[str, Any]] = {}
     resources: Section[dict[str, Any]] = {}
+
+    @property
+    def running_containers(self) -> list[Container]:
+        """Its containers, and its native sidecars."""
+        return [*(each for each in self.init_containers if each.restart_policy), *self.containers]
+
+    def is_read_only(self, mount: Mount) -> bool:
+        """Whether no folder can be made in a mount."""
+        kinds = {key for each in self.volumes if each.name == mount.name for key in each.model_extra or ()}
+        return bool(mount.read_only or kinds & {"configMap", "secret", "projected", "downwardAPI", "image"})
 
 
 class Metadata(_Model):

@@ -3,14 +3,17 @@
 import json
 import logging
 from base64 import b64encode
-from collections.abc import Collection
+from collections.abc import Awaitable, Callable, Collection, Sequence
+from functools import partial
 from typing import Any, Literal
 
 from aiohttp import web
 from pydantic import BaseModel, Field, ValidationError
 
 from headroom.inject.json_patch import edits
+from headroom.inject.limit_ranges import Limit
 from headroom.inject.settings import InjectSettings
+from headroom.webhook.limits import NamespaceLimits
 from headroom.webhook.mutation import decide
 from heartbeat.errors import UsageError
 from heartbeat.serving import verdict
@@ -38,13 +41,17 @@ class _Review(BaseModel):
 
 def application(defaults: InjectSettings, *, spared_namespaces: Collection[str]) -> web.Application:
     """The routes. A review does not show its namespace's labels, so a labelled one has a path of its own."""
+    limits = NamespaceLimits()
 
     async def mutate(request: web.Request) -> web.Response:
         review = await _read(request)
         asked, response = review.request, {"uid": review.request.uid, "allowed": True}
         is_new_pod = asked.operation == "CREATE" and asked.object and asked.object.get("kind", "Pod") == "Pod"
         if asked.object and is_new_pod and asked.namespace not in spared_namespaces:
-            response |= _answer(asked.object, defaults, in_labelled_namespace=request.path != "/mutate")
+            read_limits = partial(limits.of, asked.namespace)
+            response |= await _answer(
+                asked.object, defaults, read_limits, in_labelled_namespace=request.path != "/mutate"
+            )
         return web.json_response(
             {"apiVersion": review.api_version, "kind": "AdmissionReview", "response": response}
         )
@@ -70,7 +77,13 @@ async def _read(request: web.Request) -> _Review:
         raise web.HTTPBadRequest(text=f"this is no AdmissionReview: {where}: {first['msg']}\n") from None
 
 
-def _answer(pod: dict[str, Any], defaults: InjectSettings, *, in_labelled_namespace: bool) -> dict[str, Any]:
+async def _answer(
+    pod: dict[str, Any],
+    defaults: InjectSettings,
+    read_limits: Callable[[], Awaitable[Sequence[Limit]]],
+    *,
+    in_labelled_namespace: bool,
+) -> dict[str, Any]:
     """The patch and the warnings. Whatever goes wrong, the pod is let through."""
     try:
         if (
@@ -79,10 +92,15 @@ def _answer(pod: dict[str, Any], defaults: InjectSettings, *, in_labelled_namesp
         ):
             raise UsageError(f"it has over {_MOST_CONTAINERS} containers")
         whole = {"kind": "Pod", "metadata": {}} | pod
-        wanted, warnings = decide(whole, defaults, in_labelled_namespace=in_labelled_namespace)
+        wanted, warnings = decide(
+            whole, defaults, in_labelled_namespace=in_labelled_namespace, limits=await read_limits()
+        )
         patch = edits(whole, wanted)
     except UsageError as error:
         patch, warnings = [], [f"no sidecar was added: {error}"]
+    except OSError as error:
+        log.warning("let a pod through, as its namespace's LimitRanges could not be read (%s)", error)
+        patch, warnings = [], ["no sidecar was added: the namespace's LimitRanges could not be read"]
     except (ValueError, TypeError, LookupError, AttributeError) as error:
         log.warning("let a pod through that could not be read (%s)", type(error).__name__)
         patch, warnings = [], ["no sidecar was added: the pod could not be read"]

@@ -18,7 +18,7 @@ class WebhookSettings(ServerSettings, FleetSettings):
     port: Port = Field(9443, description="the port for the API server")
     cert_file: Path = Field(description="its certificate, which may be rotated")
     key_file: Path = Field(description="its key")
-    tap: bool = Field(True, description="load the tap into each worker, where that is safe")
+    tap: bool = Field(True, description="load the tap into each worker")
     pod_namespace: str = Field("", description="its own namespace, whose pods it leaves alone")
     self_signed: str = Field(
         "",

@@ -3,7 +3,7 @@
 import argparse
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import PurePath
 
@@ -43,6 +43,7 @@ class Launch:
     flags: tuple[str, ...] = ()
     flags_are_celerys: bool = False
     is_beat: bool = False
+    broker_url: str = field(default="", repr=False)
 
     @property
     def runs_beat(self) -> bool:
@@ -63,7 +64,8 @@ def parse(command: tuple[str, ...]) -> Launch:
         return Launch(True, False, title["node"], _after_worker(arguments), _runs_worker(arguments))
     arguments = _celery_arguments(command)
     if _runs_worker(arguments):
-        return Launch(True, True, None, _after_worker(arguments), True)
+        url = _GLOBAL_FLAGS.parse_known_args(arguments)[0].broker or ""
+        return Launch(True, True, None, _after_worker(arguments), True, broker_url=url)
     is_beat = _subcommand(arguments) == "beat" or bool(command and _BEAT_TITLE.match(" ".join(command)))
     return Launch(False, flags=_after_worker(command), is_beat=is_beat)
 

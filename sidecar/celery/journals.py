@@ -56,6 +56,9 @@ class Status(BaseModel, defer_build=True):
     queues: tuple[Clipped, ...]
     concurrency: Count
     prefetch: Total
+    runs_beat: bool = False
+    broker: Clipped = ""
+    broker_id: Clipped = ""
     fits: bool = False
     hands_back: bool = False
     why_unfitted: Clipped = ""
@@ -128,6 +131,7 @@ class Journal:
         self._revoked_taken: set[str] = set()
         self.look()
         self.node, self.pid, self.cause = self.status.node, self.status.pid, self.status.cause
+        self.broker = self.status.broker, self.status.broker_id
 
     def look(self) -> None:
         """Read the files afresh. Raises OSError once the tap has withdrawn them."""

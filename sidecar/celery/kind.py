@@ -23,7 +23,7 @@ class CeleryKind:
     """The WorkerKind for Celery."""
 
     name = "Celery"
-    to_be_seen = "set shareProcessNamespace: true, or put RUN_DIR/tap on the worker's PYTHONPATH"
+    unseen_signal = "TERM"
     problems: Sequence[str] = ()
 
     def __init__(self, run_dir: RunDir, *, keeps_messages: bool) -> None:
@@ -44,7 +44,9 @@ class CeleryKind:
         self.new_activity = [batch for journal in journals for batch in journal.take_batches()]
         self.revoked.update(each for journal in journals for each in journal.take_revoked())
         self.taps_off = self._journals.causes_of_taps_off()
-        self.runs_scheduler = any(parse(each.command).runs_beat for each in processes)
+        self.runs_scheduler = any(parse(each.command).runs_beat for each in processes) or any(
+            each.alive and each.status.runs_beat for each in journals
+        )
         # A dying process gives up its journal's lock a moment before it leaves the table.
         dying = {owner for journal, owner in self._owners.items() if not journal.alive}
         self._owners = {

@@ -14,6 +14,7 @@ from sidecar.celery.activity import MainThread
 from sidecar.celery.broker_connection import BrokerConnection
 from sidecar.celery.command_line import parse, reading_of
 from sidecar.celery.discovery import handles_shutdown
+from sidecar.celery.given_broker import given_broker
 from sidecar.celery.slots import Slots
 from sidecar.proc import procfs
 from sidecar.proc.processes import Process
@@ -46,7 +47,10 @@ class ProcessView:
         self.active_at: float | None = None
         self._hostname = hostname
         self._launch = parse(process.command)
-        self._launched = reading_of(self._launch, hostname=hostname)
+        self._launched = merge(
+            reading_of(self._launch, hostname=hostname),
+            reading_from(Source.PROCESS_TABLE, broker=given_broker(process)),
+        )
         self.connection = BrokerConnection(process)
         self.slots = Slots(process)
         self.is_drained = False

@@ -41,6 +41,8 @@ def tap_reading(status: Status, entries: list[Entry], now: float) -> Reading:
         ack=status.ack,
         celery_version=status.celery_version,
         transport=status.transport,
+        broker=status.broker or None,
+        broker_id=status.broker_id or None,
         tallies=MappingProxyType(_tallies(status, held, now)),
         tasks=tuple(
             Task(entry.name, entry.queue, _state(entry, now), round(now - _since(entry), 2), id=_id(entry))

@@ -52,6 +52,13 @@ class CeleryWorker:
         return self.journal.alive if self.journal else bool(self.outside and self.outside.process.alive)
 
     @property
+    def is_opaque(self) -> bool:
+        """Whether it has begun to start up for good, with no tap, and with its sockets hidden from us."""
+        outside = None if self.journal else self.outside
+        is_hidden = outside and not (outside.connection.visible or outside.slots.are_all_starting)
+        return bool(is_hidden and self.handles_shutdown)
+
+    @property
     def can_be_stopped(self) -> bool:
         """Whether it has a tap to stop it, or we may signal it."""
         return bool(self.journal or (self.outside and self.outside.process.may_signal))

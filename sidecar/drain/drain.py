@@ -56,6 +56,8 @@ class Drain:
         """The time of the latest request. It covers the containers that ran by then, or beside a worker."""
         self.unseen = Outcome()
         """What is to be said of any worker that the drain cannot see."""
+        self.awaits_unseen = False
+        """Whether such a worker is known to run still."""
         self.final = False
         """The sidecar itself was told to stop, so every later worker is covered too."""
 
@@ -86,6 +88,7 @@ class Drain:
         """Do what is due: quiet every worker, and give up on their tasks once the deadline is near."""
         self._kind.announce_drain(terms := self.terms)
         self._masters.hold([each.worker for each in self._remaining()])
+        self._last_worker_at = now if self.awaits_unseen else self._last_worker_at
         for each in self._drained.values():
             if each.worker.alive:
                 self._last_worker_at = now
@@ -105,7 +108,7 @@ class Drain:
     @property
     def has_workers(self) -> bool:
         """Whether any drained worker still runs."""
-        return bool(self._remaining())
+        return bool(self._remaining()) or self.awaits_unseen
 
     @property
     def releases_hook(self) -> bool:
@@ -128,6 +131,7 @@ class Drain:
     def report(self, now: float) -> DrainReport:
         """The drain's part of the heartbeat."""
         counts = [each.worker.reading.running.value for each in self._remaining()]
+        counts += [None] * self.awaits_unseen
         return DrainReport(
             id=f"{self._began_at:.3f}",
             seconds=round((now if counts else self._last_worker_at) - self._began_at, 2),

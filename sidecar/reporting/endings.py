@@ -64,9 +64,9 @@ class Endings:
         self._run_dir.set_file(_FILE, _ACCOUNT.dump_json(account).decode())
         return tuple(replace(each, age_seconds=round(now - at, 2)) for at, each in account.endings.values())
 
-    def note_unseen(self, now: float) -> None:
+    def note_unseen(self, outcome: Outcome, now: float) -> None:
         """Note the end of a worker that could not be seen."""
-        self._add(Ending("unseen", "a worker", 0, "its worker has ended or been drained", UNSEEN), now)
+        self._add(Ending("unseen", "a worker", 0, "its worker has ended or been drained", outcome), now)
 
     def _add(self, ending: Ending, now: float) -> None:
         at, before = self._account.endings.get(ending.id, (now, None))

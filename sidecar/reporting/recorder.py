@@ -141,7 +141,15 @@ class Recorder:
         deadline = None if watched.seconds_left is None else now + watched.seconds_left
         about = self._pod, journal.node, journal.pid
         header = InFlightHeader(
-            1, *about, is_dead, deadline, now, self._pool, journal.cause, self._keeps_messages
+            1,
+            *about,
+            is_dead,
+            deadline,
+            now,
+            self._pool,
+            journal.cause,
+            self._keeps_messages,
+            *journal.broker,
         )
         record.store.remove(pipeline, ended)
         record.store.add(pipeline, sent, messages)

@@ -9,7 +9,7 @@ from sidecar.run_dir import DrainTerms, RunDir
 from sidecar.sidekiq.command_line import is_sidekiq
 from sidecar.sidekiq.shutdown import SidekiqShutdown
 from sidecar.sidekiq.timeout import flags_of, timeout_of
-from sidecar.sidekiq.worker import SidekiqWorker, queues_of
+from sidecar.sidekiq.worker import SidekiqWorker, queues_of, quiet_then_stop
 
 _TIMEOUTS = "timeouts"
 """The file in the run directory that keeps each process's id and -t, for a sidecar that restarts."""
@@ -23,7 +23,6 @@ class SidekiqKind:
     """The WorkerKind for Sidekiq. It has no tap, and so keeps no journal."""
 
     name = "Sidekiq"
-    to_be_seen = "set shareProcessNamespace: true"
     new_activity: Sequence[tuple[float, str]] = ()
     taps_off: Sequence[str] = ()
     has_unseen_worker = runs_scheduler = False
@@ -31,6 +30,7 @@ class SidekiqKind:
     def __init__(self, run_dir: RunDir, *, window_seconds: float, timeout: int | None) -> None:
         self.revoked: dict[str, float] = {}
         self._run_dir, self._window_seconds, self._timeout = run_dir, window_seconds, timeout
+        self.unseen_signal = quiet_then_stop(0 if timeout is None else window_seconds - timeout)
         words = run_dir.read_file(_TIMEOUTS).decode(errors="replace").split()
         self._inherited = {
             name: int(text) for name, text in zip(words[::2], words[1::2], strict=False) if text.isdecimal()

@@ -26,6 +26,11 @@ _IDLE_TITLE = "* ?0 of * stopping*"
 """The title of a quiet process with no jobs, as a shell pattern for the preStop hook."""
 
 
+def quiet_then_stop(seconds: float) -> str:
+    """A `hook_signal`: SIGTSTP, and SIGTERM once the process is idle or these seconds have passed."""
+    return f"TSTP {QUIET} TERM {max(0, int(seconds))} {_IDLE_TITLE}"
+
+
 class SidekiqWorker:
     """The WorkerView of a Sidekiq process."""
 
@@ -69,6 +74,11 @@ class SidekiqWorker:
         return self.process.alive
 
     @property
+    def is_opaque(self) -> bool:
+        """Never, since its title says when it fetches."""
+        return False
+
+    @property
     def can_be_stopped(self) -> bool:
         """Whether we may signal it."""
         return self.process.may_signal
@@ -97,7 +107,7 @@ class SidekiqWorker:
         """What the preStop hook is to send: SIGTSTP, and SIGTERM once it is idle or its time has come."""
         if not self.has_handlers:
             return f"TERM {EARLY}"
-        return f"TSTP {QUIET} TERM {max(0, int(self._window_seconds - self.stop_lead_seconds))} {_IDLE_TITLE}"
+        return quiet_then_stop(self._window_seconds - self.stop_lead_seconds)
 
     @property
     def has_exited_in_order(self) -> bool | None:

@@ -22,6 +22,8 @@ class TaskJournal(Protocol):
     alive: bool
     cause: str
     """Why its tasks were cut off, if not by the end of the whole worker."""
+    broker: tuple[str, str]
+    """The `broker` and `broker_id` of its worker's reading, each of which may be empty."""
 
     def tasks(self, *, older_than: float | None = None) -> Mapping[str, InFlightTask]:
         """Its tasks at the last look, or those from before a time, each under a name that no other has."""
@@ -71,6 +73,10 @@ class WorkerView(Protocol):
         """Whether it still runs, as far as can be seen."""
 
     @property
+    def is_opaque(self) -> bool:
+        """Whether it may be consuming, with nothing that would show it."""
+
+    @property
     def can_be_stopped(self) -> bool:
         """Whether the sidecar has the means to stop it."""
 
@@ -110,8 +116,8 @@ class WorkerKind(Protocol[View]):
     """Finds the workers of one kind in this pod."""
 
     name: str
-    to_be_seen: str
-    """What to change in a pod whose workers the sidecar cannot see."""
+    unseen_signal: str
+    """The `hook_signal` for a Sidekiq process that only the preStop hook can find."""
     new_activity: Sequence[tuple[float, str]]
     """The batches of activity that the last look found, each with when it was sealed."""
     taps_off: Sequence[str]

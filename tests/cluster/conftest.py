@@ -18,6 +18,8 @@ class Example(Namespace):
 
     def start(self, aggregators=1):
         self.objects["Deployment", "aggregator"]["spec"]["replicas"] = aggregators
+        [aggregator] = self.objects["Deployment", "aggregator"]["spec"]["template"]["spec"]["containers"]
+        aggregator["env"].append({"name": "HEADROOM_EXPOSE_API", "value": "true"})
         self.apply(
             *(
                 each

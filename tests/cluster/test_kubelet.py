@@ -127,14 +127,11 @@ def test_a_restart_of_the_workers_container_resets_the_drain(example):
     assert (example.restarts("worker"), example.restarts("headroom")) == (1, 0)
 
 
-def test_without_a_shared_pid_namespace_the_sidecar_says_so_and_the_hook_returns(example):
+def test_without_a_shared_pid_namespace_the_pod_is_still_ready_and_the_hook_returns(example):
     example.spec["shareProcessNamespace"] = False
     example.spec["containers"][0]["command"] = ["celery", "-A", "tasks", "worker", "--concurrency=4"]
     example.start()
-    pod = example.only_pod()
-    eventually(
-        lambda: "shareProcessNamespace" in example.kubectl("logs", pod, "-c", "headroom", check=False), True
-    )
+    example.roll_out()
 
     assert delete_busy_pod(example) < example.spec["terminationGracePeriodSeconds"] / 2
     example.assert_each_ran_once()

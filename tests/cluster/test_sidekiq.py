@@ -22,7 +22,10 @@ end
 """
 
 
-def test_a_job_that_fits_finishes_and_one_that_does_not_is_back_in_its_queue_once(namespace):
+@pytest.mark.parametrize(
+    ("key", "fate"), [("command", "requeued"), ("args", "unknown")], ids=["seen", "unseen"]
+)
+def test_a_job_that_fits_finishes_and_one_that_does_not_is_back_in_its_queue_once(namespace, key, fate):
     def send(jid, seconds):
         job = json.dumps({"class": "Work", "args": [seconds], "queue": "default", "jid": jid})
         namespace.ask(f"ledger.lpush('queue:default', {job!r})")
@@ -39,12 +42,16 @@ def test_a_job_that_fits_finishes_and_one_that_does_not_is_back_in_its_queue_onc
     spec["volumes"][0]["configMap"]["name"] = "ruby"
     spec["containers"][0] |= {
         "image": os.environ["HEADROOM_TEST_SIDEKIQ_IMAGE"],
-        "command": ["sh", "-c", "sidekiq -r ./app.rb -c 3 -t 2; echo stopped"],
+        "command": None,
+        key: ["sh", "-c", "sidekiq -r ./app.rb -c 3 -t 2; echo stopped"],
         "env": [{"name": "REDIS_URL", "value": namespace.redis_url}],
     }
     namespace.apply(namespace.injected(worker, "--kind=sidekiq", "--grace-seconds=25"))
     namespace.roll_out(), namespace.roll_out("deployment/headroom")
     pod = namespace.only_pod()
+    eventually(
+        lambda: [each["pod"] for each in namespace.ask("api('headroom', 'workers')")["workers"]], [pod]
+    )
     send("long", 600), send("short", 12)
     eventually(lambda: len(listed("started")), 2)
 
@@ -55,4 +62,4 @@ def test_a_job_that_fits_finishes_and_one_that_does_not_is_back_in_its_queue_onc
 
     queued = [json.loads(each)["jid"] for each in listed("queue:default")]
     assert (listed("finished"), queued) == (["short"], ["late", "long"])
-    eventually(lambda: [each["outcome"]["requeued"] for each in namespace.drains("headroom")], [1])
+    eventually(lambda: [each["outcome"][fate] for each in namespace.drains("headroom")], [1])

@@ -1,5 +1,7 @@
 """A fleet that has only a label, under the real API server and kubelet."""
 
+import json
+
 import pytest
 
 from aggregator.kubernetes.marks import MARKS
@@ -34,27 +36,34 @@ def names(shop):
 
 
 def test_one_label_injects_drains_and_protects_a_namespace_and_pods_start_with_the_webhook_down(namespace):
-    shop, home = namespace, f"{namespace.name}-home"
-    run("kubectl", "create", "namespace", home)
-    shop.callback(run, "kubectl", "delete", "namespace", home, "--wait=false")
-    shop.callback(run, "helm", "uninstall", "headroom", "-n", home, "--no-hooks", "--ignore-not-found")
-    url = shop.redis_url.replace("//redis:", f"//redis.{shop.name}:")
-    shop.install_chart(home, redis={"url": url}, webhook={"enabled": True}, workerNamespaces=[shop.name])
+    shop = namespace
+    home = shop.install_webhook(exposeApi=False)
+
+    def headroom(*arguments, **options):
+        return run(
+            "kubectl", "-n", home, "exec", "-i", "deploy/headroom", "--", "headroom", *arguments, **options
+        )
+
+    broker = plain(shop, "broker", "Deployment", {})
+    broker["spec"]["template"]["spec"]["containers"][0] |= {"name": "redis", "command": ["sleep", "3600"]}
+    shop.apply(broker)
     grace = {"celery-headroom/grace-seconds": "40"}
     shop.apply(
         plain(shop, "mail", "Deployment", grace),
         plain(shop, "reports", "StatefulSet", grace | {SAFE: "true"}),
     )
-    run("kubectl", "-n", home, "rollout", "status", "deployment/headroom-webhook", "--timeout=200s")
     shop.wait_for_pod("producer")
     shop.kubectl("create", "quota", "all", "--hard=limits.cpu=20,limits.memory=20Gi")
 
     run("kubectl", "label", "namespace", shop.name, f"{INJECT}=true")
-    shop.kubectl("rollout", "restart", *WORKLOADS)
+    shown = headroom("preview", "-", stdin=shop.kubectl("get", "deployment,statefulset,limitrange", "-oyaml"))
+    run(*shown.splitlines()[-1].split())
     for each in WORKLOADS:
         shop.roll_out(each)
     eventually(lambda: [each["status"]["qosClass"] for each in shop.pods(WORKERS)], ["Guaranteed"] * 2)
     assert annotations(shop, STATUS) == [["injected"]] * 2
+    assert shop.get("deployment/broker")["metadata"]["generation"] == 1
+    assert shop.ask(f"api('headroom.{home}', 'workers')") == {}
 
     first = names(shop)
     shop.ask("hold(2)")
@@ -71,10 +80,14 @@ def test_one_label_injects_drains_and_protects_a_namespace_and_pods_start_with_t
     shop.roll_out(WORKLOADS[0])
 
     def missed():
-        found = shop.ask(f"api('headroom.{home}', 'diagnoses')")["diagnoses"]
+        found = json.JSONDecoder().raw_decode(headroom("doctor", "--json", check=False))[0]
         return [each["subject"] for each in found if each["kind"] == "missed"]
 
     eventually(lambda: missed() == [f"pod {shop.name}/{names(shop)[0]}"], True, seconds=90)
+    shop.ask("ledger.hset('headroom:parked', 'ticket', '{}')")
+    assert "no-task-is-parked" in run("helm", "uninstall", "headroom", "-n", home, check=False)
+    run("kubectl", "-n", home, "get", "deployment/headroom")
+    shop.ask("ledger.delete('headroom:parked')")
     run("helm", "uninstall", "headroom", "-n", home)
     assert annotations(shop, SAFE, DISRUPT) == [[None, None], ["true", None]]
 

@@ -51,7 +51,7 @@ def specs(manifests):
 def test_the_least_values_give_two_replicas_a_budget_and_no_rights():
     assert "0 chart(s) failed" in helm("lint", "--strict", CHART, values=LEAST)
     kinds = rendered()
-    assert kinds.keys() == {"Deployment", "Service", "PodDisruptionBudget", "ServiceAccount"}
+    assert kinds.keys() == {"Deployment", "Service", "PodDisruptionBudget", "ServiceAccount", "Job"}
     assert kinds["Deployment"]["spec"]["replicas"] == 2
     assert pod_of(kinds["Deployment"])["automountServiceAccountToken"] is False
 
@@ -65,6 +65,7 @@ def test_the_least_values_give_two_replicas_a_budget_and_no_rights():
         ({"redis": {"urlKey": "url"}}, "redis.secretName is required"),
         ({"broker": {"url": "amqp://rabbit", "passwordKey": "password"}}, "broker.secretName is required"),
         ({"tls": {"mutual": True}}, "tls.secretName"),
+        ({"webhook": {"enabled": True}}, "workerNamespaces"),
         ({"replica": 3}, "replica"),
         ({"scaledObjects": {"a": {"maxReplicaCount": 3}}}, "maxReplicaCount"),
         ({"scaledObjects": {"a": {"minReplicas": 11}}}, "above maxReplicas"),
@@ -165,7 +166,10 @@ def test_the_patch_gives_through_kustomize_what_inject_gives(tmp_path):
     built = objects(subprocess.check_output(["kubectl", "kustomize", tmp_path], text=True))
 
     expected = objects(injected(shop, *flags))
-    pod_of(expected[-2])["volumes"].reverse()  # Kustomize puts what it adds first.
+    for each in (one for one in (*built, *expected) if one["kind"] == "Deployment"):
+        pod_of(each).get("volumes", []).sort(
+            key=lambda volume: volume["name"]
+        )  # Kustomize puts its own first.
     assert specs(built) == specs(expected)
 
 
@@ -179,7 +183,7 @@ def test_only_the_planner_gets_a_short_window_and_its_pods_in_one_step(mode, win
     assert [each["value"] for each in behavior["scaleUp"].get("policies", ())] == pods
 
 
-WEBHOOK = {"webhook": {"enabled": True}}
+WEBHOOK = {"webhook": {"enabled": True}, "workerNamespaces": ["shop"]}
 
 
 def test_the_webhook_renders_the_same_twice_never_blocks_and_spares_two_namespaces():
@@ -215,9 +219,26 @@ def test_the_webhook_gets_references_to_secrets_and_no_password():
     )
 
 
-def test_with_cert_manager_the_webhook_has_no_rights():
-    kinds = rendered(webhook={"enabled": True, "certManager": True})
-    assert ("Certificate" in kinds, kinds.keys() & {"Secret", "Role", "ClusterRole"}) == (True, set())
+def test_a_release_is_asked_only_about_its_own_namespaces():
+    for hook in rendered(**WEBHOOK)["MutatingWebhookConfiguration"]["webhooks"]:
+        own = {"key": "kubernetes.io/metadata.name", "operator": "In", "values": ["shop"]}
+        assert own in hook["namespaceSelector"]["matchExpressions"]
+
+
+def test_the_chart_can_install_the_alerts_and_open_the_api():
+    kinds = rendered(prometheusRule={"enabled": True}, exposeApi=True)
+    assert kinds["PrometheusRule"]["spec"] == yaml.safe_load(
+        (ROOT / "deploy/monitoring/alerts.yaml").read_text()
+    )
+    assert variables(pod_of(kinds["Deployment"])["containers"][0])["HEADROOM_EXPOSE_API"] == "true"
+
+
+def test_with_cert_manager_the_webhook_may_only_list_limit_ranges():
+    kinds = rendered(**WEBHOOK | {"webhook": {"enabled": True, "certManager": True}})
+    assert (kinds.keys() & {"Secret", "ClusterRole"}, kinds["Role"]["rules"][0]["resources"]) == (
+        set(),
+        ["limitranges"],
+    )
     assert kinds["Certificate"]["spec"]["dnsNames"] == ["headroom-webhook.headroom.svc"]
 
 
@@ -234,7 +255,7 @@ def test_a_released_chart_has_its_image_as_the_default(tmp_path):
         ["sh", ROOT / "scripts/package-chart.sh", "place/headroom:1@sha256:a"], cwd=tmp_path, check=True
     )
     text = helm("template", *tmp_path.glob("*.tgz"), values={"redis": LEAST["redis"]} | WEBHOOK)
-    assert text.count("place/headroom:1@sha256:a") == 3
+    assert text.count("place/headroom:1@sha256:a") == 5
 
 
 @pytest.mark.parametrize("kind", ["Deployment", "Rollout"])

@@ -27,8 +27,10 @@ def queries():
         re.match(r"label_values\((.*), (\w+)\)", each["query"]) for each in grafana["templating"]["list"]
     )
     texts += [f'label_replace({found[1]}, "it", "$1", "{found[2]}", "(.+)")' for found in lookups if found]
-    # A rule gives nothing until it fires. With `bool`, it gives 0.
-    texts += [re.sub(r" (>|<|==) ", r" \1 bool ", rule["expr"]) for rule in RULES]
+    # A rule gives nothing until it fires. With `bool`, it gives 0, and with `and` it needs both sides.
+    texts += [
+        re.sub(r" (>|<|==) ", r" \1 bool ", rule["expr"].replace(" unless ", " and ")) for rule in RULES
+    ]
     return [re.sub(r"\$[a-z_]+", lambda name: VARIABLES[name[0]], text) for text in texts]
 
 

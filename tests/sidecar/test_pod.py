@@ -28,8 +28,8 @@ class Scene:
         return self.pod.heartbeat.state, [name for name in markers if (self.folder / name).exists()]
 
     def ask_for_a_drain(self, at):
-        (self.folder / "drain").touch()
-        os.utime(self.folder / "drain", (time.time() - clock.now() + at,) * 2)
+        (self.folder / "hook/drain").touch()
+        os.utime(self.folder / "hook/drain", (time.time() - clock.now() + at,) * 2)
 
 
 def test_a_pod_is_ready_only_with_a_worker_and_says_what_is_missing(tmp_path):

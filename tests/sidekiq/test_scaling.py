@@ -86,3 +86,12 @@ def test_it_works_under_the_documented_acl(fleet):
     eventually(lambda: len(fleet.parked("name")), 1)
     assert (fleet.headroom("parked", "requeue", "--all").returncode, fleet.queued()) == (0, 2)
     assert fleet.redis.acl_log() == []
+
+
+@pytest.mark.parametrize("key", ["cron_jobs:default", "sidekiq-scheduler:next_times"])
+def test_a_pool_keeps_a_pod_while_the_app_has_a_schedule(fleet, key):
+    aggregator, plan = fleet.aggregator().ready(), {"targetWaitSeconds": "10"}
+    eventually(lambda: (aggregator.active(**plan), aggregator.value(**plan)), (False, 0))
+    fleet.redis.hset(key, "nightly", "soon")
+    eventually(lambda: (aggregator.active(**plan), aggregator.value(**plan)), (True, 1))
+    assert "periodic jobs" in str(aggregator.api("queues"))

@@ -9,6 +9,7 @@ from contextlib import ExitStack
 import yaml
 
 from headroom.local.processes import LOOPBACK, Processes, free_port
+from heartbeat.pod_metadata import INJECT
 from tests.support.forking import headroom
 from tests.support.stage import ROOT, eventually
 
@@ -113,7 +114,7 @@ class Namespace(ExitStack):
         return yaml.safe_load(result.stdout)
 
     def install_chart(self, namespace=None, **values):
-        values = {"image": IMAGE, "redis": {"url": self.redis_url}, "replicas": 1} | values
+        values = {"image": IMAGE, "redis": {"url": self.redis_url}, "replicas": 1, "exposeApi": True} | values
         run(
             "helm",
             "install",
@@ -124,6 +125,22 @@ class Namespace(ExitStack):
             "-f-",
             stdin=json.dumps(values),
         )
+
+    def install_webhook(self, **values):
+        """A release for this namespace, in another. Returns that one's name."""
+        run("kubectl", "create", "namespace", home := f"{self.name}-home")
+        self.callback(run, "kubectl", "delete", "namespace", home, "--wait=false")
+        self.callback(run, "helm", "uninstall", "headroom", "-n", home, "--no-hooks", "--ignore-not-found")
+        url = self.redis_url.replace("//redis:", f"//redis.{self.name}:")
+        webhook = {"enabled": True, "replicas": 1}
+        self.install_chart(home, redis={"url": url}, webhook=webhook, workerNamespaces=[self.name], **values)
+        for each in ("headroom-webhook", "headroom"):
+            run("kubectl", "-n", home, "rollout", "status", f"deployment/{each}", "--timeout=200s")
+        asks = self.plain_worker("")["spec"]["template"] | {"apiVersion": "v1", "kind": "Pod"}
+        asks["metadata"] = {"name": "trial", "labels": {INJECT: "true"}}
+        trial = "create", "--dry-run=server", "-oyaml", "-f-"
+        eventually(lambda: "injected" in self.kubectl(*trial, stdin=json.dumps(asks)), True)
+        return home
 
     def roll_out(self, workload="deployment/worker"):
         self.kubectl("rollout", "status", workload, "--timeout=200s")

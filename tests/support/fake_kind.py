@@ -9,7 +9,7 @@ class FakeWorker:
     """It is its own view and its own shutdown, and notes what it is asked to do."""
 
     journal, hook_signal, has_consumed, can_be_stopped, may_be_restarted = None, "TERM ", True, True, False
-    master = None
+    master, is_opaque = None, False
 
     def __init__(self, name="w", *, running=0, started_at=0.0, container_started_at=0.0):
         self.origin = Origin(name, 7, 1, started_at, container_started_at, leads_container=True)
@@ -58,7 +58,7 @@ class FakeWorker:
 
 
 class FakeKind:
-    to_be_seen, problems = "set shareProcessNamespace: true", ()
+    unseen_signal, problems = "TERM", ()
     name, new_activity, taps_off, has_unseen_worker, runs_scheduler = "Fake", (), (), False, False
 
     def __init__(self, *workers):

@@ -25,6 +25,8 @@ _SIGHTING_SECONDS = 2.0
 _PUSHED_BACK_DEPTH = 10_000
 """How far from a list's tail to search for a pushed-back job, since a whole fleet's may follow it."""
 _DENIED = "the broker's ACL denies this queue's list: add a pattern for it"
+_SCHEDULE_KEYS = ("cron_jobs", "cron_jobs:default", "sidekiq-scheduler:next_times")
+"""Those of sidekiq-cron 1 and 2, and of sidekiq-scheduler."""
 
 
 class SidekiqQueues:
@@ -101,6 +103,10 @@ class SidekiqQueues:
             each.add_to(samples, horizon)
         self._sampled_at = now
         return samples
+
+    async def has_schedule(self) -> bool:
+        """Whether sidekiq-cron or sidekiq-scheduler has jobs, which only a running process sends."""
+        return bool(await self._store.redis.exists(*(self._prefix + each for each in _SCHEDULE_KEYS)))
 
     async def _declared(self, queues: list[str]) -> set[str]:
         declared: set[str] = set()

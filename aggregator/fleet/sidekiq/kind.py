@@ -114,7 +114,7 @@ class SidekiqKind:
     def _saw_die(self, process: Process, pods: Sequence[SeenPod]) -> SeenPod | None:
         """Of the pods with a process's host name, the one whose sidecar saw it go since its last beat."""
         pod_id = self._pod_ids.get(process.identity)
-        for pod in pods:
+        for pod in (each for each in pods if not each.heartbeat.is_blind):
             endings = (
                 pod.at - each.age_seconds for each in pod.heartbeat.endings or () if each.pid == process.pid
             )

@@ -50,6 +50,9 @@ spec:
             - {name: HEADROOM_KIND, value: sidekiq}
             {{- end }}
             - {name: HEADROOM_PEERS, value: "{{ include "headroom.host" . }}:8080"}
+            {{- if .Values.exposeApi }}
+            - {name: HEADROOM_EXPOSE_API, value: "true"}
+            {{- end }}
             {{- with .Values.transportOptions }}
             - {name: HEADROOM_TRANSPORT_OPTIONS, value: {{ toJson . | quote }}}
             {{- end }}

@@ -40,7 +40,7 @@ spec:
     behavior: currentReplicasIfHigher
   {{- end }}
   advanced:
-    restoreToOriginalReplicaCount: true
+    restoreToOriginalReplicaCount: false
     horizontalPodAutoscalerConfig:
       behavior: {{- toYaml $behavior | nindent 8 }}
   triggers:

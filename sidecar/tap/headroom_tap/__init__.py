@@ -14,9 +14,12 @@ notices   takes up what the sidecar has learned, as `revoked` does for revocatio
 import os
 import sys
 
-RUN_DIR = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
+POD_RUN_DIR = "/run/headroom"
+_HOME = os.path.dirname(os.path.dirname(__file__))
+RUN_DIR = POD_RUN_DIR if _HOME.endswith(".zip") else os.path.dirname(_HOME)
+"""The tap is loaded from RUN_DIR/tap, or in an injected pod from a mount in place of pythonXY.zip."""
 FOLDER = "tapped"
-DOORBELL = "doorbell"
+DOORBELL = "hook/doorbell"
 """The pipe in RUN_DIR that wakes the sidecar."""
 OFF = ".off"
 """The suffix of the file in FOLDER that says why a tap is off. It is locked while that worker lives."""
@@ -51,6 +54,7 @@ def say_off(error: Exception) -> None:
         os.makedirs(folder := os.path.join(RUN_DIR, FOLDER), exist_ok=True)
         path = os.path.join(folder, os.urandom(6).hex())
         file = os.open(path, os.O_CREAT | os.O_WRONLY, 0o644)
+        os.fchmod(file, 0o644)
         fcntl.flock(file, fcntl.LOCK_EX)
         os.rename(path, path + OFF)
         os.write(file, cause.encode(errors="replace"))

@@ -40,6 +40,8 @@ class AmqpChannel:
         self._subscriptions: Subscriptions | None = None
         self._consumer = consumer
         self._channel = channel = consumer.channel
+        self.broker = f"amqp://{channel.connection.host}/{channel.connection.virtual_host}"
+        self.broker_id = ""  # The nodes of one cluster need not agree on its name.
         self._let_go = let_go
         self._lock = RLock()
         self._cancelled: set[str] = set()

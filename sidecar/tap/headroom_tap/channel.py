@@ -30,6 +30,10 @@ class Channel(Protocol):
 
     held: dict[object, Task]
     """By delivery tag: what the broker has given to this worker, and still keeps."""
+    broker: str
+    """Where it is connected, as in redis://HOST:PORT/DATABASE, with no login."""
+    broker_id: str
+    """What that server calls itself, if it says."""
     is_lost: bool
     can_lend: bool
     """Whether a task can go back to its queue and still be fetched again, out of turn, by this worker."""

@@ -38,6 +38,7 @@ def lasting_facts(worker: Any) -> dict[str, Any]:
         "pool_type": "threads" if pool == "thread" else pool,
         "ack": "mixed" if len(late) == 2 else "late" if True in late else "early",
         "term_is_warm": not REMAP_SIGTERM,
+        "runs_beat": bool(getattr(worker, "beat", None)),
     }
 
 

@@ -119,6 +119,8 @@ class Tap:
             **self._facts,
             **changing_facts(self._worker, self._pool_type, self._facts["transport"], fits=fits),
             "phase": self._phase,
+            "broker": self.channel.broker if self.channel else "",
+            "broker_id": self.channel.broker_id if self.channel else "",
             "hands_back": fits and bool(self.channel and self.channel.can_lend),
             "why_unfitted": why_aside,
             "slots_starting": self.children.expected if self.children and self._has_looped else 0,

@@ -63,6 +63,12 @@ ENTRY_PATIENCE_SECONDS, STATUS_PATIENCE_SECONDS = 3.0, 60.0
 """How long the volume may refuse each before the journal is given up. A stale status loses no task."""
 
 
+def _create(path: str, flags: int = os.O_CREAT | os.O_WRONLY) -> int:
+    """Open a file that a sidecar of another user can read, whatever the worker's umask."""
+    os.fchmod(file := os.open(path, flags, 0o644), 0o644)
+    return file
+
+
 class Journal:
     """Writes the journal's files. Any thread may call it."""
 
@@ -71,8 +77,7 @@ class Journal:
         self._path = os.path.join(run_dir, FOLDER, f"{os.getpid()}-{os.urandom(6).hex()}")
         self.ends_path = f"{self._path}.ends"
         self._entries, self._copies, self._labels, ends = (
-            os.open(self._path + suffix, os.O_CREAT | os.O_WRONLY, 0o644)
-            for suffix in (".slots", ".copies", ".labels", ".ends")
+            _create(self._path + suffix) for suffix in (".slots", ".copies", ".labels", ".ends")
         )
         os.close(ends)
         if is_shown:
@@ -293,7 +298,7 @@ class Journal:
             "cut_short": self.cut_short,
         }
         try:
-            with open(f"{self._path}.draft", "wb") as draft:
+            with open(f"{self._path}.draft", "wb", opener=_create) as draft:
                 draft.write(json.dumps(status).encode())
             os.replace(f"{self._path}.draft", f"{self._path}.status")
         except OSError as error:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from contextlib import suppress
 from typing import Any, Callable
 from zlib import crc32
 
@@ -26,6 +27,16 @@ def tag_in(queue: str, tag: object) -> str:
     return text if text.endswith(mark) else (text[: -len(mark)] if len(text) == _UUID_LENGTH else text) + mark
 
 
+def _identity(channel: Any) -> tuple[str, str]:
+    """The address of a channel's database, and its server's run id unless the ACL hides that."""
+    with channel.conn_or_acquire() as client:
+        given, run_id = client.connection_pool.connection_kwargs, ""
+        with suppress(channel.ResponseError, *channel.connection_errors):
+            run_id = str(client.info("server").get("run_id", ""))
+    server = f"{given['host']}:{given.get('port')}" if "host" in given else ""
+    return f"redis://{server}/{given.get('db') or 0}", run_id
+
+
 class RedisChannel:
     """The Channel for Redis."""
 
@@ -39,6 +50,7 @@ class RedisChannel:
         self.held, self.can_lend = self._unacked.held, self._unacked.may_run_scripts()
         self.hand_back, self.lend = self._unacked.hand_back, self._unacked.lend
         self.take_back = self._unacked.take_back
+        self.broker, self.broker_id = _identity(channel)
         self._has_room = True
         self._is_limited = self._is_stopped = self._is_pinging = False
         self._sent_at = self._withheld_at = self._refused_at = float("-inf")

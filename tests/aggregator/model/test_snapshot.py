@@ -9,6 +9,7 @@ from msgspec import Struct, structs
 from pydantic import BaseModel
 
 from aggregator.fleet.celery.kind import CeleryKind, CelerySettings
+from aggregator.fleet.strangers import Strangers
 from aggregator.history.job import HistoryJob
 from aggregator.history.store import History
 from aggregator.model.ordering import UNORDERED
@@ -53,7 +54,15 @@ def test_a_real_snapshot_is_frozen_all_the_way_down_and_later_heartbeats_leave_i
     waits = OptionalRead("read", History(driver.store).recent_waits.read)
     account = OptionalRead("read", lambda: AccountStore(driver.store).read(replica.clock))
     sources = Sources(
-        kind, driver.broker.queues, Registry(driver.store), parked, account, orderings, waits, meter
+        kind,
+        driver.broker.queues,
+        Registry(driver.store),
+        parked,
+        account,
+        orderings,
+        waits,
+        meter,
+        Strangers(driver.store, None),
     )
     sampler = Sampler(settings.part(SamplingSettings), replica, sources)
 

@@ -8,9 +8,13 @@ import gated
 import tasks
 
 
-def hold(count):
+def hold(count, queue="celery"):
     for _ in range(count):
-        tasks.ledger.sadd("ledger:sent", gated.hold.delay().id)
+        tasks.ledger.sadd("ledger:sent", gated.hold.apply_async(queue=queue).id)
+
+
+def texts(mapping):
+    return {key.decode(): value.decode() for key, value in mapping.items()}
 
 
 def api(host, name):
@@ -22,4 +26,4 @@ def api(host, name):
 
 
 for line in sys.stdin:
-    print(json.dumps(eval(line, vars(tasks) | {"hold": hold, "api": api}), default=sorted))
+    print(json.dumps(eval(line, vars(tasks) | {"hold": hold, "api": api, "texts": texts}), default=sorted))

@@ -144,7 +144,8 @@ def test_a_rollout_is_wired_and_scaled_with_its_own_template_or_a_deployments():
 
 
 def test_a_plain_patch_says_what_it_would_undo():
-    assert "repeats the command of worker" in notes(workload(), flags=("--patch", "--tap"))
+    own = workload(lifecycle={"preStop": {"exec": {"command": ["goodbye"]}}})
+    assert "repeats the preStop hook of worker" in notes(own, flags=("--patch",))
     assert "repeats" not in notes(workload(), flags=("--patch",))
 
 

@@ -71,7 +71,10 @@ def variables(container):
     return {each["name"]: each.get("value", each.get("valueFrom")) for each in container["env"]}
 
 
-@pytest.mark.parametrize("flags", [(), ("--tap", "--no-native", "--no-shell", "--grace-seconds=900", SCALED)])
+@pytest.mark.parametrize(
+    "flags",
+    [(), ("--tap", "--image-pythonpath=none", "--no-native", "--no-shell", "--grace-seconds=900", SCALED)],
+)
 def test_every_line_stays_it_is_idempotent_and_remove_gives_back_the_same_bytes(flags):
     once = injected(SHOP, *flags)
 
@@ -174,14 +177,21 @@ def test_containers_are_chosen_by_flag_or_annotation():
     assert hooked(wired(workload(pod=containers, annotations={"celery-headroom/containers": "b"}))) == ["b"]
 
 
-def test_a_users_probe_and_hook_are_kept_or_replaced_only_as_told():
+def test_a_users_probe_and_hook_are_kept_unless_told_otherwise():
     own = workload(livenessProbe=PING, lifecycle={"preStop": {"sleep": {"seconds": 5}}})
-    assert all(flag in refusal([own]) for flag in ("--own-probes", "--own-prestop"))
+    [kept] = wired(own, "--grace-seconds=60")["containers"]
+    assert (kept["livenessProbe"], "readinessProbe" in kept, "startupProbe" in kept) == (PING, True, False)
+    assert kept["lifecycle"]["preStop"]["exec"]["command"][2:] == [
+        "--after",
+        "30",
+        "/run/headroom/bin/sleep",
+        "5",
+    ]
 
-    kept = wired(own, "--own-probes=keep", "--own-prestop=Keep")
-    assert pod_of(own)["containers"][0].items() <= kept["containers"][0].items()
-    assert "readinessProbe" in kept["containers"][0]
-    assert kept["initContainers"][0]["lifecycle"]["preStop"]["exec"]["command"] == ["headroom", "drain"]
+    by_http = {"preStop": {"httpGet": {"port": 80}}}
+    pod = wired(workload(lifecycle=by_http), "--own-prestop=Keep")
+    assert pod["containers"][0]["lifecycle"] == by_http
+    assert pod["initContainers"][0]["lifecycle"]["preStop"]["exec"]["command"] == ["headroom", "drain"]
 
     replaced = injected([own], "--own-probes=replace", "--own-prestop=replace")
     assert not any(word in str(pod_of(objects(replaced)[0])) for word in ("ping", "sleep"))
@@ -197,6 +207,9 @@ def test_a_users_probe_and_hook_are_kept_or_replaced_only_as_told():
         ({"runAsUser": 50000}, {}, (), [50000, 0, True], "--user"),
         ({}, {}, (), [0, 0, False], "--user"),
         ({"runAsNonRoot": True}, {}, ("--user=7:8",), [7, 8, True], ""),
+        ({"runAsNonRoot": True}, {}, (), [None, None, True], "--user"),
+        ({}, {}, ("--tap",), [None, None, True], ""),
+        ({"runAsUser": 0}, {}, ("--tap",), [65532, None, True], ""),
         ({}, {}, ("--user=assigned",), [None, None, None], ""),
     ],
 )
@@ -212,9 +225,14 @@ def test_the_sidecar_runs_as_the_worker_does_with_no_capability(pod, container, 
 def test_secrets_stay_references_and_a_short_grace_period_or_a_plain_password_is_warned_of():
     flags = "--image=i", "--redis-url-secret=redis:url", "--redis-password-secret=redis:password"
     result = run([workload()], *flags)
-    found = variables(pod_of(objects(result.stdout)[0])["initContainers"][0])
+    pod = pod_of(objects(result.stdout)[0])
+    found = variables(pod["initContainers"][0])
     assert found["HEADROOM_REDIS_URL"] == {"secretKeyRef": {"name": "redis", "key": "url"}}
-    assert found["HEADROOM_REDIS_PASSWORD"] == {"secretKeyRef": {"name": "redis", "key": "password"}}
+    [item], mount = pod["volumes"][-1]["secret"]["items"], pod["initContainers"][0]["volumeMounts"][-1]
+    assert (item["key"], found["HEADROOM_REDIS_PASSWORD_FILE"]) == (
+        "password",
+        f"{mount['mountPath']}/{item['path']}",
+    )
     assert "grace period is 30 s" in result.stderr
 
     notes = run([workload()], "--image=i", "--redis-url=redis://:s3cret@host", "--grace-seconds=600").stderr
@@ -240,7 +258,7 @@ def test_the_scaled_object_never_guesses_a_queue(arguments, flags, queue):
     metadata = scaled["spec"]["triggers"][0]["metadata"]
     assert (metadata.get("queue"), metadata["pool"]) == (queue, "worker")
     assert scaled["spec"]["scaleTargetRef"]["kind"] == "StatefulSet"
-    assert scaled["spec"]["advanced"]["restoreToOriginalReplicaCount"] is True
+    assert scaled["spec"]["advanced"]["restoreToOriginalReplicaCount"] is False
     assert "replicas" not in statefulset["spec"]
 
 
@@ -251,8 +269,45 @@ def test_another_autoscaler_is_refused_by_name(kind):
     assert objects(injected([workload(), other]))[1] == other
 
 
-def test_the_tap_goes_before_any_pythonpath():
+def test_the_tap_changes_no_command_or_variable_and_stays_out_of_the_workers_volumes():
+    own = workload(
+        env=[{"name": "PYTHONPATH", "value": "/a"}], volumeMounts=[{"name": "x", "mountPath": "/usr/lib/"}]
+    )
+    pod, [before] = wired(own, "--tap"), pod_of(own)["containers"]
+    [after] = pod["containers"]
+    assert (after["command"], after["env"], "shareProcessNamespace" in pod) == (
+        before["command"],
+        before["env"],
+        False,
+    )
+    paths = {each["mountPath"] for each in after["volumeMounts"]}
+    assert ("/usr/local/lib/python312.zip" in paths, "/usr/lib/python312.zip" in paths) == (True, False)
+    assert objects(removed(injected([own], "--tap"))) == [own]
+
+
+@pytest.mark.parametrize(
+    ("container", "flags", "is_shared"),
+    [
+        ({}, (), True),
+        ({}, ("--tap", "--pids=shared"), True),
+        ({"command": None, "args": ["celery", "worker"]}, (), False),
+        ({"command": None, "args": ["celery", "worker"]}, ("--user=1:1",), True),
+        ({"command": ["./start"]}, (), False),
+        ({"command": ["/init", "celery", "worker"]}, (), False),
+        ({"args": ["--logfile=/proc/1/fd/1"]}, (), False),
+        ({"livenessProbe": {"exec": {"command": ["grep", "celery", "/proc/1/cmdline"]}}}, (), False),
+        ({"lifecycle": {"preStop": {"exec": {"command": ["kill", "-s", "TERM", "1"]}}}}, (), False),
+    ],
+)
+def test_pids_are_shared_only_where_that_is_safe_and_otherwise_the_hook_searches(container, flags, is_shared):
+    pod = wired(workload(**container), "--workload=worker", *flags)
+    hook = pod["containers"][0]["lifecycle"]["preStop"]["exec"]["command"]
+    assert (pod.get("shareProcessNamespace", False), "--find" in hook) == (is_shared, not is_shared)
+
+
+def test_given_the_images_pythonpath_the_tap_goes_before_any():
     def path(*flags, **container):
+        flags = flags or ["--image-pythonpath=none"]
         return list(variables(wired(workload(**container), "--tap", *flags)["containers"][0]).values())
 
     source = {"configMapKeyRef": {"name": "app", "key": "path"}}
@@ -261,21 +316,11 @@ def test_the_tap_goes_before_any_pythonpath():
         source,
         "/run/headroom/tap:$(PYTHONPATH_BEFORE_HEADROOM)",
     ]
-    assert "hides the tap" in refusal([workload(command=["sh", "-c", "PYTHONPATH=. celery worker"])], "--tap")
+    hiding = workload(command=["sh", "-c", "PYTHONPATH=. celery worker"])
+    assert "hides the tap" in run([hiding], *USUAL, "--tap", "--image-pythonpath=none").stderr
     entrypoint = {"command": None, "args": ["celery", "worker"]}
-    assert "--image-pythonpath" in refusal([workload(**entrypoint)], "--tap")
     assert path("--image-pythonpath=/app", **entrypoint) == ["/run/headroom/tap:/app"]
     assert path("--image-pythonpath=None", **entrypoint) == ["/run/headroom/tap"]
-
-
-@pytest.mark.parametrize(
-    ("own", "seen"), [("/app/path", "/run/headroom/tap:/app/path"), ("", "/run/headroom/tap")]
-)
-def test_the_images_own_pythonpath_is_kept_when_the_worker_starts(stage, own, seen):
-    worker = workload(command=["sh", "-c", 'echo "$PYTHONPATH" "$0"', "a b"])
-    command = wired(worker, "--tap", "--workload=worker")["containers"][0]["command"]
-    assert stage.processes.start("worker", command, {"PYTHONPATH": own}).wait(30) == 0
-    assert stage.processes.log("worker") == f"{seen} a b\n"
 
 
 def test_it_reads_as_kubernetes_does_and_keeps_what_it_passes_over():
@@ -346,8 +391,10 @@ def merge_bomb():
         (lambda: [workload(env={"a": "s3cret"})], "containers.0.env has the wrong type"),
         (lambda: [workload(pod={"containers": None})], "containers is missing"),
         (lambda: [workload(pod={"hostPID": True})], "hostPID"),
-        (lambda: [workload(pod={"shareProcessNamespace": False})], "--pids"),
-        (lambda: [workload(pod={"securityContext": {"runAsNonRoot": True}})], "--user"),
+        (
+            lambda: [workload(volumeMounts=[{"name": "a", "mountPath": "/var/run", "readOnly": True}])],
+            "in the way",
+        ),
         (lambda: [workload(ports=[{"containerPort": 8790}])], "--port"),
         (lambda: [workload(annotations={RECORD: "{"})], "damaged"),
         ((ROOT / "deploy/example/worker.yaml").read_text, "did not add"),

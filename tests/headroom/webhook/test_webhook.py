@@ -14,7 +14,7 @@ import pytest
 from headroom.local.processes import HEADROOM, LOOPBACK, Processes, free_port
 from headroom.webhook.routes import MAX_REVIEW_BYTES
 from headroom.webhook.self_signed import LIFETIME, RENEWAL, renewed
-from heartbeat.pod_metadata import INJECT, NOTE, STATUS
+from heartbeat.pod_metadata import INJECT, LEFT_OUT, NOTE, STATUS
 from tests.headroom.inject.test_fleet import ours
 from tests.headroom.inject.test_inject import PING, USUAL, injected, objects, variables, workload
 from tests.support.certificates import Certificates
@@ -130,25 +130,15 @@ def test_a_pod_is_injected_if_it_asks_or_is_a_worker_in_a_labelled_namespace(
 @pytest.mark.parametrize(
     ("given", "cause"),
     [
-        (pod(livenessProbe=PING), "say celery-headroom/own-probes keep or replace"),
         (pod(spec={"hostPID": True}), "hostPID"),
         (pod(spec={"hostNetwork": True}), "celery-headroom/port"),
         (pod(spec={"os": {"name": "windows"}}), "Windows"),
         (pod(owner=("Job", "j")), "use a Deployment"),
-        (pod(command=["/init"]), "must be PID 1"),
-        (
-            pod(
-                annotations=ours(own_prestop="keep"),
-                lifecycle={"preStop": {"exec": {"command": ["kill", "-s", "TERM", "1"]}}},
-            ),
-            "signals PID 1",
-        ),
         (pod(annotations=ours(redis_url_secret="redis-:url")), "should name a Secret"),
         (pod(annotations=ours(user="4294967294")), "should be numbers"),
         (pod(annotations=ours(sidecar_cpu="50")), "check its unit"),
         (pod("maybe"), 'should be "true" or "false"'),
         (pod(annotations=ours(grace_seconds="soon")), "celery-headroom/grace-seconds should be"),
-        (pod(annotations=ours(tap="true"), command=None), "celery-headroom/image-pythonpath"),
     ],
 )
 def test_what_cannot_be_decided_is_left_alone_with_a_warning_and_a_note(webhook, given, cause):
@@ -165,10 +155,15 @@ def test_what_cannot_be_decided_is_left_alone_with_a_warning_and_a_note(webhook,
     "given",
     [pod(command=None), pod(image="distroless/python3"), pod(env=[{"name": "app.mode", "value": "x"}])],
 )
-def test_the_tap_is_left_out_where_it_could_break_the_worker(webhook, given):
+def test_the_tap_needs_nothing_of_the_image(webhook, given):
     made, warnings = webhook.admit(given)
-    assert (sidecars(made).get("HEADROOM_PREFETCH"), "the tap is left out" in warnings) == (None, True)
+    assert (sidecars(made)["HEADROOM_PREFETCH"], warnings) == ("fit", "")
     assert made["spec"]["containers"][0]["command"] == given["spec"]["containers"][0]["command"]
+
+
+def test_what_is_left_out_is_noted_for_doctor(webhook):
+    made, _ = webhook.admit(pod(livenessProbe=PING))
+    assert "celery-headroom/own-probes replace" in made["metadata"]["annotations"][LEFT_OUT]
 
 
 def test_a_pods_own_settings_win_and_its_secret_is_optional(webhook):

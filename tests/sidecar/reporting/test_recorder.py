@@ -21,6 +21,7 @@ TASKS = "headroom:in-flight:ns/pod/uid/w"
 
 class Journal:
     id, node, pid, alive, is_removed, cause = "w", "w@pod", 7, True, False, ""
+    broker = "", ""
 
     def __init__(self, *running):
         self.running = list(running)

@@ -2,6 +2,10 @@
 {{- $name := include "headroom.webhook.name" . }}
 {{- $key := "celery-headroom/inject" }}
 {{- $yes := list "true" "enabled" }}
+{{- $namespaces := .Values.workerNamespaces }}
+{{- if not $namespaces }}
+{{- fail "the webhook injects only this release's namespaces: list them in workerNamespaces, or give [\"*\"] if this is the cluster's only release" }}
+{{- end }}
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
@@ -32,6 +36,9 @@ webhooks:
       matchExpressions:
         - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system, {{ quote $.Release.Namespace }}]}
         - {key: {{ $key }}, operator: {{ ternary "In" "NotIn" (eq $by "namespace") }}, values: {{ toJson $yes }}}
+        {{- if not (has "*" $namespaces) }}
+        - {key: kubernetes.io/metadata.name, operator: In, values: {{ toJson $namespaces }}}
+        {{- end }}
     {{- if ne $by "namespace" }}
     objectSelector:
       matchExpressions:

@@ -50,7 +50,7 @@ spec:
       {{- end }}
     spec:
       serviceAccountName: {{ $name }}
-      automountServiceAccountToken: {{ not $it.certManager }}
+      automountServiceAccountToken: true
       enableServiceLinks: false
       {{- include "headroom.placement" . | nindent 6 }}
       topologySpreadConstraints:
@@ -95,6 +95,11 @@ spec:
   selector: {{- include "headroom.webhook.selector" . | nindent 4 }}
   ports:
     - {name: https, port: 443, targetPort: https}
+{{- $rules := list (dict "apiGroups" (list "") "resources" (list "limitranges") "verbs" (list "list")) }}
+{{- range .Values.workerNamespaces }}
+{{- $role := printf "%s.%s.limits" $name $.Release.Namespace }}
+{{- include "headroom.grant" (dict "root" $ "account" $name "role" $role "namespace" . "rules" $rules) }}
+{{- end }}
 {{- if .Values.podDisruptionBudget }}
 ---
 apiVersion: policy/v1

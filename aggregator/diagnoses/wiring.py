@@ -1,0 +1,57 @@
+"""Diagnoses of how the pods are wired: to which broker, with what left out, and to what scales them."""
+
+from collections.abc import Iterator
+
+from aggregator.diagnoses.diagnosis import Diagnosis, fault, some, warning
+from aggregator.model.grouping import grouped
+from aggregator.model.snapshot import Snapshot
+from aggregator.model.trigger import WATCH
+from heartbeat.models import UNSEEN_SECONDS
+
+_KEDA_SECONDS = 180.0
+"""KEDA asks every 30 s by default, and that is noted once a minute."""
+_FIRST_CALL_SECONDS = 60.0
+_TO_BE_SEEN = (
+    "if its Python is outside /usr, set celery-headroom/image-pythonpath to load the tap; "
+    "or set celery-headroom/pids: shared, if nothing in the pod needs to be PID 1"
+)
+
+
+def of_wiring(snapshot: Snapshot) -> Iterator[Diagnosis]:
+    """Diagnoses of workers on another broker, and of those that their sidecars cannot see."""
+    for broker, pods in grouped((each.broker, each.pod) for each in snapshot.strangers).items():
+        names = {each.heartbeat.pod.name for each in pods if not each.is_stale(snapshot.now)}
+        if names:
+            problem = (
+                f"its worker uses {broker}, which is not this aggregator's broker and database, "
+                "so it is not counted, judged or recovered here"
+            )
+            fix = "correct --broker-url, or give that app an aggregator and a --key-prefix of its own"
+            yield fault("other-broker", some("pod", names), problem, fix)
+    beats = (each.heartbeat for each in snapshot.pods if not each.is_stale(snapshot.now))
+    if blind := [
+        each.pod.name
+        for each in beats
+        if each.is_blind and each.age_seconds > UNSEEN_SECONDS and not each.drain
+    ]:
+        problem = (
+            "its sidecar sees no worker, so only its preStop hook drains one, "
+            "its probes pass whatever happens, and its tasks are known only from its own heartbeats"
+        )
+        yield warning("unseen", some("pod", blind), problem, _TO_BE_SEEN)
+
+
+def of_keda(snapshot: Snapshot) -> Iterator[Diagnosis]:
+    """Diagnoses of a KEDA that has stopped calling, or has never called about pods in a cluster."""
+    asked = [each for each in snapshot.registrations if each.scaled_object != WATCH]
+    listened = snapshot.now - snapshot.listening_since
+    if (
+        not asked
+        and listened > _FIRST_CALL_SECONDS
+        and any(each.heartbeat.pod.namespace for each in snapshot.pods)
+    ):
+        fix = "add a ScaledObject when you are ready, or see that KEDA runs and reaches port 6000"
+        yield warning("not-scaled", "aggregator", "KEDA has not called, so nothing is scaled", fix)
+    elif asked and min(listened, *(snapshot.now - each.asked_at for each in asked)) > _KEDA_SECONDS:
+        fix = "unless the ScaledObjects were deleted or paused, see that KEDA runs and reaches port 6000"
+        yield warning("not-scaled", "aggregator", "KEDA has stopped calling, so nothing is scaled", fix)

@@ -1,0 +1,58 @@
+"""`headroom preview`: what the webhook would do with some workloads. It changes nothing."""
+
+import json
+from argparse import ArgumentParser
+from pathlib import Path
+
+from pydantic import Field, SecretStr
+
+from headroom.flags import JsonFlag, read_settings
+from headroom.inject.documents import read_documents, read_input
+from headroom.inject.workloads import manifests_in
+from headroom.logs import printable
+from headroom.webhook.preview import Preview, previews, restart_commands
+from headroom.webhook.settings import WebhookSettings
+from heartbeat.errors import UsageError
+
+_IN_JSON = ("workload", "sidecar", "tap", "notes")
+
+
+class PreviewSettings(WebhookSettings):
+    """The flags of `headroom preview`: the webhook's, with the chart's defaults, and none required."""
+
+    image: str = Field("headroom", description="as the webhook's")
+    redis_url: SecretStr | None = Field(SecretStr("redis://redis"), description="as the webhook's")
+    grace_seconds: int | None = Field(600, ge=1, le=30 * 86400, description="as the webhook's")
+    cert_file: Path = Field(Path(), description="not used")
+    key_file: Path = Field(Path(), description="not used")
+    json_: JsonFlag = False
+
+
+def main(parser: ArgumentParser, arguments: list[str]) -> int:
+    """Print each workload's preview, and the commands that restart only the workers."""
+    parser.add_argument(
+        "file", metavar="FILE", help="manifests or `kubectl get -o yaml`, or - for standard input"
+    )
+    settings = read_settings(PreviewSettings, parser, arguments)
+    documents = read_documents(read_input(parser.parse_args(arguments).file))
+    found = previews([one for each in documents for one in manifests_in(each.content)], settings.for_pods)
+    if not found:
+        raise UsageError("the input has no workload: give manifests, or the output of kubectl get -o yaml")
+    if settings.json_:
+        print(json.dumps([{key: getattr(each, key) for key in _IN_JSON} for each in found], indent=2))
+        return 0
+    for each in found:
+        print(printable(f"{each.workload}: {_verdict(each)}"))
+        for note in each.notes:
+            print(f"  {printable(note)}")
+    if commands := list(restart_commands(found)):
+        print(
+            "\nOnce the namespace has its label, restart only the workers:",
+            *map(printable, commands),
+            sep="\n",
+        )
+    return 0
+
+
+def _verdict(preview: Preview) -> str:
+    return "the sidecar and the tap" if preview.tap else "the sidecar" if preview.sidecar else "left alone"

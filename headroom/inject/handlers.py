@@ -1,0 +1,53 @@
+"""The probes and the preStop hook of a worker's container. None needs anything of its image."""
+
+from typing import Any
+
+from headroom.inject.pids import exec_of
+from headroom.inject.settings import InjectSettings
+from headroom.inject.sidecar import RUN_DIR
+from headroom.inject.workloads import Container
+from sidecar.run_dir import HOOK, SHELL
+
+_PROBE_SECONDS = 2
+"""Between probes of the sidecar: one heartbeat."""
+_EXEC_SECONDS = 30
+"""The time that the liveness probe has. It is ample, since on a starved node a timeout would be a restart."""
+_SHELL = f"{RUN_DIR}/{SHELL}"
+
+
+def probes(settings: InjectSettings) -> dict[str, dict[str, Any] | None]:
+    """By its key, each probe or None. Only the sidecar's verdict restarts the worker, never its absence."""
+    liveness = {
+        "exec": {"command": [_SHELL, "-c", f"test ! -e {RUN_DIR}/stuck"]},
+        "timeoutSeconds": _EXEC_SECONDS,
+    }
+    return {
+        "startupProbe": None,
+        "readinessProbe": {
+            "httpGet": {"path": "/readyz", "port": settings.port},
+            "periodSeconds": _PROBE_SECONDS,
+            "timeoutSeconds": _PROBE_SECONDS,
+        },
+        "livenessProbe": liveness if settings.shell else None,
+    }
+
+
+def hook(
+    worker: Container, settings: InjectSettings, *, is_seen: bool, grace_seconds: int
+) -> dict[str, Any] | None:
+    """The hook, which first runs the worker's own. None if that is of a kind that has to stay as it is."""
+    own = worker.lifecycle.get("preStop") if settings.own_prestop == "keep" else None
+    if not settings.shell:
+        return None if own else {"httpGet": {"path": "/drained", "port": settings.port}}
+    command = [_SHELL, f"{RUN_DIR}/{HOOK}", *["--find"] * (not is_seen)]
+    if not own:
+        return {"exec": {"command": command}}
+    first = _command_of(own) if isinstance(own, dict) else []
+    # A hook that waits for tasks to end must not use up all of the time that the drain needs.
+    return {"exec": {"command": [*command, "--after", str(grace_seconds // 2), *first]}} if first else None
+
+
+def _command_of(own: dict[str, Any]) -> list[str]:
+    if isinstance(sleep := own.get("sleep"), dict):
+        return [f"{RUN_DIR}/bin/sleep", str(sleep.get("seconds", 0))]
+    return exec_of(own)

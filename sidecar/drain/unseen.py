@@ -1,0 +1,19 @@
+"""The drain of workers that the sidecar cannot see, which the preStop hook finds and signals by itself."""
+
+from heartbeat.models import UNSEEN_SECONDS, Outcome
+from sidecar.drain.drain import Drain
+from sidecar.run_dir import RunDir
+
+_PATIENCE_SECONDS = 2.0
+"""The hook renews its mark five times a second while a worker runs, and ends with its container."""
+_UNKNOWN = Outcome(unknown=1, estimated=True, reason="the sidecar could not see its worker's tasks")
+
+
+def unseen_drain(run_dir: RunDir, drain: Drain, now: float) -> tuple[bool, Outcome]:
+    """Whether such workers still run, and their outcome. It is clean if they left by themselves in time."""
+    waited_at, forced_at = run_dir.hook_marked_at("waiting"), run_dir.hook_marked_at("forced")
+    since = drain.asked_at - _PATIENCE_SECONDS
+    if waited_at < since:  # No hook has searched.
+        return False, _UNKNOWN if drain.asked_at - run_dir.created_at > UNSEEN_SECONDS else Outcome()
+    is_cut = waited_at >= drain.terms.push_back_at or forced_at >= since
+    return now - waited_at < _PATIENCE_SECONDS, _UNKNOWN if is_cut else Outcome()
