@@ -33,7 +33,8 @@ def fates_of(fleet):
         counted[each["pod"]] += each["lost"]
         allowed[each["pod"]] += each["unknown"]
     last_starts = {each.task_id: each for each in stage.ledger.entries("started")}
-    fates, examples = Counter(), defaultdict(list)
+    fates, examples, queued_at = Counter(), defaultdict(list), fleet.broker.last_queued()
+    assert queued_at.keys() >= stage.ledger.sent.keys(), "the broker's file does not show every task"
     for task_id in stage.ledger.sent:
         places = {
             "finished": finished,
@@ -42,7 +43,10 @@ def fates_of(fleet):
             "parked": parked,
         }
         fate = next((name for name, ids in places.items() if task_id in ids), None)
-        if not fate and (start := last_starts.get(task_id)):
+        start = last_starts.get(task_id)
+        if not fate and start and queued_at[task_id] > start.at:
+            fate = "queued again, and lost before it started again: kombu's gap"
+        elif not fate and start:
             pod = start.node.partition("@")[0]
             fate = "lost, and named" if task_id in named else _account_for(pod, counted, allowed, fleet)
             if fleet.is_tapped[pod] and fleet.ended_at(pod, start.at) - start.at >= LONG_SECONDS:

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import signal
 import threading
 import time
@@ -45,6 +46,11 @@ TASK_SECONDS = {0.05: 60, 0.5: 20, 3: 10, 8: 10}
 EVENT_SECONDS, TASKS_A_SECOND, GRACE_SECONDS = 1.0, 8, 6
 DURABLE = ("--appendonly", "yes", "--appendfsync", "no")
 """A killed Redis then has all that it acknowledged."""
+TRACED = ("--aof-timestamp-enabled", "yes", "--auto-aof-rewrite-percentage", "0")
+"""Its file then tells each write and its second. That needs Redis 7."""
+_SECOND_OR_PUSH = re.compile(
+    rb'#TS:(\d+)|\r\n[LR]PUSH\r\n(?:[^\r]*\r\n){3}[^\r]*?"id": ?"([\w-]+)"', re.IGNORECASE
+)
 
 
 class Server:
@@ -52,7 +58,7 @@ class Server:
 
     def __init__(self, stage, port):
         self._processes, self._port = stage.processes, port
-        self._options = (*DURABLE, "--appendfilename", f"{port}.aof")
+        self._options = (*DURABLE, *TRACED, "--appendfilename", f"{port}.aof")
         self._process = stage.processes.start_redis(port, *self._options)
         self._faults = []
         self.lock = threading.Lock()
@@ -73,6 +79,15 @@ class Server:
                 time.sleep(seconds)
                 self._process = self._processes.start_redis(self._port, *self._options)
             self._faults.append((began_at, time.time()))
+
+    def last_queued(self):
+        """By task id: the second in which it was last pushed to a list."""
+        found, second = {}, 0
+        for path in sorted(self._processes.folder.rglob(f"{self._port}.aof.*.incr.aof")):
+            for stamp, task_id in _SECOND_OR_PUSH.findall(path.read_bytes()):
+                second = int(stamp or second)
+                found[task_id.decode()] = second
+        return found
 
     def was_faulty(self, since, until):
         return any(start < until and since < end for start, end in self._faults)
@@ -120,7 +135,7 @@ class ChaosFleet:
         return list(map(json.loads, self.state.client.hvals("headroom:incidents")))
 
     def ended_at(self, pod, started_at):
-        """When the first event that could have ended a task befell its pod."""
+        """When the first event that could have ended a task had run its course on its pod."""
         return min((at for at, _ in self.history[pod] if at >= started_at), default=math.inf)
 
     def _happen(self, event, random):
@@ -143,18 +158,25 @@ class ChaosFleet:
 
     def _befall(self, event, place, random):
         pod = self._pods[place]
-        self.history[pod.name].append((time.time() + GRACE_SECONDS * (event == "drain"), event))
+
+        def note_its_end():
+            self.history[pod.name].append((time.time(), event))
+
         if event == "kill a child" and pod.worker.poll() is None:
             with suppress(psutil.Error, IndexError):
                 random.choice(pod.children()).kill()
+            note_its_end()
         elif event == "kill and restart a pod":
             pod.vanish()
+            note_its_end()
             pod.restart()
         else:
             if event == "kill a worker":
                 self.stage.processes.kill(pod.worker)
+                note_its_end()
                 time.sleep(random.uniform(0, 2))
             pod.vanish() if event == "kill a pod" else pod.delete()
+            note_its_end()
             self._pods[place] = self._new_pod(place)
 
     def _new_pod(self, place):
