@@ -88,8 +88,10 @@ class Pod:
             self.drain.advance(now)
             self._note_drained(self.drain, now)
         self._find_problems()
-        if self.drain and has_spared and not self.drain.has_workers:
-            log.info("a worker has started that the drain does not cover: the pod is back in service")
+        # The hook also runs when only the worker's container restarts, and its next worker may be unseen.
+        is_staying = self.drain and self._sees_nothing and self.drain.has_outlived(UNSEEN_SECONDS, now)
+        if self.drain and (has_spared or is_staying) and not self.drain.has_workers:
+            log.info("the pod has outlasted its drain, and is back in service")
             self._run_dir.forget_drain(requested_at=self._request_seen)
             self.drain = None
         self._conclude(now)
@@ -204,11 +206,14 @@ class Pod:
         is_untapped = not self._has_seen_worker or self._kind.has_unseen_worker
         return is_untapped and not self._workers and self._table.sees_only_itself
 
+    @property
+    def _sees_nothing(self) -> bool:
+        return self._is_blind or not self._has_seen_worker
+
     def _cannot_tell(self, now: float) -> bool:
         """Whether the workers have had time to start, and nothing would show that they have."""
         if not self._workers:
-            is_unseen = self._is_blind or not self._has_seen_worker
-            return is_unseen and now - self._run_dir.created_at > UNSEEN_SECONDS
+            return self._sees_nothing and now - self._run_dir.created_at > UNSEEN_SECONDS
         views = (each.view for each in self._workers.values() if each.view.state is State.STARTING)
         return all(each.is_opaque and now - each.origin.started_at > UNSEEN_SECONDS for each in views)
 
@@ -241,6 +246,7 @@ class Pod:
         drain.awaits_unseen = False
         if self._has_unseen_worker:
             drain.unseen = UNSEEN
-        elif self._is_blind and drain.unseen != UNSEEN:
-            drain.awaits_unseen, drain.unseen = unseen_drain(self._run_dir, drain, now)
+        if self._is_blind:
+            drain.awaits_unseen, outcome = unseen_drain(self._run_dir, drain, now)
+            drain.unseen = UNSEEN if drain.unseen == UNSEEN else outcome
         self._endings.note_unseen(drain.unseen, now)

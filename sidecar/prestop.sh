@@ -122,10 +122,10 @@ while kill -0 "$own" 2>/dev/null && now && [ $((now - began)) -lt "$head_start" 
 # The search is for a PID namespace that is not the sidecar's, since one that is could be a whole machine's.
 workers=workers naps=0
 if [ -n "$may_find" ] && ! any_worker_runs && read -r namespace signals <search &&
-  [ "$namespace" != "$(readlink /proc/self/ns/pid)" ]; then
-  workers=hook/found-$began-$$
+  here=$(readlink /proc/self/ns/pid) && [ "$namespace" != "$here" ]; then
+  workers=hook/found-$here
   find_workers "$signals" >"$workers"
-  echo >hook/waiting
+  ! any_worker_runs || echo >hook/waiting
   marker=never naps=10
 fi
 

@@ -12,8 +12,10 @@ from redis import ResponseError
 
 from aggregator.brokers.protocols import Identity
 from aggregator.model.pod import SeenPod, Stranger
+from aggregator.model.worker import Worker
 from aggregator.runtime.store import Records, StateStore
 from heartbeat.models import WorkerReport
+from heartbeat.readings import Source
 
 _KEEP_SECONDS = 365 * 86400
 """The hash is renewed only when the broker has a new id."""
@@ -42,16 +44,27 @@ class Strangers:
             await self._learn_ids(ours)
         return elsewhere | {each for each in doubted if self._has_id and each[1] not in self._own_ids}
 
-    async def set_apart(self, pods: Sequence[SeenPod]) -> tuple[Sequence[SeenPod], list[Stranger]]:
+    async def set_apart(
+        self, pods: Sequence[SeenPod], last: Sequence[Worker]
+    ) -> tuple[Sequence[SeenPod], list[Stranger]]:
         """The pods with only our own workers in them, and the others' workers."""
         foreign = await self.among({_claim(each) for pod in pods for each in pod.heartbeat.workers})
         if not foreign:
             return pods, []
+        heard = {(each.own_heartbeat.node, each.own_heartbeat.pid) for each in last if each.own_heartbeat}
+
+        def is_ours(report: WorkerReport) -> bool:
+            # Only a tap knows. An app can override the broker that its worker was given.
+            is_heard = (report.reading.node.value, report.pid) in heard
+            return _claim(report) not in foreign or (
+                is_heard and report.reading.broker.source is not Source.TAP
+            )
+
         kept, strangers = [], []
         for pod in pods:
             beat = pod.heartbeat
-            own = tuple(each for each in beat.workers if _claim(each) not in foreign)
-            strangers += [Stranger(pod, _claim(each)[0]) for each in beat.workers if each not in own]
+            own = tuple(filter(is_ours, beat.workers))
+            strangers += [Stranger(pod, _claim(each)[0]) for each in beat.workers if not is_ours(each)]
             if own or not beat.workers:
                 kept.append(replace(pod, heartbeat=replace(beat, workers=own)))
         return kept, strangers

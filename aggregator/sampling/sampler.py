@@ -106,7 +106,7 @@ class Sampler:
         await set_aside_wrong_types(self._replica.store)
         await lease.renew(wanted=self._reads_broker)  # Otherwise another replica may do better.
         registrations = await self._registrations(now)
-        pods, strangers = await sources.strangers.set_apart(await self._pods.refresh(now))
+        pods, strangers = await sources.strangers.set_apart(await self._pods.refresh(now), self._last.workers)
         pods = with_unseen_workers(pods, self._last.workers, now)
         workers = await kind.workers(pods, now, last=self._last, is_leader=lease.held)
         pools = await self._remember_pools(pods, workers, now)

@@ -27,6 +27,11 @@ class PreviewSettings(WebhookSettings):
     key_file: Path = Field(Path(), description="not used")
     json_: JsonFlag = False
 
+    @property
+    def has_plain_password(self) -> bool:
+        """Never, since nothing is written. In the aggregator's pod, the URL may have one."""
+        return False
+
 
 def main(parser: ArgumentParser, arguments: list[str]) -> int:
     """Print each workload's preview, and the commands that restart only the workers."""

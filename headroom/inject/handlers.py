@@ -33,9 +33,9 @@ def probes(settings: InjectSettings) -> dict[str, dict[str, Any] | None]:
 
 
 def hook(
-    worker: Container, settings: InjectSettings, *, is_seen: bool, grace_seconds: int
+    worker: Container, settings: InjectSettings, *, is_seen: bool, head_start: int
 ) -> dict[str, Any] | None:
-    """The hook, which first runs the worker's own. None if that is of a kind that has to stay as it is."""
+    """The hook, which gives the worker's own a head start. None if that has to stay as it is."""
     own = worker.lifecycle.get("preStop") if settings.own_prestop == "keep" else None
     if not settings.shell:
         return None if own else {"httpGet": {"path": "/drained", "port": settings.port}}
@@ -43,8 +43,7 @@ def hook(
     if not own:
         return {"exec": {"command": command}}
     first = _command_of(own) if isinstance(own, dict) else []
-    # A hook that waits for tasks to end must not use up all of the time that the drain needs.
-    return {"exec": {"command": [*command, "--after", str(grace_seconds // 2), *first]}} if first else None
+    return {"exec": {"command": [*command, "--after", str(head_start), *first]}} if first else None
 
 
 def _command_of(own: dict[str, Any]) -> list[str]:

@@ -25,6 +25,8 @@ from heartbeat.kinds import KINDS
 
 DEFAULT_GRACE_SECONDS = 30
 """Kubernetes' default terminationGracePeriodSeconds."""
+_LEAST_DRAIN_SECONDS = 10
+"""What is kept for the drain, where the worker's own hook takes all of the time that it had."""
 
 
 class Wiring:
@@ -45,6 +47,7 @@ class Wiring:
         self._warn = warn
         self._limits = limits
         self._shares_pids = shares_pids(self._pod, workers, settings)
+        self._own_grace_seconds = self._pod.termination_grace_period_seconds or DEFAULT_GRACE_SECONDS
         self.left_out: list[str] = []
         """The warnings that are of a part which the pod does not get."""
 
@@ -168,7 +171,7 @@ class Wiring:
         if len(timeouts) == 1 and None not in timeouts:
             return timeouts.pop()
         # Nothing will read it from the process. Whatever it is, the pod gave it no more time than this.
-        before = self._pod.termination_grace_period_seconds or DEFAULT_GRACE_SECONDS
+        before = self._own_grace_seconds
         return before if before < grace_seconds and not self._shares_pids else None
 
     def _grace_seconds(self) -> int:
@@ -205,7 +208,10 @@ class Wiring:
                 changes.put((*at, name), probe)
             else:
                 changes.drop((*at, name))
-        if ours := hook(worker, settings, is_seen=self._shares_pids, grace_seconds=grace_seconds):
+        head_start = max(
+            grace_seconds // 2, min(self._own_grace_seconds, grace_seconds) - _LEAST_DRAIN_SECONDS
+        )
+        if ours := hook(worker, settings, is_seen=self._shares_pids, head_start=head_start):
             changes.put((*at, "lifecycle", "preStop"), ours)
         else:
             self._leave_out(

@@ -59,7 +59,7 @@ def _pod_of(manifest: Manifest) -> Manifest | None:
     """A pod as this object would have it made."""
     if manifest.get("kind") == "Pod":
         return manifest
-    for path in _TEMPLATES:
+    for path in _TEMPLATES if isinstance(manifest.get("kind"), str) else ():
         template: Any = manifest
         for step in path:
             template = template.get(step) if isinstance(template, dict) else None

@@ -13,10 +13,11 @@ _SCHEMES = {"redis": "redis", "rediss": "redis", "amqp": "amqp", "amqps": "amqp"
 
 
 def given_broker(process: Process) -> str | None:
-    """The `broker` of its reading, from -b or CELERY_BROKER_URL. Celery prefers both to the app's setting."""
+    """The `broker` of its reading, from -b or a variable, which Celery prefers to `broker_url`."""
     launch = parse(process.command)
     with suppress(psutil.Error, ValueError, KeyError):
-        text = launch.broker_url or process.handle.environ()["CELERY_BROKER_URL"]
+        given = process.handle.environ()
+        text = given.get("CELERY_BROKER_READ_URL") or launch.broker_url or given["CELERY_BROKER_URL"]
         url = split_url(text, example="")
         scheme, (host, port) = _SCHEMES[url.scheme], url.hosts[0]
         place = (url.path.strip("/") or "0") if scheme == "redis" else (url.path[1:] or "/")

@@ -120,6 +120,10 @@ class Drain:
         """Whether some worker cannot be stopped, so that waiting only uses up the kubelet's own time."""
         return any(not each.worker.can_be_stopped for each in self._remaining())
 
+    def has_outlived(self, seconds: float, now: float) -> bool:
+        """Whether its workers have been gone for this long, and the sidecar has not been told to stop."""
+        return not self.final and now - max(self.asked_at, self._last_worker_at) > seconds
+
     def may_exit(self, now: float) -> bool:
         """Whether the workers are gone, and no supervisor looks about to bring one back."""
         if self.has_workers:

@@ -108,3 +108,11 @@ def test_a_loss_that_was_foreseen_at_the_deadline_is_corrected_if_the_tasks_fini
     worker.running = 0
     scene.look(129.4)
     assert [each.outcome.cut_off for each in scene.pod.heartbeat.endings] == [0]
+
+
+def test_a_pod_whose_worker_is_unseen_turns_ready_and_does_so_again_after_its_container_restarts(tmp_path):
+    scene, began_at = Scene(tmp_path), clock.now()
+    assert [scene.look(began_at + each)[1] for each in (1, 40)] == [[], ["ready"]]
+    scene.ask_for_a_drain(began_at + 50)
+    assert [scene.look(began_at + each)[0] for each in (50, 70)] == ["stopped", "stopped"]
+    assert scene.look(began_at + 90) == ("starting", ["ready"])

@@ -294,6 +294,8 @@ def test_the_tap_changes_no_command_or_variable_and_stays_out_of_the_workers_vol
         ({"command": None, "args": ["celery", "worker"]}, ("--user=1:1",), True),
         ({"command": ["./start"]}, (), False),
         ({"command": ["/init", "celery", "worker"]}, (), False),
+        ({"livenessProbe": PING}, (), True),
+        ({"livenessProbe": {"exec": {"command": ["/app/alive"]}}}, (), False),
         ({"args": ["--logfile=/proc/1/fd/1"]}, (), False),
         ({"livenessProbe": {"exec": {"command": ["grep", "celery", "/proc/1/cmdline"]}}}, (), False),
         ({"lifecycle": {"preStop": {"exec": {"command": ["kill", "-s", "TERM", "1"]}}}}, (), False),

@@ -107,7 +107,7 @@ def test_a_label_that_no_pod_would_have_is_named():
 
 @pytest.mark.parametrize(
     ("manifests", "cause"),
-    [([], "no workload"), ([workload(env=7)], "Deployment/worker is not valid")],
+    [([workload() | {"kind": None}], "no workload"), ([workload(env=7)], "Deployment/worker is not valid")],
 )
 def test_bad_input_is_one_line(manifests, cause):
     result = run(manifests)
