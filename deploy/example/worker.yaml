@@ -41,7 +41,7 @@ spec:
           # No liveness probe: the kubelet would end the sidecar with SIGTERM, which starts a drain.
           startupProbe:
             exec:
-              command: [test, -e, /run/headroom/uid]
+              command: [sh, -c, test -e /run/headroom/uid]
             periodSeconds: 1
             failureThreshold: 120
           # No CPU limit, which would only slow its start.

@@ -45,7 +45,7 @@ def sidecar(
         # No liveness probe: the kubelet would end the sidecar with SIGTERM, which starts a drain.
         "startupProbe": {
             # Not by HTTP, which Istio sends through a proxy that may start later.
-            "exec": {"command": ["test", "-e", f"{RUN_DIR}/{LAID_OUT}"]},
+            "exec": {"command": ["sh", "-c", f"test -e {RUN_DIR}/{LAID_OUT}"]},
             "periodSeconds": 1,
             "failureThreshold": _START_SECONDS,
         },
