@@ -131,7 +131,6 @@ class Journal:
         self._revoked_taken: set[str] = set()
         self.look()
         self.node, self.pid, self.cause = self.status.node, self.status.pid, self.status.cause
-        self.broker = self.status.broker, self.status.broker_id
 
     def look(self) -> None:
         """Read the files afresh. Raises OSError once the tap has withdrawn them."""
@@ -144,6 +143,11 @@ class Journal:
         ends = self._path.with_suffix(".ends").read_bytes()
         entries = (self._entry(found.start(), data, ends) for found in _IN_USE.finditer(states))
         self.entries = [each for each in entries if each and (each.received_at or each.is_running)]
+
+    @property
+    def broker(self) -> tuple[str, str]:
+        """Its worker's broker and that server's id, as of its last connection."""
+        return self.status.broker, self.status.broker_id
 
     def tasks(self, *, older_than: float | None = None) -> dict[str, InFlightTask]:
         """Its tasks by tag and start time, since a tag can come twice to one worker."""

@@ -22,8 +22,10 @@ class TaskJournal(Protocol):
     alive: bool
     cause: str
     """Why its tasks were cut off, if not by the end of the whole worker."""
-    broker: tuple[str, str]
-    """The `broker` and `broker_id` of its worker's reading, each of which may be empty."""
+
+    @property
+    def broker(self) -> tuple[str, str]:
+        """The `broker` and `broker_id` of its worker's reading, each of which may be empty."""
 
     def tasks(self, *, older_than: float | None = None) -> Mapping[str, InFlightTask]:
         """Its tasks at the last look, or those from before a time, each under a name that no other has."""

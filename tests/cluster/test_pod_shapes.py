@@ -4,6 +4,7 @@ import json
 import os
 
 import pytest
+import yaml
 
 from heartbeat.pod_metadata import INJECT
 from tests.support.cluster import CONFINED, IMAGE
@@ -37,7 +38,11 @@ def shapes(celery):
     elsewhere = {"image": ODD, "command": ["python", "-c", SWALLOWS_SIGTERM, *celery]}
     return {
         "bare-image": ({"image": ODD, "args": [*celery, "--without-heartbeat"]}, {}, True),
-        "restricted": ({"command": celery, "securityContext": RESTRICTED} | dots, {}, True),
+        "restricted": (
+            {"command": [*celery, "-P", "threads"], "securityContext": RESTRICTED} | dots,
+            {},
+            True,
+        ),
         "first-process": (first | {"securityContext": ROOT}, {}, True),
         "own-hook": (
             {"command": celery} | hook,
@@ -83,7 +88,8 @@ def test_a_label_changes_nothing_that_a_worker_sees_and_each_pod_is_drained(name
     shop.apply(*(pod(shop, each, is_labelled=False) for each in NAMES))
     eventually(lambda: len(described(shop)), len(NAMES), seconds=200)
     shop.kubectl("delete", "pod", "-l", "app=plain", "--wait=false")
-    shop.apply(*(pod(shop, each, is_labelled=True) for each in NAMES))
+    labelled = yaml.safe_dump_all(pod(shop, each, is_labelled=True) for each in NAMES)
+    shop.kubectl("create", "-f-", stdin=labelled)  # The webhook warns of the probe that is kept.
     for each in NAMES:
         shop.wait_for_pod(each)
     eventually(lambda: len(described(shop)), 2 * len(NAMES))

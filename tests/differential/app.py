@@ -17,7 +17,7 @@ app.task(name="part", bind=True)(work)
 @app.task(name="hold", bind=True, ignore_result=True)
 def hold(task, gate):
     """Fills a slot until the gate opens, and tells which process it is in."""
-    with open(f"{gate}.pid", "w") as file:  # noqa: PTH123
+    with open(f"{gate}.{task.request.id}", "w") as file:  # noqa: PTH123
         file.write(str(os.getpid()))
     app.tasks["until"].run.__func__(task, gate)
 

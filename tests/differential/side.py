@@ -235,7 +235,7 @@ class Side:
         return False
 
     def _fault_kill(self):
-        os.kill(int(Path(f"{self._gate}.pid").read_text()), signal.SIGKILL)
+        os.kill(int(Path(f"{self._gate}.hold-0").read_text()), signal.SIGKILL)
         time.sleep(2)
 
     def _fault_drain(self):

@@ -15,6 +15,13 @@ def unfinished(scenario, plain, tapped):
     if scenario.fault == "delete":  # What was due and had not started was the queue's, and went with it.
         deleted = {job.id for job in scenario.flood + scenario.backlog + scenario.scheduled}
         return sorted(name for name in missing if name.partition("/")[0] not in deleted)
+    if (
+        scenario.routing == "limited"
+        and scenario.pool in ("gevent", "eventlet")
+        and scenario.fault in ("drop", "restart")
+    ):
+        # Celery ends each timer that still waits for a slot as it reconnects, and the queue drops its copy.
+        return sorted(missing.keys() - {job.id for job in scenario.scheduled})
     return sorted(missing)
 
 

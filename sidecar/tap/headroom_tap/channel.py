@@ -81,5 +81,8 @@ class Channel(Protocol):
 
 
 def broker_errors(consumer: Any) -> tuple[type[Exception], ...]:
-    """The errors of a broker that is down or refuses a write, which may pass."""
-    return (*consumer.connection_errors, *consumer.channel_errors)
+    """The errors of a broker that is down or refuses a write, which may pass.
+
+    redis-py raises ValueError for a connection that the main thread closes while ours reads it.
+    """
+    return (*consumer.connection_errors, *consumer.channel_errors, ValueError)

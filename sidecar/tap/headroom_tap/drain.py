@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import time
 from contextlib import suppress
 from typing import Any
 
@@ -29,6 +30,16 @@ def is_set(exit_code: object) -> bool:
     return exit_code is not None and exit_code is not False
 
 
+def mend_eventlets_wait(pool: Any) -> None:
+    """Have a shutdown poll eventlet's pool. Its own wait never ends if a task was waiting for a slot."""
+
+    def wait_for_all() -> None:
+        while pool.running() or pool.waiting():
+            time.sleep(LOOK_SECONDS)
+
+    pool.waitall = wait_for_all
+
+
 class TapDrain:
     """Drains the worker that the tap runs in."""
 
@@ -39,7 +50,7 @@ class TapDrain:
         self._terms_path = os.path.join(run_dir, DRAIN_TERMS)
         self._lineage_ticks = lineage_ticks
         self._push_back_at: float | None = None
-        self._began_at = self._busy_at = self._looked_at = 0.0
+        self._began_at = self._busy_at = self._ran_at = self._looked_at = 0.0
 
     def is_due(self) -> bool:
         """Whether to drain: the sidecar's terms cover this worker, or a warm shutdown has begun."""
@@ -69,6 +80,7 @@ class TapDrain:
         now, errors = clock.now(), broker_errors(self._worker.consumer)
         if self._journal.running or not self._began_at:
             self._began_at, self._busy_at = self._began_at or now, now
+        self._ran_at = now if self._journal.running else self._ran_at
         if channel:
             with suppress(*errors):  # The next tick tries again.
                 channel.stop_intake()
@@ -85,15 +97,24 @@ class TapDrain:
                 self._meet_deadline(channel)
 
     def _take_from_pool(self, task: Task) -> bool:
+        """Keep a task from starting, if it may not. Returns whether to hand it back now.
+
+        One that its queue might drop stays until the worker is done, as in Celery, and may yet start here.
+        """
         if task.job and self._children and self._children.withdraw(task.job):
             task.owner = BROKER
+        if task.stays and clock.now() - self._ran_at < POLL_SECONDS and not self._is_late:
+            return False
         return not self.lets_start(task) and task.claim(BROKER) == BROKER
+
+    @property
+    def _is_late(self) -> bool:
+        return self._push_back_at is not None and clock.now() >= self._push_back_at
 
     def _meet_deadline(self, channel: Channel) -> None:
         """Push back late-ack tasks and exit, unless an early-ack task runs, which gets every last second."""
         running = list(self._journal.running)
-        is_late = self._push_back_at is not None and clock.now() >= self._push_back_at
-        if is_late and running and not any(task.marks & EARLY for task in running):
+        if self._is_late and running and not any(task.marks & EARLY for task in running):
             say(f"out of time: pushing back late-ack tasks ({len(running)}), and exiting")
             channel.hand_back(running)
             os._exit(1)  # Nothing else stops a thread. Prefork's children die with their parent.

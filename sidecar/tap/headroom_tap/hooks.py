@@ -18,7 +18,7 @@ from . import DOORBELL, clock, say_off
 from .amqp_channel import AmqpChannel
 from .channel import Channel, Listener, broker_errors
 from .children import Children
-from .drain import TapDrain, is_set
+from .drain import TapDrain, is_set, mend_eventlets_wait
 from .facts import changing_facts, lasting_facts, slots_of
 from .fit import Fit
 from .guard import guarded
@@ -158,6 +158,8 @@ class Tap:
     def _wrap_channel(self, task_consumer: Any) -> None:
         if self.children and not self.channel:
             self.children.attach(self._on_flush)
+        if self._pool_type == "eventlet":
+            mend_eventlets_wait(self._worker.pool._pool)
         listener = Listener(self._receive, self._hold_again, self._let_go, self._taken_back, self._dropped)
         self.channel = channel = CHANNELS[self._facts["transport"]](task_consumer, listener, self.channel)
         self._waker.attach()
