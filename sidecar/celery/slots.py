@@ -48,6 +48,8 @@ class _Slot:
     """It has only just ceased to be idle, in a worker that starts no more tasks."""
     was_just_idle: bool = False
     """It was idle so lately that it may only look busy because it is exiting."""
+    was_left_idle: bool = False
+    """It was idle at the last look before its worker began to stop."""
     may_get_a_task: bool = True
     """Its worker was still taking tasks at the last look that saw it alive."""
 
@@ -143,6 +145,7 @@ class Slots:
             slot.may_get_a_task = not is_stopping
             if not is_stopping:  # A child that has had the signal no longer catches it.
                 slot.catches_sigterm = bool(process.status and process.status.catches(SIGTERM))
+                slot.was_left_idle = is_idle
 
     def take_cut(self) -> Cut:
         """The tasks of children that have died alone, since the last call."""
@@ -207,6 +210,8 @@ def _cut_by(slot: _Slot, status: int | None) -> Cut:
     is_terminated = status is not None and _is_terminated(status)
     if slot.is_busy is False:  # It may have taken a task since the last look.
         return Cut(perhaps=int(slot.may_get_a_task and not is_terminated))
+    if is_terminated and slot.was_left_idle and slot.is_exiting:  # The signal itself has woken it.
+        return Cut()
     # The worker also sends SIGTERM to a child that is done, which one with no handler dies of.
     is_sure = slot.is_busy and (slot.catches_sigterm or not is_terminated)
     return Cut(surely=1) if is_sure else Cut(perhaps=1)

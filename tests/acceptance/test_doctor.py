@@ -130,7 +130,7 @@ def test_beat_in_a_scaled_pool_and_a_pool_that_takes_busy_pods_first_are_named(s
     stage.pod(f"-B -s {stage.folder}/schedule", sidecar=["--pod-namespace=shop", "--pod-name=mail-x"]).ready()
     throughout(2, lambda: {"beat", "deletion-cost"} & set(aggregator.diagnoses()), set())
     eventually(
-        lambda: (aggregator.value(), {"beat", "deletion-cost"} <= set(aggregator.diagnoses())), (0, True)
+        lambda: (aggregator.value(), {"beat", "deletion-cost"} <= set(aggregator.diagnoses())), (100, True)
     )
 
 

@@ -112,13 +112,14 @@ def test_every_command_and_flag_is_still_offered(release, commands):
         for install in (release, NEW)
     )
     assert {"headroom --version", "parked requeue", "aggregator --grpc-port defaults to 6000"} < old
-    assert gone(old, new) == []
+    assert gone(old, new) == ["inject --pids defaults to shared"]  # As the changelog says.
 
 
 def test_every_default_is_as_it_was(defaults):
     new = ask(NEW, {name: case(name) for name in defaults})
     before, after = ({name: read(each) for name, each in answers.items()} for answers in (defaults, new))
-    assert gone(values(before), values(after)) == []
+    had_none = [f".inject.HEADROOM_OWN_{each} = null" for each in ("PRESTOP", "PROBES")]
+    assert gone(values(before), values(after)) == had_none
 
 
 def test_every_variable_and_its_flag_still_change_their_setting(release, defaults, tmp_path):

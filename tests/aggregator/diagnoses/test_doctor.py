@@ -41,11 +41,14 @@ def pool(**fields):
         (snapshot(tasks=Tasks(scheduled=5)), []),
         (snapshot(tasks=Tasks(queued=5), registrations=SCALED), ["fault no-worker"]),
         (snapshot(tasks=Tasks(queued=5)), ["warning no-worker"]),
-        (snapshot(worker(state=State.DRAINING), tasks=Tasks(queued=5), pools=pool()), ["fault no-worker"]),
+        (
+            snapshot(worker(state=State.DRAINING), tasks=Tasks(queued=5), pools=pool()),
+            ["fault no-worker", "warning takes-nothing"],
+        ),
         (replace(snapshot(tasks=Tasks(queued=5), pools=pool()), pods=[seen_pod()]), []),
         (snapshot(worker(state=State.STUCK)), ["fault stuck"]),
         (snapshot(worker(node="w@h"), worker(node="w@h")), ["fault duplicate-node"]),
-        (snapshot(worker(node="w@h"), worker(node="w@h", state=State.DRAINING)), []),
+        (snapshot(worker(node="w@h"), worker(node="w@h", state=State.DRAINING)), ["warning takes-nothing"]),
         (snapshot(*(worker(running=None) for _ in range(500))), ["warning assumed"]),
         (snapshot(worker(running=None, age=1)), []),
         (
