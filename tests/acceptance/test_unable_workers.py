@@ -26,7 +26,8 @@ def codes(pod):
 @pytest.mark.every_celery
 @TAPPED_OR_NOT
 def test_a_worker_whose_children_load_a_model_is_starting_and_never_stuck(stage, is_tapped):
-    model, aggregator = stage.folder / "model", stage.aggregator("--stuck-seconds=2").ready()
+    # A look that falls between two children shows a free slot until the next heartbeat, which is 2 s on.
+    model, aggregator = stage.folder / "model", stage.aggregator("--stuck-seconds=5").ready()
     pod = start(
         *(stage, is_tapped, "-c 1 --max-tasks-per-child 1"),
         env={"APP_CHILD_LOADS_UNTIL": str(model)},
@@ -43,7 +44,7 @@ def test_a_worker_whose_children_load_a_model_is_starting_and_never_stuck(stage,
     pod.ready()
     eventually(lambda: aggregator.pool().get("start_seconds") is not None, True)
     assert aggregator.pool()["start_seconds"] > 6
-    throughout(8, lambda: codes(pod), [200, 200, 200])
+    throughout(12, lambda: codes(pod), [200, 200, 200])
     model.touch()
     stage.wait_for("finished", 3)
 
