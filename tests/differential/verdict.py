@@ -43,8 +43,8 @@ def _is_rabbitmqs_doing(scenario, plain, tapped, name):
     """Whether RabbitMQ has requeued a task as a connection broke, which spared the plain side by chance."""
     if scenario.broker == "redis" or scenario.fault not in _BREAKS_A_CONNECTION:
         return False
-    if name.startswith("hold"):  # These run on both sides. A plain worker that has hung repeats none.
-        return not plain.has_recovered
+    if name.startswith("hold") or not plain.has_recovered:
+        return not plain.has_recovered  # Those run on both sides. A plain worker that has hung repeats none.
     starts = (at for each in (name, name.partition("/")[0]) for at in tapped.times("started", each))
     # These pools may not read their socket while they are full, and so go on with what they had.
     noticed_at = tapped.broken_at if scenario.pool in ("prefork", "threads") else tapped.freed_at
