@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 
-from headroom.inject.workloads import Container, Workload
+from headroom.inject.workloads import Container, PodSpec, Workload
 from sidecar.celery.command_line import reading_of
 from sidecar.drain.drain import PUSH_BACK_SECONDS
 from sidecar.sidekiq.command_line import DEFAULT_TIMEOUT_SECONDS
 
 
-def scheduler_problem(workload: Workload) -> str | None:
+def scheduler_problem(pod: PodSpec) -> str | None:
     """Why the pod must not be scaled, if it runs beat."""
-    containers = [*workload.pod.init_containers, *workload.pod.containers]
+    containers = [*pod.init_containers, *pod.containers]
     name = next((each.name for each in containers if each.runs_beat), None)
     return name and (
         f"its container {name} runs beat, so each replica would send the schedule, and none would at zero: "

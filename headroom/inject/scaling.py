@@ -40,7 +40,7 @@ def scaled_object(
     kept: Sequence[Any],
 ) -> Manifest:
     """A ScaledObject for a workload's `target`, in the mode TargetWait and with the `kept` triggers too."""
-    if problem := scheduler_problem(workload):
+    if problem := scheduler_problem(workload.pod):
         raise UsageError(f"{workload} cannot be scaled: {problem}")
     if workload.kind == "Pod":
         raise UsageError(f"{workload} cannot be scaled: make it a Deployment, or leave out --scaled-object")

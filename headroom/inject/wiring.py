@@ -85,7 +85,7 @@ class Wiring:
             grace_seconds=grace_seconds,
             mounts=self._mounts(),
             drains_itself=not (settings.shell and all(are_hooked)),
-            runs_beat=bool(scheduler_problem(self._workload)),
+            runs_beat=bool(scheduler_problem(self._pod)),
         )
         # Last, so that a mesh's proxy starts before it and outlives it.
         changes.put((*at, "initContainers" if settings.native else "containers", NAME), container)
@@ -124,7 +124,7 @@ class Wiring:
         self._warn(text)
 
     def _warn_of_replicas(self) -> None:
-        problems = scheduler_problem(self._workload), *node_name_problems(self._workload, self._workers)
+        problems = scheduler_problem(self._pod), *node_name_problems(self._workload, self._workers)
         for problem in filter(None, problems):
             self._warn(problem)
         if self._pod.host_network:

@@ -80,7 +80,8 @@ def decide(
 
 def has_sidecar(workload: Workload) -> bool:
     """Whether it was wired by `inject`, by hand, or by an earlier call for this same pod."""
-    for each in (*workload.pod.init_containers, *workload.pod.containers):
+    pod = workload.pod
+    for each in (*pod.init_containers, *pod.containers):
         words = [*each.command, *each.args]
         signs = [*words, *(variable.name for variable in each.env), each.image]
         if each.name == NAME or ("sidecar" in words and NAME in " ".join(signs).lower()):
