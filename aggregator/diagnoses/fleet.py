@@ -55,8 +55,8 @@ def _of_worker(worker: Worker, snapshot: Snapshot) -> Iterator[Diagnosis]:
         fix = "unless that is meant, restart its pod; the plan does not count on it meanwhile"
         yield warning("takes-nothing", "", f"takes no tasks, and its pod is staying: {why}", fix)
     elif worker.state is State.READY:
-        if why := worker.reading.why_unfitted.value or "":
-            problem = f"prefetches as Celery does, because {why}"
+        if cause := worker.reading.why_unfitted.value:
+            problem = f"prefetches as Celery does, because {cause}"
             yield warning("unfitted", "", problem, "lower worker_prefetch_multiplier, or remove the cause")
         if not worker.pod:
             problem = "no sidecar is heard from, so nothing drains the pod when it is deleted"

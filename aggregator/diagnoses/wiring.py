@@ -1,4 +1,4 @@
-"""Diagnoses of how the pods are wired: to which broker, with what left out, and to what scales them."""
+"""Diagnoses of how the pods are wired: to which broker, whether they are seen, and whether KEDA calls."""
 
 from collections.abc import Iterator
 

@@ -9,7 +9,7 @@ from aggregator.model.grouping import grouped
 from aggregator.model.snapshot import Snapshot
 from aggregator.model.trigger import deciding
 from aggregator.model.worker import Worker
-from aggregator.scaling.sizing import pods_in, pools_of, trigger_size
+from aggregator.scaling.sizing import pods_in, trigger_size
 from heartbeat.models import Heartbeat, PodIdentity, State
 
 PATCHES_PER_SECOND = 5
@@ -41,7 +41,7 @@ def _work(worker: Worker, now: float) -> float:
 def shrinking_pools(snapshot: Snapshot) -> dict[str, int]:
     """The pools that every trigger would have smaller, with their sizes. The HPA follows after its window."""
     registered = grouped(
-        (pool, each) for each in snapshot.registrations for pool in pools_of(each.trigger, snapshot)
+        (pool, each) for each in snapshot.registrations for pool in snapshot.pools_of(each.trigger)
     )
     return {
         pool: pods

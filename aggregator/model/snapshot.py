@@ -143,9 +143,13 @@ class Snapshot:
         """At most this many queues' names. Those that have triggers come first."""
         return sorted(self.queues, key=lambda name: (not self.triggers_on(name), name))[:count]
 
+    def pools_of(self, trigger: Trigger) -> set[str]:
+        """The pool that a trigger names, or else those that serve its queues."""
+        return {trigger.pool} if trigger.pool else self.pools_serving(self.expand(trigger.queue))
+
     def runs_beat(self, trigger: Trigger) -> bool:
         """Whether the pods that a trigger scales send the periodic schedule, as only one should."""
-        names = {trigger.pool} if trigger.pool else self.pools_serving(self.expand(trigger.queue))
+        names = self.pools_of(trigger)
         return bool(names) and all(name in self.pools and self.pools[name].runs_beat for name in names)
 
     def is_scaled(self, name: str) -> bool:

@@ -32,11 +32,6 @@ class Size:
         return self.wanted is not None and self.wanted < self.pods
 
 
-def pools_of(trigger: Trigger, snapshot: Snapshot) -> set[str]:
-    """The pool that a trigger names, or else those that serve its queues."""
-    return {trigger.pool} if trigger.pool else snapshot.pools_serving(snapshot.expand(trigger.queue))
-
-
 def pods_in(pools: Collection[str], snapshot: Snapshot) -> int:
     """How many pods these pools have that are not draining."""
     return sum(pod.heartbeat.state is not State.DRAINING for pool in pools for pod in snapshot.pods_of(pool))

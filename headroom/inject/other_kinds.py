@@ -14,7 +14,7 @@ JOBS = (
     "a Job's pod is not scaled in, and so has no drain: for long tasks use a Deployment "
     "with a grace period that outlasts them, and the aggregator's marks against eviction"
 )
-_JOB_KINDS = ("ScaledJob", "Job", "CronJob")
+JOB_KINDS = ("ScaledJob", "Job", "CronJob")
 
 
 def unsupported_worker(manifest: Manifest) -> str | None:
@@ -22,7 +22,7 @@ def unsupported_worker(manifest: Manifest) -> str | None:
     if not any(each.kinds for each in _containers(manifest)):
         return None
     kind = manifest.get("kind")
-    advice = JOBS if kind in _JOB_KINDS else "the webhook can inject its pods"
+    advice = JOBS if kind in JOB_KINDS else "the webhook can inject its pods"
     return f"{kind}/{manifest['metadata']['name']} runs a worker, and a {kind} is not supported; {advice}"
 
 

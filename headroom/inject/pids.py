@@ -12,7 +12,7 @@ _SCRIPT = re.compile(r"\.(sh|py|rb)\b|^\.?/(?!bin/|usr/bin/)")
 
 
 def shares_pids(pod: PodSpec, workers: Sequence[Container], settings: InjectSettings) -> bool:
-    """Whether they are: if that is asked for, or else with no tap and where it is safe."""
+    """Whether PIDs are to be shared: if that is asked for, or else with no tap and where it is safe."""
     if pod.share_process_namespace or settings.pids:
         return bool(pod.share_process_namespace) or settings.pids == "shared"
     return not (settings.tap or why_not_shared(pod, workers, settings))

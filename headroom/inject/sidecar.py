@@ -147,8 +147,8 @@ def _variables(
         "KEEP_MESSAGES": not settings.keep_messages and "false",
         "RUNS_BEAT": runs_beat and "true",
     }
-    secrets = {"REDIS_URL": settings.redis_url_secret}
-    sources = {name: {"secretKeyRef": secret._asdict()} for name, secret in secrets.items() if secret} | {
+    secret = settings.redis_url_secret
+    sources = ({"REDIS_URL": {"secretKeyRef": secret._asdict()}} if secret else {}) | {
         f"POD_{field.upper()}": {"fieldRef": {"fieldPath": f"metadata.{field}"}}
         for field in ("name", "namespace", "uid")
     }

@@ -22,9 +22,11 @@ _SETS_PATH = re.compile(r"\bPYTHONPATH=(?!\S*\$[({]?PYTHONPATH)")
 
 
 def load_tap(worker: Container, at: Path, changes: Changes, image_pythonpath: str | None) -> None:
-    """Put the tap where Python finds it. Given the image's PYTHONPATH, that is a Python anywhere."""
-    paths = [each for each in _ARCHIVES if not _is_in_a_volume(each, worker)]
-    paths = paths if image_pythonpath is None else [_TAP]
+    """Mount the tap where Python looks by itself or, given the image's PYTHONPATH, put it on that."""
+    if image_pythonpath is None:
+        paths = [each for each in _ARCHIVES if not _is_in_a_volume(each, worker)]
+    else:
+        paths = [_TAP]
     changes.add_all(
         (*at, "volumeMounts", TAP_VOLUME), [{"name": TAP_VOLUME, "mountPath": each} for each in paths]
     )

@@ -11,7 +11,7 @@ _ADVICE = "give what `id` shows in that container as --user UID:GID"
 
 
 def own_user(pod: PodSpec, workers: Sequence[Container], settings: InjectSettings) -> dict[str, Any]:
-    """That part of its securityContext where any user will do: never root, and one that the pod may have."""
+    """The sidecar's user where PIDs are separate: the worker's if that is known, but never root."""
     if settings.user == ASSIGNED:
         return {}
     user, group = _ids(_security(pod, workers[0]), settings)
@@ -26,7 +26,7 @@ def own_user(pod: PodSpec, workers: Sequence[Container], settings: InjectSetting
 def workers_user(
     pod: PodSpec, workers: Sequence[Container], settings: InjectSettings, warn: Callable[[str], None]
 ) -> dict[str, Any]:
-    """That part for shared PIDs, where it sees into and signals only processes of its own user and group."""
+    """The sidecar's user where PIDs are shared: the worker's, since it can look inside no other's."""
     worker = _security(pod, workers[0])
     user, group = _ids(worker, settings)
     if settings.user == ASSIGNED or (user is None and worker.run_as_non_root):

@@ -5,6 +5,7 @@ part is left out.
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -49,13 +50,14 @@ class Wiring:
         self._shares_pids = shares_pids(self._pod, workers, settings)
         self._own_grace_seconds = self._pod.termination_grace_period_seconds or DEFAULT_GRACE_SECONDS
         self.left_out: list[str] = []
-        """The warnings that are of a part which the pod does not get."""
+        """The warnings about parts of the wiring that the pod does not get."""
 
+    @cached_property
     def obstacles(self) -> list[str]:
         """All that keeps the pod from being wired."""
         found = list(self._obstacles())
         try:
-            self._resources()
+            _ = self._resources
         except UsageError as error:
             found.append(str(error))
         return found
@@ -63,7 +65,7 @@ class Wiring:
     def apply(self, changes: Changes, *, pool: str) -> None:
         """Make every edit. Raises UsageError if something is in the way."""
         settings, at = self._settings, self._workload.pod_path
-        if obstacles := self.obstacles():
+        if obstacles := self.obstacles:
             raise UsageError(f"{self._workload}: {'; '.join(obstacles)}")
         self._warn_of_replicas()
         self._warn_of_sight()
@@ -76,7 +78,7 @@ class Wiring:
             self._wire(each, (*at, "containers", each.name), changes, grace_seconds) for each in self._workers
         ]
 
-        user, resources = self._user(), self._resources()
+        user, resources = self._user(), self._resources
         container = sidecar(
             settings.model_copy(update={"sidekiq_timeout": self._sidekiq_timeout(grace_seconds)}),
             pool=pool,
@@ -144,6 +146,7 @@ class Wiring:
                 f"{tap}say --pids shared if that is safe"
             )
 
+    @cached_property
     def _resources(self) -> dict[str, Any]:
         settings = self._settings
         cpu = settings.sidecar_cpu, settings.sidecar_cpu_limit

@@ -14,7 +14,7 @@ _PATIENCE_SECONDS = 2.0
 
 
 class NamespaceLimits:
-    """Reads them from Kubernetes."""
+    """Reads each namespace's LimitRanges from Kubernetes, and keeps them briefly."""
 
     def __init__(self) -> None:
         self._known: dict[str, tuple[float, Sequence[Limit]]] = {}

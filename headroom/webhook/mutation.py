@@ -48,7 +48,7 @@ def decide(
     pod: Manifest, defaults: InjectSettings, *, in_labelled_namespace: bool, limits: Sequence[Limit] = ()
 ) -> Decision:
     """Wire a pod that asks for it. One that cannot be wired gets only a note, of all that it needs."""
-    workload, wired = Workload(pod), Workload(_copy(pod))
+    workload = Workload(pod)
     warnings, more, needs = list(misspellings(workload.annotations)), list[str](), list[str]()
     try:
         wish = wish_of(workload)
@@ -61,13 +61,14 @@ def decide(
             needs.append(_UNSURE)
         settings = _settings(workload, defaults)
         needs += _needs(workload, metadata, settings, defaults)
+        wired = Workload(_copy(pod))
         wiring = Wiring(wired, workers_of(wired, (), settings), settings, more.append, limits)
-        needs += wiring.obstacles()
+        needs += wiring.obstacles
     except UsageError as error:
         needs.append(re.sub(r"^Pod/\S* ?", "", str(error)))
     if needs:
         warnings += [in_terms_of_annotations(f"no sidecar was added: {each}") for each in needs]
-        return _noted(wired.manifest, warnings, {STATUS: SKIPPED})
+        return _noted(_copy(pod), warnings, {STATUS: SKIPPED})
     wiring.apply(Changes(wired.manifest), pool=settings.pool or metadata.workload)
     make_secrets_optional(wired.manifest["spec"], settings)
     marks = {

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from headroom.inject.documents import Manifest
 from headroom.inject.limit_ranges import limits_in
+from headroom.inject.other_kinds import JOB_KINDS
 from headroom.inject.settings import InjectSettings
 from headroom.inject.sidecar import TAP_VOLUME, secrets_of
 from headroom.inject.workloads import Workload
@@ -18,7 +19,6 @@ _TEMPLATES = (
     ("spec", "jobTemplate", "spec", "template"),
     ("spec", "jobTargetRef", "template"),
 )
-_JOBS = ("Job", "CronJob", "ScaledJob")
 _RESTARTED = ("Deployment", "StatefulSet", "DaemonSet")
 
 
@@ -34,7 +34,7 @@ class Preview(NamedTuple):
 
 
 def previews(manifests: Sequence[Manifest], defaults: InjectSettings) -> list[Preview]:
-    """A preview of each workload. What a controller has made stands for it only if it is not there itself."""
+    """A preview of each workload. A Pod, ReplicaSet or Job stands for an owner that is not given."""
     found: dict[tuple[str, str], Preview] = {}
     pods = [(each, pod) for each in manifests if (pod := _pod_of(each))]
     given = {(each["metadata"].get("namespace"), each["kind"], each["metadata"]["name"]) for each, _ in pods}
@@ -69,7 +69,7 @@ def _pod_of(manifest: Manifest) -> Manifest | None:
             and "containers" in template["spec"]
         ):
             name, kind = str(manifest["metadata"]["name"]), str(manifest.get("kind"))
-            owner = {"kind": "Job" if kind in _JOBS else kind, "name": name}
+            owner = {"kind": "Job" if kind in JOB_KINDS else kind, "name": name}
             own = template.get("metadata")
             metadata = (own if isinstance(own, dict) else {}) | {
                 "generateName": f"{name}-",

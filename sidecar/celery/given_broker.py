@@ -1,4 +1,4 @@
-"""The broker of a worker with no tap, where its start settles that."""
+"""The broker of a worker with no tap, as its command line or its variables give it."""
 
 from contextlib import suppress
 

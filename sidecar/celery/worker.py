@@ -53,7 +53,7 @@ class CeleryWorker:
 
     @property
     def is_opaque(self) -> bool:
-        """Whether it has begun to start up for good, with no tap, and with its sockets hidden from us."""
+        """Whether it may be consuming unseen: it has no tap, and its sockets are hidden from us."""
         outside = None if self.journal else self.outside
         is_hidden = outside and not (outside.connection.visible or outside.slots.are_all_starting)
         return bool(is_hidden and self.handles_shutdown)

@@ -17,7 +17,7 @@ from sidecar.reporting.recorder import Recorder, Watched
 log = logging.getLogger(__name__)
 
 _MOST_KILLERS = 100
-"""The most ids of such tasks to read. Each leaves the list once it is parked, which makes room."""
+"""The most ids to read of tasks that keep killing workers. Each leaves the list once it is parked."""
 _WHOLE_SECONDS = 30.0
 """The longest time between two whole heartbeats, and so the age of a still worker's memory and CPU."""
 

@@ -143,8 +143,8 @@ def _state_of(match: Match, heard: OwnHeartbeat | None) -> tuple[State, str]:
     report = match.report
     if heard and heard.has_left and (report is None or report.state is State.READY):
         return State.DRAINING, "it has said goodbye"
-    is_unheard = report and report.state is State.STARTING and report.reason != LOADING
-    if is_unheard and heard and heard.is_periodic and not heard.has_left:
+    may_have_started = report and report.state is State.STARTING and report.reason != LOADING
+    if may_have_started and heard and heard.is_periodic and not heard.has_left:
         return State.READY, "Celery's heartbeats are coming, as its sidecar is about to learn"
     state, reason = (report.state, report.reason) if report else (State.READY, _NO_SIDECAR)
     if match.ambiguous and not (report and report.reading.tallies.observed):
