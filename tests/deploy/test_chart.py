@@ -234,11 +234,14 @@ def test_the_chart_can_install_the_alerts_and_open_the_api():
 
 
 def test_with_cert_manager_the_webhook_may_only_list_limit_ranges():
-    kinds = rendered(**WEBHOOK | {"webhook": {"enabled": True, "certManager": True}})
-    assert (kinds.keys() & {"Secret", "ClusterRole"}, kinds["Role"]["rules"][0]["resources"]) == (
-        set(),
-        ["limitranges"],
-    )
+    values = LEAST | WEBHOOK | {"webhook": {"enabled": True, "certManager": True}}
+    found = objects(helm("template", "headroom", CHART, values=values))
+    kinds = {each["kind"]: each for each in found}
+    roles = [
+        each["rules"] for each in found if each["kind"] == "Role" and "webhook" in each["metadata"]["name"]
+    ]
+    assert kinds.keys() & {"Secret", "ClusterRole"} == set()
+    assert roles == [[{"apiGroups": [""], "resources": ["limitranges"], "verbs": ["list"]}]]
     assert kinds["Certificate"]["spec"]["dnsNames"] == ["headroom-webhook.headroom.svc"]
 
 

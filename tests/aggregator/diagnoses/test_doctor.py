@@ -108,3 +108,10 @@ def test_the_cost_of_prefetch_is_told_with_the_best_setting_for_that_worker(fact
     pods, without = map(int, re.findall(r"\d+", found.problem))
     assert (found.kind, pods, remedy in found.fix) == ("prefetch-cost", plan.replicas, True)
     assert 50 / 4 < without < pods
+
+
+@pytest.mark.parametrize(("ago", "is_named"), [(None, True), (100, False), (200, True)])
+def test_a_keda_that_has_never_called_or_has_stopped_is_named(ago, is_named):
+    asked = [replace(SCALED[0], asked_at=NOW - ago)] if ago else []
+    fleet = replace(snapshot(worker(), registrations=asked), listening_since=NOW - 600)
+    assert ("warning not-scaled" in found(fleet)) is is_named

@@ -188,6 +188,8 @@ def test_a_users_probe_and_hook_are_kept_unless_told_otherwise():
         "5",
     ]
 
+    assert (pod_of(own)["containers"][0] | {"lifecycle": kept["lifecycle"]}).items() <= kept.items()
+
     by_http = {"preStop": {"httpGet": {"port": 80}}}
     pod = wired(workload(lifecycle=by_http), "--own-prestop=Keep")
     assert pod["containers"][0]["lifecycle"] == by_http
