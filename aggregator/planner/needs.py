@@ -50,11 +50,11 @@ def upkeep(seen: Observation) -> Need:
 
 
 def backlog(known: Estimates, seen: Observation, wait_seconds: float) -> Need:
-    """The slots to clear what will still be queued when a new pod is ready, so none is asked for twice."""
-    slots = (
-        seen.capacity.ready_slots(known.slots_per_pod) + seen.capacity.starting_pods * known.slots_per_pod / 2
-    )
-    spare_rate = slots / known.task_seconds - known.arrival_rate
+    """The slots to clear what will still be queued when a new pod is ready.
+
+    Starting pods are among those slots, so ordering them neither raises the plan nor lowers it.
+    """
+    spare_rate = seen.capacity.ready_slots(known.slots_per_pod) / known.task_seconds - known.arrival_rate
     if spare_rate < 0:
         spare_rate *= _LIKELY_GROWTH if seen.queued and not known.hpa_holds else 0
     left = max(0.0, seen.queued - spare_rate * known.lead_seconds) + seen.imminent

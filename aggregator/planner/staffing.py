@@ -73,7 +73,14 @@ def pods_for(
         )
         return late <= misses
 
-    return bisect_left(range(1, MAX_PODS), True, key=suffices) + 1 if busy_slots > 1e-9 else 0
+    if busy_slots <= 1e-9:
+        return 0
+    # The answer is seldom far above the pods that are kept busy, so the search starts there.
+    too_few, step = min(int(busy_slots / slots_per_pod), MAX_PODS - 1), 1
+    while too_few + step < MAX_PODS and not suffices(too_few + step):
+        too_few, step = too_few + step, 2 * step
+    candidates = range(too_few + 1, min(too_few + step, MAX_PODS))
+    return candidates.start + bisect_left(candidates, True, key=suffices)
 
 
 def slots_for_load(busy_slots: float, known: Estimates, patience: float) -> int:

@@ -103,7 +103,8 @@ def test_starting_pods_are_not_ordered_twice():
     wanted = [
         steadily(GIVEN, 60, **seen, capacity=Capacity(starting_pods=pods))[-1].replicas for pods in (0, 4, 20)
     ]
-    assert max(wanted) == wanted[0] == 20
+    assert wanted == sorted(wanted, reverse=True)
+    assert wanted[0] == 20
 
 
 def test_two_pools_split_a_queue_and_one_makes_up_for_the_other():
