@@ -11,7 +11,6 @@ from functools import partial
 
 from aggregator.brokers.kombu_format import CeleryBroker, Exchanges
 from aggregator.brokers.protocols import Broker, Identity
-from aggregator.brokers.rabbitmq.broker import open_rabbitmq
 from aggregator.brokers.redis.broker import redis_broker
 from aggregator.brokers.redis.layout import Layout
 from aggregator.brokers.sidekiq.processes import Processes
@@ -66,6 +65,8 @@ async def _open_celery_broker(settings: AggregatorSettings, store: StateStore) -
             identity = Identity("redis", servers, str(address.database), partial(own.redis.info, "server"))
             yield replace(redis_broker(own, layout, exchanges), identity=identity)
         return
+    from aggregator.brokers.rabbitmq.broker import open_rabbitmq  # Only RabbitMQ needs kombu's memory.
+
     if not (api := settings.management):
         log.info("with no --management-url, prefetched tasks and rates are estimated from the workers")
     async with open_rabbitmq(address, api, exchanges, store.malformed, prefix=settings.key_prefix) as broker:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, aclosing
 from functools import partial
@@ -21,10 +22,11 @@ from aggregator.keda.tls import server_credentials
 from aggregator.kinds import open_kind
 from aggregator.kubernetes.gone_pods import ASK_SECONDS, GonePods
 from aggregator.kubernetes.jobs import KubernetesJobs, KubernetesSettings
+from aggregator.model.account import Success
 from aggregator.model.snapshot import Snapshot
 from aggregator.ordering.job import OrderingJob
 from aggregator.ordering.orderer import OrderingSettings
-from aggregator.queues.meter import Meter
+from aggregator.queues.records import QueueRecords
 from aggregator.recovery.account_store import AccountStore
 from aggregator.recovery.accountant import ACCOUNT_SECONDS, Accountant
 from aggregator.recovery.parking import Parking
@@ -36,8 +38,8 @@ from aggregator.runtime.jobs import Jobs
 from aggregator.runtime.malformed import MalformedInput
 from aggregator.runtime.replica import Replica
 from aggregator.runtime.store import StateStore
+from aggregator.sampling.extras import Extra, Extras
 from aggregator.sampling.loops import SAMPLE_SECONDS, WATCH_SECONDS, keep_sampling, watch_for_first_tasks
-from aggregator.sampling.optional import OptionalRead
 from aggregator.sampling.sampler import SamplingSettings, Sources
 from aggregator.scaling.registry import Registry
 from aggregator.settings import AggregatorSettings
@@ -53,9 +55,6 @@ from heartbeat.outages import Outage
 from heartbeat.serving import cancel, closed_to_others, serve_http
 
 log = logging.getLogger(__name__)
-
-_RELISTEN_SECONDS = 0.5
-"""Short, since workers that have no sidecar are unknown until we listen again."""
 
 
 async def run(settings: AggregatorSettings) -> None:
@@ -76,38 +75,24 @@ async def run(settings: AggregatorSettings) -> None:
         app = _start_web(
             jobs, replica, Doctor(replica, check, jobs, scaler.refusals, kubernetes, servers), scaler
         )
-        app.add_routes(HistoryRoutes(replica, kind.tasks.outage).routes())
+        app.add_routes(HistoryRoutes(replica, kind.following_tasks).routes())
         app.middlewares.extend(() if settings.expose_api else [closed_to_others])
         stack.push_async_callback(replica.lease.release)
         await enter(serve_http(app, host=settings.host, port=settings.http_port, flag="--http-port"))
         port = await enter(
             KedaPort(scaler, host=settings.host, port=settings.grpc_port, credentials=credentials)
         )
-        ordering = OrderingJob(settings.part(OrderingSettings), replica, broker.reorderer)
-        history = HistoryJob(replica, meter := Meter(store.malformed))
+        ordering = OrderingJob(
+            settings.part(OrderingSettings), replica, broker.reorderer, kind.roster.activity
+        )
+        history = HistoryJob(replica, records := QueueRecords())
         await enter(aclosing(jobs))
         log.info("serving KEDA on port %d, and HTTP on port %d", settings.grpc_port, settings.http_port)
-        sources = Sources(
-            kind,
-            broker.queues,
-            registry,
-            parked=OptionalRead("count the parked tasks", Parking(store).count),
-            account=OptionalRead(
-                "read the account of lost tasks", partial(AccountStore(store).read, replica.clock)
-            ),
-            orderings=OptionalRead("read the queues' order", ordering.reports.read),
-            recent_waits=OptionalRead("read the measured waits", History(store).recent_waits.read),
-            meter=meter,
-            strangers=Strangers(store, broker.identity),
-            has_schedule=OptionalRead("look for periodic tasks", broker.has_schedule)
-            if broker.has_schedule
-            else None,
-        )
-        jobs.start(kind.listening, kind.listen, pause_seconds=_RELISTEN_SECONDS)
-        jobs.start(kind.tasks.outage, kind.tasks.listen, pause_seconds=_RELISTEN_SECONDS)
+        sources = Sources(kind, broker, registry, records, _extras(replica, broker, ordering))
+        kind.start(jobs)
         watch = partial(watch_for_first_tasks, broker.queues, replica.latest)
         jobs.start(Outage(log, "watch idle queues"), watch, pause_seconds=WATCH_SECONDS)
-        _start_recovery(jobs, settings, replica, broker)
+        _start_recovery(jobs, settings, replica, broker, stack.enter_context(kind.roster.activity.reading()))
         jobs.start(history.outage, history.run, pause_seconds=HISTORY_SECONDS)
         jobs.start(ordering.outage, ordering.run, pause_seconds=SAMPLE_SECONDS)
         if settings.peers:
@@ -119,12 +104,29 @@ async def run(settings: AggregatorSettings) -> None:
             await cancel(sampling)
 
 
-def _start_recovery(jobs: Jobs, settings: AggregatorSettings, replica: Replica, broker: Broker) -> None:
+def _extras(replica: Replica, broker: Broker, ordering: OrderingJob) -> Extras:
+    store, look = replica.store, broker.has_schedule
+    return Extras(
+        parked=Extra("count the parked tasks", Parking(store).count),
+        account=Extra("read the account of lost tasks", partial(AccountStore(store).read, replica.clock)),
+        orderings=Extra("read the queues' order", ordering.reports.read, otherwise={}),
+        recent_waits=Extra("read the measured waits", History(store).recent_waits.read, otherwise={}),
+        **{"has_schedule": Extra("look for periodic tasks", look, otherwise=False)} if look else {},
+    )
+
+
+def _start_recovery(
+    jobs: Jobs, settings: AggregatorSettings, replica: Replica, broker: Broker, successes: deque[Success]
+) -> None:
     store = replica.store
     recoverer = Recoverer(settings.part(RecoverySettings), store, broker)
     for doing, work, seconds in (
         ("recover dead workers' tasks", recoverer.work, RECOVER_SECONDS),
-        ("keep the account of lost tasks", Accountant(store).work, ACCOUNT_SECONDS),
+        (
+            "keep the account of lost tasks",
+            Accountant(store, Strangers(store, broker.identity), successes).work,
+            ACCOUNT_SECONDS,
+        ),
         ("ask Kubernetes about silent pods", GonePods(AccountStore(store).gone).work, ASK_SECONDS),
     ):
         jobs.start(Outage(log, doing), partial(_if_leading, replica, work), pause_seconds=seconds)

@@ -12,7 +12,7 @@ from pydantic_settings import NoDecode
 from aggregator import keda_celery_scaler
 from aggregator.brokers.rabbitmq import address as rabbit
 from aggregator.brokers.redis.layout import TransportOptions
-from aggregator.fleet.celery.queue_map import Entry, parse_queue_map
+from aggregator.fleet.celery.queue_map import QueueMapEntry, parse_queue_map
 from aggregator.model.errors import BadTriggerError
 from aggregator.model.ordering import OrderMode
 from aggregator.model.trigger import Trigger, parse_trigger
@@ -71,11 +71,13 @@ def _parse_broker_url(url: SecretStr, options: TransportOptions) -> RedisAddress
 class AggregatorSettings(ServiceSettings):
     """The flags and variables of `headroom aggregator`."""
 
-    kind: KindName = Field("celery", description="the workers': celery or sidekiq")
+    kind: KindName = Field("celery", description="the kind of the workers: celery or sidekiq")
     broker_url: SecretStr | None = Field(None, description="the workers' broker (default: the same Redis)")
-    broker_password: SecretStr | None = Field(None, description="its password, in place of any in the URL")
+    broker_password: SecretStr | None = Field(
+        None, description="the broker's password, in place of any in the URL"
+    )
     broker_password_file: PasswordFile | None = Field(
-        None, description="likewise, from a file that may change"
+        None, description="a file that holds the broker's password; read again for each connection"
     )
     management_url: SecretStr | None = Field(
         None, description="RabbitMQ's management API, for unacknowledged tasks and rates"
@@ -87,7 +89,7 @@ class AggregatorSettings(ServiceSettings):
     control_exchange: str = Field("celery", description="Celery's control_exchange")
     grpc_port: Port = Field(6000, description="the port for KEDA")
     grpc_cert_file: Path | None = Field(None, description="a certificate, to serve KEDA over TLS")
-    grpc_key_file: Path | None = Field(None, description="its key")
+    grpc_key_file: Path | None = Field(None, description="that certificate's private key")
     grpc_client_ca_file: Path | None = Field(
         None, description="a CA, to require a client certificate from it"
     )
@@ -98,7 +100,7 @@ class AggregatorSettings(ServiceSettings):
     ask_workers: bool = Field(
         True, description="ask each new worker for its queues and ack modes, by remote control"
     )
-    queue_map: Annotated[tuple[Entry, ...], NoDecode, BeforeValidator(parse_queue_map)] = Field(
+    queue_map: Annotated[tuple[QueueMapEntry, ...], NoDecode, BeforeValidator(parse_queue_map)] = Field(
         default_factory=tuple,
         description="ID:QUEUE,QUEUE:CONCURRENCY, with semicolons: places workers that have no sidecar",
     )

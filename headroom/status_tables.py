@@ -71,14 +71,14 @@ def _tasks(queue: Json) -> Sequence[object]:
 
 def _flow(queue: Json) -> Sequence[object]:
     rates = (estimate_text(queue[name], queue["rates_estimated"]) for name in ("publish_rate", "finish_rate"))
-    wait, measured, target = queue["wait_seconds"], queue.get("measured_wait"), queue["target_wait_seconds"]
+    wait, measured, target = queue["wait_seconds"], queue["measured_wait"], queue["target_wait_seconds"]
     return (
         queue["name"],
         *rates,
         wait and f"~{wait:.0f} s",
         seconds_text(measured["p95"], estimated=measured["estimated"]) if measured else "none",
         f"{target:g} s" if target else "none",
-        seconds_text(queue.get("oldest_wait_seconds")),
+        seconds_text(queue["oldest_wait_seconds"]),
         queue["pods"],
         queue["wanted_pods"],
     )
@@ -113,7 +113,7 @@ def _trigger(trigger: Json) -> Sequence[object]:
 def _pool(pool: Json) -> Sequence[object]:
     pods = ", ".join(f"{count} {state}" for state, count in pool["pods"].items()) or "0"
     seconds = (pool[name] and f"{pool[name]:g} s" for name in ("grace_seconds", "recommended_grace_seconds"))
-    outcome = Outcome(**pool["outcome"], unknown=pool.get("unknown_outcomes", 0))
+    outcome = Outcome(**pool["outcome"])
     drains = f"{len(pool['drains'])}: {outcome}" if pool["drains"] else "none"
     return pool["name"], pods, pool["slots_per_pod"], *seconds, drains
 
@@ -147,9 +147,9 @@ def _notes(status: Json) -> Iterator[str]:
 
 
 def _incident_notes(status: Json) -> Iterator[str]:
-    if status.get("lost"):
+    if status["lost"]:
         yield f"tasks lost in the last day: {status['lost']}"
-    incidents = status.get("incidents") or ()
+    incidents = status["incidents"] or ()
     for each in incidents[:_MOST_INCIDENTS]:
         yield f"{datetime.fromtimestamp(each['at'], UTC):%Y-%m-%dT%H:%M:%SZ} {each['pod']}: {each['summary']}"
     if len(incidents) > _MOST_INCIDENTS:
@@ -159,15 +159,15 @@ def _incident_notes(status: Json) -> Iterator[str]:
 def _plan_notes(plan: Json) -> Iterator[str]:
     assumed = f" (assumed: {', '.join(plan['assumed'])})" if plan["assumed"] else ""
     yield f"{counted(plan['replicas'], 'pod')}, because {plan['reason']}{assumed}"
-    if plan.get("expects"):
+    if plan["expects"]:
         yield f"it expects {plan['expects']}"
-    if plan.get("shortfall"):
+    if plan["shortfall"]:
         yield plan["shortfall"]
 
 
 def _queue_notes(queue: Json) -> Iterator[str]:
     ordering = queue["ordering"]
-    if queue.get("expired"):
+    if queue["expired"]:
         yield f"queue {queue['name']}: {counted(queue['expired'], 'expired task')}, to be discarded"
     yield from (f"queue {queue['name']}: {text}" for text in queue["warnings"] + ordering["warnings"])
     if ordering["ranker"]:

@@ -9,16 +9,15 @@ from typing import Annotated
 from msgspec import Meta, json
 
 from heartbeat.histogram import MAX_BUCKET
-from heartbeat.readings import Count
+from heartbeat.readings import Count, Seconds
 
 OTHER = "other"
 """The name under which tasks go, once there are too many names."""
 MAX_ID_LENGTH = 64
 """Enough of a task's id to tell it from others."""
 
-_Seconds = Annotated[float, Meta(ge=-1e9, le=1e9)]
 
-Start = tuple[_Seconds, _Seconds, str, bool]
+Start = tuple[Seconds, Seconds, str, bool]
 """How long before the batch's end a task started, how long the worker had held it while it was due, its
 `task_key` (empty if it fell due in the worker), and whether it had been delivered before."""
 
@@ -28,7 +27,7 @@ Row = tuple[
     Count,
     list[Start],
     dict[str, Count],
-    _Seconds,
+    Seconds,
     dict[Annotated[int, Meta(ge=0, le=MAX_BUCKET)], Count],
 ]
 """A queue and a task name; how many started, and a sample of those; how many ended with each outcome; and the
@@ -36,7 +35,7 @@ sum and the histogram of their durations."""
 
 ROWS = json.Decoder(list[Row])
 
-Batch = tuple[int, _Seconds, str]
+Batch = tuple[int, Seconds, str]
 """A number that rises with each of the pod's batches, how long ago it was sealed, and its rows as JSON."""
 
 

@@ -1,7 +1,6 @@
 """A heartbeat that only time has changed. A sidecar need not send one, since the aggregator can make it."""
 
 from collections.abc import Callable
-from types import MappingProxyType
 
 from msgspec.structs import replace
 
@@ -70,7 +69,7 @@ def _of_reading(reading: Reading, change: Change) -> Reading:
         reading,
         tasks=tasks,
         finished=_of_tasks(reading.finished, change),
-        tallies=Fact(MappingProxyType(tallies), reading.tallies.source),
+        tallies=Fact(tallies, reading.tallies.source),
         longest_seconds=longest
         if longest.value is None
         else Fact(max([longest.value, *running]), longest.source),

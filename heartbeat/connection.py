@@ -1,15 +1,14 @@
 """Connecting to Redis, the same way on both sides."""
 
-import asyncio
 from collections import deque
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Iterable
 from functools import cache
 from importlib.resources import files
+from types import SimpleNamespace
 from typing import Any, cast
 
 from redis import exceptions
-from redis.asyncio import Connection, ConnectionPool, Redis, UnixDomainSocketConnection
+from redis.asyncio import ConnectionPool, Redis, SSLConnection, UnixDomainSocketConnection
 from redis.asyncio.retry import Retry
 from redis.asyncio.sentinel import Sentinel, SentinelConnectionPool, SentinelManagedConnection
 from redis.backoff import NoBackoff
@@ -39,17 +38,6 @@ def load_script(redis: Redis, package: str, *names: str) -> AsyncScript:
     return redis.register_script(_read_script(package, names))
 
 
-async def rest(connection: Connection, seconds: float) -> None:
-    """Stop reading a connection for a while, so that its input stays in the kernel and wakes nobody."""
-    if not (writer := connection._writer):  # Another user of the pool may close it at any time.
-        return
-    transport = cast(asyncio.Transport, writer.transport)
-    transport.pause_reading()
-    await asyncio.sleep(seconds)
-    with suppress(AttributeError):  # Raised by a TLS transport that has been reset, and then closed.
-        transport.resume_reading()
-
-
 def _options(address: RedisAddress, login: Login) -> dict[str, Any]:
     return {
         "protocol": 2,
@@ -70,18 +58,12 @@ class _Credentials(CredentialProvider):
         return (username, password) if username else (password,)
 
 
-class _Securable(Connection):
-    """A connection with our own TLS. redis-py's has no setting for the server's name, and reads its files
-    once.
-    """
+class _Securable(SSLConnection):
+    """A connection with our own TLS, or none. redis-py's own has no setting for the server's name."""
 
     def __init__(self, *, tls: Tls | None, **options: Any) -> None:
         super().__init__(**options)
-        self._tls = tls
-
-    def _connection_arguments(self) -> Mapping[str, object]:
-        tls = {"ssl": self._tls.context(), "server_hostname": self._tls.server_name} if self._tls else {}
-        return {**super()._connection_arguments(), **tls}
+        self.ssl_context = cast(Any, SimpleNamespace(get=tls.context if tls else lambda: None))
 
 
 class _Direct(_Securable):
@@ -89,12 +71,14 @@ class _Direct(_Securable):
         super().__init__(**options)
         self._pool = pool
 
-    async def _connect(self) -> None:
+    async def connect_check_health(self, *arguments: Any, **options: Any) -> None:
+        if self.is_connected:
+            return
         servers = self._pool.servers
         self.host, self.port = server = servers[0]
         try:
-            await super()._connect()  # type: ignore[no-untyped-call]
-        except OSError:
+            await super().connect_check_health(*arguments, **options)
+        except (exceptions.ConnectionError, exceptions.TimeoutError):
             servers.rotate(-1 if servers[0] == server else 0)
             raise
 
@@ -152,13 +136,3 @@ class _MasterPool(SentinelConnectionPool):
 @cache
 def _read_script(package: str, names: tuple[str, ...]) -> str:
     return "".join(files(package).joinpath(name).read_text("utf-8") for name in names)
-
-
-def replies_at_hand(connection: Connection) -> list[Any]:
-    """The replies that have been received and not yet read, at a tenth of the cost of awaiting each."""
-    reader, replies = cast(Any, connection._parser)._reader, []
-    while isinstance(reply := reader.gets(), list):
-        replies.append(reply)
-    if isinstance(reply, Exception):
-        raise reply
-    return replies

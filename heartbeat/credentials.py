@@ -4,6 +4,7 @@ import ssl
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from pydantic import SecretStr
 
@@ -58,6 +59,16 @@ def check_password_file(path: Path) -> Path:
     return path
 
 
+class _NamingContext(ssl.SSLContext):
+    """An SSL context that can expect another name of the server than the host that is dialled."""
+
+    server_name: str | None = None
+
+    def wrap_bio(self, *buffers: Any, **options: Any) -> ssl.SSLObject:
+        name: dict[str, Any] = {"server_hostname": self.server_name} if self.server_name else {}
+        return super().wrap_bio(*buffers, **options | name)
+
+
 @dataclass(frozen=True, slots=True)
 class Tls:
     """The files and checks for a TLS connection."""
@@ -71,7 +82,13 @@ class Tls:
 
     def context(self) -> ssl.SSLContext:
         """A client's SSL context, from the files as they are now."""
-        context = ssl.create_default_context(cafile=self.ca_file)
+        context = _NamingContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.server_name = self.server_name
+        context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # The CA that is given may be an intermediate.
+        if self.ca_file:
+            context.load_verify_locations(self.ca_file)
+        else:
+            context.load_default_certs()
         context.check_hostname = self.verifies and self.checks_name
         context.verify_mode = ssl.CERT_REQUIRED if self.verifies else ssl.CERT_NONE
         if self.cert_file:

@@ -4,15 +4,15 @@ from types import MappingProxyType
 from typing import Any, TypeVar
 
 import msgspec
-from msgspec.structs import asdict, force_setattr
+from msgspec.structs import asdict
 
 from heartbeat.models import Findings, Heartbeat
 
 T = TypeVar("T")
 
 _ENCODER = msgspec.json.Encoder(enc_hook=dict)
-_HEARTBEAT = msgspec.json.Decoder(Heartbeat, strict=False)
-_FINDINGS = msgspec.json.Decoder(Findings, strict=False)
+_HEARTBEAT = msgspec.json.Decoder(Heartbeat)
+_FINDINGS = msgspec.json.Decoder(Findings)
 
 
 def encode(value: Heartbeat | Findings) -> bytes:
@@ -21,14 +21,8 @@ def encode(value: Heartbeat | Findings) -> bytes:
 
 
 def heartbeat_of(text: bytes | str) -> Heartbeat:
-    """Parse a heartbeat, and make its maps read-only for threads to share. Raises ValueError."""
-    heartbeat = _decode(_HEARTBEAT, text)
-    for report in heartbeat.workers:
-        if (tallies := report.reading.tallies).value is not None:
-            for tally in tallies.value.values():
-                force_setattr(tally, "outcomes", MappingProxyType(tally.outcomes))
-            force_setattr(tallies, "value", MappingProxyType(tallies.value))
-    return heartbeat
+    """Parse a heartbeat, and check every value in it against its bounds. Raises ValueError."""
+    return _decode(_HEARTBEAT, text)
 
 
 def findings_of(text: bytes | str) -> Findings:

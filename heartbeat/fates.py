@@ -1,8 +1,9 @@
-"""What a kill does to the running tasks of a worker that keeps no journal."""
+"""What becomes of the tasks that are on no record, when their worker is killed or its pod vanishes."""
 
 from dataclasses import replace
 
-from heartbeat.models import Outcome
+from heartbeat.in_flight import RECORD_AFTER_SECONDS
+from heartbeat.models import Outcome, WorkerReport
 from heartbeat.readings import Ack, Reading
 
 _EARLY_BUILTINS = "chunks, map and starmap ack early unless task_acks_late is set, and were lost if they ran"
@@ -42,3 +43,24 @@ def if_killed_unseen(reading: Reading) -> Outcome:
     is_safe = reading.running_are_held and not reading.early_builtins.value
     free = 0 if is_safe else max(0, (reading.concurrency.value or 1) - running + outcome.parked)
     return allow_for_early_builtins(outcome, reading) + Outcome(unknown=free, estimated=True)
+
+
+def if_vanished(report: WorkerReport, *, is_draining: bool) -> Outcome:
+    """What a worker has lost beside its record of tasks, if its pod vanished soon after this report."""
+    reading, tallies = report.reading, report.reading.tallies.value
+    if tallies is None:
+        if is_draining and not reading.running.observed:
+            return Outcome(unknown=reading.running.value or 1, estimated=True)
+        return if_killed_unseen(reading)
+    if is_draining or reading.ack.value is Ack.LATE:
+        return Outcome()
+    early = sum(each.running - each.unacknowledged for each in tallies.values())
+    running = (each for each in reading.tasks.value or () if each.state == "running")
+    lost = max(0, min(early, sum(each.age_seconds < RECORD_AFTER_SECONDS for each in running)))
+    # Any slot may have begun a task after the last heartbeat.
+    return Outcome(cut_off=lost, unknown=max(0, (reading.concurrency.value or 0) - lost), estimated=True)
+
+
+def in_doubt(outcome: Outcome) -> Outcome:
+    """An outcome with its lost tasks made unknown ones, for a worker that may have finished them unheard."""
+    return Outcome(unknown=outcome.cut_off + outcome.unknown, estimated=True)

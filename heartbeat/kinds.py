@@ -10,8 +10,7 @@ from heartbeat.settings import Lowered
 
 KindName = Annotated[Literal["celery", "sidekiq"], Lowered]
 
-_WORD = re.compile(r"(?<![\w./'`-])[A-Za-z]+(?![\w/'`@-]|\.\w)")
-"""A word that is no part of a name, a flag or a path."""
+_NOUN = re.compile(r"\b(task|slot)(?=s?\b)")
 
 
 class Terms(NamedTuple):
@@ -22,14 +21,23 @@ class Terms(NamedTuple):
     has_tap: bool
     to_be_heard: str
     """What to do about a worker whose own heartbeats do not come."""
-    words: Mapping[str, str] = MappingProxyType({})
-    """Its word for each of ours, where they differ."""
+    task: str = "task"
+    """Its word for a task."""
+    slot: str = "slot"
+    """Its word for a slot."""
     fixes: Mapping[str, str] = MappingProxyType({})
     """By the kind of diagnosis: its own fix, where ours does not apply."""
 
-    def translate(self, text: str) -> str:
-        """A message in this kind's own words."""
-        return _WORD.sub(lambda found: self.words.get(found[0], found[0]), text) if self.words else text
+    @property
+    def words(self) -> dict[str, str]:
+        """Its word for each form of our two nouns that it has its own for."""
+        nouns = ((ours, getattr(self, ours)) for ours in ("task", "slot") if getattr(self, ours) != ours)
+        forms = ((ours + ending, own + ending) for ours, own in nouns for ending in ("", "s"))
+        return {case(ours): case(own) for ours, own in forms for case in (str.lower, str.title)}
+
+    def reworded(self, text: str) -> str:
+        """A sentence that quotes no name, such as a plan's reason, with this kind's two nouns."""
+        return _NOUN.sub(lambda found: getattr(self, found[0]), text)
 
 
 CELERY = Terms(
@@ -45,10 +53,8 @@ SIDEKIQ = Terms(
     "default",
     has_tap=False,
     to_be_heard=_SIDEKIQS_REDIS,
-    words=MappingProxyType(
-        {"task": "job", "tasks": "jobs", "Task": "Job", "Tasks": "Jobs"}
-        | {"slot": "thread", "slots": "threads", "Slots": "Threads"}
-    ),
+    task="job",
+    slot="thread",
     fixes=MappingProxyType(
         {
             "assumed": _SIDEKIQS_REDIS,

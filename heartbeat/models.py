@@ -163,10 +163,10 @@ class Heartbeat(Record, frozen=True):
     workers: tuple[WorkerReport, ...]
     drain: DrainReport | None = None
     problems: tuple[str, ...] = ()
-    activity: tuple[Batch, ...] | None = None
-    """The latest batches of the pod's taps, oldest first. None from a sidecar that passes none on."""
-    endings: tuple[Ending, ...] | None = None
-    """The latest ones. None from a sidecar that tells of none, and records tasks only in a drain."""
+    activity: tuple[Batch, ...] = ()
+    """The latest batches of the pod's taps, oldest first."""
+    endings: tuple[Ending, ...] = ()
+    """The latest ends of workers that keep no journal."""
     taps_off: tuple[str, ...] = ()
     """Why each tap that has switched itself off did so."""
     runs_scheduler: bool = False

@@ -26,7 +26,8 @@ MAX_COUNT = 10_000_000
 Name = Annotated[str, Field(max_length=MAX_NAME_LENGTH), Meta(max_length=MAX_NAME_LENGTH)]
 Count = Annotated[int, Field(ge=0, le=MAX_COUNT), Meta(ge=0, le=MAX_COUNT)]
 Total = Annotated[int, Field(ge=0, lt=2**53), Meta(ge=0, lt=2**53)]
-Seconds = Annotated[float, Field(allow_inf_nan=False)]
+Seconds = Annotated[float, Field(allow_inf_nan=False), Meta(ge=-1e9, le=1e9)]
+"""In a heartbeat, which msgspec reads, every time is a duration, and is at most 31 years."""
 
 T = TypeVar("T")
 N = TypeVar("N", int, float)
@@ -107,16 +108,16 @@ class Tally(Record, frozen=True):
     reserved: Count = 0
     scheduled: Count = 0
     unacknowledged: Count = 0
-    """Those of the running tasks that the broker still has."""
+    """The running tasks that the broker still has, as with late ack."""
     started: Total = 0
     outcomes: Mapping[Name, Total] = MappingProxyType({})
     oldest_seconds: Seconds = 0
     """The longest that the worker has held one of the reserved tasks while it was due."""
     fell_due: Count = 0
-    """Those of the reserved tasks that it took for their ETA."""
+    """The reserved tasks that the worker took before their ETA."""
 
 
-class Reading(Record, frozen=True):
+class Reading(Record, frozen=True, cache_hash=True):
     """One source's view of one worker, or the merge of several."""
 
     node: Fact[Name] = UNKNOWN

@@ -82,9 +82,11 @@ class StoreSettings(CommandSettings):
         SentinelOptions(), description="Celery's broker_transport_options, as JSON, for a sentinel:// URL"
     )
     redis_url: SecretStr = Field(description="the Redis that holds Headroom's state")
-    redis_password: SecretStr | None = Field(None, description="its password, in place of any in the URL")
+    redis_password: SecretStr | None = Field(
+        None, description="that Redis's password, in place of any in the URL"
+    )
     redis_password_file: PasswordFile | None = Field(
-        None, description="likewise, from a file that may change"
+        None, description="a file that holds that Redis's password; read again for each connection"
     )
     key_prefix: Name = Field("headroom", min_length=1, description="keeps several apps apart in one Redis")
 

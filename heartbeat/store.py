@@ -3,7 +3,7 @@
 import math
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from redis.asyncio import Redis
 from redis.asyncio.client import Pipeline
@@ -13,13 +13,14 @@ from heartbeat.connection import load_script
 from heartbeat.encoding import encode, findings_of
 from heartbeat.keys import KEY_TTL_SECONDS, Keys
 from heartbeat.models import STALE_SECONDS, Findings, Heartbeat
+from heartbeat.readings import Record
 
 T = TypeVar("T")
 
 _PAGE = 100
 """Items in one command, which then takes Redis well under a millisecond."""
 _PODS_AT_ONCE = 250
-"""Their heartbeats take Redis about a millisecond, and us about five."""
+"""Heartbeats to read in one command, which takes Redis about a millisecond."""
 
 
 def batches(items: Sequence[T], size: int = _PAGE) -> Iterator[Sequence[T]]:
@@ -27,16 +28,16 @@ def batches(items: Sequence[T], size: int = _PAGE) -> Iterator[Sequence[T]]:
     return (items[start : start + size] for start in range(0, len(items), size))
 
 
-class Stored(NamedTuple):
+class Stored(Record, frozen=True):
     """What Redis has of one pod."""
 
-    pod_id: bytes
+    pod_id: str
     at: float
     """When its sidecar was last heard."""
     written_at: float
     """When its heartbeat was stored. Since then it has only aged."""
     text: bytes | None
-    """Unvalidated, and None if the reader has it already."""
+    """The heartbeat, not yet checked. None if the reader has it already."""
 
 
 class HeartbeatStore:
@@ -83,7 +84,7 @@ class HeartbeatStore:
         return seconds + microseconds / 1e6
 
     async def beats_between(
-        self, since: float, until: float, *, has: Callable[[bytes, float], bool] = lambda *_: False
+        self, since: float, until: float, *, has: Callable[[str, float], bool] = lambda *_: False
     ) -> AsyncIterator[list[Stored]]:
         """The pods last heard in that time, in pages. `has` says if a heartbeat stored then is known."""
         start: float | str = since
@@ -123,19 +124,20 @@ class HeartbeatStore:
         pipeline.set(self._keys.findings_fresh, 1, ex=int(STALE_SECONDS))
         await pipeline.execute()
 
-    async def _read(
-        self, seen: list[tuple[bytes, float]], has: Callable[[bytes, float], bool]
-    ) -> list[Stored]:
-        notes = await self._redis.hmget(self._keys.unchanged, [pod_id for pod_id, _ in seen])
-        times = [
-            (pod_id, at, _written_at(note, at) if note else at)
-            for (pod_id, at), note in zip(seen, notes, strict=True)
+    async def _read(self, seen: list[tuple[bytes, float]], has: Callable[[str, float], bool]) -> list[Stored]:
+        notes = await self._redis.hmget(self._keys.unchanged, [name for name, _ in seen])
+        found, wanted = [], []
+        for (name, at), note in zip(seen, notes, strict=True):
+            found.append((pod_id := name.decode(errors="replace"), at, _written_at(note, at) if note else at))
+            if not has(pod_id, found[-1][2]):
+                wanted.append(name)
+        replies: list[Any] = await self._redis.hmget(self._keys.heartbeats, wanted) if wanted else []
+        texts = dict(zip(wanted, replies, strict=True))
+        return [
+            Stored(*each, texts.get(name))
+            for each, (name, _) in zip(found, seen, strict=True)
+            if texts.get(name, b"") is not None
         ]
-        wanted = [pod_id for pod_id, _, written_at in times if not has(pod_id, written_at)]
-        texts: dict[bytes, Any] = dict(
-            zip(wanted, await self._redis.hmget(self._keys.heartbeats, wanted) if wanted else (), strict=True)
-        )
-        return [Stored(*each, texts.get(each[0])) for each in times if texts.get(each[0], b"") is not None]
 
 
 def _written_at(note: bytes | str, at: float) -> float:

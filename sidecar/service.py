@@ -189,7 +189,7 @@ def _news(pod: Pod) -> object:
         beat.state,
         drain,
         [(each.id, each.state) for each in beat.workers],
-        [each.id for each in beat.endings or ()],
+        [each.id for each in beat.endings],
         [each.tasks() for each in journals],
     )
 

@@ -43,10 +43,10 @@ def identity_of(message: bytes) -> tuple[str, bool]:
         return str(task_id).encode(errors="replace").decode(), "body" in parsed
 
 
-def replies_in(headers: Mapping[str, object], body: object) -> list[Reply]:
-    """The replies in one message of remote control."""
-    answers = body.items() if isinstance(body, dict) else ()
-    return [Reply(node, str(headers.get("ticket")), answer) for node, answer in answers]
+def replies_in(headers: Mapping[str, object], body: bytes) -> list[Reply]:
+    """The replies in one message of remote control. Raises MalformedError."""
+    with parsing():
+        return [Reply(node, str(headers.get("ticket")), answer) for node, answer in json.loads(body).items()]
 
 
 def command_of(
@@ -63,27 +63,29 @@ def command_of(
 
 
 class Broadcasts:
-    """The commands that others send to the workers. As an EventStream, it gives their revocations."""
+    """The commands that others send to the workers. It is the RevocationStream of a Celery broker."""
 
     def __init__(self, commands: EventStream) -> None:
         self._commands = commands
         self.reconfigured: deque[Collection[str] | None] = deque(maxlen=_MOST_COMMANDS)
         """For each command that changes workers' queues, slots or limits: their names, or None for any."""
 
-    async def listen(self, *, on_start: Callable[[], object], on_event: Callable[[object], None]) -> None:
+    async def listen(
+        self, *, on_start: Callable[[], object], on_revoked: Callable[[list[str]], None]
+    ) -> None:
         """Pass on each command's revocations, until the connection fails."""
 
         def start() -> None:
             self.reconfigured.append(None)  # Some may have been missed.
             on_start()
 
-        def hear(body: Any) -> None:
+        def hear(text: bytes) -> None:
             with suppress(MalformedError), parsing():
+                on_revoked(_revocations_in(body := json.loads(text)))
                 if body["method"] in _RECONFIGURING:
                     is_lossless = len(self.reconfigured) < _MOST_COMMANDS - 1
                     nodes = frozenset(_listed(body.get("destination") or []))
                     self.reconfigured.append(frozenset(map(str, nodes)) if nodes and is_lossless else None)
-            on_event(_revocations_in(body))
 
         await self._commands.listen(on_start=start, on_event=hear)
 
@@ -130,5 +132,7 @@ class CeleryBroker(Broker):
     task_events: EventStream
     control: RemoteControl
     broadcasts: Broadcasts
+    transport: str
+    """What Celery calls this kind of broker."""
     visibility_timeout: float | None = None
     """After how long kombu delivers a held task again, on a broker where it does."""

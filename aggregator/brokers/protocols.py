@@ -6,6 +6,7 @@ from typing import Protocol
 
 from aggregator.brokers.samples import Horizon, QueueSample
 from aggregator.brokers.sightings import Sighting
+from aggregator.model.fleet import Fleet
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,18 +51,6 @@ class Queued:
     is_movable: bool
 
 
-@dataclass(frozen=True, slots=True)
-class TaskNews:
-    """A worker's word that it has received a task, which gives its name, or that the task has succeeded."""
-
-    task_id: str
-    node: str
-    name: str
-    retries: int
-    seconds: float | None
-    """How long it took, once it has succeeded."""
-
-
 class Window(Protocol):
     """The messages that workers will take next from one priority level of a queue."""
 
@@ -104,7 +93,7 @@ class QueueReader(Protocol):
     def caught_up(self) -> bool:
         """Whether the last sample saw every held task."""
 
-    async def sample(self, queues: Collection[str], horizon: Horizon) -> dict[str, QueueSample]:
+    async def sample(self, queues: Collection[str], horizon: Horizon, fleet: Fleet) -> dict[str, QueueSample]:
         """Read these queues, and any other from which a worker is seen to hold tasks."""
 
     async def has_grown(self, queues: Collection[str]) -> bool:
@@ -128,8 +117,17 @@ class Requeuer(Protocol):
 class EventStream(Protocol):
     """Events that workers publish through the broker."""
 
-    async def listen(self, *, on_start: Callable[[], object], on_event: Callable[[object], None]) -> None:
-        """Subscribe, call `on_start`, and pass on each event's body until the connection fails."""
+    async def listen(self, *, on_start: Callable[[], object], on_event: Callable[[bytes], None]) -> None:
+        """Subscribe, call `on_start`, and pass on each event's JSON until the connection fails."""
+
+
+class RevocationStream(Protocol):
+    """The revocations that are broadcast to the workers."""
+
+    async def listen(
+        self, *, on_start: Callable[[], object], on_revoked: Callable[[list[str]], None]
+    ) -> None:
+        """Pass on texts as `heartbeat/revocations.py` stores them, until the connection fails."""
 
 
 class RemoteControl(Protocol):
@@ -144,9 +142,6 @@ class RemoteControl(Protocol):
 
 class Reorderer(Protocol):
     """Changes the order of queued tasks."""
-
-    async def listen(self, *, on_start: Callable[[], object], on_news: Callable[[TaskNews], None]) -> None:
-        """Pass on what workers tell of their tasks, which gives durations, until the connection fails."""
 
     async def windows(self, queues: Collection[str], now: float) -> Mapping[str, Sequence[Window]]:
         """For each queue, a window on each priority level that holds a message."""
@@ -182,8 +177,7 @@ class Broker:
     restorer: Restorer | None = None
     """None where the broker itself restores a dead worker's tasks."""
     reorderer: Reorderer | None = None
-    revocations: EventStream | None = None
-    """Each event is a list of texts, as `heartbeat/revocations.py` stores them."""
+    revocations: RevocationStream | None = None
     memory_info: Callable[[], Awaitable[Mapping[str, object]]] | None = None
     """Redis's INFO memory, on a broker that may evict."""
     identity: Identity | None = None

@@ -1,10 +1,11 @@
-"""What one reading of the broker says about one queue."""
+"""What one reading of the broker says about one queue, in the same form for every broker."""
 
 import math
-from collections import Counter
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import NamedTuple
+
+from msgspec import Struct, field
 
 from aggregator.brokers.sightings import Sighting
 
@@ -19,21 +20,6 @@ class Rates(NamedTuple):
     delivered: float
 
 
-@dataclass(frozen=True, slots=True)
-class Totals:
-    """A queue's counts, from a broker that cannot show its messages."""
-
-    consumers: int
-    unacknowledged: int | None = None
-    rates: Rates | None = None
-    lag_seconds: float = 0
-    """How old `unacknowledged` and `rates` may be."""
-    has_gone_blank: bool = False
-    """It had a backlog and consumers and now shows neither, as a quorum queue with no leader does."""
-    limit: str | None = None
-    """A setting of its policy by which it may drop tasks."""
-
-
 class Imminent(NamedTuple):
     """Scheduled tasks of one name that are about to fall due."""
 
@@ -44,39 +30,38 @@ class Imminent(NamedTuple):
     """For how long each counts as imminent."""
 
 
-@dataclass(slots=True)
-class QueueSample:
+class QueueSample(Struct):
     """One queue as the broker has it. A held task has gone to some worker, and is not yet acknowledged."""
 
     queued: float = 0
     unpromoted: float = 0
-    """Those of the queued tasks that have fallen due, and must yet be moved to where workers fetch."""
+    """The queued tasks that have fallen due, and must yet be moved to where workers fetch."""
     queued_scheduled: float = 0
     queued_expired: float = 0
-    """Past their `expires`, and in none of the other counts."""
+    """Tasks past their `expires`, which are in none of the other counts."""
     imminent: list[Imminent] = field(default_factory=list)
-    """Those of the scheduled tasks, queued or held, that are about to fall due."""
-    held: Counter[str] = field(default_factory=Counter)
-    """The held tasks that are due, by name."""
+    """The scheduled tasks, queued or held, that are about to fall due."""
+    held: dict[str, int] = field(default_factory=dict)
+    """The held tasks that are due, by name. The empty name stands for any."""
     held_scheduled: float = 0
     held_for_eta: float = 0
-    """Those of the due tasks that a worker took before they were due."""
-    retired: Counter[str] = field(default_factory=Counter)
-    """By name: how many of those have ceased to be held since the last sample."""
+    """The due tasks that a worker took before they were due."""
+    retired: dict[str, int] = field(default_factory=dict)
+    """By name: the due ETA tasks that have ceased to be held since the last sample."""
     held_lately: float = 0
-    """Held tasks that fell due too recently for a sidecar to have reported them."""
+    """The held tasks that may have come too recently for a sidecar to have reported them."""
     held_long: float = 0
-    """Held tasks that have been due for at least the horizon's `long_seconds`."""
+    """The held tasks that have been due for at least the horizon's `long_seconds`."""
     held_expired: float = 0
-    """Held tasks past the visibility timeout, which any live worker would put back in the queue."""
+    """The held tasks past the visibility timeout, which any live worker would put back in the queue."""
     at_risk: str | None = None
     """A warning, if the broker is about to deliver a held task a second time."""
     published: int = 0
-    """Tasks seen to arrive since the last sample. One that is taken at once is not seen."""
-    started: int = 0
-    """Tasks that have started since the last sample, where the broker shows that and workers do not."""
+    """The tasks seen to arrive since the last sample. One that is taken at once is not seen."""
     delivered: int = 0
-    """Tasks seen to leave for a worker since the last sample."""
+    """The tasks seen to leave for a worker since the last sample."""
+    shows_messages: bool = True
+    """Whether single messages can be seen. Otherwise the held tasks are worked out from the workers."""
     taken: list[Sighting] = field(default_factory=list)
     """The messages that workers have begun to hold since the last sample."""
     released: list[Sighting] = field(default_factory=list)
@@ -87,23 +72,29 @@ class QueueSample:
     """How many more have left the queue, which were not being followed."""
     queued_since: float = math.inf
     """The earliest `since` among the queued messages."""
+    consumers: int | None = None
+    rates: Rates | None = None
+    lag_seconds: float = 0
+    """How old the broker's own rates and its count of held tasks may be."""
+    limit: str | None = None
+    """A setting of the queue's policy by which it may drop tasks."""
+    blocked: tuple[tuple[str, str], ...] = ()
+    """The pod and key of each worker that takes nothing, because scheduled tasks fill its prefetch."""
+    needs_holder: bool = False
+    """It has scheduled tasks that would come back as queued ones, were their worker to go."""
     declared: bool = False
     estimated: bool = False
-    totals: Totals | None = None
     doubt: str | None = None
     """Why this queue could not be read, or not yet to its end."""
     warning: str | None = None
 
     @property
-    def messages(self) -> float:
-        """All of the queue's tasks that the broker has, queued or held."""
-        return (
-            self.queued
-            + self.queued_scheduled
-            + self.queued_expired
-            + self.held.total()
-            + self.held_scheduled
-        )
+    def held_due(self) -> int:
+        """All the held tasks that are due."""
+        return sum(self.held.values())
+
+
+Samples = Mapping[str, QueueSample]
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,31 +7,30 @@ turns up: with a worker, back in its queue, or in another place in the order.
 import math
 from collections import deque
 
-UNKNOWN = -math.inf
-"""The `since` of a message that was already there when we first looked, or that was read late."""
+from msgspec import Struct
+
+BEFORE_WE_LOOKED = -math.inf
+"""The `since` of a message that was already there when we first looked."""
 _REMEMBER_SECONDS = 12.0
 """How long a message is remembered once it has left: long enough for a tap to report its start."""
 _LASTING_TAG_LENGTH = 28
 """The tap puts a mark of the queue at the end of a delivery tag, and leaves this much of it alone."""
 
 
-class Sighting:
+class Sighting(Struct, eq=False, gc=False):
     """One message, followed through the broker."""
 
-    __slots__ = ("has_started", "key", "left_at", "places", "since", "slack_seconds", "tag")
-
-    def __init__(self, key: str, tag: object, since: float, slack_seconds: float) -> None:
-        self.key = key
-        self.tag = tag
-        self.since = since
-        """Halfway between the sample that first showed it and the one before, or else when it falls due."""
-        self.slack_seconds = slack_seconds
-        """For one that was first seen with a worker: how much later it may have been sent."""
-        self.places = 0
-        """In how many places it is seen. One that moves can be in two for a sample."""
-        self.left_at = -math.inf
-        """When it last left a place."""
-        self.has_started = False
+    key: str
+    tag: str
+    since: float
+    """Halfway between the sample that first showed it and the one before, or else when it falls due."""
+    slack_seconds: float
+    """For a message that was first seen with a worker: how much later it may have been sent."""
+    places: int = 0
+    """In how many places it is seen. A message that moves can be in two for a sample."""
+    left_at: float = -math.inf
+    """When it last left a place."""
+    has_started: bool = False
 
 
 class Sightings:
@@ -41,9 +40,9 @@ class Sightings:
         self.by_key: dict[str, Sighting] = {}
         self._gone: deque[tuple[float, list[Sighting]]] = deque()
 
-    def enter(self, key: str, tag: object, since: float, slack_seconds: float = 0) -> Sighting:
+    def enter(self, key: str, tag: str, since: float, slack_seconds: float = 0) -> Sighting:
         """Note a message in one place. If it has been seen before, it keeps its first `since`."""
-        found, tag = self.by_key.get(key), str(tag)[:_LASTING_TAG_LENGTH]
+        found, tag = self.by_key.get(key), tag[:_LASTING_TAG_LENGTH]
         if found is None or found.tag != tag:  # An id can be sent again, under a new delivery tag.
             found = self.by_key[key] = Sighting(key, tag, since, slack_seconds)
         found.places += 1

@@ -1,6 +1,5 @@
 """Diagnoses that are particular to Celery: its node names, prefetch, visibility timeout and key prefix."""
 
-from collections import Counter
 from collections.abc import Iterator
 
 from aggregator.diagnoses.diagnosis import Diagnosis, fault, some, warning
@@ -9,7 +8,7 @@ from aggregator.model.grouping import grouped
 from aggregator.model.snapshot import Snapshot
 from aggregator.scaling.modes import NOT_JSON
 from heartbeat.models import State
-from heartbeat.readings import Ack
+from heartbeat.readings import Ack, Source
 
 
 def of_celery(
@@ -18,12 +17,12 @@ def of_celery(
     """Every diagnosis that applies only to Celery's workers."""
     yield from _of_prefixes(snapshot, key_prefix=key_prefix)
     yield from of_prefetch(snapshot)
+    setups = [each.setup for each in snapshot.fleet.groups]
     if snapshot.has_unreadable_events:
         problem = "their event_serializer is not json, so Celery's heartbeats and events cannot be read"
-        is_needed = any(each.tallies is None for each in snapshot.workers) or not snapshot.workers
+        is_needed = not (setups and all(each.is_exact for each in setups))
         yield (fault if is_needed else warning)("event-serializer", "workers", problem, NOT_JSON)
-    acks = {(each.pool, each.reading.ack.value) for each in snapshot.workers}
-    late = {pool for pool, ack in acks if ack in (Ack.LATE, Ack.MIXED)}
+    late = {each.pool for each in setups if each.reading.ack.value in (Ack.LATE, Ack.MIXED)}
     for name, pool in snapshot.pools.items():
         if visibility_timeout and name in late and (longest := pool.longest_seconds) > visibility_timeout:
             advised = pool.recommended_grace_seconds
@@ -33,24 +32,23 @@ def of_celery(
                 f"a task has taken {longest:.0f} s, and late ack repeats one after {visibility_timeout:g} s",
                 f"raise visibility_timeout to {advised}, for every worker and in --transport-options",
             )
-    # Only the tap sees how often a task has come back.
-    untapped = (each.inspection for each in snapshot.workers if each.tallies is None)
-    if quorum := {queue for each in untapped if each for queue in each.quorum_queues}:
+    if quorum := {queue for each in setups for queue in each.dropping_queues}:
         yield warning(
             "delivery-limit",
             some("queue", quorum),
             "each drain returns a worker's held tasks, and a quorum queue drops one after its delivery limit",
             "add the tap, or declare the queue with x-dead-letter-exchange or with x-delivery-limit -1",
         )
-    names = Counter([each.name for each in snapshot.workers])
-    namesakes = (
-        [each for each in snapshot.workers if names[each.name] > 1] if len(names) < names.total() else []
+    namesakes = (each for each in snapshot.fleet.workers if each.node_pid[0] in snapshot.fleet.shared_names)
+    staying = (
+        (each for each in namesakes if each.setup.state is not State.DRAINING)
+        if snapshot.fleet.shared_names
+        else ()
     )
-    staying = (each for each in namesakes if each.state is not State.DRAINING)
-    for node, workers in grouped((each.name, each) for each in staying).items():
+    for node, workers in grouped((each.node_pid[0], each) for each in staying).items():
         if len(workers) > 1:
             # The tap needs no name, though Celery's remote control still does.
-            yield (warning if all(each.tallies is not None for each in workers) else fault)(
+            yield (warning if all(each.setup.is_exact for each in workers) else fault)(
                 "duplicate-node",
                 f"worker {node}",
                 f"{len(workers)} workers have this node name, so their heartbeats and answers are mixed up",
@@ -62,25 +60,24 @@ def _of_prefixes(snapshot: Snapshot, *, key_prefix: str) -> Iterator[Diagnosis]:
     """Diagnoses of an aggregator that looks in another place than the sidecars or the workers write to."""
     if snapshot.has_unreadable_events:  # So the broker is the workers' own.
         return
-    if not (snapshot.workers or snapshot.pods or snapshot.pools or snapshot.queues):
+    fleet = snapshot.fleet
+    if not (fleet.groups or fleet.has_sidecars or snapshot.pools or snapshot.queues):
         yield warning(
             "nothing-seen",
             "aggregator",
             "it has no sign of any worker, sidecar or queue",
             "if workers are running, give it their Redis, broker, database and --key-prefix",
         )
-    if snapshot.workers and not snapshot.pods:
+    if fleet.groups and not fleet.has_sidecars:
         yield warning(
             "key-prefix",
             f"prefix {key_prefix}",
             "Celery's workers are heard, and not one sidecar",
             "if they have sidecars, give those the aggregator's --key-prefix, Redis and database",
         )
-    if any(each.own_heartbeat and each.state is State.READY for each in snapshot.workers):
-        return
-    ready = [each for each in snapshot.workers if each.state is State.READY]
+    ready = [each.setup for each in fleet.groups if each.setup.is_ready]
     queues = [snapshot.queues[name] for each in ready for name in each.queues & snapshot.queues.keys()]
-    is_seen = any(each.inspection and each.inspection.complete for each in ready)
+    is_seen = any(each.is_heard or each.reading.ack.source is Source.CELERY for each in ready)
     if queues and not is_seen and not any(queue.declared for queue in queues):
         yield fault(
             "broker-prefix",

@@ -1,10 +1,13 @@
 """One thing that is wrong with a fleet, and helpers for wording it."""
 
-from collections.abc import Collection
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass
 from enum import StrEnum
+from heapq import nsmallest
 
-from heartbeat.kinds import Terms
+from aggregator.model.fleet import Fleet
+from aggregator.model.grouping import grouped
+from aggregator.model.pod import Pod, Shape
 
 _NAMES_SHOWN = 3
 """Names to show in one diagnosis: enough to start looking, and few enough for one line."""
@@ -53,14 +56,6 @@ class Diagnosis:
         """Whether it says that a task may be, or has been, lost or repeated."""
         return self.kind in _RISKS
 
-    def in_terms_of(self, kind: Terms) -> "Diagnosis":
-        """This diagnosis in one kind of worker's own words, such as "job" for "task"."""
-        return replace(
-            self,
-            problem=kind.translate(self.problem),
-            fix=kind.fixes.get(self.kind) or kind.translate(self.fix),
-        )
-
 
 def fault(kind: str, subject: str, problem: str, fix: str) -> Diagnosis:
     """A diagnosis of something that is doing harm."""
@@ -80,6 +75,18 @@ def split_fix(text: str, otherwise: str = "see the aggregator's log") -> tuple[s
 
 def some(noun: str, names: Collection[str]) -> str:
     """Name a few and count the rest, as in "pods a, b, c and 4997 more"."""
-    shown = ", ".join(sorted(names)[:_NAMES_SHOWN])
+    shown = ", ".join(nsmallest(_NAMES_SHOWN, names))
     more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
     return f"{noun}{'s' * (len(names) > 1)} {shown}{more}"
+
+
+def some_pods(pods: Iterable[Pod]) -> str:
+    """Name a few pods, and count the rest."""
+    return some("pod", [each.name for each in pods])
+
+
+def pods_by(fleet: Fleet, texts: Callable[[Shape], Iterable[str]]) -> Iterator[tuple[str, str]]:
+    """Each text that the shapes of the pods that are heard give, with some of the pods that have it."""
+    heard = ((shape, ids) for shape, ids in fleet.shapes.items() if not shape.is_silent)
+    for text, found in grouped((text, ids) for shape, ids in heard for text in set(texts(shape))).items():
+        yield text, some_pods(fleet.pods[each] for ids in found for each in ids)

@@ -1,7 +1,7 @@
 """All the diagnoses of one replica, the worst first."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from aggregator.diagnoses.diagnosis import Diagnosis, Severity, fault, warning
 from aggregator.diagnoses.fleet import of_long_tasks, of_pods, of_pools, of_workers
@@ -48,7 +48,9 @@ def diagnose(snapshot: Snapshot, of_kind: Check) -> Iterator[Diagnosis]:
     ):
         yield from check(snapshot)
     if snapshot.parked:
-        problem = f"a decision is needed on {counted(snapshot.parked, 'task')}, cut off while running"
+        problem = (
+            f"a decision is needed on {counted(snapshot.parked, snapshot.kind.task)}, cut off while running"
+        )
         yield warning(
             "parked", "parked tasks", problem, "see `headroom parked list`, and requeue or drop them"
         )
@@ -75,7 +77,7 @@ class Doctor:
         try:
             snapshot = snapshot or self.replica.latest.current()
             found = [*diagnose(snapshot, self.of_kind), *of_unprotected_pools(snapshot, self.kubernetes)]
-            found = [each.in_terms_of(snapshot.kind) for each in found]
+            found = [replace(each, fix=snapshot.kind.fixes.get(each.kind, each.fix)) for each in found]
         except UnavailableError as error:
             fix = "check --redis-url and --broker-url, their passwords, and any NetworkPolicy"
             found = [fault("unreachable", "aggregator", str(error), fix)]

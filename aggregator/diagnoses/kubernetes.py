@@ -9,6 +9,7 @@ from aggregator.kubernetes.jobs import KubernetesJobs
 from aggregator.kubernetes.marks import NODE_DRAIN_SECONDS
 from aggregator.model.grouping import grouped
 from aggregator.model.snapshot import Snapshot
+from heartbeat.models import State
 
 _ADD_NAMESPACE = "list the namespace in the chart's workerNamespaces, which adds the Role"
 
@@ -34,15 +35,16 @@ def of_kubernetes_jobs(jobs: KubernetesJobs) -> Iterator[Diagnosis]:
 def of_unprotected_pools(snapshot: Snapshot, jobs: KubernetesJobs) -> Iterator[Diagnosis]:
     """Diagnoses of pools in namespaces where the aggregator marks no pod."""
     for name, pool in snapshot.pools.items():
-        beats = [each.heartbeat for each in snapshot.pods_of(name) if each.heartbeat.pod.namespace]
-        costed = {each.pod.namespace for each in beats if heeds_cost(each)}
-        if snapshot.is_scaled(name) and not all(is_among(each, jobs.patcher.namespaces) for each in costed):
+        namespaces = {shape.namespace for shape, _ in snapshot.fleet.shapes_of([name]) if shape.namespace}
+        uncosted = {each for each in namespaces if not is_among(each, jobs.patcher.namespaces)}
+        pods = snapshot.fleet.pods_of(name) if uncosted and snapshot.is_scaled(name) else ()
+        if any(each.shape.namespace in uncosted and heeds_cost(each) for each in pods):
             problem = "a scale-in may take a busy pod while others are idle"
             yield warning("deletion-cost", f"pool {name}", problem, _ADD_NAMESPACE)
-        is_marked = all(is_among(each, jobs.namespaces) for each in {each.pod.namespace for each in beats})
+        is_marked = all(is_among(each, jobs.namespaces) for each in namespaces)
         if pool.longest_seconds > NODE_DRAIN_SECONDS and not is_marked:
             problem = (
-                f"a task has taken {pool.longest_seconds:.0f} s, "
+                f"a {snapshot.kind.task} has taken {pool.longest_seconds:.0f} s, "
                 f"and cluster-autoscaler gives a pod {NODE_DRAIN_SECONDS} s whatever its grace period"
             )
             yield warning("unprotected", f"pool {name}", problem, _ADD_NAMESPACE)
@@ -51,12 +53,14 @@ def of_unprotected_pools(snapshot: Snapshot, jobs: KubernetesJobs) -> Iterator[D
 def of_replicas(snapshot: Snapshot) -> Iterator[Diagnosis]:
     """Diagnoses of pools whose pods should not be counted or scaled together."""
     for name in snapshot.pools:
-        beats = [each.heartbeat for each in snapshot.pods_of(name) if not each.is_stale(snapshot.now)]
-        schedulers = sum(each.runs_scheduler and not each.drain for each in beats)
+        shapes = snapshot.fleet.shapes_of([name])
+        schedulers = sum(
+            pods for shape, pods in shapes if shape.runs_scheduler and shape.state is not State.DRAINING
+        )
         if schedulers > 1 or (schedulers and snapshot.is_scaled(name)):
-            held = "so it is held at one pod, whatever its tasks need"
+            held = f"so it is held at one pod, whatever its {snapshot.kind.task}s need"
             problem = f"its pods run beat, {'and each sends the schedule' if schedulers > 1 else held}"
             yield fault("beat", f"pool {name}", problem, "run beat in a Deployment of its own")
-        if len(namespaces := {each.pod.namespace for each in beats}) > 1:
+        if len(namespaces := {shape.namespace for shape, _ in shapes}) > 1:
             problem = f"it has pods in the {some('namespace', namespaces)}, which are counted as one workload"
             yield warning("shared-pool", f"pool {name}", problem, "give each its own celery-headroom/pool")

@@ -7,18 +7,16 @@ from aggregator.diagnoses.diagnosis import Diagnosis, warning
 from aggregator.model.ordering import UNORDERED, OrderMode
 from aggregator.model.queue import Queue
 from aggregator.model.snapshot import Snapshot
-from aggregator.model.worker import Worker
+from aggregator.model.worker import BLOCKED_FIX, Group, Setup
 from aggregator.planner.inputs import counted
 from aggregator.planner.needs import steady
-from aggregator.queues import blocking
-from heartbeat.models import State
 from heartbeat.readings import Ack, is_at_least
 
 
 def of_prefetch(snapshot: Snapshot) -> Iterator[Diagnosis]:
     """What prefetch holds up on each queue, and what it costs."""
     for name, queue in snapshot.queues.items():
-        subject, workers = f"queue {name}", snapshot.demand(frozenset([name])).workers
+        subject, groups = f"queue {name}", snapshot.demand(frozenset([name])).groups
         if queue.is_throttled:
             problem = (
                 f"has {counted(queue.tasks.waiting, 'task')} behind a rate_limit, so it gets no more pods"
@@ -29,37 +27,35 @@ def of_prefetch(snapshot: Snapshot) -> Iterator[Diagnosis]:
             )
             yield warning("rate-limit", subject, problem, fix)
             continue
-        yield from _of_held_tasks(subject, queue, workers)
-        if not (prefetching := [each for each in workers if each.prefetches]):
+        yield from _of_held_tasks(subject, queue, groups)
+        if not (prefetching := [each for each in groups if each.setup.prefetches]):
             continue
-        spare = sum(_most_waiting(each) for each in prefetching if each.usual_prefetch > each.slots)
+        spare = sum(each.size * _most_waiting(each.setup) for each in prefetching)
         if spare and snapshot.orderings.get(name, UNORDERED).mode is not OrderMode.FIFO:
             problem = f"is ordered, but not within its workers' prefetch of up to {counted(spare, 'task')}"
-            yield warning("prefetch-eats-ordering", subject, problem, _remedy(prefetching[0]))
+            yield warning("prefetch-eats-ordering", subject, problem, _remedy(prefetching[0].setup))
         pods, unprefetched = _pods_with_and_without(name, snapshot)
         if unprefetched < pods:
             problem = (
                 f"needs {pods} pods for its target because its workers prefetch, and else {unprefetched}"
             )
-            yield warning("prefetch-cost", subject, problem, _remedy(prefetching[0]))
+            yield warning("prefetch-cost", subject, problem, _remedy(prefetching[0].setup))
 
 
-def _of_held_tasks(subject: str, queue: Queue, workers: Sequence[Worker]) -> Iterator[Diagnosis]:
-    ready = [each for each in workers if each.state is State.READY and each.running is not None]
+def _of_held_tasks(subject: str, queue: Queue, groups: Sequence[Group]) -> Iterator[Diagnosis]:
+    ready = [each for each in groups if each.setup.is_ready and each.running is not None]
     free = sum(max(0, each.slots - (each.running or 0)) for each in ready)
     stranded = queue.tasks.stranded - queue.just_taken
-    held, full = (
-        queue.tasks.reserved + stranded,
-        [each for each in ready if each.is_full and not each.reading.fits.value],
-    )
-    if any(each.blocked for each in workers):
+    held = queue.tasks.reserved + stranded
+    full = [each for each in ready if each.is_full and not each.setup.reading.fits.value]
+    if any(each.setup.is_blocked for each in groups):
         yield warning(
-            "blocked", subject, "has workers whose prefetch is full of tasks with an ETA", blocking.FIX
+            "blocked", subject, "has workers whose prefetch is full of tasks with an ETA", BLOCKED_FIX
         )
     elif held >= 1 and free and not queue.tasks.queued and full:
         problem = f"has {held:.0f} prefetched by busy workers, beside {counted(free, 'free slot')}"
         saving = f"; {min(held, free):.0f} of them would then be running"
-        yield warning("prefetch-strands", subject, problem, _remedy(full[0]) + saving)
+        yield warning("prefetch-strands", subject, problem, _remedy(full[0].setup) + saving)
     elif stranded >= 1:
         yield warning(
             "stranded",
@@ -83,11 +79,11 @@ def _pods_with_and_without(queue: str, snapshot: Snapshot) -> tuple[int, int]:
     return 0, 0
 
 
-def _remedy(worker: Worker) -> str:
-    reading = worker.reading
+def _remedy(setup: Setup) -> str:
+    reading = setup.reading
     if reading.why_unfitted.value:
         return "set worker_prefetch_multiplier to 1"
-    if worker.tallies is not None:
+    if setup.is_exact:
         return "set the sidecar's --prefetch to fit"
     if reading.transport.value != "amqp" and is_at_least(reading.celery_version.value, 5, 6):
         return "set worker_disable_prefetch = True, or add the tap"
@@ -96,6 +92,7 @@ def _remedy(worker: Worker) -> str:
     return "add the tap, or set worker_prefetch_multiplier to 1 and, if tasks may run twice, task_acks_late"
 
 
-def _most_waiting(worker: Worker) -> int:
+def _most_waiting(setup: Setup) -> int:
     """How many tasks a worker can hold unstarted. With late ack, its running ones count against its limit."""
-    return worker.usual_prefetch - (worker.slots if worker.reading.ack.value is Ack.LATE else 0)
+    most = setup.usual_prefetch * (setup.usual_prefetch > setup.slots)
+    return max(0, most - setup.slots * (setup.reading.ack.value is Ack.LATE))

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from aggregator.diagnoses.diagnosis import Diagnosis, fault, some, split_fix, warning
 from aggregator.model.errors import UnavailableError, UnknowableError
 from aggregator.model.ordering import UNORDERED, OrderMode
-from aggregator.model.pod import Pool
 from aggregator.model.queue import NEVER_SEEN
 from aggregator.model.snapshot import Snapshot
 from aggregator.model.trigger import Mode
@@ -16,23 +15,17 @@ from heartbeat.models import State
 
 def of_queues(snapshot: Snapshot) -> Iterator[Diagnosis]:
     """Diagnoses of queues that are unknown, unserved or at risk."""
-    pods_coming = {
-        queue
-        for name, pool in snapshot.pools.items()
-        if any(pod.heartbeat.state is State.STARTING for pod in snapshot.pods_of(name))
-        for queue in pool.queues
-    }
     doubts = defaultdict(list)
     for name, queue in snapshot.queues.items():
         subject, demand = f"queue {name}", snapshot.demand(frozenset([name]))
         if demand.doubt:
             doubts[demand.doubt].append(name)
-        elif queue.tasks.waiting >= 1 and not demand.workers and name not in pods_coming:
+        elif queue.tasks.waiting >= 1 and not demand.groups and not _has_pods_coming(name, snapshot):
             # With neither a trigger nor a pod that was just there, its workload may have been deleted.
+            pools = snapshot.pools_serving([name])
+            shapes = (each for each in snapshot.fleet.shapes if each.is_ours and each.pool in pools)
             is_expected = snapshot.triggers_on(name) or any(
-                each.heartbeat.state is not State.STOPPED
-                for each in snapshot.pods
-                if name in snapshot.pools.get(each.heartbeat.pool, Pool()).queues
+                each.state is not State.STOPPED for each in shapes
             )
             yield (fault if is_expected else warning)(
                 "no-worker",
@@ -50,6 +43,10 @@ def of_queues(snapshot: Snapshot) -> Iterator[Diagnosis]:
             yield from (warning("ordering", subject, *split_fix(text)) for text in report.warnings)
     for doubt, names in doubts.items():
         yield fault("unknown-load", some("queue", names), *split_fix(doubt))
+
+
+def _has_pods_coming(queue: str, snapshot: Snapshot) -> bool:
+    return State.STARTING in snapshot.fleet.pod_states(snapshot.pools_serving([queue]))
 
 
 def of_triggers(snapshot: Snapshot) -> Iterator[Diagnosis]:
@@ -72,10 +69,13 @@ def of_triggers(snapshot: Snapshot) -> Iterator[Diagnosis]:
             and plan.shortfall
             and trigger.mode is Mode.TARGET_WAIT
         ):
-            yield warning("out-of-reach", subject, *plan.shortfall.split(": ", 1))
+            yield warning("out-of-reach", subject, *snapshot.kind.reworded(plan.shortfall).split(": ", 1))
         if plan and plan.saturated:
             yield warning(
-                "saturated", subject, plan.reason, "look at the database or service that the tasks use"
+                "saturated",
+                subject,
+                snapshot.kind.reworded(plan.reason),
+                f"look at the database or service that the {snapshot.kind.task}s use",
             )
 
 
@@ -83,5 +83,5 @@ def _may_mean_another_queue(snapshot: Snapshot) -> bool:
     """Whether a trigger names no queue, while some pool that no trigger is for consumes only others."""
     if not any(each.has_default_queue for each in snapshot.registrations):
         return False
-    observed = {each.queues for each in snapshot.workers if each.reading.queues.observed}
+    observed = {each.setup.queues for each in snapshot.fleet.groups if each.setup.reading.queues.observed}
     return any(queues and not any(map(snapshot.triggers_on, queues)) for queues in observed)

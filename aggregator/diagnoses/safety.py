@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from aggregator.diagnoses.diagnosis import Diagnosis, fault, some, warning
+from aggregator.diagnoses.diagnosis import Diagnosis, fault, pods_by, some, warning
 from aggregator.model.account import Account, Incident
 from aggregator.model.grouping import grouped
 from aggregator.model.snapshot import Snapshot
@@ -15,17 +15,14 @@ _DELAY_SECONDS = 3600
 
 def of_safety(snapshot: Snapshot) -> Iterator[Diagnosis]:
     """The account's diagnoses, and those of workers that have lost their tap."""
-    pods = (
-        pod.heartbeat for pod in snapshot.pods if pod.heartbeat.taps_off and not pod.is_stale(snapshot.now)
-    )
-    for cause, names in grouped((cause, beat.pod.name) for beat in pods for cause in beat.taps_off).items():
+    for cause, pods in pods_by(snapshot.fleet, lambda shape: shape.taps_off):
         problem = f"the tap has switched itself off ({cause}), so a killed worker's tasks are not recovered"
-        yield fault("tap-off", some("pod", set(names)), problem, "remove the cause, and restart the pod")
+        yield fault("tap-off", pods, problem, "remove the cause, and restart the pod")
     if account := snapshot.account:
         for pool, incidents in grouped((each.pool, each) for each in account.latest()).items():
             subject = f"pool {pool}" if pool else some("worker", {each.pod for each in incidents})
-            yield from _of_incidents(subject, incidents, snapshot.now)
-        yield from _of_silences(account)
+            yield from _of_incidents(subject, incidents, snapshot.now, snapshot.kind.task)
+        yield from _of_silences(account, snapshot.kind.task)
         untapped = [
             name
             for name, pool in snapshot.pools.items()
@@ -49,44 +46,40 @@ def of_eviction(server: EvictionPolicy, *, has_state: bool) -> Iterator[Diagnosi
         yield warning("eviction", server.subject, problem, "set maxmemory-policy to noeviction")
 
 
-def _of_incidents(subject: str, incidents: Sequence[Incident], now: float) -> Iterator[Diagnosis]:
+def _of_incidents(subject: str, incidents: Sequence[Incident], now: float, task: str) -> Iterator[Diagnosis]:
     """Diagnoses of one pool's lost, delayed and repeated tasks. The incidents come newest first."""
     if lost := [each for each in incidents if each.lost]:
         about = "about " * any(each.estimated for each in lost)
-        problem = (
-            f"has lost {about}{_tasks(sum(each.lost for each in lost))} in the last day{_latest(lost, now)}"
-        )
+        tasks = counted(sum(each.lost for each in lost), task)
+        problem = f"has lost {about}{tasks} in the last day{_latest(lost, now)}"
         fix = "`headroom status` lists them; use the tap or acks_late, and a long enough grace period"
         yield fault("lost", subject, problem, fix)
     if unknown := [each for each in incidents if each.unknown]:
-        problem = (
-            f"cannot account for up to {_tasks(sum(each.unknown for each in unknown))}{_latest(unknown, now)}"
-        )
+        tasks = counted(sum(each.unknown for each in unknown), task)
+        problem = f"cannot account for up to {tasks}{_latest(unknown, now)}"
         yield warning(
             "unaccounted", subject, problem, "check the app's own records; the tap and acks_late narrow this"
         )
     if delayed := [each for each in incidents if each.delayed and now - each.at < _DELAY_SECONDS]:
-        problem = f"has left {_tasks(sum(each.delayed for each in delayed))} to the visibility timeout"
+        problem = f"has left {counted(sum(each.delayed for each in delayed), task)} to the visibility timeout"
         yield warning(
             "delayed", subject, problem + _latest(delayed, now), "add the tap, which has them restored"
         )
     if repeats := [each for each in incidents if each.repeated]:
-        problem = f"has run {_tasks(sum(each.repeated for each in repeats))} twice{_latest(repeats, now)}"
+        problem = (
+            f"has run {counted(sum(each.repeated for each in repeats), task)} twice{_latest(repeats, now)}"
+        )
         fix = "look for too short a visibility timeout, a lost broker connection, or an id that is reused"
         yield warning("ran-twice", subject, problem, fix)
 
 
-def _of_silences(account: Account) -> Iterator[Diagnosis]:
+def _of_silences(account: Account, task: str) -> Iterator[Diagnosis]:
     if silences := [each for each in account.silences.values() if each.held]:
         pods = {each.header.pod.name for each in silences}
-        held = _tasks(sum(each.held for each in silences))
+        held = counted(sum(each.held for each in silences), task)
         problem = f"fell silent holding {held}, which are restored only on proof that it is gone"
         fix = "if it is, run `headroom parked gone POD`, or set the chart's recovery.namespaces"
         yield warning("vanished", some("pod", pods), problem, fix)
-
-
-def _tasks(count: int) -> str:
-    return counted(count, "task")
 
 
 def _latest(incidents: Sequence[Incident], now: float) -> str:

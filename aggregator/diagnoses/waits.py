@@ -23,7 +23,7 @@ def of_waits(snapshot: Snapshot) -> Iterator[Diagnosis]:
             continue
         measured, recent = snapshot.measured_wait(name), snapshot.recent_waits.get(name)
         if queue.stalled_seconds > target:
-            problem = f"has started no task for {queue.stalled_seconds:.0f} s"
+            problem = f"has started no {snapshot.kind.task} for {queue.stalled_seconds:.0f} s"
         elif measured and measured.p95 > target:
             problem = (
                 f"had a p95 wait of {'about ' * measured.estimated}{measured.p95:.1f} s in the last 5 minutes"
@@ -33,5 +33,8 @@ def of_waits(snapshot: Snapshot) -> Iterator[Diagnosis]:
         cause = recent.cause if recent else None
         why = f" ({cause})" if cause else ""
         yield warning(
-            "wait-target", f"queue {name}", f"{problem}, against a target of {target:g} s{why}", _FIXES[cause]
+            "wait-target",
+            f"queue {name}",
+            f"{problem}, against a target of {target:g} s{why}",
+            snapshot.kind.reworded(_FIXES[cause]),
         )

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 
-from aggregator.diagnoses.diagnosis import Diagnosis, fault, some, warning
-from aggregator.model.grouping import grouped
+from aggregator.diagnoses.diagnosis import Diagnosis, fault, pods_by, some_pods, warning
 from aggregator.model.snapshot import Snapshot
 from aggregator.model.trigger import WATCH
 from heartbeat.models import UNSEEN_SECONDS
@@ -19,26 +18,25 @@ _TO_BE_SEEN = (
 
 def of_wiring(snapshot: Snapshot) -> Iterator[Diagnosis]:
     """Diagnoses of workers on another broker, and of those that their sidecars cannot see."""
-    for broker, pods in grouped((each.broker, each.pod) for each in snapshot.strangers).items():
-        names = {each.heartbeat.pod.name for each in pods if not each.is_stale(snapshot.now)}
-        if names:
-            problem = (
-                f"its worker uses {broker}, which is not this aggregator's broker and database, "
-                "so it is not counted, judged or recovered here"
-            )
-            fix = "correct --broker-url, or give that app an aggregator and a --key-prefix of its own"
-            yield fault("other-broker", some("pod", names), problem, fix)
-    beats = (each.heartbeat for each in snapshot.pods if not each.is_stale(snapshot.now))
-    if blind := [
-        each.pod.name
-        for each in beats
-        if each.is_blind and each.age_seconds > UNSEEN_SECONDS and not each.drain
-    ]:
+    for broker, pods in pods_by(snapshot.fleet, lambda shape: shape.other_brokers):
+        problem = (
+            f"its worker uses {broker}, which is not this aggregator's broker and database, "
+            "so it is not counted, judged or recovered here"
+        )
+        yield fault(
+            "other-broker",
+            pods,
+            problem,
+            "correct --broker-url, or give that app an aggregator and a --key-prefix of its own",
+        )
+    blind = snapshot.fleet.pods_where(lambda shape: shape.is_blind and not shape.is_silent)
+    if blind := [each for each in blind if each.at - each.born_at > UNSEEN_SECONDS and not each.drain]:
         problem = (
             "its sidecar sees no worker, so only its preStop hook drains one, "
-            "its probes pass whatever happens, and its tasks are known only from its own heartbeats"
+            "its probes pass whatever happens, "
+            f"and its {snapshot.kind.task}s are known only from its own heartbeats"
         )
-        yield warning("unseen", some("pod", blind), problem, _TO_BE_SEEN)
+        yield warning("unseen", some_pods(blind), problem, _TO_BE_SEEN)
 
 
 def of_keda(snapshot: Snapshot) -> Iterator[Diagnosis]:
@@ -48,7 +46,7 @@ def of_keda(snapshot: Snapshot) -> Iterator[Diagnosis]:
     if (
         not asked
         and listened > _FIRST_CALL_SECONDS
-        and any(each.heartbeat.pod.namespace for each in snapshot.pods)
+        and any(each.namespace and each.is_ours for each in snapshot.fleet.shapes)
     ):
         fix = "add a ScaledObject when you are ready, or see that KEDA runs and reaches port 6000"
         yield warning("not-scaled", "aggregator", "KEDA has not called, so nothing is scaled", fix)

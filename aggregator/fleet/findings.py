@@ -1,23 +1,17 @@
 """Leaves for each sidecar what the aggregator has learned about its workers."""
 
-import asyncio
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection
 
-from aggregator.brokers.samples import QueueSample
+from msgspec.structs import replace
+
+from aggregator.brokers.samples import QueueSample, Samples
+from aggregator.fleet.stuck import Verdicts
+from aggregator.model.fleet import Fleet
 from aggregator.model.worker import Worker
 from heartbeat.models import Finding, Findings, State
-from heartbeat.readings import Reading, Source, merge
 from heartbeat.store import HeartbeatStore
 
-_IN_THE_POD = (Source.TAP, Source.PROCESS_TABLE)
-
-_NAMESAKE_START_SECONDS = 20.0
-"""A worker that cannot be seen to consume, and whose node name is heard, is taken to after this long."""
-
-_Values = tuple[Reading, bool | None, str | None, str | None, int, tuple[tuple[str, str], ...]]
-"""The fields of a Finding, which are quicker to make and compare as a tuple."""
-_ByPod = dict[str, dict[str, _Values]]
+_NOTHING = Finding()
 
 
 class FindingsWriter:
@@ -25,84 +19,57 @@ class FindingsWriter:
 
     def __init__(self, store: HeartbeatStore) -> None:
         self._store = store
-        self._written: _ByPod = {}
+        self._written: dict[str, Findings] | None = None
+        """By pod, for those that have any. None if another replica may have written meanwhile."""
+        self._judged: set[str] = set()
+        self._limits: dict[str, str] = {}
 
     def reset(self) -> None:
-        """Write every finding next time, since another replica may have written meanwhile."""
-        self._written = {}
+        """Write every finding next time."""
+        self._written = None
 
-    async def write(
-        self,
-        workers: Sequence[Worker],
-        stuck: Mapping[str, str],
-        samples: Mapping[str, QueueSample],
-        now: float,
-    ) -> None:
-        """Store the changed findings. `stuck` has the reason for each stuck worker, by its key."""
-        if not await self._store.findings_are_fresh():
-            self.reset()
-        findings, changed = await asyncio.to_thread(self._compare, workers, stuck, samples, now)
+    async def write(self, fleet: Fleet, reshaped: Collection[str], stuck: Verdicts, samples: Samples) -> None:
+        """Store the findings of the pods that have changed, and of those that are stuck or draining."""
+        written, self._written = self._written if await self._store.findings_are_fresh() else None, None
+        limits = {queue: each.limit for queue, each in samples.items() if each.limit}
+        draining = (
+            each for each in fleet.groups if each.setup.state is State.DRAINING and not each.setup.is_exact
+        )
+        judged = {*stuck, *(worker.pod_id for group in draining for worker in group.workers)}
+        is_afresh = written is None or limits != self._limits
+        written, changed = written or {}, {}
+        for pod_id in {*fleet.pods, *written} if is_afresh else {*reshaped, *judged, *self._judged}:
+            pod, before = fleet.pods.get(pod_id), written.pop(pod_id, {})
+            if pod and pod.shape.is_present:
+                found = ((each.report_id or "", _finding(each, stuck, samples)) for each in pod.workers)
+                if findings := {name: each for name, each in found if each != _NOTHING}:
+                    written[pod_id] = findings
+                if is_afresh or findings != before:
+                    changed[pod_id] = findings
+            elif pod and pod.shape.is_ours and is_afresh:
+                changed[pod_id] = {}  # What Redis has for it is unknown, and may no longer hold.
+            elif pod and before:
+                written[pod_id] = before
         await self._store.leave_findings(changed)
-        self._written = findings
-
-    def _compare(
-        self,
-        workers: Sequence[Worker],
-        stuck: Mapping[str, str],
-        samples: Mapping[str, QueueSample],
-        now: float,
-    ) -> tuple[_ByPod, dict[str, Findings]]:
-        findings: _ByPod = defaultdict(dict)
-        nodes = {
-            each.likely_heartbeat.node for each in workers if each.likely_heartbeat and not each.own_heartbeat
-        }
-        limits = [
-            (queue, each.totals.limit) for queue, each in samples.items() if each.totals and each.totals.limit
-        ]
-        for worker in workers:
-            # Several workers may be parts of one process, which is stuck if any of them is.
-            if worker.report and (worker.key in stuck or worker.report.id not in findings[worker.place]):
-                findings[worker.place][worker.report.id] = _values(worker, stuck, samples, nodes, limits, now)
-        return findings, {
-            pod: {worker: Finding(*values) for worker, values in new.items()}
-            for pod, new in findings.items()
-            if new != self._written.get(pod)
-        }
+        self._written, self._judged, self._limits = written, judged, limits
 
 
-def _values(
-    worker: Worker,
-    stuck: Mapping[str, str],
-    samples: Mapping[str, QueueSample],
-    shared_nodes: set[str],
-    limits: Sequence[tuple[str, str]],
-    now: float,
-) -> _Values:
-    reading, heard = worker.self_reported, worker.own_heartbeat
-    # The running count changes too fast to hand to a sidecar that can count for itself.
-    if worker.report and worker.report.reading.running.source not in _IN_THE_POD:
-        reading = merge(reading, worker.self_reported_running)
-    is_known = heard and (heard.has_left or (heard.is_periodic and heard.is_fresh(now)))
-    consuming = not heard.has_left if heard and is_known else None
-    report = worker.report
-    if report and not heard and worker.name in shared_nodes and not report.reading.running.observed:
-        # Its heartbeats cannot be told from a namesake's, and it would otherwise never be ready.
-        consuming = report.age_seconds > _NAMESAKE_START_SECONDS or None
-    acknowledged = _acknowledged(worker, samples) if worker.state is State.DRAINING else 0
-    verdicts = stuck.get(worker.key), worker.reason if worker.blocked else None
-    return (
-        reading,
-        consuming,
-        *verdicts,
-        acknowledged,
-        tuple(each for each in limits if each[0] in worker.queues),
+def _finding(worker: Worker, stuck: Verdicts, samples: Samples) -> Finding:
+    setup = worker.setup
+    sampled = {queue: samples[queue] for queue in sorted(setup.queues) if queue in samples}
+    return replace(
+        worker.finding or _NOTHING,
+        stuck=stuck.get(worker.pod_id, {}).get(worker.report_id or ""),
+        blocked=setup.reason if setup.is_blocked else None,
+        acknowledged=_acknowledged(worker, sampled.values()) if setup.state is State.DRAINING else 0,
+        limits=tuple((queue, each.limit) for queue, each in sampled.items() if each.limit),
     )
 
 
-def _acknowledged(worker: Worker, samples: Mapping[str, QueueSample]) -> int:
+def _acknowledged(worker: Worker, sampled: Collection[QueueSample]) -> int:
     """How many more tasks a late-ack worker runs than the broker holds, where that can be seen."""
-    sampled = [samples[queue] for queue in worker.queues & samples.keys()]
-    is_seen = worker.reading.running.observed and not any(each.totals or each.estimated for each in sampled)
-    if not (worker.reading.early_builtins.value and is_seen):
+    reading = worker.setup.reading
+    is_seen = reading.running.observed and all(each.shows_messages and not each.estimated for each in sampled)
+    if not (reading.early_builtins.value and is_seen):
         return 0
-    return max(0, (worker.running or 0) - sum(each.held.total() for each in sampled))
+    return max(0, (worker.running or 0) - sum(each.held_due for each in sampled))

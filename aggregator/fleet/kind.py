@@ -1,69 +1,42 @@
-"""The seam for a kind of worker: how the aggregator hears from the workers themselves.
+"""The seam for a kind of worker: how its workers are heard, and said in the neutral form.
 
 The other half of a kind is its broker, which says where its queues are. `aggregator/kinds.py` pairs the two.
 """
 
-from collections.abc import Mapping, Sequence
-from types import MappingProxyType
-from typing import NamedTuple, Protocol
+from collections.abc import Mapping
+from typing import Protocol
 
 from aggregator.brokers.samples import QueueSample
-from aggregator.model.account import Success
-from aggregator.model.pod import SeenPod
+from aggregator.fleet.roster import Roster
+from aggregator.model.fleet import Fleet
 from aggregator.model.snapshot import Snapshot
-from aggregator.model.worker import Worker
-from heartbeat.activity import Row
+from aggregator.runtime.jobs import Jobs
 from heartbeat.kinds import Terms
 from heartbeat.outages import Outage
 
 
-class HeardTasks(NamedTuple):
-    """What workers with no tap have told of their tasks."""
-
-    rows: Sequence[Row] = ()
-    """The tasks that have started and ended since the last sample."""
-    running: Mapping[tuple[str, str], int] = MappingProxyType({})
-    """The tasks that run now, by queue and name."""
-    oldest_seconds: Mapping[tuple[str, str], float] = MappingProxyType({})
-    """How long the oldest of those has run."""
-    successes: Sequence[Success] = ()
-    """The latest, which several samples in a row have."""
-
-
-class TaskSource(Protocol):
-    """Hears of single tasks from the workers themselves, where they tell."""
-
-    outage: Outage
-
-    async def listen(self) -> None:
-        """Hear them for a while. It is called again whenever it ends."""
-
-    def take(self, workers: Sequence[Worker], samples: Mapping[str, QueueSample], now: float) -> HeardTasks:
-        """What has been heard since the last call."""
-
-
 class WorkerKind(Protocol):
-    """Knows what the workers of one kind say about themselves, beside what their sidecars report."""
+    """Feeds a roster with what the workers of one kind say about themselves."""
 
     terms: Terms
+    roster: Roster
     listening: Outage
     """Why the workers cannot be heard, while they cannot."""
+    following_tasks: Outage
+    """Why their single tasks cannot be followed, while they cannot."""
     subscription: object | None
     """A new value each time that listening begins, and None while it fails."""
     expects_replies: bool
     """Whether workers have just been asked something, so that the next sample should come soon."""
 
-    @property
-    def tasks(self) -> TaskSource:
-        """The source of figures by task name, for workers with no tap."""
+    def start(self, jobs: Jobs) -> None:
+        """Start whatever listens to the workers between samples."""
 
-    async def listen(self) -> None:
-        """Hear the workers until the connection fails."""
+    async def hear_workers(self, now: float, *, last: Snapshot, is_leader: bool) -> None:
+        """Bring the roster up to date with what the workers have said."""
 
-    async def workers(
-        self, pods: Sequence[SeenPod], now: float, *, last: Snapshot, is_leader: bool
-    ) -> Sequence[Worker]:
-        """Every worker, once: those that these pods report, and those that are only heard."""
+    def hear_tasks(self, fleet: Fleet, samples: Mapping[str, QueueSample], now: float) -> None:
+        """Add to the roster's activity the tasks that no sidecar has told of."""
 
     def has_heard_all(self, now: float) -> bool:
         """Whether every worker has had the time to say all that it will."""

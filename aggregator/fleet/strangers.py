@@ -4,15 +4,14 @@ One server has many names, so it is known by the id that it gives itself. That c
 failover, and a dead worker's record has an earlier one, so all that have been ours are stored.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from contextlib import suppress
 
-from msgspec.structs import replace
 from redis import ResponseError
 
 from aggregator.brokers.protocols import Identity
-from aggregator.model.pod import SeenPod, Stranger
-from aggregator.model.worker import Worker
+from aggregator.fleet.reports import SeenPod
+from aggregator.model.worker import NodePid
 from aggregator.runtime.store import Records, StateStore
 from heartbeat.models import WorkerReport
 from heartbeat.readings import Source
@@ -44,31 +43,6 @@ class Strangers:
             await self._learn_ids(ours)
         return elsewhere | {each for each in doubted if self._has_id and each[1] not in self._own_ids}
 
-    async def set_apart(
-        self, pods: Sequence[SeenPod], last: Sequence[Worker]
-    ) -> tuple[Sequence[SeenPod], list[Stranger]]:
-        """The pods with only our own workers in them, and the others' workers."""
-        foreign = await self.among({_claim(each) for pod in pods for each in pod.heartbeat.workers})
-        if not foreign:
-            return pods, []
-        heard = {(each.own_heartbeat.node, each.own_heartbeat.pid) for each in last if each.own_heartbeat}
-
-        def is_ours(report: WorkerReport) -> bool:
-            # Only a tap knows. An app can override the broker that its worker was given.
-            is_heard = (report.reading.node.value, report.pid) in heard
-            return _claim(report) not in foreign or (
-                is_heard and report.reading.broker.source is not Source.TAP
-            )
-
-        kept, strangers = [], []
-        for pod in pods:
-            beat = pod.heartbeat
-            own = tuple(filter(is_ours, beat.workers))
-            strangers += [Stranger(pod, _claim(each)[0]) for each in beat.workers if not is_ours(each)]
-            if own or not beat.workers:
-                kept.append(replace(pod, heartbeat=replace(beat, workers=own)))
-        return kept, strangers
-
     async def _learn_ids(self, ours: Identity) -> None:
         own_id = ""
         with suppress(ResponseError):  # Where the ACL denies it, a server cannot be told from ours.
@@ -79,5 +53,48 @@ class Strangers:
         self._own_ids.update([own_id], await self._stored.read())
 
 
-def _claim(report: WorkerReport) -> Claim:
+class ReportedBrokers:
+    """Sets apart the workers whose brokers are not known to be ours."""
+
+    def __init__(self) -> None:
+        self._ours: set[Claim] = {("", "")}
+        self._doubted: dict[str, set[Claim]] = {}
+
+    @property
+    def doubted(self) -> set[Claim]:
+        """The brokers of the workers that are left out."""
+        return set().union(*self._doubted.values())
+
+    def accept(self, claims: set[Claim]) -> list[str]:
+        """Take these brokers for ours. Returns the ids of the pods that this changes."""
+        self._ours |= claims
+        return [pod_id for pod_id, doubted in self._doubted.items() if doubted & claims] if claims else []
+
+    def forget(self, pod_id: str) -> None:
+        """Forget a pod."""
+        self._doubted.pop(pod_id, None)
+
+    def set_apart(
+        self, pod: SeenPod, heard: Collection[NodePid]
+    ) -> tuple[list[WorkerReport], tuple[str, ...]]:
+        """A pod's reports of our own workers, and the brokers of the others."""
+        ours, doubted = [], set()
+        for report in pod.heartbeat.workers:
+            # An app can override the broker that its worker was given, so only a tap knows.
+            is_heard = (
+                report.reading.broker.source is not Source.TAP
+                and (report.reading.node.value, report.pid) in heard
+            )
+            if is_heard or claim_of(report) in self._ours:
+                ours.append(report)
+            else:
+                doubted.add(claim_of(report))
+        self.forget(pod.id)
+        if doubted:
+            self._doubted[pod.id] = doubted
+        return ours, tuple(sorted({broker for broker, _ in doubted}))
+
+
+def claim_of(report: WorkerReport) -> Claim:
+    """The broker that a worker reports."""
     return report.reading.broker.value or "", report.reading.broker_id.value or ""

@@ -3,16 +3,20 @@
 The verdict restarts a worker, so one that has any other explanation passes.
 """
 
+import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 
-from aggregator.brokers.samples import QueueSample
-from aggregator.model.pod import SeenPod
-from aggregator.model.worker import Worker
+from aggregator.brokers.samples import QueueSample, Samples
+from aggregator.model.fleet import Fleet
+from aggregator.model.worker import Group, OwnHeartbeat, Worker
 from heartbeat.models import State
 
 MAX_STUCK_SHARE = 0.1
 """The share of a pool that may be stuck at once. When more look stuck, the cause is likely elsewhere."""
+
+Verdicts = dict[str, dict[str, str]]
+"""By pod and report: why each stuck worker is."""
 
 
 class StuckDetector:
@@ -27,142 +31,119 @@ class StuckDetector:
         """Start every worker's time again, since a gap in our reading is no evidence against it."""
         self._suspected_since = {}
 
-    def update(
-        self,
-        workers: Sequence[Worker],
-        pods: Sequence[SeenPod],
-        samples: Mapping[str, QueueSample],
-        now: float,
-    ) -> dict[str, str]:
-        """The reason for each stuck worker, by its key."""
+    def update(self, fleet: Fleet, samples: Samples, now: float) -> Verdicts:
+        """The stuck workers. Only those of groups that have both work and room for it are looked at."""
         backed_up = {queue for queue, each in samples.items() if each.queued - each.unpromoted >= 1}
-        offered = (
-            each
-            for each in workers
-            if (report := each.report)
-            and (not each.running or report.is_frozen or not backed_up.isdisjoint(each.queues))
-        )
-        suspects = [each for each in offered if self._patience_seconds and _ignores_work(each, samples, now)]
+        groups = fleet.groups if self._patience_seconds else ()
+        suspects = [
+            each for group in groups for each in _ignoring_work(group, backed_up, fleet, samples, now)
+        ]
+        before, due_by = self._suspected_since, now - self._patience_seconds
         self._suspected_since = since = {
-            worker.key: max(self._suspected_since.get(worker.key, now), worker.took_at or 0)
-            for worker in suspects
+            each.key: max(before.get(each.key, now), each.took_at or 0) for each in suspects
         }
+        # The broker may be late to show held tasks that would explain a worker's stillness.
         overdue = [
-            each
-            for each in suspects
-            if (seconds := now - since[each.key] - self._patience_seconds) >= 0
-            and seconds >= _lag_seconds(each, samples)
+            worker
+            for worker in suspects
+            if since[worker.key] <= due_by
+            and all(since[worker.key] <= due_by - each.lag_seconds for each in _samples_of(worker, samples))
         ]
         if not (overdue or self._restarting):
             return {}
-        sizes = Counter(worker.pool for worker in workers)
         # A worker keeps its place through its restart, or a whole pool could be down at once.
-        places = {pod.id: pod.heartbeat.pool for pod in pods if pod.heartbeat.state is not State.READY}
-        self._restarting &= places.keys()
-        self._restarting -= {worker.place for worker in suspects}
-        taken: Counter[str | None] = Counter(places[place] for place in self._restarting)
-        stuck = {}
-        for worker in sorted(
-            overdue, key=lambda each: (each.state is not State.STUCK, since[each.key], each.key)
-        ):
-            has_place = taken[worker.pool] < max(1, int(MAX_STUCK_SHARE * sizes[worker.pool]))
-            if has_place and not _has_an_excuse(worker, workers, samples, now):
-                taken[worker.pool] += 1
-                self._restarting.add(worker.place)
-                how = "its processes are frozen" if _is_frozen(worker) else "it has free slots"
-                stuck[worker.key] = (
-                    f"{how}, and it has taken no waiting work for {self._patience_seconds:g} s"
-                )
+        pods = (fleet.pods.get(each) for each in self._restarting - {each.pod_id for each in suspects})
+        restarting = [pod for pod in pods if pod and pod.shape.state is not State.READY]
+        self._restarting = {pod.id for pod in restarting}
+        overdue.sort(key=lambda each: (each.setup.state is not State.STUCK, since[each.key], each.key))
+        return self._judge(overdue, Counter(pod.shape.pool for pod in restarting), fleet, samples, now)
+
+    def _judge(
+        self,
+        overdue: Sequence[Worker],
+        taken: Counter[str | None],
+        fleet: Fleet,
+        samples: Samples,
+        now: float,
+    ) -> Verdicts:
+        sizes, stuck = Counter[str | None](), Verdicts()
+        for group in fleet.groups:
+            sizes[group.setup.pool] += group.size
+        for worker in overdue:
+            pool = worker.setup.pool
+            has_place = taken[pool] < max(1, int(MAX_STUCK_SHARE * sizes[pool]))
+            if has_place and not _has_an_excuse(worker, fleet, samples, now):
+                taken[pool] += 1
+                self._restarting.add(worker.pod_id)
+                how = "its processes are frozen" if worker.setup.is_frozen else "it has free slots"
+                reason = f"{how}, and it has taken no waiting work for {self._patience_seconds:g} s"
+                stuck.setdefault(worker.pod_id, {})[worker.report_id or ""] = reason
         return stuck
 
 
-def _lag_seconds(worker: Worker, samples: Mapping[str, QueueSample]) -> float:
-    """How late the broker may be to show held tasks that would explain this worker's stillness."""
-    totals = (samples[queue].totals for queue in worker.queues & samples.keys())
-    return max((each.lag_seconds for each in totals if each), default=0)
-
-
-def _ignores_work(worker: Worker, samples: Mapping[str, QueueSample], now: float) -> bool:
+def _ignoring_work(
+    group: Group, backed_up: set[str], fleet: Fleet, samples: Samples, now: float
+) -> Iterable[Worker]:
+    """A group's workers that have tasks queued for them, or hold due ones that they should have started."""
+    setup, workers = group.setup, list[Worker]()
+    has_room = setup.shows_free_slots and not (group.is_full or setup.is_blocked)
+    if not (setup.has_sidecar and setup.polled_queues and (has_room or setup.is_frozen)):
+        return ()
+    if not backed_up.isdisjoint(setup.polled_queues):
+        workers = list(group.workers)
+    elif any(each.due for each in group.counts.values()):
+        workers = [each for each in group.workers if each.due_since and (setup.is_frozen or not each.running)]
+    elif setup.is_frozen and not setup.is_exact:
+        workers = list(group.workers) * any(
+            samples[each].held_due for each in setup.polled_queues & samples.keys()
+        )
+    if setup.state is State.DISCONNECTED:
+        # After an outage, a worker can send its heartbeats again, and yet not poll its queues.
+        workers = [each for each in workers if (heard := _heard(each, fleet)) and heard.is_fresh(now)]
+    elif setup.state not in (State.READY, State.STUCK):
+        return ()
     # A slot whose process is still starting is not free.
-    starting = worker.report.slots_starting if worker.report else 0
-    is_full = worker.is_full or (starting and (worker.running or 0) + starting >= worker.slots)
-    if (is_full and not _is_frozen(worker)) or not _has_work(worker, worker.queues, samples):
-        return False
-    reading = worker.reading
-    # The sidecar's --queues is one list for all the workers of its pod.
-    queues = worker.queues.intersection(worker.self_reported.queues.value or worker.queues)
-    # After an outage, a worker can be back on the broker, heartbeats and all, and yet not poll its queues.
-    is_wedged = (
-        worker.state is State.DISCONNECTED and worker.own_heartbeat and worker.own_heartbeat.is_fresh(now)
-    )
-    shows_progress = (
-        worker.tallies is not None
-        or (worker.own_heartbeat and worker.own_heartbeat.is_periodic)
-        or worker.traits.shows_starts
-    )
-    is_counted = reading.concurrency.observed and worker.running is not None
-    has_free_slot = is_counted and worker.traits.can_be_stuck and not worker.blocked
-    return bool(
-        worker.report
-        and (worker.state in (State.READY, State.STUCK) or is_wedged)
-        and reading.queues.observed
-        and (_is_frozen(worker) or (shows_progress and has_free_slot))
-        and _has_work(worker, queues, samples)
+    return (
+        each for each in workers if setup.is_frozen or (each.running or 0) + each.slots_starting < setup.slots
     )
 
 
-def _is_frozen(worker: Worker) -> bool:
-    return bool(worker.report and worker.report.is_frozen)
+def _heard(worker: Worker, fleet: Fleet) -> OwnHeartbeat | None:
+    return fleet.heard.get(worker.node_pid) if worker.setup.is_heard else None
 
 
-def _has_work(worker: Worker, queues: frozenset[str], samples: Mapping[str, QueueSample]) -> bool:
-    """Whether tasks are queued for a worker, or it holds due ones that it should have started."""
-    for queue in queues:
-        if (sample := samples.get(queue)) and sample.queued - sample.unpromoted >= 1:
-            return True
-    if worker.running != 0 and not _is_frozen(worker):
-        return False
-    if worker.tallies is not None:
-        return any(each.reserved for each in worker.tallies.values())
-    return _is_frozen(worker) and any(samples[each].held.total() for each in queues & samples.keys())
+def _samples_of(worker: Worker, samples: Samples) -> list[QueueSample]:
+    return [samples[queue] for queue in worker.setup.queues & samples.keys()]
 
 
-def _has_an_excuse(
-    worker: Worker, workers: Sequence[Worker], samples: Mapping[str, QueueSample], now: float
-) -> bool:
+def _has_an_excuse(worker: Worker, fleet: Fleet, samples: Samples, now: float) -> bool:
     """Whether a healthy worker could look like this. None could whose event loop has stopped."""
-    heard = worker.own_heartbeat
-    is_silent = heard and heard.is_periodic and heard.is_silent(now) and worker.traits.reads_while_full
-    if _is_frozen(worker) or (is_silent and worker.running == 0):
+    setup, heard, sampled = worker.setup, _heard(worker, fleet), _samples_of(worker, samples)
+    is_silent = heard and heard.is_periodic and heard.is_silent(now) and setup.reads_while_full
+    if setup.is_frozen or (is_silent and worker.running == 0):
         return False
-    return _may_be_at_eta_limit(worker, samples) or _may_be_held_back(worker, workers, samples)
+    # It may have stopped fetching because it holds all the scheduled tasks that it is allowed.
+    scheduled = (
+        sum(each.scheduled for each in worker.counts)
+        if setup.is_exact
+        else sum(each.held_scheduled for each in sampled)
+    )
+    is_at_limit = setup.may_limit_scheduled and scheduled >= setup.usual_prefetch
+    return is_at_limit or _held_back(worker, fleet, sampled) >= setup.slots - (worker.running or 0)
 
 
-def _may_be_at_eta_limit(worker: Worker, samples: Mapping[str, QueueSample]) -> bool:
-    """Whether it may have stopped fetching because it holds all the scheduled tasks it is allowed."""
-    scheduled = sum(samples[queue].held_scheduled for queue in worker.queues & samples.keys())
-    if worker.tallies is not None:
-        scheduled = sum(tally.scheduled for tally in worker.tallies.values())
-    return worker.traits.may_limit_scheduled and scheduled >= worker.usual_prefetch
-
-
-def _may_be_held_back(worker: Worker, workers: Sequence[Worker], samples: Mapping[str, QueueSample]) -> bool:
-    """Whether tasks that it may not start yet, as under a rate limit, could be filling its free slots."""
-    sampled = [samples[queue] for queue in worker.queues & samples.keys()]
-    limited, hides_etas = worker.reading.rate_limited.value, any(each.totals for each in sampled)
-    if worker.tallies is not None:
-        listed = (each.name for each in worker.reading.tasks.value or () if each.state == "reserved")
-        held = sum(tally.reserved for tally in worker.tallies.values())
-        if held and worker.may_limit(listed):
-            return True
-        held *= limited is None or worker.running != 0  # With -O fast, they may wait behind a long task.
-        held += hides_etas * sum(tally.scheduled for tally in worker.tallies.values())
-    else:
-        held = round(sum(each.held_long for each in sampled))
-        names = (name for each in sampled for name, count in each.held.items() if count)
-        if limited is not None and not (hides_etas or worker.may_limit(names)):
-            others = sum(
-                other.prefetch for other in workers if other.is_full and other.queues & worker.queues
-            )
-            held = 0 if worker.running == 0 else held - others
-    return held >= worker.slots - (worker.running or 0)
+def _held_back(worker: Worker, fleet: Fleet, sampled: Sequence[QueueSample]) -> float:
+    """How many tasks that it may not start yet, as under a rate limit, could be filling a worker's slots."""
+    setup, hides_etas = worker.setup, not all(each.shows_messages for each in sampled)
+    knows_limits = setup.reading.rate_limited.value is not None
+    if setup.is_exact:
+        if any(each.limited for each in worker.counts):
+            return math.inf
+        # With -O fast, due tasks may wait behind a long one.
+        may_wait = not knows_limits or worker.running != 0
+        return sum(each.due * may_wait + each.scheduled * hides_etas for each in worker.counts)
+    held = round(sum(each.held_long for each in sampled))
+    if not knows_limits or hides_etas or setup.may_limit(name for each in sampled for name in each.held):
+        return held
+    others = sum(each.size * each.setup.prefetch for each in fleet.groups_of(setup.queues) if each.is_full)
+    return 0 if worker.running == 0 else held - others

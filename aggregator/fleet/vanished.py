@@ -5,11 +5,11 @@ the load on the workers that we still see would read as a spike.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping
 
-from aggregator.model.grouping import grouped
-from aggregator.model.pod import SeenPod
-from aggregator.model.worker import OwnHeartbeat, Vanished, Worker
+from aggregator.model.fleet import Fleet, Vanished
+from aggregator.model.pod import Pod
+from aggregator.model.worker import Setup, Worker
 from heartbeat.models import State
 
 DOUBT_SECONDS = 15.0
@@ -21,43 +21,42 @@ _RECONNECT_MARGIN_SECONDS = 8.0
 
 
 class VanishedWorkers:
-    """Compares each snapshot's workers with the last one's."""
+    """Looks at each ready worker that has ceased to be."""
 
     def __init__(self) -> None:
-        self._before: Sequence[Worker] = ()
-        self._vanished: dict[str, Vanished] = {}
+        self._vanished: dict[tuple[str, str], Vanished] = {}
+        """By the ids of the pod and the worker."""
         self._updated_at = self._unsettled_until = 0.0
-        self._is_interrupted = False
+        self._had_workers = self._is_interrupted = False
 
     def interrupt(self) -> None:
         """Note a gap in our reading, which may have been an outage for the workers too."""
-        self._is_interrupted = bool(self._before)
+        self._is_interrupted = self._had_workers
 
-    def update(self, workers: Sequence[Worker], pods: Sequence[SeenPod], now: float) -> list[Vanished]:
+    def update(self, fleet: Fleet, reshaped: Mapping[str, Pod | None], now: float) -> list[Vanished]:
         """The workers that have vanished lately, and have not come back."""
         if self._is_interrupted:
             until = now + _reconnect_seconds(now - self._updated_at)
             self._unsettled_until, self._is_interrupted = max(until, self._unsettled_until), False
-        present, is_ready = {worker.key: worker for worker in workers}, State.READY
-        ready = {worker.key for worker in workers if worker.state is is_ready}
-        gone = [each for each in self._before if each.key not in ready and each.state is is_ready]
-        missed = _unexplained([each for each in gone if each.key not in present], workers, pods, now)
-        missed += [each for each in gone if each.key in present and self._is_cut_off(present[each.key], now)]
+        self._had_workers, self._updated_at = bool(fleet.groups), now
         until = max(now + DOUBT_SECONDS, self._unsettled_until)
-        self._vanished |= {each.key: Vanished(each.queues, each.slots, until) for each in missed}
-        self._before, self._updated_at = workers, now
+        for was in (each for old in reshaped.values() if old for each in old.workers if each.setup.is_ready):
+            setup = _setup_now(fleet, was.pod_id, was.key)
+            if self._is_cut_off(setup, now) if setup else not _is_accounted_for(was, fleet):
+                self._vanished[was.pod_id, was.key] = Vanished(was.setup.queues, was.setup.slots, until)
         self._vanished = {
             key: each
             for key, each in self._vanished.items()
-            if not (key in ready and present[key].placed) and 0 < each.until - now <= MOST_DOUBT_SECONDS
+            if 0 < each.until - now <= MOST_DOUBT_SECONDS
+            and not ((setup := _setup_now(fleet, *key)) and setup.is_ready and setup.is_placed)
         }
         return list(self._vanished.values())
 
-    def _is_cut_off(self, worker: Worker, now: float) -> bool:
-        if worker.state is State.DRAINING:
+    def _is_cut_off(self, setup: Setup, now: float) -> bool:
+        if setup.state is State.DRAINING:
             # A worker also says goodbye when it is about to reconnect.
-            return now < self._unsettled_until and not (worker.pod and worker.pod.heartbeat.drain)
-        return worker.state in (State.DISCONNECTED, State.STARTING)
+            return now < self._unsettled_until and (setup.has_given_up or not setup.has_sidecar)
+        return setup.state in (State.DISCONNECTED, State.STARTING)
 
 
 def _reconnect_seconds(outage_seconds: float) -> float:
@@ -68,25 +67,17 @@ def _reconnect_seconds(outage_seconds: float) -> float:
     )
 
 
-def _unexplained(
-    gone: Sequence[Worker], workers: Sequence[Worker], pods: Sequence[SeenPod], now: float
-) -> list[Worker]:
-    """Those of the gone workers that no sidecar saw go, and that are neither heard nor replaced."""
-    if not gone:
-        return []
-    watched = {pod.id for pod in pods if not pod.is_stale(now)}
-    nodes = {each.own_heartbeat.node for each in gone if each.own_heartbeat}
-    by_node = grouped(
-        (heard.node, heard) for each in workers if (heard := each.likely_heartbeat) and heard.node in nodes
+def _setup_now(fleet: Fleet, pod_id: str, key: str) -> Setup | None:
+    workers = pod.workers if (pod := fleet.pods.get(pod_id)) else ()
+    return next((each.setup for each in workers if each.key == key), None)
+
+
+def _is_accounted_for(gone: Worker, fleet: Fleet) -> bool:
+    """Whether a sidecar saw a worker go, or it is still heard, or it has been replaced."""
+    last = departed.heard if (departed := fleet.departed.get(gone.node_pid)) else None
+    pods = (fleet.pods.get(each or "") for each in (gone.pod_id, last.pod_id if last else None))
+    if any(pod and pod.shape.has_sidecar and not pod.shape.is_silent for pod in pods):
+        return True
+    return (gone.setup.is_heard and gone.node_pid in fleet.heard) or bool(
+        last and fleet.started_at.get(last.node, 0) >= last.heard_at
     )
-
-    def is_accounted_for(last: OwnHeartbeat | None) -> bool:
-        return last is not None and (
-            last.pod_id in watched
-            or any(
-                each.pid == last.pid or (each.started_at or 0) >= last.heard_at
-                for each in by_node.get(last.node, ())
-            )
-        )
-
-    return [each for each in gone if not (each.place in watched or is_accounted_for(each.own_heartbeat))]

@@ -36,8 +36,7 @@ class Causes:
         plans = (snapshot.plans.get(trigger.plan_id) for trigger in snapshot.triggers_on(queue))
         if any(plan and plan.saturated for plan in plans):
             return Cause.SATURATED
-        pods = (pod for pool in snapshot.pools_serving([queue]) for pod in snapshot.pods_of(pool))
-        if any(pod.heartbeat.state is State.STARTING for pod in pods):
+        if snapshot.fleet.pod_states(snapshot.pools_serving([queue]))[State.STARTING]:
             return Cause.STARTING
         if short := self._short_since.get(queue):
             return Cause.MAXIMUM if snapshot.now - short[1] > GROWING_SECONDS else Cause.STARTING

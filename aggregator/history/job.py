@@ -1,4 +1,4 @@
-"""Adds the meter's slices to the history, on the lease holder."""
+"""Adds the queues' slices to the history, on the lease holder."""
 
 import asyncio
 import logging
@@ -11,8 +11,8 @@ from aggregator.history.slices import MAX_METERED_POOLS, complete
 from aggregator.history.store import MINUTE, History, OpenHistory, queue_series
 from aggregator.model.history import KEEP_SECONDS, RecentWaits
 from aggregator.model.snapshot import Snapshot
-from aggregator.queues.meter import MAX_METERED_QUEUES, Meter
 from aggregator.queues.periods import Period
+from aggregator.queues.records import MAX_METERED_QUEUES, QueueRecords
 from aggregator.runtime.replica import Replica
 from heartbeat.outages import Outage
 
@@ -27,10 +27,10 @@ HISTORY_SECONDS = 0.5
 class HistoryJob:
     """Stores each slice once, whichever replica measured it."""
 
-    def __init__(self, replica: Replica, meter: Meter) -> None:
+    def __init__(self, replica: Replica, records: QueueRecords) -> None:
         self.outage = Outage(log, "record the history")
         self._replica = replica
-        self._meter = meter
+        self._records = records
         self._history = History(replica.store)
         self._causes = Causes()
         self._loaded: tuple[dict[str, OpenHistory], dict[str, RecentWaits]] | None = None
@@ -40,7 +40,7 @@ class HistoryJob:
     async def run(self) -> None:
         """Store the new slices. After a failure or another lease holder, it starts from what is stored."""
         loaded, self._loaded = self._loaded, None
-        snapshot, sealed = self._replica.snapshot_if_leading(), list(self._meter.sealed)
+        snapshot, sealed = self._replica.snapshot_if_leading(), list(self._records.sealed)
         if loaded is None:
             self._stored = None
             loaded = deepcopy(await self._history.open.read()), await self._history.recent_waits.read()
@@ -102,5 +102,5 @@ class HistoryJob:
             if found := changed.get(queue_series(queue)):
                 add_to_window(found.recent, new := completed[queue_series(queue)])
                 totals[queue] = with_slice(totals.get(queue) or RecentWaits(0), new)
-                summaries[queue] = summary(totals[queue], found.recent, self._meter.backlogs.get(queue, ()))
+                summaries[queue] = summary(totals[queue], found.recent, self._records.backlogs.get(queue, ()))
         return changed, closed, summaries

@@ -1,6 +1,7 @@
 """Ends each of KEDA's calls with its status, and counts and times it."""
 
 import time
+import traceback
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
@@ -64,6 +65,8 @@ class Calls:
         try:
             yield
         except HeadroomError as error:
+            # gRPC keeps the error in a cycle, and with its frames a whole snapshot, until a collection.
+            traceback.clear_frames(error.__traceback__)
             await context.abort(code := _STATUS[type(error)], str(error))
         finally:
             self._counts[method, code].inc()

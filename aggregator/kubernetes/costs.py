@@ -2,15 +2,16 @@
 
 import math
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 
 from aggregator.kubernetes.api import is_among
 from aggregator.model.grouping import grouped
+from aggregator.model.pod import Pod
 from aggregator.model.snapshot import Snapshot
 from aggregator.model.trigger import deciding
 from aggregator.model.worker import Worker
 from aggregator.scaling.sizing import pods_in, trigger_size
-from heartbeat.models import Heartbeat, PodIdentity, State
+from heartbeat.models import PodIdentity, State
 
 PATCHES_PER_SECOND = 5
 """The most pods to patch in a second. Frequent updates of the cost load Kubernetes' API server."""
@@ -24,18 +25,16 @@ PATIENCE_SECONDS = 900.0
 _ORDINAL = re.compile(r"-\d{1,4}$")
 
 
-def cost_of(workers: Sequence[Worker], now: float) -> int:
+def cost_of(pod: Pod) -> int:
     """A pod's deletion cost: 0 when idle, and one more each time its work doubles, so it seldom changes."""
-    return math.ceil(sum(_work(worker, now) for worker in workers)).bit_length()
+    return math.ceil(sum(_work(pod, worker) for worker in pod.workers)).bit_length()
 
 
-def _work(worker: Worker, now: float) -> float:
+def _work(pod: Pod, worker: Worker) -> float:
     """A worker's work in progress: one for each task that it has, and one for each second they have run."""
-    running = worker.slots if worker.running is None else worker.running
-    held = sum(tally.reserved + tally.scheduled for tally in (worker.tallies or {}).values())
-    if (tasks := worker.reading.tasks.value) is not None:
-        return running + held + sum(max(0, task.age_seconds) for task in tasks if task.state == "running")
-    return running * (1 + max(0, now - (worker.took_at or now))) + held
+    running = worker.setup.slots if worker.running is None else worker.running
+    held = sum(each.due + each.scheduled for each in worker.counts)
+    return running + held + sum(max(0, seconds) for _, seconds in pod.task_seconds(worker))
 
 
 def shrinking_pools(snapshot: Snapshot) -> dict[str, int]:
@@ -62,18 +61,15 @@ class PatchScheduler:
     def due(self, snapshot: Snapshot) -> list[tuple[PodIdentity, int]]:
         """The pods whose costs are most out of date, each with its right cost."""
         now = snapshot.now
-        present = {pod.heartbeat.pod for pod in snapshot.pods}
-        self._marked = {pod: mark for pod, mark in self._marked.items() if pod in present}
+        self._marked = {pod: mark for pod, mark in self._marked.items() if pod.id in snapshot.fleet.pods}
         self._shrinking = {each: self._shrinking.get(each, now) for each in shrinking_pools(snapshot).items()}
         wrong = []
         for (pool, _), since in self._shrinking.items():
             pause = SLOW_POD_SECONDS if now - since > PATIENCE_SECONDS else POD_SECONDS
-            for pod in (
-                each.heartbeat.pod
-                for each in snapshot.pods_of(pool)
-                if heeds_cost(each.heartbeat) and is_among(each.heartbeat.pod.namespace, self._namespaces)
-            ):
-                cost = cost_of(snapshot.workers_by_pod.get(pod.id, ()), now)
+            for each in filter(heeds_cost, snapshot.fleet.pods_of(pool)):
+                if not (pod := each.identity) or not is_among(pod.namespace, self._namespaces):
+                    continue
+                cost = cost_of(each)
                 # An earlier lease holder may have left any cost.
                 marked, at = self._marked.get(pod, (None, -math.inf))
                 if cost != marked and abs(now - at) >= pause:
@@ -85,6 +81,6 @@ class PatchScheduler:
         self._marked[pod] = cost, now
 
 
-def heeds_cost(heartbeat: Heartbeat) -> bool:
+def heeds_cost(pod: Pod) -> bool:
     """Whether a cost matters for this pod. An unready pod goes first anyway, and a StatefulSet ignores it."""
-    return heartbeat.state is State.READY and not _ORDINAL.search(heartbeat.pod.name)
+    return pod.shape.state is State.READY and not _ORDINAL.search(pod.name)

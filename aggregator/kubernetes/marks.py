@@ -5,11 +5,11 @@ Each mark is recorded on its pod, so any replica can tell it from the user's own
 
 import json
 from contextlib import suppress
+from itertools import chain
 from typing import Any
 
-from aggregator.model.pod import SeenPod
+from aggregator.model.pod import Pod
 from aggregator.model.snapshot import Snapshot
-from aggregator.model.worker import Worker
 from heartbeat.models import State
 from heartbeat.pod_metadata import PREFIX, PodMetadata
 
@@ -22,31 +22,19 @@ _LEAST_AGE_SECONDS = 5.0
 """A younger task gets no mark, so that the short tasks of a name that is sometimes long cause no patches."""
 
 
-def runs_long_task(pod: SeenPod, snapshot: Snapshot) -> bool:
+def runs_long_task(pod: Pod, snapshot: Snapshot) -> bool:
     """Whether a pod runs a task that a drain, begun now, might not finish."""
-    beat, pool = pod.heartbeat, snapshot.pools.get(pod.heartbeat.pool)
-    if beat.state in (State.DRAINING, State.STOPPED, State.STUCK):
+    if pod.shape.state in (State.DRAINING, State.STOPPED, State.STUCK):
         return False
-    longest, limit = pool.longest_seconds if pool else 0, min(beat.grace_seconds, NODE_DRAIN_SECONDS)
-    return any(
-        _expected_seconds(each, snapshot, longest) > limit for each in snapshot.workers_by_pod.get(pod.id, ())
-    )
-
-
-def _expected_seconds(worker: Worker, snapshot: Snapshot, longest_in_pool: float) -> float:
-    """How long its longest task may take: as long as any of its name has, or past that, twice its age."""
-    if worker.running_seconds < _LEAST_AGE_SECONDS:
-        return 0
-    known = [
-        (each.age_seconds, snapshot.durations.get((each.queue, each.name)))
-        for each in worker.reading.tasks.value or ()
-        if each.state == "running" and each.age_seconds >= _LEAST_AGE_SECONDS
-    ]
-    ages = [(age, usual.longest_seconds if usual else longest_in_pool) for age, usual in known]
-    return max(
-        longest if age <= longest else 2 * age
-        for age, longest in ages or [(worker.running_seconds, longest_in_pool)]
-    )
+    pool, limit = snapshot.pools.get(pod.shape.pool or ""), min(pod.shape.grace_seconds, NODE_DRAIN_SECONDS)
+    for task, age in chain.from_iterable(map(pod.task_seconds, pod.workers)):
+        if age >= _LEAST_AGE_SECONDS:
+            # It may take as long as any of its name has, or past that, twice its age.
+            usual = snapshot.durations.get((task.queue, task.name)) or pool
+            longest = usual.longest_seconds if usual else 0
+            if (longest if age <= longest else 2 * age) > limit:
+                return True
+    return False
 
 
 def next_changes(
@@ -65,10 +53,8 @@ def next_changes(
     with suppress(KeyError, TypeError, ValueError):
         record = json.loads(pod.annotations[RECORD])
         # One that has another value now is the user's.
-        since, marks = (
-            float(record["since"]),
-            [key for key in MARKS if key in record["marks"] and pod.annotations.get(key) == MARKS[key]],
-        )
+        since = float(record["since"])
+        marks = [key for key in MARKS if key in record["marks"] and pod.annotations.get(key) == MARKS[key]]
     if is_needed is False:
         return {"labels": {RECORD: None}, "annotations": dict.fromkeys([*marks, RECORD])}
     if marks and abs(now - since) >= most_seconds:

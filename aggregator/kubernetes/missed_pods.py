@@ -43,9 +43,8 @@ class MissedPods:
         snapshot, found, failures = self._replica.latest.current(), {}, []
         if snapshot.warming_up:  # Sidecars may be about to be heard again.
             return
-        beats = [each.heartbeat for each in (*snapshot.pods, *(one.pod for one in snapshot.strangers))]
-        notes, heard = {}, {(each.pod.namespace, each.pod.name) for each in beats}
-        pools = {(each.heartbeat.pod.namespace, each.heartbeat.pool) for each in snapshot.pods}
+        notes, heard = {}, {each.address for each in snapshot.fleet.pods.values() if each.identity}
+        pools = {(each.namespace, each.pool or "") for each in snapshot.fleet.shapes if each.is_ours}
         async with connect_to_kubernetes() as api:
             for namespace in self._namespaces:
                 try:
@@ -78,6 +77,6 @@ def why_missed(pod: PodMetadata, pools: Collection[tuple[str, str]], snapshot: S
         is_ours = str(pod.annotations.get(KIND, DEFAULT_KIND)).lower() == snapshot.kind.name.lower()
         return _UNHEARD if is_settled and is_ours else None
     # A worker that sends heartbeats of its own shows that its pod has started.
-    is_bare_worker = pod.name in snapshot.bare_hosts
+    is_bare_worker = pod.name in snapshot.fleet.bare_hosts
     is_meant = pod.asks_for_injection or (pod.namespace, pod.workload) in pools
     return _PASSED_OVER if is_meant and (is_settled or is_bare_worker) else None

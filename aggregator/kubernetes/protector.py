@@ -58,11 +58,9 @@ class Protector:
             self._swept_at = time.monotonic()
 
     def _needs(self, snapshot: Snapshot) -> Needs:
-        needs: dict[tuple[str, str], bool | None] = {}
-        for pod in sorted(snapshot.pods, key=lambda each: each.at):  # A StatefulSet's names come again.
-            name = pod.heartbeat.pod.namespace, pod.heartbeat.pod.name
-            needs[name] = None if pod.is_stale(snapshot.now) else runs_long_task(pod, snapshot)
-        return needs
+        # A StatefulSet's names come again, so the latest pod has the last word.
+        pods = sorted(snapshot.fleet.pods_where(lambda shape: shape.namespace), key=lambda each: each.at)
+        return {pod.address: None if pod.shape.is_silent else runs_long_task(pod, snapshot) for pod in pods}
 
     async def _settle(self, api: KubernetesApi, namespace: str, needs: Needs | None) -> bool | OSError:
         """Whether one namespace's marks are now right. Its failure must not hold up the others."""

@@ -1,12 +1,13 @@
 """What has befallen tasks: losses, doubts and repeats, and the workers that may have died with some."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Literal, NamedTuple
 
+from aggregator.model.worker import Worker
 from heartbeat.in_flight import InFlightHeader
-from heartbeat.readings import Count, Seconds
+from heartbeat.readings import Count, Record, Seconds
 
 INCIDENT_SECONDS = 86400
 """An incident is kept for a day, so that one in the night is still there in the morning."""
@@ -58,16 +59,16 @@ class Incident:
 
 
 @dataclass(frozen=True, slots=True)
-class Silence:
+class SilentWorker:
     """A worker that has fallen silent with tasks on record, and is not yet proven dead. Stored data."""
 
     version: Literal[1]
     header: InFlightHeader
     noticed_at: Seconds
     is_current: bool
-    """Nothing but the worker's silence stopped its record, which thus shows its last moment."""
+    """Its record stopped only as it fell silent, and so shows its last moment."""
     tickets: tuple[str, ...]
-    """Of its early-ack tasks, which are parked meanwhile."""
+    """The tickets of its early-ack tasks, which are parked meanwhile."""
     held: Count
     """Its other tasks, which stay with the broker."""
     is_parked: bool = False
@@ -77,7 +78,7 @@ class Account(NamedTuple):
     """The lost, delayed and repeated tasks and the silent workers, as the snapshot has them."""
 
     incidents: Mapping[str, Incident] = MappingProxyType({})
-    silences: Mapping[str, Silence] = MappingProxyType({})
+    silences: Mapping[str, SilentWorker] = MappingProxyType({})
     has_revocations: bool = False
 
     @property
@@ -90,13 +91,17 @@ class Account(NamedTuple):
         return sorted(self.incidents.values(), key=lambda each: -each.at)
 
 
-class Success(NamedTuple):
+class Success(Record, frozen=True):
     """One run of a task that has succeeded."""
 
     task_id: str
     retries: int
     name: str
-    node: str
-    run: Hashable
-    """Tells it from any other run on that node that is known in the same way."""
-    is_from_tap: bool = False
+    queue: str
+    """Empty if that is not known."""
+    seconds: float
+    payload_bytes: int | None
+    at: float
+    worker: Worker
+    run: int | float
+    """Tells it from the worker's other runs: its number by the worker's count, or its event's time."""

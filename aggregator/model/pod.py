@@ -1,38 +1,105 @@
-"""A pod as the snapshot has it, and what is remembered about its pool."""
+"""A pod in the one neutral form, and what is remembered about its pool."""
 
 import math
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import accumulate
 from statistics import median_low
-from typing import NamedTuple
 
-from heartbeat.models import STALE_SECONDS, Heartbeat, Outcome
+from aggregator.model.worker import RunningTask, Setup, Worker
+from heartbeat.models import DrainReport, Ending, Outcome, PodIdentity, State
 from heartbeat.readings import Name, Record, Seconds
 
 GRACE_MARGIN = 1.5
 """The advised grace period, in multiples of the longest task: the next task may be longer still."""
 
 
-class SeenPod(Record, frozen=True):
-    """A pod's latest heartbeat, and when Redis received it."""
+class Shape(Record, frozen=True, cache_hash=True):
+    """What seldom changes about a pod. The ready pods of one pool usually have the same."""
+
+    pool: str | None
+    state: State
+    setups: tuple[Setup, ...] = ()
+    """One for each of its workers."""
+    has_sidecar: bool = False
+    namespace: str = ""
+    grace_seconds: float = 0
+    is_silent: bool = False
+    """Its sidecar has not been heard for a while, so it has no workers."""
+    has_news: bool = False
+    """It tells of a drain, or of a worker's end."""
+    is_overdue: bool = False
+    """It has been starting for longer than any pod takes to."""
+    is_blind: bool = False
+    """Its sidecar sees no other container's processes, and no tap."""
+    runs_scheduler: bool = False
+    problems: tuple[str, ...] = ()
+    taps_off: tuple[str, ...] = ()
+    other_brokers: tuple[str, ...] = ()
+    """The broker of each of its workers that is another aggregator's, and is left out."""
+
+    @property
+    def is_ours(self) -> bool:
+        """Whether it has a sidecar, and is not wholly another aggregator's."""
+        return self.has_sidecar and bool(self.setups or not self.other_brokers)
+
+    @property
+    def is_present(self) -> bool:
+        """Whether it counts as one of its pool's pods."""
+        return self.is_ours and not self.is_silent and self.state is not State.STOPPED
+
+    @property
+    def has_failed(self) -> bool:
+        """Whether it has a worker that is neither at work, nor about to be, nor on its way out."""
+        if self.state is State.STARTING:
+            return self.is_overdue
+        return any(
+            each.has_given_up or each.state in (State.STUCK, State.DISCONNECTED) for each in self.setups
+        )
+
+
+class Pod(Record, frozen=True):
+    """One pod at its last report, or a worker with no sidecar."""
 
     id: str
-    heartbeat: Heartbeat
+    shape: Shape
+    workers: tuple[Worker, ...]
     at: float
+    """When it was last heard."""
+    identity: PodIdentity | None = None
+    born_at: float = 0
+    """When its run directory was made. A reboot of its node empties that."""
+    drain: DrainReport | None = None
+    endings: tuple[Ending, ...] = ()
+    text: bytes = b""
+    """Its sidecar's heartbeat, which is decoded again when someone asks for its detail."""
+    written_at: float = 0
+    """The time to which the ages in that heartbeat refer."""
+    last_batch: int = 0
+    """The number of the latest batch of its activity that has been counted."""
 
-    def is_stale(self, now: float) -> bool:
-        """Whether its sidecar has fallen silent."""
-        return abs(now - self.at) > STALE_SECONDS
+    @property
+    def name(self) -> str:
+        """What to call it in a message."""
+        return self.identity.name if self.identity else self.workers[0].name
+
+    @property
+    def address(self) -> tuple[str, str]:
+        """Its namespace and name."""
+        return self.shape.namespace, self.name
 
     def remembers(self, when: float) -> bool:
-        """Whether its run directory, which a reboot of its node empties, was there at that time."""
-        return self.at - self.heartbeat.age_seconds <= when
+        """Whether its sidecar's run directory was there at that time."""
+        return self.born_at <= when
 
+    def task_seconds(self, worker: Worker) -> Iterator[tuple[RunningTask, float]]:
+        """A worker's running tasks, oldest first, each with how long it is known to have run."""
+        return ((task, min(self.at, worker.listed_until) - task.started_at) for task in worker.tasks)
 
-class Stranger(NamedTuple):
-    """A worker on another broker or database than this aggregator's."""
-
-    pod: SeenPod
-    broker: str
+    def running_seconds(self, worker: Worker) -> float:
+        """How long the oldest task of one of its workers is known to have run."""
+        return min(self.at, worker.listed_until) - worker.tasks[0].started_at if worker.tasks else 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,7 +128,7 @@ class Pool:
     longest_at: Seconds = 0
     drains: tuple[PastDrain, ...] = ()
     is_tapped: bool | None = None
-    """Whether all of its ready workers last had the tap."""
+    """Whether all of its ready workers last counted their own tasks."""
     runs_beat: bool = False
     """Whether its pods last sent the periodic schedule, as only one should."""
 
@@ -74,3 +141,10 @@ class Pool:
     def recommended_grace_seconds(self) -> int | None:
         """A grace period that would outlast its longest task or drain."""
         return math.ceil(GRACE_MARGIN * self.longest_seconds) or None
+
+
+def median_slots(pods: Iterable[tuple[int, int]]) -> int | None:
+    """The slots of the middle pod, from pairs of a number of slots and how many pods have that number."""
+    ordered = sorted(pods)
+    totals = list(accumulate(count for _, count in ordered))
+    return ordered[bisect_left(totals, totals[-1] / 2)][0] if ordered else None

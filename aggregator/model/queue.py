@@ -1,25 +1,23 @@
 """A queue as the snapshot has it: its tasks, its rates, and its demand on the workers."""
 
-from dataclasses import dataclass, field
+import math
+from operator import add
 from typing import NamedTuple
 
-from aggregator.model.worker import Worker
-from heartbeat.models import BEAT_SECONDS, State
-from heartbeat.readings import hints
+from msgspec.structs import astuple
+
+from aggregator.model.worker import REPORT_LAG_SECONDS, Group
+from heartbeat.readings import Record, hints, total
 
 RATE_WINDOW_SECONDS = 30.0
 """Rates are means over this long, as KEDA's RabbitMQ scaler has them."""
-REPORT_LAG_SECONDS = BEAT_SECONDS + 1.2
-"""The longest from a task's start until a snapshot shows it: one heartbeat, and one sample."""
-
 NEVER_SEEN = (
     "has never been seen bound, consumed or filled, so it reads 0: "
     "check its name, the database number or vhost, and --transport-options"
 )
 
 
-@dataclass(frozen=True, slots=True)
-class Tasks:
+class Tasks(Record, frozen=True):
     """A queue's tasks, by where they are. Counts may be fractions, where they are shared out."""
 
     queued: float = 0
@@ -45,24 +43,23 @@ class Tasks:
         return self.waiting + self.stranded
 
     def __add__(self, other: "Tasks") -> "Tasks":
-        return Tasks(*(getattr(self, name) + getattr(other, name) for name in self.__slots__))
+        return Tasks(*map(add, astuple(self), astuple(other)))
 
 
-@dataclass(frozen=True, slots=True)
-class Outlook:
+class ScheduledWork(Record, frozen=True):
     """What a queue's scheduled tasks mean for its size."""
 
     load: float = 0
-    """The slots that the imminent ones will keep busy."""
+    """The slots that the imminent tasks will keep busy."""
     movable_seconds: float = 0
-    """The work in those of them that a new pod could get, as far as their durations are known."""
+    """The work in the imminent tasks that a new pod could get, as far as their durations are known."""
     movable_unknown: float = 0
-    """How many of those have no known duration."""
-    hoarded: float = 0
+    """How many tasks that a new pod could get have no known duration."""
+    unmovable: float = 0
     """The due tasks that are held where no new pod can get them, and were not fetched for a free slot."""
 
-    def __add__(self, other: "Outlook") -> "Outlook":
-        return Outlook(*(getattr(self, name) + getattr(other, name) for name in self.__slots__))
+    def __add__(self, other: "ScheduledWork") -> "ScheduledWork":
+        return ScheduledWork(*map(add, astuple(self), astuple(other)))
 
 
 class Durations(NamedTuple):
@@ -73,8 +70,7 @@ class Durations(NamedTuple):
     longest_seconds: float
 
 
-@dataclass(frozen=True, slots=True)
-class Flow:
+class Flow(Record, frozen=True):
     """How fast tasks reach a queue, and start from it."""
 
     started: float = 0
@@ -86,9 +82,13 @@ class Flow:
     by_broker: bool = False
     """Whether the rates are the broker's own, and need nothing from the workers."""
 
+    def __add__(self, other: "Flow") -> "Flow":
+        rates = total([self.publish_rate, other.publish_rate]), total([self.deliver_rate, other.deliver_rate])
+        lag_seconds = max(self.lag_seconds, other.lag_seconds)
+        return Flow(self.started + other.started, *rates, lag_seconds, self.by_broker and other.by_broker)
 
-@dataclass(frozen=True, slots=True)
-class Queue:
+
+class Queue(Record, frozen=True):
     """One queue's tasks and rates, and how far they can be trusted."""
 
     tasks: Tasks
@@ -98,7 +98,7 @@ class Queue:
     """The broker itself shows that it exists, and not only a worker."""
     unread: bool = False
     """The broker has refused it, or it is still being read, so its counts are only the least."""
-    outlook: Outlook = field(default_factory=Outlook)
+    scheduled_work: ScheduledWork = ScheduledWork()
     is_throttled: bool = False
     """Its tasks wait for a rate limit, and not for a slot."""
     just_taken: float = 0
@@ -106,7 +106,10 @@ class Queue:
     at_risk: str | None = None
     """A warning, if the broker is about to deliver a held task a second time."""
     estimated: bool = False
-    flow: Flow = field(default_factory=Flow)
+    flow: Flow = Flow()
+    finish_rate: float | None = None
+    mean_wait_seconds: float | None = None
+    """An estimate from the rate, which is only shown."""
     oldest_wait_seconds: float | None = None
     """How long the longest-waiting due task has waited. 0 if none waits."""
     stalled_seconds: float = 0
@@ -118,42 +121,29 @@ class Queue:
     warning: str | None = None
 
 
-class Throughput(NamedTuple):
-    """A queue's tasks finished a second, and an estimate of its mean wait."""
-
-    finish_rate: float | None = None
-    wait_seconds: float | None = None
-
-
-@dataclass(frozen=True, slots=True)
-class Demand:
+class Demand(Record, frozen=True):
     """Some queues taken together, with each of their workers counted once."""
 
     tasks: Tasks
-    workers: tuple[Worker, ...]
+    groups: tuple[Group, ...]
     """The queues' workers that are not draining."""
     slots: int
     running: int | None
     """The tasks that run on the ready workers. None if any of them does not tell."""
-    publish_rate: float | None
-    deliver_rate: float | None
-    rates_estimated: bool
-    """Some worker's starts had to be shared between these queues and others."""
-    rates_by_broker: bool
+    flow: Flow
     needs_holder: bool
-    took_at: float | None
     has_estimates: bool
     """Whether any of the broker's counts is an estimate."""
     doubt: str | None
     """Why these numbers are not to be trusted just now."""
-    outlook: Outlook = field(default_factory=Outlook)
-    throttled: float = 0
-    """Those of the waiting tasks that wait for a rate limit."""
+    scheduled_work: ScheduledWork
+    throttled: float
+    """The waiting tasks that wait for a rate limit."""
 
     @property
     def waiting(self) -> float:
         """The tasks that wait for a slot, or are about to."""
-        return self.tasks.waiting + self.outlook.load
+        return self.tasks.waiting + self.scheduled_work.load
 
     @property
     def has_work(self) -> bool:
@@ -163,8 +153,14 @@ class Demand:
     @property
     def estimated(self) -> bool:
         """Whether the load rests on any estimate or assumption."""
-        readings = (each.reading for each in self.workers if each.state is State.READY)
-        return self.has_estimates or any(map(hints, readings))
+        return self.has_estimates or any(
+            hints(each.setup.reading) for each in self.groups if each.setup.is_ready
+        )
+
+    @property
+    def uncounted(self) -> list[Group]:
+        """The ready workers whose starts nothing counts."""
+        return [each for each in self.groups if not each.setup.counts_starts and each.setup.is_ready]
 
     @property
     def load(self) -> float | None:
@@ -173,5 +169,9 @@ class Demand:
             return None
         # With no slots, expired tasks weigh as much as one task: it takes a worker to discard them.
         waiting = max(self.waiting, 0 if self.slots else min(1, self.tasks.expired))
-        blocked = sum(each.slots - (each.running or 0) for each in self.workers if each.blocked)
+        blocked = sum(each.slots - (each.running or 0) for each in self.groups if each.setup.is_blocked)
         return 100 * (self.running + blocked + waiting) / max(self.slots, 1)
+
+    def took_since(self, when: float) -> bool:
+        """Whether a worker has been seen to take a task since then."""
+        return any((worker.took_at or -math.inf) > when for each in self.groups for worker in each.workers)

@@ -4,18 +4,20 @@ import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, fields
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import add
 from types import MappingProxyType
 
-from aggregator.model.account import Account, Success
+from aggregator.model.account import Account
 from aggregator.model.errors import NotReadError, UnknowableError
+from aggregator.model.fleet import Fleet, Vanished, would_mislead
 from aggregator.model.grouping import grouped
 from aggregator.model.history import MeasuredWait, RecentWaits
 from aggregator.model.ordering import OrderingReport
-from aggregator.model.pod import Pool, SeenPod, Stranger
-from aggregator.model.queue import Demand, Durations, Outlook, Queue, Tasks, Throughput
+from aggregator.model.pod import Pool
+from aggregator.model.queue import Demand, Durations, Queue, Tasks
 from aggregator.model.trigger import Registration, Trigger, deciding
-from aggregator.model.worker import OwnHeartbeat, Vanished, Worker, by_queue, would_mislead
+from aggregator.model.worker import Group
 from aggregator.planner.planner import Plan
 from heartbeat.kinds import CELERY, Terms
 from heartbeat.models import State
@@ -31,12 +33,10 @@ class Snapshot:
 
     now: float
     queues: Mapping[str, Queue]
-    workers: Sequence[Worker] = ()
-    pods: Sequence[SeenPod] = ()
+    fleet: Fleet = field(default_factory=Fleet)
     pools: Mapping[str, Pool] = field(default_factory=dict)
     registrations: Sequence[Registration] = ()
     vanished: Sequence[Vanished] = ()
-    strangers: Sequence[Stranger] = ()
     has_schedule: bool = False
     """Whether the broker holds periodic tasks that any pool's workers may be the ones to send."""
     newer_pods: Mapping[str, int] = field(default_factory=dict)
@@ -51,15 +51,8 @@ class Snapshot:
     """False while the workers' own heartbeats cannot be listened to, and only the sidecars are heard."""
     parked: int | None = 0
     account: Account | None = field(default_factory=Account)
-    heard_successes: Sequence[Success] = ()
-    """The latest that are known from task events, and not from a tap."""
     orderings: Mapping[str, OrderingReport] = field(default_factory=dict)
-    throughputs: Mapping[str, Throughput] = field(default_factory=dict)
     recent_waits: Mapping[str, RecentWaits] = field(default_factory=dict)
-    heard_running: Mapping[tuple[str, str], int] = field(default_factory=dict)
-    """By queue and name: the running tasks that are known from task events, and not from a tap."""
-    heard_oldest: Mapping[tuple[str, str], float] = field(default_factory=dict)
-    """Likewise, how long the oldest of those has run."""
     durations: Mapping[tuple[str, str], Durations] = field(default_factory=dict)
     """By queue and name."""
     patterns: Mapping[str, frozenset[str]] = field(default_factory=dict)
@@ -76,28 +69,25 @@ class Snapshot:
             if isinstance(part := getattr(self, name), dict | list):
                 vars(self)[name] = MappingProxyType(dict(part)) if isinstance(part, dict) else tuple(part)
 
-    def with_results(self, plans: Mapping[str, Plan], throughputs: Mapping[str, Throughput]) -> "Snapshot":
-        """A copy with the plans and throughputs that were made from it.
-
-        The copy shares this one's indexes, which take a while to build and depend on neither.
-        """
+    def with_plans(self, plans: Mapping[str, Plan]) -> "Snapshot":
+        """A copy with the plans that were made from it. The copy shares this snapshot's indexes."""
         whole = copy(self)
-        vars(whole).update(plans=plans, throughputs=throughputs)
-        whole.__post_init__()
+        vars(whole)["plans"] = MappingProxyType(dict(plans))
         return whole
 
     def queues_of(self, trigger: Trigger) -> frozenset[str]:
         """A trigger's queues: those that it names, or else its pool's. Raises UnknowableError."""
-        pool = self.pools.get(trigger.pool or "", Pool())
-        if not (trigger.queue or pool.queues):
+        if not (names := self._named_by(trigger)):
             raise UnknowableError(
                 f"no pod of the pool {trigger.pool!r} has been seen ready, so its queues are unknown: "
                 "start one, or name them in `queue`"
             )
-        return self.expand(trigger.queue or pool.queues)
+        return self.expand(names)
 
     def expand(self, names: Iterable[str]) -> frozenset[str]:
         """These queues, with each pattern replaced by the queues that it matches."""
+        if not self.patterns:
+            return frozenset(names)
         return frozenset(queue for name in names for queue in self.patterns.get(name, (name,)))
 
     def demand(self, queues: frozenset[str]) -> Demand:
@@ -107,17 +97,6 @@ class Snapshot:
                 raise NotReadError("this trigger's queues have not been read yet")
             self._demands[queues] = self._sum_up(queues)
         return self._demands[queues]
-
-    def workers_of(self, queues: frozenset[str]) -> Sequence[Worker]:
-        """The workers of any of these queues, each once."""
-        if len(queues) == 1:
-            return self._serving.get(min(queues), ())
-        serving = (self._serving.get(queue, ()) for queue in sorted(queues))
-        return tuple({each.key: each for workers in serving for each in workers}.values())
-
-    def pods_of(self, pool: str) -> Sequence[SeenPod]:
-        """A pool's pods that are still heard from, and have not stopped."""
-        return self._members.get(pool, ())
 
     def pools_serving(self, queues: Collection[str]) -> set[str]:
         """The pools that are known to consume any of these queues."""
@@ -159,12 +138,10 @@ class Snapshot:
 
     def is_in_use(self, name: str) -> bool:
         """Whether a pool has a pod or a trigger. One with neither may have been deleted."""
-        return bool(self.pods_of(name)) or self.is_scaled(name)
+        return bool(self.fleet.shapes_of([name])) or self.is_scaled(name)
 
-    @cached_property
-    def bare_hosts(self) -> frozenset[str]:
-        """The host names of the workers that have no sidecar."""
-        return frozenset(each.name.rpartition("@")[2] for each in self.workers if not each.pod)
+    def _named_by(self, trigger: Trigger) -> Sequence[str]:
+        return trigger.queue or (pool.queues if (pool := self.pools.get(trigger.pool or "")) else ())
 
     @cached_property
     def _pools_by_queue(self) -> Mapping[str, Sequence[str]]:
@@ -175,48 +152,31 @@ class Snapshot:
         registered = grouped(
             (queue, each)
             for each in self.registrations
-            for queue in self.expand(
-                each.trigger.queue or self.pools.get(each.trigger.pool or "", Pool()).queues
-            )
+            for queue in self.expand(self._named_by(each.trigger))
         )
         return grouped(
             (queue, each.trigger) for queue, found in registered.items() for each in deciding(found)
         )
 
-    @cached_property
-    def _members(self) -> Mapping[str, Sequence[SeenPod]]:
-        present = (pod for pod in self.pods if pod.heartbeat.state is not State.STOPPED)
-        return grouped((pod.heartbeat.pool, pod) for pod in present if not pod.is_stale(self.now))
-
-    @cached_property
-    def _serving(self) -> Mapping[str, Sequence[Worker]]:
-        return by_queue(self.workers)
-
-    def _sum_up(self, queues: frozenset[str]) -> Demand:
-        tasks = sum((self.queues[queue].tasks for queue in queues), Tasks())
-        workers = tuple(each for each in self.workers_of(queues) if each.state is not State.DRAINING)
-        ready = [each for each in workers if each.state is State.READY]
-        counts = [_running_on(each, tasks) for each in ready]
-        slots = sum(each.slots for each in ready)
-        by_broker = all(self.queues[queue].flow.by_broker for queue in queues)
+    def _sum_up(self, names: frozenset[str]) -> Demand:
+        queues = [self.queues[name] for name in names] or [Queue(Tasks(), known=False)]
+        tasks = reduce(add, [each.tasks for each in queues])
+        groups = tuple(
+            [each for each in self.fleet.groups_of(names) if each.setup.state is not State.DRAINING]
+        )
+        ready = [each for each in groups if each.setup.is_ready]
+        slots = sum([each.slots for each in ready])
         return Demand(
-            tasks=tasks,
-            workers=workers,
-            slots=slots,
-            running=total(counts),
-            publish_rate=total([self.queues[queue].flow.publish_rate for queue in queues]),
-            deliver_rate=total([self.queues[queue].flow.deliver_rate for queue in queues]),
-            rates_estimated=not by_broker
-            and any(each.tallies is None and not each.queues <= queues for each in workers),
-            rates_by_broker=by_broker,
-            needs_holder=any(self.queues[queue].needs_holder for queue in queues),
-            took_at=max((each.took_at for each in workers if each.took_at), default=None),
-            has_estimates=any(self.queues[queue].estimated for queue in queues),
-            doubt=self._doubt(queues, slots),
-            outlook=sum((self.queues[queue].outlook for queue in queues), Outlook()),
-            throttled=sum(
-                self.queues[each].tasks.waiting for each in queues if self.queues[each].is_throttled
-            ),
+            tasks,
+            groups,
+            slots,
+            running=total([_running_on(each, tasks) for each in ready]),
+            flow=reduce(add, [each.flow for each in queues]),
+            needs_holder=any(each.needs_holder for each in queues),
+            has_estimates=any(each.estimated for each in queues),
+            doubt=self._doubt(names, slots),
+            scheduled_work=reduce(add, [each.scheduled_work for each in queues]),
+            throttled=sum([each.tasks.waiting for each in queues if each.is_throttled]),
         )
 
     def _doubt(self, queues: frozenset[str], slots: int) -> str | None:
@@ -238,32 +198,17 @@ class Snapshot:
             return False
         pools = [(self.pools.get(name, Pool()), pods) for name, pods in self.newer_pods.items()]
         newer = sum((pool.slots_per_pod or 1) * pods for pool, pods in pools if queues & set(pool.queues))
-        unheard = newer - sum(worker.slots for worker in self.workers_of(queues) if not worker.pod)
-        unplaced = sum(pods for pool, pods in pools if not pool.queues) - sum(
-            not each.pod for each in self.workers
+        unheard = newer - sum(
+            each.slots for each in self.fleet.groups_of(queues) if not each.setup.has_sidecar
         )
+        bare = sum(each.size for each in self.fleet.groups if not each.setup.has_sidecar)
+        unplaced = sum(pods for pool, pods in pools if not pool.queues) - bare
         return would_mislead(missing=unheard, slots=slots) or (unplaced > 0 and not slots)
 
-    @cached_property
-    def pods_by_id(self) -> Mapping[str, SeenPod]:
-        """The pods, silent ones too."""
-        return MappingProxyType({pod.id: pod for pod in self.pods})
 
-    @cached_property
-    def own_heartbeats(self) -> Mapping[tuple[str, int], Sequence[OwnHeartbeat]]:
-        """What the workers last said by themselves, by node name and pid."""
-        heard = (worker.likely_heartbeat for worker in self.workers)
-        return grouped(((each.node, each.pid), each) for each in heard if each)
-
-    @cached_property
-    def workers_by_pod(self) -> Mapping[str, Sequence[Worker]]:
-        """The workers, by their `place`."""
-        return grouped((worker.place, worker) for worker in self.workers)
-
-
-def _running_on(worker: Worker, tasks: Tasks) -> int | None:
-    if worker.running is not None:
-        return worker.running
-    if worker.reading.ack.value is Ack.LATE:
+def _running_on(group: Group, tasks: Tasks) -> int | None:
+    if group.running is not None:
+        return group.running
+    if group.setup.reading.ack.value is Ack.LATE:
         return 0  # Its running tasks are held ones, and were counted as reserved.
-    return worker.slots if tasks.waiting else None
+    return group.slots if tasks.waiting else None

@@ -1,21 +1,27 @@
-"""A worker as the snapshot has it: every source merged into one flat record."""
+"""A worker in the one neutral form, whatever its kind and broker, and whether or not it has the tap."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+import math
+from collections.abc import Iterable, Mapping
 
-from aggregator.model.grouping import grouped
-from aggregator.model.pod import SeenPod
-from heartbeat.models import BEAT_SECONDS, STALE_SECONDS, State, WorkerReport
-from heartbeat.readings import MAX_COUNT, Ack, Count, Name, Reading, Record, Tally
+from heartbeat.models import BEAT_SECONDS, STALE_SECONDS, Finding, State
+from heartbeat.readings import MAX_COUNT, Ack, Reading, Record
 
 DEFAULT_PREFETCH_MULTIPLIER = 4
 """The tasks that a worker is taken to prefetch for each slot, where nothing says."""
 SILENT_PERIODS = 2.5
 """A worker counts as silent once it has missed two of its own heartbeats."""
-_MISLEADING_SHARE = 0.2
-"""With this share of the slots unaccounted for, the load would read a quarter too high."""
+REPORT_LAG_SECONDS = BEAT_SECONDS + 1.2
+"""The longest from a task's start until a snapshot shows it: one heartbeat, and one sample."""
+
+PLACING_SECONDS = 10.0
+"""How long a new worker may take to tell its queues: two attempts at inspection."""
+MAX_WORKERS_HEARD = 50_000
+"""The most workers whose own heartbeats are kept: over twice the fleet that one aggregator can serve."""
+BLOCKED_FIX = "raise worker_prefetch_multiplier, or use Celery's native delayed delivery"
+BLOCKED = f"it is blocked: tasks with an ETA fill its prefetch, so it takes no other; {BLOCKED_FIX}"
+
+NodePid = tuple[str, int]
+"""A worker's node name and pid, by which its own heartbeats are known."""
 
 
 class OwnHeartbeat(Record, frozen=True):
@@ -28,19 +34,25 @@ class OwnHeartbeat(Record, frozen=True):
     """Known only if we heard it come online."""
     heard_at: float
     period: float = BEAT_SECONDS
+    stale_seconds: float = STALE_SECONDS
+    """How long it counts as a worker once it is silent, if no sidecar reports it."""
     running: int = 0
     started: int = 0
     """The tasks that it has started, in all."""
+    counted: int = 0
+    """How many of those starts have been put down to its queues."""
     took_at: float | None = None
-    version: str | None = None
     is_periodic: bool = False
     """It has sent more than a greeting, so its event loop runs."""
     has_left: bool = False
-    pod_id: str | None = None
-    pool: str | None = None
+    version: str | None = None
     declared: Reading | None = None
     """Its queues and slots, where the heartbeat or the queue map gives them."""
-    stale_seconds: float = STALE_SECONDS
+    pod_id: str | None = None
+    """The pod whose sidecar last reported it."""
+    pool: str | None = None
+    is_spoken_for: bool = False
+    """That sidecar says all that these heartbeats could."""
 
     def is_silent(self, now: float) -> bool:
         """Whether its next heartbeats are overdue."""
@@ -48,101 +60,71 @@ class OwnHeartbeat(Record, frozen=True):
 
     def is_fresh(self, now: float) -> bool:
         """Whether it was heard recently enough to count as a worker."""
-        return now - self.heard_at <= self.stale_seconds or not self.is_silent(now)
+        return abs(now - self.heard_at) <= self.stale_seconds
 
 
-class Traits(NamedTuple):
-    """How a worker behaves, where that depends on its kind, version or execution pool."""
+class Setup(Record, frozen=True, cache_hash=True):
+    """What seldom changes about a worker. The ready workers of one pool usually have the same."""
 
-    reads_while_full: bool
-    """It takes deliveries off its socket even while every slot is busy."""
-    can_be_stuck: bool
-    """A free slot beside waiting work would be a sign of trouble."""
-    shows_starts: bool
-    """Its sidecar sees each task start, with no help from the worker."""
-    may_limit_scheduled: bool
-    """It may stop fetching once it holds a prefetch's worth of scheduled tasks."""
-    has_exact_waits: bool = False
-    """Its kind tells the wait of each task that starts, as a tap would."""
-
-
-@dataclass(frozen=True, slots=True)
-class Inspection:
-    """What a worker has replied when asked about itself. Stored data, filled in reply by reply."""
-
-    pid: int
-    asked_at: float
-    attempts: int = 1
-    queues: tuple[Name, ...] | None = None
-    pool_type: Name | None = None
-    concurrency: Count | None = None
-    prefetch: Count | None = None
-    ack: Ack | None = None
-    late_ack_tasks: frozenset[str] = frozenset()
-    """The names of its late-ack tasks, kept only if it also has early-ack ones."""
-    rate_limited: bool | None = None
-    rate_limited_tasks: tuple[Name, ...] | None = None
-    """The names of those tasks. An earlier release stored none."""
-    fanout_queues: tuple[Name, ...] = ()
-    answered_at: float = 0
-    """When it was asked, for the latest time that it replied to the end."""
-    early_builtins: bool | None = None
-    quorum_queues: frozenset[str] = frozenset()
-    """Those of its queues that drop a task which comes back too often, and keep it nowhere."""
-    transport: Name | None = None
-
-    @property
-    def complete(self) -> bool:
-        """Whether it has replied to every command."""
-        return None not in (self.queues, self.pool_type, self.ack)
-
-
-class Worker(Record, frozen=True):
-    """One worker. `reading` has each value with its source, and the plain fields repeat the most used."""
-
-    key: str
-    place: str
-    """The id of its pod. A worker with no sidecar is taken to have one to itself."""
-    pid: int
-    pod: SeenPod | None
     pool: str | None
-    report: WorkerReport | None
-    own_heartbeat: OwnHeartbeat | None
-    inspection: Inspection | None
-    self_reported: Reading
-    """What the worker says by itself, apart from the count of running tasks, which changes often."""
-    self_reported_running: Reading
-    reading: Reading
     state: State
     reason: str
+    reading: Reading
+    """Its settings, each with its source. It has no name, counts or tasks."""
     queues: frozenset[str]
     slots: int
-    running: int | None
-    tallies: Mapping[str, Tally] | None
-    took_at: float | None
-    """When it was last seen to take a task."""
-    traits: Traits
-    blocked: bool = False
+    has_sidecar: bool = True
+    is_heard: bool = False
+    """It has been heard by itself, through the broker."""
+    is_exact: bool = False
+    """It counts its own tasks, queue by queue. Otherwise what it holds is estimated from the broker."""
+    reported: Reading | None = None
+    """The settings in such a worker's report. While a report has the same, only its counts are read."""
+    counts_starts: bool = False
+    """Something tells how many tasks it starts."""
+    times_starts: bool = False
+    """Something tells when each of its tasks starts."""
+    tells_durations: bool = False
+    """Something tells how long each of its tasks takes."""
+    lag_seconds: float = REPORT_LAG_SECONDS
+    """How long after a task's start that may be counted."""
+    is_being_placed: bool = False
+    """Its queues are about to be learned, and its starts are kept back until then."""
+    prefetch_limits: int = 1
+    """How many times over its prefetch limit applies: once, or for each of its queues."""
+    late_ack_tasks: frozenset[str] = frozenset()
+    """The names of its late-ack tasks, if it has early-ack ones too and does not count them itself."""
+    dropping_queues: frozenset[str] = frozenset()
+    """Its queues that drop a task which comes back too often, with nothing in the worker to save it."""
+    polled_queues: frozenset[str] = frozenset()
+    """The queues that it is seen to take from. It can be stuck only on these."""
+    shows_free_slots: bool = False
+    """A free slot beside waiting work would be seen, and would be a sign of trouble."""
+    reads_while_full: bool = True
+    """It takes deliveries off its socket even while every slot is busy."""
+    may_limit_scheduled: bool = False
+    """It may stop fetching once it holds a prefetch's worth of scheduled tasks."""
+    is_frozen: bool = False
+    """Its processes show that it cannot be at work, whatever its counts say."""
+    is_blocked: bool = False
     """It has free slots, but scheduled tasks fill its prefetch."""
-    likely_heartbeat: OwnHeartbeat | None = None
-    """Its own heartbeat, or one that was matched to it but may be a namesake's."""
+    has_given_up: bool = False
+    """It has ceased to take tasks, though nobody is taking its pod away."""
 
     @property
-    def placed(self) -> bool:
+    def is_ready(self) -> bool:
+        """Whether its slots are capacity."""
+        return self.state is State.READY
+
+    @property
+    def is_placed(self) -> bool:
         """Whether its queues and slots are known."""
         return bool(self.queues and self.slots)
 
     @property
     def prefetch(self) -> int:
-        """The most tasks that it may hold."""
+        """The most tasks that it may hold, under one limit."""
         return self.reading.prefetch.value or DEFAULT_PREFETCH_MULTIPLIER * self.slots
-
-    @property
-    def prefetches(self) -> bool:
-        """Whether it takes more tasks while it is full. With late ack, running ones use up its limit."""
-        return not self.reading.fits.value and (
-            self.reading.ack.value is not Ack.LATE or self.prefetch > self.slots
-        )
 
     @property
     def usual_prefetch(self) -> int:
@@ -150,59 +132,120 @@ class Worker(Record, frozen=True):
         return self.prefetch if self.prefetch < MAX_COUNT else DEFAULT_PREFETCH_MULTIPLIER * self.slots
 
     @property
-    def is_full(self) -> bool:
-        """Whether every slot is known to be busy."""
-        return self.running is not None and self.running >= self.slots
+    def prefetches(self) -> bool:
+        """Whether it takes more tasks while it is full. With late ack, running ones use up its limit."""
+        reading = self.reading
+        return not reading.fits.value and (reading.ack.value is not Ack.LATE or self.prefetch > self.slots)
 
-    @property
-    def has_given_up(self) -> bool:
-        """Whether it has ceased to take tasks, though nobody is taking its pod away."""
-        is_paused = self.state is State.READY and self.reading.queues.value == ()
-        return bool(self.pod and not self.pod.heartbeat.drain and (is_paused or self.state is State.DRAINING))
-
-    @property
-    def name(self) -> str:
-        """What to call it in a message."""
-        return self.reading.node.value or self.key
-
-    def may_limit(self, names: Iterable[str]) -> bool:
+    def may_limit(self, names: Iterable[str] = ("",)) -> bool:
         """Whether it is known to have a rate limit on one of these tasks. An empty name stands for any."""
-        limited = self.reading.rate_limited.value
-        if limited is None:
-            return bool(self.inspection and self.inspection.rate_limited and any(True for _ in names))
+        limited = self.reading.rate_limited.value or ()
         return bool(limited) and any(not name or name in limited for name in names)
 
+
+class Counts(Record, frozen=True):
+    """The tasks from one queue on one worker that counts them itself, or on a group of such workers."""
+
+    queue: str
+    running: int = 0
+    unacknowledged: int = 0
+    """The running tasks that the broker still has, as with late ack."""
+    reserved: int = 0
+    """The due tasks that it holds, up to its prefetch limit."""
+    stranded: int = 0
+    """The due tasks that it holds beyond that limit."""
+    scheduled: int = 0
+    fell_due: int = 0
+    """The due tasks that it took before their ETA."""
+    limited: int = 0
+    """The due tasks that wait for a rate limit."""
+    started: int = 0
+    """The tasks that it has ever started. It is not added up for a group."""
+
     @property
-    def running_seconds(self) -> float:
-        """How long its oldest task has run. With no tap it is a lower bound: the time since it took one."""
-        if (tasks := self.reading.tasks.value) is not None:
-            return tasks[0].age_seconds if tasks and tasks[0].state == "running" else 0
-        is_known = self.running and self.reading.running.observed
-        return self.pod.at - self.took_at if is_known and self.pod and self.took_at else 0
+    def due(self) -> int:
+        """The due tasks that it holds, and has not started."""
+        return self.reserved + self.stranded
 
 
-def by_queue(workers: Sequence[Worker]) -> Mapping[str, Sequence[Worker]]:
-    """The workers of each queue."""
-    return grouped((queue, worker) for worker in workers for queue in worker.queues)
+class RunningTask(Record, frozen=True):
+    """A task in a slot. One that is known only from a count has no queue or name."""
+
+    started_at: float
+    queue: str = ""
+    name: str = ""
+    id: str | None = None
 
 
-def slots_by_pod(workers: Sequence[Worker]) -> Mapping[str, int]:
-    """The slots of each pod that these workers are in."""
-    slots: dict[str, int] = defaultdict(int)
-    for worker in workers:
-        slots[worker.place] += worker.slots
-    return slots
+class Worker(Record, frozen=True):
+    """One worker at its last report."""
+
+    key: str
+    pod_id: str
+    """A worker with no sidecar is taken to have a pod to itself."""
+    node_pid: NodePid
+    name: str
+    """What to call it in a message."""
+    setup: Setup
+    running: int | None
+    started_at: float | None = None
+    took_at: float | None = None
+    """When it was last seen to take a task."""
+    counts: tuple[Counts, ...] = ()
+    tasks: tuple[RunningTask, ...] = ()
+    """Its running tasks, oldest first, as far as they are known."""
+    listed_until: float = math.inf
+    """Those tasks are known to have run until this time, or else until its pod was last heard."""
+    due_since: tuple[tuple[str, float], ...] = ()
+    """Each queue from which it holds due tasks, with since when it has held the oldest."""
+    ended: int = 0
+    """The tasks that it has ever ended, if it counts them."""
+    slots_starting: int = 0
+    """The slots whose processes are still starting, and so are neither busy nor free."""
+    report_id: str | None = None
+    """What its sidecar calls it."""
+    finding: Finding | None = None
+    """What its sidecar is to be told, if there is anything that only we can know."""
+
+    @property
+    def is_full(self) -> bool:
+        """Whether every slot is known to be busy."""
+        return self.running is not None and self.running >= self.setup.slots
 
 
-@dataclass(frozen=True, slots=True)
-class Vanished:
-    """A worker that has gone without a goodbye, and until when its queues' load is doubted."""
+class Group(Record, frozen=True):
+    """The workers that have one setup and are all full or all not, with their tasks added up."""
 
-    queues: frozenset[str]
-    slots: int
-    until: float
+    setup: Setup
+    is_full: bool
+    workers: tuple[Worker, ...]
+    running: int | None
+    counts: Mapping[str, Counts]
+    """By queue. Empty unless the setup is exact."""
 
+    @property
+    def size(self) -> int:
+        """How many workers it has."""
+        return len(self.workers)
 
-def would_mislead(*, missing: float, slots: int) -> bool:
-    """Whether so many slots are missing that the load on the rest would be wrong."""
-    return missing > 0 and missing >= _MISLEADING_SHARE * (missing + slots)
+    @property
+    def slots(self) -> int:
+        """The slots of all its workers."""
+        return len(self.workers) * self.setup.slots
+
+    @property
+    def busy(self) -> int:
+        """Its running tasks, or all its slots if nothing tells."""
+        return self.slots if self.running is None else self.running
+
+    def may_hold(self, names: Iterable[str]) -> bool:
+        """Whether its workers could hold due tasks of these names, for want of slots or by a rate limit."""
+        return self.running is None or self.is_full or self.setup.may_limit(names)
+
+    def running_from(self, queue: str) -> float:
+        """Its running tasks from one queue. Those that it does not count by queue are shared evenly."""
+        return self.of(queue).running if self.setup.is_exact else (self.running or 0) / len(self.setup.queues)
+
+    def of(self, queue: str) -> Counts:
+        """Its tasks from one queue."""
+        return self.counts.get(queue) or Counts(queue)

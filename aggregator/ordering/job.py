@@ -4,6 +4,7 @@ import logging
 from collections.abc import Mapping
 
 from aggregator.brokers.protocols import Reorderer
+from aggregator.fleet.activity import Activity
 from aggregator.model.ordering import OrderingReport, OrderMode
 from aggregator.ordering.modes import REFUSAL, Overrides
 from aggregator.ordering.orderer import Orderer, OrderingSettings
@@ -22,10 +23,12 @@ _REPORT_SECONDS = 86400
 class OrderingJob:
     """Orders the queues on the lease holder, and stores a report on each."""
 
-    def __init__(self, settings: OrderingSettings, replica: Replica, reorderer: Reorderer | None) -> None:
+    def __init__(
+        self, settings: OrderingSettings, replica: Replica, reorderer: Reorderer | None, activity: Activity
+    ) -> None:
         self._settings = settings
         self._replica = replica
-        self._reorderer = reorderer
+        self._reorderer, self._activity = reorderer, activity
         self._overrides = Overrides(store := replica.store)
         self.reports = Records(store, store.keys.order_reports, OrderingReport, ttl_seconds=_REPORT_SECONDS)
         self.outage = Outage(log, "order the queues")
@@ -40,13 +43,16 @@ class OrderingJob:
         elif not _ordered(modes):
             await self._publish(modes)
         else:
-            orderer = Orderer(self._settings, self._replica, self._reorderer)
-            async with orderer.running():
-                while _ordered(modes := await self._modes()):
-                    await self._publish(modes | orderer.update(modes, self._replica.latest.current()))
-                    await self._replica.latest.wait_for_news(_SNAPSHOT_SECONDS)
-                    if not orderer.failure:
-                        self.outage.end()
+            with self._activity.reading() as successes:
+                await self._order(Orderer(self._settings, self._replica, self._reorderer, successes))
+
+    async def _order(self, orderer: Orderer) -> None:
+        async with orderer.running():
+            while _ordered(modes := await self._modes()):
+                await self._publish(modes | orderer.update(modes, self._replica.latest.current()))
+                await self._replica.latest.wait_for_news(_SNAPSHOT_SECONDS)
+                if not orderer.failure:
+                    self.outage.end()
 
     async def _modes(self) -> dict[str, OrderingReport]:
         """Each queue's mode and who set it. There are none on a replica that does not hold the lease."""

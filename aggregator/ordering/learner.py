@@ -1,56 +1,40 @@
 """Feeds the predictor from the fleet's completions, and keeps what it learns."""
 
-import asyncio
-import logging
+from collections import deque
 from collections.abc import Mapping, Sequence, Set
 
-from aggregator.brokers.protocols import Reorderer
+from aggregator.fleet.activity import drained
+from aggregator.model.account import Success
 from aggregator.model.snapshot import Snapshot
-from aggregator.ordering.completions import EventCompletions, TapCompletions
+from aggregator.ordering.durations import MAX_SECONDS
 from aggregator.ordering.learned import LearnedStore
 from aggregator.ordering.predictor import Completion, Predictor
 from aggregator.ordering.waiting_tasks import WaitingTasks
-from aggregator.runtime.clock import Clock
-from heartbeat.outages import FAILURES, Outage
-
-log = logging.getLogger(__name__)
-
-_RETRY_SECONDS = 1.0
-"""The pause between tries to subscribe to task events. Those that are missed only slow the learning."""
 
 
 class Learner:
-    """Collects completions from the taps and the task events, for the predictor."""
+    """Passes the ordered queues' successful tasks to the predictor."""
 
-    def __init__(self, predictor: Predictor, learned: LearnedStore) -> None:
+    def __init__(self, predictor: Predictor, learned: LearnedStore, successes: deque[Success]) -> None:
         self._predictor = predictor
         self._learned = learned
-        self._taps = TapCompletions(since=0)
-        self._events = EventCompletions()
+        self._successes = successes
+        self._learned_until = 0.0
 
     async def recall(self) -> None:
         """Take up what earlier lease holders have learned."""
         await self._learned.recall(self._predictor)
-        self._taps = TapCompletions(
-            since=max((each.features.at for each in self._predictor.history), default=0)
-        )
+        self._learned_until = max((each.features.at for each in self._predictor.history), default=0)
 
-    async def listen(self, source: Reorderer, clock: Clock) -> None:
-        """Hear task events for ever. Ordering goes on while they cannot be heard."""
-        outage = Outage(log, "listen to the workers' task events")
-
-        while True:
-            try:
-                await source.listen(
-                    on_start=outage.end, on_news=lambda news: self._events.hear(news, clock.now())
-                )
-            except FAILURES as error:
-                outage.note(error)
-            await asyncio.sleep(_RETRY_SECONDS)
-
-    def completions(self, snapshot: Snapshot, queues: Set[str]) -> list[Completion]:
+    def completions(self, queues: Set[str]) -> list[Completion]:
         """The tasks of these queues that have succeeded since the last call."""
-        return [*self._taps.take(snapshot, queues), *self._events.take(snapshot, queues)]
+        return [
+            Completion(
+                each.task_id, each.name, each.payload_bytes, each.retries, max(each.seconds, 0), each.at
+            )
+            for each in drained(self._successes)
+            if each.at > self._learned_until and each.seconds <= MAX_SECONDS and _may_be_from(each, queues)
+        ]
 
     async def learn(self, ended: Sequence[Completion], waiting: Mapping[str, WaitingTasks]) -> None:
         """Teach the predictor these completions, with what their messages said, and store the result."""
@@ -58,15 +42,21 @@ class Learner:
         if examples := [self._predictor.learn(each) for each in known if each.name]:
             await self._learned.keep(self._predictor, examples)
 
-    def sources_of(self, queue: str, snapshot: Snapshot) -> list[str]:
-        """Where a queue's durations come from: the tap, events, both or neither."""
-        workers = snapshot.workers_of(frozenset([queue]))
-        untapped = {worker.reading.node.value for worker in workers if worker.tallies is None}
-        found = {
-            "tap": any(worker.tallies is not None for worker in workers),
-            "events": not untapped.isdisjoint(self._events.speakers),
-        }
-        return [source for source, is_found in found.items() if is_found]
+
+def sources_of(queue: str, snapshot: Snapshot) -> list[str]:
+    """Where a queue's durations come from: the tap, events, both or neither."""
+    setups = (each.setup for each in snapshot.fleet.groups_of([queue]) if each.setup.tells_durations)
+    return sorted({"tap" if each.is_exact else "events" for each in setups}, reverse=True)
+
+
+def _may_be_from(success: Success, queues: Set[str]) -> bool:
+    """Whether a task may have come from these queues, by its own queue or else by its worker's."""
+    setup = success.worker.setup
+    return (
+        success.queue in queues
+        if success.queue
+        else not (setup.reading.queues.observed and queues.isdisjoint(setup.queues))
+    )
 
 
 def _with_its_message(completion: Completion, waiting: Mapping[str, WaitingTasks]) -> Completion:

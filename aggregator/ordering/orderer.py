@@ -2,17 +2,19 @@
 
 import asyncio
 import time
+from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from typing import NamedTuple
 
 from aggregator.brokers.protocols import Reorderer
+from aggregator.model.account import Success
 from aggregator.model.ordering import Gain, OrderingReport, OrderMode
 from aggregator.model.snapshot import Snapshot
 from aggregator.ordering.gain import Stay, estimate_gain
 from aggregator.ordering.learned import LearnedStore
-from aggregator.ordering.learner import Learner
+from aggregator.ordering.learner import Learner, sources_of
 from aggregator.ordering.predictor import Completion, Predictor
 from aggregator.ordering.training import Trainer
 from aggregator.ordering.waiting_tasks import WaitingTasks
@@ -44,14 +46,16 @@ class OrderingSettings(NamedTuple):
 class Orderer:
     """Follows, scores and rearranges the waiting tasks of the ordered queues."""
 
-    def __init__(self, settings: OrderingSettings, replica: Replica, reorderer: Reorderer) -> None:
+    def __init__(
+        self, settings: OrderingSettings, replica: Replica, reorderer: Reorderer, successes: deque[Success]
+    ) -> None:
         self._settings = settings
         self._store, self._clock = replica.store, replica.clock
         self._reorderer = reorderer
         learned = LearnedStore(replica.store)
         self._predictor = Predictor(settings.seed_durations)
         self._trainer = Trainer(self._predictor, learned)
-        self._learner = Learner(self._predictor, learned)
+        self._learner = Learner(self._predictor, learned, successes)
         self._modes: Mapping[str, OrderMode] = {}
         self._waiting: dict[str, WaitingTasks] = {}
         self._ended: list[Completion] = []
@@ -66,7 +70,6 @@ class Orderer:
         jobs = [
             _repeat(self._pass, every=PASS_SECONDS, share=_PASS_SHARE),
             _repeat(self._estimate_gains, every=_GAIN_SECONDS, share=_GAIN_SHARE),
-            self._learner.listen(self._reorderer, self._clock),
             *([self._trainer.run()] if self._settings.ranker else []),
         ]
         # Not a TaskGroup, which tells of a failure by a cancellation that redis-py can swallow.
@@ -92,7 +95,7 @@ class Orderer:
             for queue in self._modes
         }
         self._gains = {queue: each for queue, each in self._gains.items() if queue in self._waiting}
-        self._ended += self._learner.completions(snapshot, self._waiting.keys())
+        self._ended += self._learner.completions(self._waiting.keys())
         return {queue: self._report(queue, modes[queue], snapshot) for queue in self._waiting}
 
     async def _pass(self) -> None:
@@ -116,7 +119,7 @@ class Orderer:
                 )
 
     def _report(self, queue: str, given: OrderingReport, snapshot: Snapshot) -> OrderingReport:
-        sources = self._learner.sources_of(queue, snapshot)
+        sources = sources_of(queue, snapshot)
         _, gain = self._gains.get(queue, (None, None))
         return replace(
             given,

@@ -55,10 +55,8 @@ class Arrivals:
         self.counts[-1] = round(self.counts[-1] + arrived, 2)
         ended, self.open_seconds = divmod(self.open_seconds + seconds, BUCKET_SECONDS)
         self.counts += [0.0] * int(ended)
-        closed, fading = (
-            self.counts[-int(ended) - 1 : -1],
-            1 - BUCKET_SECONDS / memory_seconds / _LONG_MEMORIES,
-        )
+        closed = self.counts[-int(ended) - 1 : -1]
+        fading = 1 - BUCKET_SECONDS / memory_seconds / _LONG_MEMORIES
         while len(self.counts) > math.ceil(memory_seconds / BUCKET_SECONDS) + 1:
             self.earlier_tasks = fading * self.earlier_tasks + self.counts.pop(0)
             self.earlier_seconds = fading * self.earlier_seconds + BUCKET_SECONDS

@@ -56,10 +56,8 @@ class DurationMoments:
         lately.busy_seconds = lately.busy_seconds * decay + running * seconds
         lately.started, lately.finished = lately.started * decay + started, lately.finished * decay + finished
         if self._have_changed(mean):
-            self.busy_seconds, self.finished = (
-                lately.busy_seconds,
-                max(0, lately.started + lately.finished - fresh) / 2,
-            )
+            self.busy_seconds = lately.busy_seconds
+            self.finished = max(0, lately.started + lately.finished - fresh) / 2
 
     def remember(self) -> None:
         """Note the present sums, as those of the usual tasks."""

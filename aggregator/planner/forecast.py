@@ -72,10 +72,8 @@ class Forecast:
         """Take in a bucket that has just closed. A burst that is over is taken out of the estimates."""
         shortest = min(_SHORTEST_PERIOD_SECONDS, goal.memory_seconds / 4)
         if self.usual_rate is not None:
-            began_at, busy = (
-                now - arrivals.open_seconds - BUCKET_SECONDS,
-                self.usual_rate * (durations.mean_seconds or 0),
-            )
+            began_at = now - arrivals.open_seconds - BUCKET_SECONDS
+            busy = self.usual_rate * (durations.mean_seconds or 0)
             self.rise = rise = self.rise or Rise(began_at, self.usual_rate, self.least_rate, busy)
             rise.add_bucket(count)
             if not rise.is_over(min(_CALM_SECONDS, shortest / 4)) and 0 < now - rise.at < 2 * LONGEST_SECONDS:

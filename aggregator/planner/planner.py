@@ -210,10 +210,8 @@ class Planner:
 
     def _is_beyond_steady_plan(self, seen: Observation, known: Estimates) -> bool:
         """Whether tasks are late for a reason that more room in the steady plan would not mend."""
-        rise, is_deep = (
-            self.forecast.rise,
-            seen.queued * known.task_seconds > known.lead_seconds * seen.running,
-        )
+        rise = self.forecast.rise
+        is_deep = seen.queued * known.task_seconds > known.lead_seconds * seen.running
         return bool((rise and rise.is_steep) or is_deep or self.shortfall.is_binding or self.guard.limit)
 
     def _estimates(self, goal: Goal, seen: Observation, seconds: float) -> Estimates:
@@ -309,10 +307,8 @@ class Planner:
 
     def _hold(self, need: Need, goal: Goal, known: Estimates, now: float) -> Need:
         change = min(_CHANGE_SECONDS + _DRAIN_SHARE * known.task_seconds, goal.memory_seconds / 4)
-        wanted, longest = (
-            _pods(need, known),
-            HPA_SYNC_SECONDS if known.hpa_holds else max(_LONGEST_HOLD_SECONDS, known.task_seconds),
-        )
+        wanted = _pods(need, known)
+        longest = HPA_SYNC_SECONDS if known.hpa_holds else max(_LONGEST_HOLD_SECONDS, known.task_seconds)
         pods = self.holding.pods(wanted, now, change_seconds=change, longest_seconds=longest)
         reason = f"it holds for a moment before going down to {counted(wanted, 'pod')}"
         return Need(pods * known.slots_per_pod, reason) if pods > wanted else need

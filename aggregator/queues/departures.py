@@ -13,8 +13,9 @@ from itertools import count as counter
 from typing import NamedTuple
 
 from aggregator.brokers.samples import QueueSample
-from aggregator.brokers.sightings import UNKNOWN, Sighting
-from aggregator.model.queue import REPORT_LAG_SECONDS, Flow
+from aggregator.brokers.sightings import BEFORE_WE_LOOKED, Sighting
+from aggregator.model.queue import Flow
+from aggregator.model.worker import REPORT_LAG_SECONDS
 
 
 class Started(NamedTuple):
@@ -113,7 +114,7 @@ class Departures:
         # A task that has turned up again was handed back, and has not started.
         held = [Started(each.since, at) for each, at in left.held if each.has_started or not each.places]
         queued = [Started(each.since, left.at) for each in left.queued if not each.places]
-        queued += [Started(UNKNOWN, left.at, left.unknown)] * bool(left.unknown)
+        queued += [Started(BEFORE_WE_LOOKED, left.at, left.unknown)] * bool(left.unknown)
         is_purge = sum(each.size for each in queued) > 2 * max(0, self._unmatched_starts - len(held))
         started = held if is_purge else held + queued
         self._unmatched_starts = max(0, self._unmatched_starts - sum(each.size for each in started))

@@ -1,9 +1,12 @@
-"""Bounds the task names that have figures of their own."""
+"""The task names that have figures of their own, and how long the tasks of each take."""
 
 from collections import Counter
 
 from aggregator.model.history import RECENT_SECONDS
+from aggregator.model.queue import Durations
+from aggregator.queues.periods import NameFigures
 from heartbeat.activity import OTHER
+from heartbeat.histogram import seconds_of
 
 MAX_NAMES = 2000
 """Pairs of a queue and a name, in all: several times what a large app has."""
@@ -11,6 +14,8 @@ MAX_NAMES_PER_QUEUE = 500
 """So that one queue with a name for each customer leaves room for the other queues."""
 _IDLE_SECONDS = 2 * RECENT_SECONDS
 """A name that is not heard of for this long has no recent figures left, and gives up its place."""
+_MEAN_TASKS = 100
+"""A name's mean duration is over about this many of its latest tasks."""
 
 
 class TaskNames:
@@ -19,6 +24,8 @@ class TaskNames:
     def __init__(self) -> None:
         self._heard_at: dict[tuple[str, str], float] = {}
         self._counts: Counter[str] = Counter()
+        self.durations: dict[tuple[str, str], Durations] = {}
+        """By queue and name, since this replica started."""
 
     def admit(self, queue: str, name: str, now: float) -> str:
         """The name that a task's figures go under: its own if that has a place or gets one, or else OTHER."""
@@ -28,6 +35,17 @@ class TaskNames:
             self._counts[queue] += 1
         self._heard_at[queue, name] = now
         return name
+
+    def add_durations(self, queue: str, name: str, ended: NameFigures) -> None:
+        """Take in tasks that have ended. Past the limit, the name that was quiet longest is forgotten."""
+        before = self.durations.pop((queue, name), None) or Durations(0, 0, 0)
+        tasks = sum(ended.durations.values())
+        weight = min(before.tasks, _MEAN_TASKS)
+        longest = max(seconds_of(max(ended.durations)), before.longest_seconds)
+        mean = (weight * before.mean_seconds + ended.seconds) / (weight + tasks or 1)
+        self.durations[queue, name] = Durations(before.tasks + tasks, mean, longest)
+        if len(self.durations) > MAX_NAMES:
+            del self.durations[next(iter(self.durations))]
 
     def expire(self, now: float) -> None:
         """Free the places of names that have not been heard of for a while."""

@@ -1,17 +1,17 @@
 """Measures the waits of one queue's tasks, from when each was sent or fell due until it started.
 
-A tap says when a task started, and the broker's sightings since when it had waited. With any worker that has
-no tap, the starts are told from the broker instead, and are estimates. Every time is on Redis's clock.
+A worker says when a task started, and the broker's sightings since when it had waited. If any worker does
+not say, the starts are told from the broker instead, and are estimates. Every time is on Redis's clock.
 """
 
 import math
 
 from aggregator.brokers.samples import QueueSample
-from aggregator.brokers.sightings import UNKNOWN, Sighting
+from aggregator.brokers.sightings import BEFORE_WE_LOOKED, Sighting
 from aggregator.model.history import RecentWaits
-from aggregator.model.queue import REPORT_LAG_SECONDS, Queue, Tasks
-from aggregator.queues.arrival_order import ArrivalOrder
-from aggregator.queues.arrivals import ArrivalCounter
+from aggregator.model.queue import Flow, Tasks
+from aggregator.model.worker import REPORT_LAG_SECONDS
+from aggregator.queues.arrivals import ArrivalCounter, ArrivalOrder
 from aggregator.queues.departures import Departures, Started
 from heartbeat.activity import Start
 from heartbeat.histogram import bucket_of
@@ -54,39 +54,39 @@ class QueueWaits:
         return self._order.in_groups(_BACKLOG_GROUPS)
 
     def update(
-        self, sample: QueueSample, queue: Queue, now: float, *, is_trusted: bool, is_tapped: bool
+        self, sample: QueueSample, tasks: Tasks, flow: Flow, now: float, *, is_trusted: bool, is_timed: bool
     ) -> tuple[float, list[Started]]:
-        """Take in one sample. Returns the arrivals, and unless every worker is tapped, the starts."""
-        tasks, flow, order = queue.tasks, queue.flow, self._order
+        """Take in one sample. Returns the arrivals, and unless the workers time them, the starts."""
+        order = self._order
         at, self._updated_at = (self._updated_at + now) / 2, now
         is_quiet = not (tasks.due or flow.started or order.count or sample.taken or sample.dequeued)
         if is_quiet and is_trusted and self._departures.is_idle and self._arrivals.is_counting:
             self.oldest_seconds = self.stalled_seconds = 0
             return 0, []
-        if is_tapped:  # The taps tell of every start, so no work is spent on each task here.
-            self._departures, held = Departures(), []
+        if is_timed:  # The workers tell of every start, so no work is spent on each task here.
+            self._departures, held = self._departures if self._departures.is_idle else Departures(), []
         else:
             running_late = round(tasks.unacknowledged - tasks.reserved)
             held = self._departures.follow(sample, running_late=running_late, at=at, now=now)
-        arrived, in_order = self._follow_order(sample, queue, at, now, is_trusted=is_trusted)
-        if sample.dequeued_unknown or (sample.totals and tasks.queued):
+        arrived, in_order = self._follow_order(sample, tasks, flow, at, now, is_trusted=is_trusted)
+        if sample.dequeued_unknown or (tasks.queued and not sample.shows_messages):
             self._unfollowed_at = now
-        self._note_ages(sample, queue, now, is_tapped=is_tapped)
-        if is_tapped or not is_trusted:
+        self._note_ages(sample, tasks, flow, now, is_timed=is_timed)
+        if is_timed or not is_trusted:
             self._departures.skip_matching()
             return arrived, []
-        if sample.totals:
+        if not sample.shows_messages:
             return arrived, in_order
         starts = self._departures.match(held, sample, flow, at=at)
         return arrived, [
-            each._replace(since=order.since_of_start(each.at)) if each.since == UNKNOWN else each
+            each._replace(since=order.since_of_start(each.at)) if each.since == BEFORE_WE_LOOKED else each
             for each in starts
         ]
 
     def wait_of(self, start: Start, at: float, sighting: Sighting | None) -> tuple[float, bool]:
         """The wait of a task that a worker started at this time, and whether that is an estimate."""
         _, held, key, is_redelivered = start
-        if sighting and sighting.since != UNKNOWN:
+        if sighting and sighting.since != BEFORE_WE_LOOKED:
             # The worker that first took it knows better than our samples when that was.
             since = sighting.since + (0 if is_redelivered else sighting.slack_seconds)
             return max(held, at - since), False
@@ -95,17 +95,16 @@ class QueueWaits:
         return held, False  # It reached the worker within a sample of being sent.
 
     def _follow_order(
-        self, sample: QueueSample, queue: Queue, at: float, now: float, *, is_trusted: bool
+        self, sample: QueueSample, tasks: Tasks, flow: Flow, at: float, now: float, *, is_trusted: bool
     ) -> tuple[float, list[Started]]:
-        tasks, flow, order = queue.tasks, queue.flow, self._order
-        before, self._tasks = self._tasks, tasks
+        order, before, self._tasks = self._order, self._tasks, tasks
         if not is_trusted:
             self._arrivals = ArrivalCounter()
             order.add(at, tasks.due - order.count)
             return 0, []
         # The queue shows its growth at once. Any other arrivals are told from the workers' later reports.
         seen = max(0, min(tasks.queued - before.queued, tasks.due - before.due)) * self._arrivals.is_counting
-        lag = flow.lag_seconds - (sample.totals.lag_seconds if sample.totals else 0)
+        lag = flow.lag_seconds - sample.lag_seconds
         arrived = self._arrivals.update(
             now, stock=tasks.due, started=flow.started, seen=seen, lag_seconds=lag
         )
@@ -117,15 +116,17 @@ class QueueWaits:
         order.drop(order.count - tasks.due - self._arrivals.shortfall, behind=tasks.due - tasks.queued)
         return arrived, started
 
-    def _note_ages(self, sample: QueueSample, queue: Queue, now: float, *, is_tapped: bool) -> None:
-        held_since = self._order.earliest if is_tapped else self._departures.earliest
-        if is_tapped and sample.queued >= queue.tasks.due and sample.queued_since < math.inf:
+    def _note_ages(
+        self, sample: QueueSample, tasks: Tasks, flow: Flow, now: float, *, is_timed: bool
+    ) -> None:
+        held_since = self._order.earliest if is_timed else self._departures.earliest
+        if is_timed and sample.queued >= tasks.due and sample.queued_since < math.inf:
             held_since = math.inf  # No worker holds any.
-        since = UNKNOWN if sample.totals else min(sample.queued_since, held_since)
-        since = self._order.earliest if since == UNKNOWN else since
-        self.oldest_seconds = max(0, now - since) if queue.tasks.due >= 1 else 0
-        if queue.flow.started:
+        since = min(sample.queued_since, held_since)
+        since = self._order.earliest if since == BEFORE_WE_LOOKED else since
+        self.oldest_seconds = max(0, now - since) if tasks.due >= 1 else 0
+        if flow.started:
             self._started_at = now
         self.stalled_seconds = max(0, min(self.oldest_seconds, now - self._started_at))
-        if self.stalled_seconds < queue.flow.lag_seconds:  # A start may not have been reported yet.
+        if self.stalled_seconds < flow.lag_seconds:  # A start may not have been reported yet.
             self.stalled_seconds = 0

@@ -3,7 +3,7 @@
 import time
 from types import MappingProxyType
 
-from aggregator.model.account import INCIDENT_SECONDS, Account, Incident, Silence
+from aggregator.model.account import INCIDENT_SECONDS, Account, Incident, SilentWorker
 from aggregator.runtime.clock import Clock
 from aggregator.runtime.store import Records, StateStore
 from heartbeat.in_flight import KEEP_SECONDS
@@ -18,7 +18,7 @@ class AccountStore:
 
     def __init__(self, store: StateStore) -> None:
         self.incidents = Records(store, store.keys.incidents, Incident, ttl_seconds=INCIDENT_SECONDS)
-        self.silences = Records(store, store.keys.silences, Silence, ttl_seconds=KEEP_SECONDS)
+        self.silences = Records(store, store.keys.silences, SilentWorker, ttl_seconds=KEEP_SECONDS)
         """The workers that have fallen silent with tasks on record, by worker."""
         self.gone = Records(store, store.keys.gone, str, ttl_seconds=KEEP_SECONDS)
         """By worker: who has said that its pod is gone."""

@@ -1,14 +1,18 @@
 """Keeps the account of lost and repeated tasks, and then forgets the pods that have been silent for long."""
 
 import logging
-from collections.abc import Mapping
+from collections import deque
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from aggregator.fleet.pods import FORGET_SECONDS, seen_pod
-from aggregator.model.account import INCIDENT_SECONDS, Incident
+from aggregator.fleet.activity import drained
+from aggregator.fleet.reports import decoded
+from aggregator.fleet.roster import FORGET_SECONDS
+from aggregator.fleet.strangers import Strangers, claim_of
+from aggregator.model.account import INCIDENT_SECONDS, Incident, Success
 from aggregator.model.snapshot import Snapshot
 from aggregator.recovery.account_store import AccountStore
-from aggregator.recovery.losses import Losses
+from aggregator.recovery.losses import is_disproved, of_silent_workers, of_vanished_pod, told_by
 from aggregator.recovery.proof import VANISHED_SECONDS
 from aggregator.recovery.repeats import Repeats
 from aggregator.runtime.store import StateStore
@@ -18,7 +22,7 @@ from heartbeat.store import HeartbeatStore
 log = logging.getLogger(__name__)
 
 ACCOUNT_SECONDS = 1.0
-"""The pause between the accountant's passes. A tap lists an ended task for five times as long."""
+"""The pause between the accountant's passes."""
 MAX_INCIDENTS = 10_000
 """The most incidents to store. Past this, the oldest are added up into one, so the count stays right."""
 MAX_REPEATS = 100
@@ -29,10 +33,10 @@ _EARLIER = "earlier"
 class Accountant:
     """The lease holder's job of writing down incidents."""
 
-    def __init__(self, store: StateStore) -> None:
+    def __init__(self, store: StateStore, strangers: Strangers, successes: deque[Success]) -> None:
         self._heartbeats = HeartbeatStore(store.redis, store.keys)
         self._incidents = AccountStore(store).incidents
-        self._losses, self._repeats = Losses(), Repeats()
+        self._strangers, self._successes, self._repeats = strangers, successes, Repeats()
         self._unwritten: dict[str, Incident] = {}
         """Incidents that are found only once, and so are kept here until Redis has stored them."""
         self._silent_read_until = 0.0
@@ -41,7 +45,7 @@ class Accountant:
     async def work(self, snapshot: Snapshot) -> None:
         """Write down what a snapshot shows, and what the pods that it no longer shows have left."""
         now, known = snapshot.now, snapshot.account.incidents if snapshot.account else {}
-        told, disproved = await in_view_thread(self._look, snapshot, known)
+        told, disproved = await in_view_thread(self._look, snapshot, known, drained(self._successes))
         has_listened = now - snapshot.listening_since >= VANISHED_SECONDS
         if has_listened:
             await self._read_silent_pods(snapshot, known)
@@ -57,24 +61,37 @@ class Accountant:
             await self._tidy(now)
 
     def _look(
-        self, snapshot: Snapshot, known: Mapping[str, Incident]
+        self, snapshot: Snapshot, known: Mapping[str, Incident], successes: Iterable[Success]
     ) -> tuple[dict[str, Incident], set[str]]:
-        self._unwritten |= self._losses.follow(snapshot)
+        """The incidents that the sidecars tell of, and the ids of those that have turned out to be none."""
+        fleet = snapshot.fleet
+        self._unwritten.update(item for item in of_silent_workers(snapshot) if item[0] not in known)
         room = MAX_REPEATS - sum(bool(each.repeated) for each in (*known.values(), *self._unwritten.values()))
-        repeats = [item for item in self._repeats.find(snapshot).items() if item[0] not in known]
+        repeats = [
+            item
+            for item in self._repeats.find(successes, fleet, snapshot.now).items()
+            if item[0] not in known
+        ]
         self._unwritten.update(repeats[: max(0, room)])
-        pods = (pod for pod in snapshot.pods if pod.heartbeat.endings or pod.heartbeat.drain)
-        told = {key: each for pod in pods for key, each in self._losses.told_by(pod)}
-        return told, self._losses.disproved(known, snapshot)
+        told = {
+            key: each for pod in fleet.pods_where(lambda shape: shape.has_news) for key, each in told_by(pod)
+        }
+        return told, {key for key, each in known.items() if each.presumed_of and is_disproved(each, fleet)}
 
     async def _read_silent_pods(self, snapshot: Snapshot, known: Mapping[str, Incident]) -> None:
         """Read each pod's last heartbeat once, from Redis, which has it even if no aggregator ran then."""
         until = snapshot.now - VANISHED_SECONDS
         since = self._silent_read_until if snapshot.failed_at < self._silent_read_until <= until else 0
         async for page in self._heartbeats.beats_between(since, until):
-            for pod in filter(None, map(seen_pod, page)):
-                presumed = (item for item in self._losses.of_vanished(pod, snapshot) if item[0] not in known)
-                self._unwritten.update([*presumed, *self._losses.told_by(pod)])
+            for stored in page:
+                try:
+                    pod = decoded(stored)
+                except ValueError:
+                    continue
+                claims = {claim_of(each) for each in pod.heartbeat.workers}
+                if not claims or claims - await self._strangers.among(claims):
+                    presumed = (item for item in of_vanished_pod(pod, snapshot) if item[0] not in known)
+                    self._unwritten.update([*presumed, *told_by(snapshot.fleet.pods.get(pod.id) or pod)])
         self._silent_read_until = until
 
     async def _tidy(self, now: float) -> None:

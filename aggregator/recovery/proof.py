@@ -5,7 +5,8 @@ A task taken from a live worker would run twice, so silence alone only ever park
 
 from enum import Enum, auto
 
-from aggregator.model.account import OPERATOR, Silence
+from aggregator.fleet.reports import decoded
+from aggregator.model.account import OPERATOR, SilentWorker
 from aggregator.model.snapshot import Snapshot
 from aggregator.model.worker import OwnHeartbeat
 from heartbeat.in_flight import InFlightHeader
@@ -42,7 +43,7 @@ class Proof(Enum):
 
 
 def proof_of(
-    header: InFlightHeader, snapshot: Snapshot, silence: Silence | None, gone_by: str | None
+    header: InFlightHeader, snapshot: Snapshot, silence: SilentWorker | None, gone_by: str | None
 ) -> Proof | None:
     """What is known of a worker, given who has said that its pod is gone. None while it may be at work."""
     if header.is_dead:
@@ -60,7 +61,7 @@ def proof_of(
         return Proof.CUT_OFF if is_last_word else Proof.DEAD
     if seconds < VANISHED_SECONDS:
         return None
-    pod = snapshot.pods_by_id.get(header.pod.id)
+    pod = snapshot.fleet.pods.get(header.pod.id)
     if silence and (gone_by or (pod and not pod.remembers(header.at))):
         return Proof.CUT_OFF if silence.is_current or gone_by == OPERATOR else Proof.DEAD
     return Proof.SILENT
@@ -68,28 +69,36 @@ def proof_of(
 
 def silent_seconds(header: InFlightHeader, snapshot: Snapshot) -> float:
     """How long a worker has been silent, counting only the time in which we were listening."""
-    heard = snapshot.own_heartbeats.get((header.node, header.pid), ())
-    if any(not each.is_silent(snapshot.now) for each in heard if _is_its_own(each, header)):
+    if (heard := _own_heartbeat(header, snapshot)) and not heard.is_silent(snapshot.now):
         return 0
     return snapshot.now - max(snapshot.listening_since, last_sign_of_life(header, snapshot))
 
 
 def last_sign_of_life(header: InFlightHeader, snapshot: Snapshot) -> float:
     """When a worker was last known to live: by its record, its sidecar or its own heartbeat."""
-    heard = snapshot.own_heartbeats.get((header.node, header.pid), ())
-    signs = [header.at, *(each.heard_at for each in heard if _is_its_own(each, header))]
-    pod = snapshot.pods_by_id.get(header.pod.id)
-    if pod and pod.remembers(header.at) and any(each.pid == header.pid for each in pod.heartbeat.workers):
+    signs = [header.at, heard.heard_at if (heard := _own_heartbeat(header, snapshot)) else 0]
+    pod = snapshot.fleet.pods.get(header.pod.id)
+    if (
+        pod
+        and pod.text
+        and pod.remembers(header.at)
+        and any(each.pid == header.pid for each in decoded(pod).heartbeat.workers)
+    ):
         signs.append(pod.at)
     return max(signs)
 
 
-def _is_its_own(heard: OwnHeartbeat, header: InFlightHeader) -> bool:
-    """Whether a heartbeat is from the worker that this record belongs to.
+def _own_heartbeat(header: InFlightHeader, snapshot: Snapshot) -> OwnHeartbeat | None:
+    """The latest heartbeat of the worker that a record belongs to.
 
     A StatefulSet's next pod has the same name, and often the same pid.
     """
-    return heard.pod_id in (None, header.pod.id) and (heard.started_at or 0) < header.at
+    heard = snapshot.fleet.heard.get((header.node, header.pid))
+    return (
+        heard
+        if heard and heard.pod_id in (None, header.pod.id) and (heard.started_at or 0) < header.at
+        else None
+    )
 
 
 def is_current(header: InFlightHeader, snapshot: Snapshot) -> bool:

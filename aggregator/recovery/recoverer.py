@@ -11,7 +11,7 @@ from redis import ResponseError
 
 from aggregator.brokers.protocols import Broker, MalformedError, RefusedError
 from aggregator.fleet.strangers import Strangers
-from aggregator.model.account import INCIDENT_SECONDS, Silence
+from aggregator.model.account import INCIDENT_SECONDS, SilentWorker
 from aggregator.model.snapshot import Snapshot
 from aggregator.recovery.account_store import AccountStore
 from aggregator.recovery.parking import Parking
@@ -71,7 +71,9 @@ class Recoverer:
         for ticket in await self._parking.asked_to_requeue():
             await self._requeue(ticket)
 
-    async def _read_headers(self, silences: Mapping[str, Silence], now: float) -> dict[str, InFlightHeader]:
+    async def _read_headers(
+        self, silences: Mapping[str, SilentWorker], now: float
+    ) -> dict[str, InFlightHeader]:
         """The headers of the workers that are dead, draining or silent, or have been silent."""
         found: list[bytes] = await self._redis.zrangebyscore(  # type: ignore[assignment]
             self._keys.recorded_at, "-inf", now - VANISHED_SECONDS, start=0, num=_MOST_SILENT
@@ -82,7 +84,7 @@ class Recoverer:
             await self._redis.zrem(self._keys.recorded_at, *batch)
         return headers | await self._at_risk.read()
 
-    async def _act(self, case: Case, silence: Silence | None, snapshot: Snapshot) -> None:
+    async def _act(self, case: Case, silence: SilentWorker | None, snapshot: Snapshot) -> None:
         try:
             if case.proof is not Proof.SILENT:
                 await self._recover(case)
@@ -93,14 +95,14 @@ class Recoverer:
                 raise
             self._malformed.note("record", f"of the tasks of {case.header.node!r}")
 
-    async def _park_meanwhile(self, case: Case, silence: Silence | None, snapshot: Snapshot) -> None:
+    async def _park_meanwhile(self, case: Case, silence: SilentWorker | None, snapshot: Snapshot) -> None:
         tasks, worker = await self._settler.tasks_of(case), case.record.worker
         early = {name: task for name, task in tasks.items() if task.is_early or task.has_message}
         if not silence:
             # A broker with no restorer takes the other tasks back by itself.
             held = len(tasks) - len(early) if self._broker.restorer else 0
             tickets = tuple(map(case.ticket, early))
-            silence = Silence(1, case.header, case.now, is_current(case.header, snapshot), tickets, held)
+            silence = SilentWorker(1, case.header, case.now, is_current(case.header, snapshot), tickets, held)
             await self._account.silences.write({worker: silence})
             log.warning(
                 "%s is silent: parking %d of its tasks, while %d wait for proof",
@@ -150,11 +152,11 @@ class Recoverer:
             log.info("requeued the parked task %s (%s)", parked.task_id, parked.name)
 
 
-def _has_returned(silence: Silence, header: InFlightHeader | None, snapshot: Snapshot) -> bool:
+def _has_returned(silence: SilentWorker, header: InFlightHeader | None, snapshot: Snapshot) -> bool:
     """Whether a silent worker has been heard again, or its sidecar has rewritten or removed its record."""
     before = silence.header
     if header:
         return header != before or last_sign_of_life(before, snapshot) > silence.noticed_at
     # With its pod still silent, Redis has lost the record, and the parked tasks are all that is left.
-    pod = snapshot.pods_by_id.get(before.pod.id)
+    pod = snapshot.fleet.pods.get(before.pod.id)
     return bool(pod and pod.at > silence.noticed_at - VANISHED_SECONDS / 2 and pod.remembers(before.at))

@@ -1,7 +1,6 @@
 """Stores the revocations that are broadcast to the workers, for those that start later."""
 
 import logging
-from typing import cast
 
 from aggregator.brokers.protocols import Broker
 from aggregator.runtime.replica import Replica
@@ -29,7 +28,7 @@ class RevocationKeeper:
     async def listen(self) -> None:
         """Collect revocations until the connection fails."""
         if self._broker.revocations:
-            await self._broker.revocations.listen(on_start=self.listening.end, on_event=self._hear)
+            await self._broker.revocations.listen(on_start=self.listening.end, on_revoked=self._hear)
 
     async def store(self) -> None:
         """Write the revocations that have been collected to Redis."""
@@ -38,8 +37,8 @@ class RevocationKeeper:
             await self._revocations.trim()
             self._unstored = {text: at for text, at in self._unstored.items() if text not in sent}
 
-    def _hear(self, texts: object) -> None:
+    def _hear(self, texts: list[str]) -> None:
         now, sightings = self._clock.now(), self._broker.queues.sightings
-        for text in cast(list[str], texts)[: MAX_REVOCATIONS - len(self._unstored)]:
+        for text in texts[: MAX_REVOCATIONS - len(self._unstored)]:
             sighting = sightings.get(text.strip('"'))
             self._unstored[text] = max(now, sighting.since if sighting else now)

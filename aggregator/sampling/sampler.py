@@ -1,49 +1,42 @@
-"""Reads Redis and the broker into one snapshot, and does the lease holder's writes on the way.
-
-Each step that walks the whole fleet runs in a thread, one at a time, so that KEDA is answered meanwhile.
-"""
+"""Reads Redis and the broker into one snapshot, and does the lease holder's writes on the way."""
 
 import asyncio
+import logging
 import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
+from itertools import chain
 from typing import NamedTuple
 
-from aggregator.brokers.protocols import QueueReader
-from aggregator.brokers.samples import Horizon, QueueSample
+from aggregator.brokers.protocols import Broker
+from aggregator.brokers.samples import Horizon
 from aggregator.fleet.findings import FindingsWriter
+from aggregator.fleet.heartbeats import SidecarHeartbeats
 from aggregator.fleet.kind import WorkerKind
-from aggregator.fleet.pods import FORGET_SECONDS, Pods
-from aggregator.fleet.pools import POOL_MEMORY_SECONDS, PoolTracker
+from aggregator.fleet.pools import PoolChanges, Pools
 from aggregator.fleet.strangers import Strangers
 from aggregator.fleet.stuck import StuckDetector
-from aggregator.fleet.unseen import with_unseen_workers
 from aggregator.fleet.vanished import VanishedWorkers
-from aggregator.model.account import Account
 from aggregator.model.errors import LimitError
-from aggregator.model.history import RecentWaits
-from aggregator.model.ordering import OrderingReport
-from aggregator.model.pod import Pool, SeenPod
+from aggregator.model.fleet import Fleet, Vanished
+from aggregator.model.pod import Pod
+from aggregator.model.queue import NEVER_SEEN, Queue
 from aggregator.model.snapshot import Snapshot
-from aggregator.model.trigger import WATCH, Registration, Trigger
-from aggregator.model.worker import Worker
-from aggregator.planner.inputs import HPA_SYNC_SECONDS
-from aggregator.queues.blocking import BlockedWorkers
-from aggregator.queues.held_estimates import estimate_held
-from aggregator.queues.meter import Meter, Sample
-from aggregator.queues.patterns import QueuePatterns
-from aggregator.queues.summaries import Fleet, QueueSummaries, log_news, queues_to_read
-from aggregator.queues.throughput import ThroughputMeter
+from aggregator.model.trigger import WATCH, Trigger
+from aggregator.queues.choice import QueueChoice, leads_of
+from aggregator.queues.records import QueueRecords, Sample
 from aggregator.runtime.malformed import NOT_JSON_EVENT
 from aggregator.runtime.repair import set_aside_wrong_types
 from aggregator.runtime.replica import Replica
-from aggregator.runtime.store import Records
-from aggregator.sampling.optional import OptionalRead
+from aggregator.sampling.extras import Extras
 from aggregator.sampling.warm_up import WarmUp
 from aggregator.scaling.plans import Plans
 from aggregator.scaling.registry import Registry
-from heartbeat.models import STALE_SECONDS, State
+from heartbeat.models import STALE_SECONDS
 from heartbeat.store import HeartbeatStore
+
+log = logging.getLogger(__name__)
 
 
 class SamplingSettings(NamedTuple):
@@ -58,177 +51,164 @@ class Sources(NamedTuple):
     """What a snapshot is read from, beside the sidecars' heartbeats."""
 
     kind: WorkerKind
-    queues: QueueReader
+    broker: Broker
     registry: Registry
-    parked: OptionalRead[int | None]
-    account: OptionalRead[Account | None]
-    orderings: OptionalRead[Mapping[str, OrderingReport]]
-    recent_waits: OptionalRead[Mapping[str, RecentWaits]]
-    meter: Meter
-    strangers: Strangers
-    has_schedule: OptionalRead[bool] | None = None
+    records: QueueRecords
+    extras: Extras
 
 
 class Sampler:
-    """Makes one snapshot after another, and remembers what each needs of the last."""
+    """Makes one snapshot after another."""
 
     def __init__(self, settings: SamplingSettings, replica: Replica, sources: Sources) -> None:
-        self._settings = settings
-        self._replica = replica
-        self._sources = sources
-        store = replica.store
-        self._heartbeats = HeartbeatStore(store.redis, store.keys)
-        self._pods = Pods(store)
-        self._pool_records = Records(store, store.keys.pools, Pool, ttl_seconds=POOL_MEMORY_SECONDS)
-        self._pools = PoolTracker()
-        self._vanished = VanishedWorkers()
-        self._blocked = BlockedWorkers()
+        self._settings, self._replica = settings, replica
+        self._kind, broker, self._registry, self._records, self._extras = sources
+        self._broker, store = broker.queues, replica.store
+        self._store = HeartbeatStore(store.redis, store.keys)
+        self._heartbeats = SidecarHeartbeats(store, self._kind.roster, Strangers(store, broker.identity))
+        self._pools, self._choice, self._plans = Pools(store), QueueChoice(store), Plans(store)
+        self._vanished, self._findings = VanishedWorkers(), FindingsWriter(self._store)
         self._stuck = StuckDetector(patience_seconds=settings.stuck_seconds)
-        self._findings = FindingsWriter(self._heartbeats)
-        self._summaries = QueueSummaries(sources.kind.listening)
-        self._patterns = QueuePatterns(store)
-        self._throughput = ThroughputMeter()
-        self._plans = Plans(store)
         self._last = Snapshot(0, {})
+        self._reshaped: dict[str, Pod | None] = {}
+        """Each pod that has changed in more than counts since the workers were last judged, as it was."""
         self._warm_up: WarmUp | None = None
-        self._subscription: object = None
         self._reads_broker = False
         self._failed_at = -math.inf
 
     def interrupt(self) -> None:
         """Note a gap in what we read. The workers and sidecars may have been cut off too."""
         self._warm_up, self._failed_at = None, self._replica.clock.now()
+        self._kind.roster.activity.drop_before(self._failed_at - STALE_SECONDS)
+        self._reshaped = {pod_id: old for pod_id, old in self._reshaped.items() if old}
 
     async def sample(self) -> Snapshot:
         """Read everything once. Raises one of FAILURES if a part that scaling needs cannot be read."""
-        lease, sources, kind = self._replica.lease, self._sources, self._sources.kind
-        self._replica.clock.set(now := await self._heartbeats.now())
-        await set_aside_wrong_types(self._replica.store)
-        await lease.renew(wanted=self._reads_broker)  # Otherwise another replica may do better.
-        registrations = await self._registrations(now)
-        pods, strangers = await sources.strangers.set_apart(await self._pods.refresh(now), self._last.workers)
-        pods = with_unseen_workers(pods, self._last.workers, now)
-        workers = await kind.workers(pods, now, last=self._last, is_leader=lease.held)
-        pools = await self._remember_pools(pods, workers, now)
-        orderings = await sources.orderings.read(otherwise=self._last.orderings)
-        named = {queue for each in registrations for queue in each.trigger.queue} | orderings.keys()
-        served = {queue for pool in pools.values() for queue in pool.queues}
-        served.update(*{worker.queues for worker in workers})
-        observed = {worker.queues for worker in workers if worker.reading.queues.observed}
-        await self._patterns.remember(
-            set().union(*observed, *(each.queues for each in pools.values())), now, is_leader=lease.held
-        )
-        matched = self._patterns.match(named)
-        served.update(*matched.values())
-        wanted = queues_to_read(named, served, self._replica.store.malformed)
-        read = await self._read_broker(wanted, pools, read_at := self._replica.clock.now())
-        # A name that a real queue has is no pattern.
-        patterns = {name: found & read.keys() for name, found in matched.items() if not read[name].declared}
-        read = {name: sample for name, sample in read.items() if name not in patterns}
-        named.update(*patterns.values())
-        warm_up = self._follow_warm_up(now)
+        await self._begin()
+        fleet, now = await self._read_fleet()
+        seen = await self._read_the_rest(fleet, now)
+        sample, patterns = await self._read_broker(seen)
+        vanished = await self._judge_workers(sample)
+        queues = await asyncio.to_thread(self._records.update, sample)
+        snapshot = self._complete(seen, queues, patterns, vanished)
+        plans = await (self._plans.lead(snapshot) if self._replica.lease.held else self._plans.follow())
+        self._last = snapshot.with_plans(plans)
+        return self._last
 
-        workers = await asyncio.to_thread(self._blocked.mark, workers, read, now)
-        samples = await asyncio.to_thread(estimate_held, read, workers)
-        stuck = await asyncio.to_thread(self._stuck.update, workers, pods, samples, now)
-        if lease.held:
-            await self._findings.write(workers, stuck, samples, now)
+    async def _begin(self) -> None:
+        """Set the clock by Redis's, and take or keep the lease."""
+        self._replica.clock.set(await self._store.now())
+        await set_aside_wrong_types(self._replica.store)
+        await self._replica.lease.renew(wanted=self._reads_broker)  # Otherwise another replica may do better.
+
+    async def _read_fleet(self) -> tuple[Fleet, float]:
+        """Put the new heartbeats in the totals. Also returns the time up to which all have been read."""
+        roster, clock = self._kind.roster, self._replica.clock
+        now = min(await self._heartbeats.read(clock.now()), clock.now())
+        roster.expire(now)
+        await self._kind.hear_workers(now, last=self._last, is_leader=self._replica.lease.held)
+        await roster.settle(now)
+        return roster.freeze(), now
+
+    async def _read_the_rest(self, fleet: Fleet, now: float) -> Snapshot:
+        """A snapshot with the pools, the triggers and all else in the state Redis, and no queue yet."""
+        roster, is_leader = self._kind.roster, self._replica.lease.held
+        changes = PoolChanges(roster.totals.take_reshaped(), roster.activity.done.longest_seconds)
+        self._reshaped = {**changes.reshaped, **self._reshaped}
+        pools = await self._pools.update(fleet, changes, now, is_leader=is_leader)
+        for trigger in self._settings.watch:
+            with suppress(LimitError):
+                self._registry.register(trigger, WATCH, now)
+        return Snapshot(now, {}, fleet, pools, await self._registry.sync(now), **await self._extras.read())
+
+    async def _read_broker(self, seen: Snapshot) -> tuple[Sample, dict[str, frozenset[str]]]:
+        """Sample the queues that are named or served. Also returns the queues that each pattern matches."""
+        chosen = await self._choice.choose(seen, is_leader=self._replica.lease.held)
+        now, least = self._replica.clock.now(), self._settings.schedule_lead_seconds
+        leads = leads_of(seen.pools.values(), least)
+        horizon = Horizon(now, lambda queue: leads.get(queue, least), self._settings.stuck_seconds / 2)
+        self._reads_broker = False
+        samples = await self._broker.sample(chosen.wanted, horizon, seen.fleet)
+        self._reads_broker = True
+        patterns = chosen.take_patterns(samples)
+        self._kind.hear_tasks(seen.fleet, samples, now)
+        sample = Sample(
+            now=now,
+            fleet_read_at=seen.now,
+            fleet=seen.fleet,
+            done=self._kind.roster.activity.take(),
+            queues=samples,
+            is_warm=self._follow_warm_up(seen.now),
+            named=chosen.named,
+            served=chosen.served,
+            sightings=self._broker.sightings,
+            stored_waits=seen.recent_waits,
+            deafness=self._kind.listening.description,
+        )
+        return sample, patterns
+
+    async def _judge_workers(self, sample: Sample) -> list[Vanished]:
+        """Find the blocked, stuck and vanished workers. The lease holder tells their sidecars."""
+        roster, fleet, now = self._kind.roster, sample.fleet, sample.fleet_read_at
+        reshaped, self._reshaped = self._reshaped, {}
+        roster.block(frozenset(chain.from_iterable(each.blocked for each in sample.queues.values())))
+        stuck = self._stuck.update(fleet, sample.queues, now)
+        vanished = self._vanished.update(fleet, reshaped, now)
+        if self._replica.lease.held:
+            await self._findings.write(fleet, reshaped, stuck, sample.queues)
         else:
             self._findings.reset()
-        fleet = Fleet(workers, served, any(_is_starting(pod, now) for pod in pods))
-        queues = await asyncio.to_thread(self._summaries.read, samples, fleet, sources.meter.durations, now)
-        recent_waits = await sources.recent_waits.read(otherwise=self._last.recent_waits)
-        heard = kind.tasks.take(workers, samples, read_at)
-        sightings = sources.queues.sightings
-        seen = Sample(read_at, now, warm_up.is_over, queues, samples, sightings, pods, workers, heard.rows)
-        optional = sources.parked, sources.account, sources.orderings, sources.recent_waits
-        schedule = sources.has_schedule
-        outages = kind.listening, *(each.outage for each in (*optional, schedule) if each)
-        snapshot = Snapshot(
-            now=now,
+        return vanished
+
+    def _complete(
+        self,
+        seen: Snapshot,
+        queues: Mapping[str, Queue],
+        patterns: Mapping[str, frozenset[str]],
+        vanished: list[Vanished],
+    ) -> Snapshot:
+        warm_up, kind = self._warm_up or WarmUp(seen.now, None), self._kind
+        snapshot = replace(
+            seen,
+            queues=queues,
+            patterns=patterns,
+            vanished=vanished,
+            durations=self._records.durations,
+            newer_pods=self._heartbeats.newer,
             warming_up=not warm_up.is_over,
             listening_since=warm_up.since,
             failed_at=self._failed_at,
-            hears_workers=self._subscription is not None,
-            queues=await asyncio.to_thread(sources.meter.update, seen, named, recent_waits),
-            workers=workers,
-            pods=[pod for pod in pods if now - pod.at < FORGET_SECONDS],
-            pools=pools,
-            registrations=registrations,
-            vanished=await asyncio.to_thread(self._vanished.update, workers, pods, now),
-            strangers=strangers,
-            has_schedule=bool(schedule and await schedule.read(otherwise=self._last.has_schedule)),
-            newer_pods=self._pods.newer,
-            parked=await sources.parked.read(otherwise=None),
-            account=await sources.account.read(otherwise=None),
-            heard_successes=heard.successes,
-            orderings=orderings,
-            recent_waits=recent_waits,
-            heard_running=heard.running,
-            heard_oldest=heard.oldest_seconds,
-            durations=sources.meter.durations,
-            patterns=patterns,
+            hears_workers=warm_up.subscription is not None,
             kind=kind.terms,
             has_unreadable_events=NOT_JSON_EVENT
             in self._replica.store.malformed.recent(STALE_SECONDS).values(),
-            failed_reads=[each.description for each in outages if each.description],
+            failed_reads=[
+                each.description for each in (kind.listening, *self._extras.outages) if each.description
+            ],
         )
-        log_news(snapshot, self._last)
-        plans = await (self._plans.lead(snapshot) if lease.held else self._plans.follow())
-        self._last = snapshot.with_results(plans, await asyncio.to_thread(self._throughput.update, snapshot))
-        return self._last
+        _log_news(snapshot, self._last)
+        return snapshot
 
-    async def _registrations(self, now: float) -> list[Registration]:
-        for trigger in self._settings.watch:
-            with suppress(LimitError):
-                self._sources.registry.register(trigger, WATCH, now)
-        return await self._sources.registry.sync(now)
-
-    async def _remember_pools(
-        self, pods: Sequence[SeenPod], workers: Sequence[Worker], now: float
-    ) -> dict[str, Pool]:
-        stored = await self._pool_records.read()
-        remembered = {**self._last.pools, **stored}  # What a flush took is still in the last snapshot.
-        known = await asyncio.to_thread(self._pools.update, remembered, pods, workers, now)
-        if self._replica.lease.held:
-            changed = {name: pool for name, pool in known.items() if pool != stored.get(name)}
-            await self._pool_records.write(changed, removed=stored.keys() - known.keys())
-        return known
-
-    async def _read_broker(
-        self, queues: set[str], pools: Mapping[str, Pool], now: float
-    ) -> dict[str, QueueSample]:
-        least = self._settings.schedule_lead_seconds
-        leads: dict[str, float] = {}
-        # A pool that is slow to start needs longer notice of scheduled tasks than the setting gives.
-        for pool in pools.values():
-            if pool.start_seconds and pool.start_seconds > least > 0:
-                for queue in pool.queues:
-                    leads[queue] = max(leads.get(queue, 0), pool.start_seconds + HPA_SYNC_SECONDS)
-        horizon = Horizon(now, lambda queue: leads.get(queue, least), self._settings.stuck_seconds / 2)
-        self._reads_broker = False
-        samples = await self._sources.queues.sample(queues, horizon)
-        self._reads_broker = True
-        return samples
-
-    def _follow_warm_up(self, now: float) -> WarmUp:
-        """Warm up afresh after any gap: a failed sample, a new subscription, or a clock that went back."""
-        kind, present = self._sources.kind, self._replica.clock.now()
-        if not self._warm_up or self._warm_up.since > present or kind.subscription is not self._subscription:
+    def _follow_warm_up(self, now: float) -> bool:
+        """Whether the warm-up is over. A failure, a new subscription or a clock's step back restarts it."""
+        kind, present, warm_up = self._kind, self._replica.clock.now(), self._warm_up
+        if not warm_up or warm_up.since > present or kind.subscription is not warm_up.subscription:
             # From this moment, and not from `now`: the gap may have ended while this sample was read.
-            self._warm_up, self._subscription = WarmUp(present), kind.subscription
+            self._warm_up = warm_up = WarmUp(present, kind.subscription)
             self._vanished.interrupt()
             self._stuck.reset()
             self._findings.reset()
-        has_read_broker = self._sources.queues.caught_up
-        if not self._warm_up.is_over:
-            self._warm_up.update(
-                now, has_read_broker=has_read_broker, has_heard_workers=kind.has_heard_all(now)
+        if not warm_up.is_over:
+            warm_up.update(
+                now, has_read_broker=self._broker.caught_up, has_heard_workers=kind.has_heard_all(now)
             )
-        if not self._warm_up.is_over:
-            self._summaries.reset()  # Workers and tasks that we are still finding have not just arrived.
-        return self._warm_up
+        return warm_up.is_over
 
 
-def _is_starting(pod: SeenPod, now: float) -> bool:
-    return pod.heartbeat.state is State.STARTING and not pod.is_stale(now)
+def _log_news(snapshot: Snapshot, last: Snapshot) -> None:
+    """Warn once of each queue that has never been seen, or has tasks at risk."""
+    for name, queue in snapshot.queues.items():
+        if not (queue.known or snapshot.warming_up) and (last.warming_up or name not in last.queues):
+            log.warning("the queue %r %s", name, NEVER_SEEN)
+        if queue.at_risk and not ((before := last.queues.get(name)) and before.at_risk):
+            log.warning("the queue %r %s", name, queue.at_risk)

@@ -13,8 +13,8 @@ _MOST_WAIT_FOR_BROKER_SECONDS = 60.0
 class WarmUp:
     """The time since the last gap in what the aggregator reads and hears."""
 
-    def __init__(self, since: float) -> None:
-        self.since = since
+    def __init__(self, since: float, subscription: object) -> None:
+        self.since, self.subscription = since, subscription
         self.is_over = False
 
     def update(self, now: float, *, has_read_broker: bool, has_heard_workers: bool) -> None:

@@ -6,7 +6,6 @@ from aggregator.model.errors import NotReadError, UnavailableError, UnknowableEr
 from aggregator.model.queue import Demand
 from aggregator.model.snapshot import Snapshot
 from aggregator.model.trigger import Mode, Trigger
-from aggregator.queues.rates import is_uncounted
 
 LATELY_SECONDS = 15.0
 """A queue stays active this long after a task was taken, since short ones come and go between samples."""
@@ -60,10 +59,10 @@ def is_active(trigger: Trigger, snapshot: Snapshot) -> bool:
     if snapshot.has_schedule or snapshot.runs_beat(trigger):
         return True
     demand = snapshot.demand(snapshot.queues_of(trigger))
-    running = demand.needs_holder or any(worker.running for worker in demand.workers)
-    lately = demand.took_at is not None and snapshot.now - demand.took_at < LATELY_SECONDS
+    running = demand.needs_holder or any(each.running for each in demand.groups)
+    lately = running or demand.took_since(snapshot.now - LATELY_SECONDS)
     if trigger.mode is Mode.TARGET_WAIT:
-        return bool(running or lately or demand.has_work) or metric(trigger, snapshot) > 0
+        return bool(lately or demand.has_work) or metric(trigger, snapshot) > 0
     if trigger.mode is Mode.LOAD:
         threshold = trigger.activation_load_value
         return (
@@ -77,20 +76,26 @@ def is_active(trigger: Trigger, snapshot: Snapshot) -> bool:
         return True
     if trigger.mode in (Mode.QUEUE_LENGTH, Mode.MESSAGE_RATE) and messages > threshold:
         return True
-    if trigger.mode is Mode.EXPECTED_QUEUE_CONSUMPTION_TIME and messages and not demand.workers:
+    if trigger.mode is Mode.EXPECTED_QUEUE_CONSUMPTION_TIME and messages and not demand.groups:
         return True
     if metric(trigger, snapshot) > threshold:
         return True
     # With nothing delivered, these two have no value to compare.
     if trigger.mode is Mode.PUBLISHED_TO_DELIVERED_RATIO:
-        return bool(demand.publish_rate and not demand.deliver_rate)
-    return trigger.mode is Mode.EXPECTED_QUEUE_CONSUMPTION_TIME and bool(messages and not demand.deliver_rate)
+        return bool(demand.flow.publish_rate and not demand.flow.deliver_rate)
+    return trigger.mode is Mode.EXPECTED_QUEUE_CONSUMPTION_TIME and bool(
+        messages and not demand.flow.deliver_rate
+    )
 
 
 def require_default_queue_in_use(snapshot: Snapshot) -> None:
     """Raise UnknowableError where a trigger with no queue of its own is most likely meant for another."""
     default = snapshot.queues.get(snapshot.kind.default_queue)
-    if default and not default.known and any(each.reading.queues.observed for each in snapshot.workers):
+    if (
+        default
+        and not default.known
+        and any(each.setup.reading.queues.observed for each in snapshot.fleet.groups)
+    ):
         raise UnknowableError(NO_QUEUE_NAMED)
 
 
@@ -108,8 +113,9 @@ def _remedy(snapshot: Snapshot) -> str:
 
 def _load(demand: Demand, snapshot: Snapshot) -> float:
     if demand.load is None:
-        node = next(worker.reading.node.value for worker in demand.workers if worker.running is None)
-        raise UnknowableError(f"nothing tells how many tasks {node} is running: {_remedy(snapshot)}")
+        node = next(each.workers[0].name for each in demand.groups if each.running is None)
+        problem = f"nothing tells how many {snapshot.kind.task}s {node} is running"
+        raise UnknowableError(f"{problem}: {_remedy(snapshot)}")
     return demand.load
 
 
@@ -127,7 +133,9 @@ def _replicas(trigger: Trigger, snapshot: Snapshot, demand: Demand) -> float:
 def _messages(trigger: Trigger, demand: Demand) -> float:
     tasks = demand.tasks
     return (
-        tasks.queued + demand.outlook.load + (0 if trigger.exclude_unacknowledged else tasks.unacknowledged)
+        tasks.queued
+        + demand.scheduled_work.load
+        + (0 if trigger.exclude_unacknowledged else tasks.unacknowledged)
     )
 
 
@@ -138,9 +146,9 @@ def _as_keda_would(trigger: Trigger, demand: Demand, snapshot: Snapshot) -> floa
         return messages
     if trigger.mode is Mode.EXPECTED_QUEUE_CONSUMPTION_TIME and not messages:
         return 0
-    if not demand.rates_by_broker:
+    if not demand.flow.by_broker:
         _require_counters(demand, snapshot, otherwise="use the mode Load or QueueLength")
-    published, delivered = demand.publish_rate, demand.deliver_rate
+    published, delivered = demand.flow.publish_rate, demand.flow.deliver_rate
     if published is None or delivered is None:
         raise UnavailableError("the rates of these queues have not been measured for long enough yet")
     match trigger.mode:
@@ -159,8 +167,7 @@ def _as_keda_would(trigger: Trigger, demand: Demand, snapshot: Snapshot) -> floa
 
 
 def _require_counters(demand: Demand, snapshot: Snapshot, *, otherwise: str) -> None:
-    if worker := next(filter(is_uncounted, demand.workers), None):
-        node = worker.reading.node.value
-        raise UnknowableError(
-            f"nothing tells how many tasks {node} starts: {_remedy(snapshot)}; or {otherwise}"
-        )
+    if uncounted := demand.uncounted:
+        node = uncounted[0].workers[0].name
+        problem = f"nothing tells how many {snapshot.kind.task}s {node} starts"
+        raise UnknowableError(f"{problem}: {_remedy(snapshot)}; or {otherwise}")

@@ -71,7 +71,7 @@ class Plans:
         groups: dict[object, list[tuple[str, Goal, Observation, Assessment]]] = defaultdict(list)
         for name, trigger in wanted.items():
             counted, goal = counters.get(name) or Counters(), trigger.goal
-            planners[name].subject = _subject(trigger)
+            planners[name].subject = planners[name].subject or _subject(trigger)
             if goal and (seen := observe(snapshot, trigger, goal, planners[name], counted)):
                 self._counters[name] = counted
                 is_shared = seen.capacity.peers and trigger.mode is Mode.TARGET_WAIT

@@ -1,11 +1,13 @@
 """How many pods a trigger has and would have, and why."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
+from aggregator.model.pod import Shape
 from aggregator.model.snapshot import Snapshot
 from aggregator.model.trigger import Mode, Trigger
+from aggregator.model.worker import Setup
 from aggregator.planner.needs import THROTTLED
 from aggregator.scaling import modes
 from heartbeat.errors import HeadroomError
@@ -34,7 +36,7 @@ class Size:
 
 def pods_in(pools: Collection[str], snapshot: Snapshot) -> int:
     """How many pods these pools have that are not draining."""
-    return sum(pod.heartbeat.state is not State.DRAINING for pool in pools for pod in snapshot.pods_of(pool))
+    return sum(pods for shape, pods in snapshot.fleet.shapes_of(pools) if shape.state is not State.DRAINING)
 
 
 def trigger_size(trigger: Trigger, snapshot: Snapshot) -> Size:
@@ -62,10 +64,10 @@ def _size_for_demand(trigger: Trigger, pods: int, snapshot: Snapshot) -> Size:
     if trigger.mode is not Mode.LOAD:
         reason = f"its {trigger.mode} is {value:.4g}, against a target of {target:g} for each pod"
         return Size(pods, math.ceil(value / target), reason)
-    workers = snapshot.demand(snapshot.queues_of(trigger)).workers
-    ready = len({each.place for each in workers if each.state is State.READY})
+    queues = snapshot.queues_of(trigger)
+    ready = sum(_pods_with_a_worker(queues, snapshot, lambda setup: setup.is_ready).values())
     wanted = math.ceil(value / target * ready - 1e-9) if ready else int(value > 0)
-    if snapshot.demand(snapshot.queues_of(trigger)).throttled and value <= target:
+    if snapshot.demand(queues).throttled and value <= target:
         return Size(pods, wanted, THROTTLED)
     return Size(pods, wanted, f"its load is {value:.0f}%, against a target of {target:g}%")
 
@@ -91,9 +93,21 @@ def rank(size: Size) -> float:
 
 def _pods_serving(queues: Collection[str], snapshot: Snapshot) -> int:
     """How many pods serve these queues or are starting to. A worker with no sidecar counts as one."""
-    pods = (pod for pool in snapshot.pools_serving(queues) for pod in snapshot.pods_of(pool))
-    workers = snapshot.workers_of(frozenset(queues))
-    return len(
-        {pod.id for pod in pods if pod.heartbeat.state is State.STARTING}
-        | {each.place for each in workers if each.state is not State.DRAINING}
+    pooled = snapshot.fleet.shapes_of(snapshot.pools_serving(queues))
+    starting = {shape: pods for shape, pods in pooled if shape.state is State.STARTING}
+    return sum(
+        (
+            starting | _pods_with_a_worker(queues, snapshot, lambda setup: setup.state is not State.DRAINING)
+        ).values()
     )
+
+
+def _pods_with_a_worker(
+    queues: Collection[str], snapshot: Snapshot, that: Callable[[Setup], bool]
+) -> dict[Shape, int]:
+    shapes = snapshot.fleet.shapes_serving(queues).items()
+    return {
+        shape: pods
+        for shape, pods in shapes
+        if any(that(each) and not each.queues.isdisjoint(queues) for each in shape.setups)
+    }

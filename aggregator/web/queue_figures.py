@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-from aggregator.model.queue import Throughput
 from aggregator.model.snapshot import Snapshot
 from aggregator.scaling.sizing import queue_size
 
@@ -25,17 +24,17 @@ class QueueFigures(NamedTuple):
 def figures_of(name: str, snapshot: Snapshot) -> QueueFigures:
     """A queue's numbers in this snapshot."""
     demand, size = snapshot.demand(frozenset([name])), queue_size(name, snapshot)
-    tasks, pace = demand.tasks, snapshot.throughputs.get(name, Throughput())
-    is_read = not snapshot.queues[name].unread
+    tasks, queue = demand.tasks, snapshot.queues[name]
+    is_read = not queue.unread
     return QueueFigures(
         load=None if demand.doubt else demand.load,
         queued=tasks.queued if is_read else None,
         reserved=tasks.reserved if is_read else None,
         scheduled=tasks.scheduled if is_read else None,
         running=demand.running,
-        publish_rate=demand.publish_rate,
-        finish_rate=pace.finish_rate,
-        wait_seconds=pace.wait_seconds,
+        publish_rate=queue.flow.publish_rate,
+        finish_rate=queue.finish_rate,
+        wait_seconds=queue.mean_wait_seconds,
         pods=size.pods,
         wanted_pods=size.wanted,
     )

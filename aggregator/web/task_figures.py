@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from itertools import chain
 
 from aggregator.history.store import History, OpenHistory, queue_series
 from aggregator.model.grouping import grouped
@@ -70,14 +71,11 @@ def tasks_view(snapshot: Snapshot, minutes: Mapping[str, Sequence[Period]]) -> l
 
 def _running(snapshot: Snapshot) -> tuple[Counter[tuple[str, str]], dict[tuple[str, str], float]]:
     """The running tasks by queue and name, and how long those have run within the last RECENT_SECONDS."""
-    counts, seconds = Counter(snapshot.heard_running), defaultdict[tuple[str, str], float](float)
-    for worker in snapshot.workers:
-        for task in worker.reading.tasks.value or ():
-            if task.state == "running":
-                counts[task.queue, task.name] += 1
-                seconds[task.queue, task.name] += min(max(0, task.age_seconds), RECENT_SECONDS)
-        for queue, name, count in worker.report.unlisted if worker.report else ():
-            counts[queue, name] += count
+    counts, seconds = Counter[tuple[str, str]](), defaultdict[tuple[str, str], float](float)
+    for pod in snapshot.fleet.pods.values():
+        for task, age in chain.from_iterable(map(pod.task_seconds, pod.workers)):
+            counts[task.queue, task.name] += 1
+            seconds[task.queue, task.name] += min(max(0, age), RECENT_SECONDS)
     return counts, seconds
 
 

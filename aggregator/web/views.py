@@ -4,21 +4,21 @@ from collections import Counter
 from dataclasses import asdict
 from typing import Any
 
+from aggregator.fleet.reports import detail_of
 from aggregator.model.account import Incident
 from aggregator.model.ordering import UNORDERED
-from aggregator.model.pod import Pool, SeenPod
-from aggregator.model.queue import NEVER_SEEN, Throughput
+from aggregator.model.pod import Pod, Pool
+from aggregator.model.queue import NEVER_SEEN
 from aggregator.model.snapshot import Snapshot
 from aggregator.model.trigger import Registration
-from aggregator.model.worker import Worker
+from aggregator.model.worker import BLOCKED, Worker
 from aggregator.planner.planner import Plan
-from aggregator.queues import blocking
 from aggregator.scaling import modes
 from aggregator.scaling.sizing import queue_size
 from heartbeat.encoding import in_full
 from heartbeat.errors import HeadroomError
-from heartbeat.models import Outcome, State
-from heartbeat.readings import hints, total
+from heartbeat.models import Outcome, PodIdentity, State, WorkerReport
+from heartbeat.readings import Reading, hints, total
 
 Json = dict[str, Any]
 MAX_INCIDENTS_LISTED = 1000
@@ -47,9 +47,10 @@ def _incident(incident: Incident) -> Json:
 
 def workers_view(snapshot: Snapshot) -> Json:
     """The answer of /api/workers."""
+    pods = sorted(snapshot.fleet.pods.values(), key=lambda pod: pod.id)
     return {
-        "workers": [_worker(each) for each in sorted(snapshot.workers, key=lambda worker: worker.key)],
-        "pods": [_pod(each, snapshot.now) for each in snapshot.pods],
+        "workers": [_worker(pod, *each) for pod in pods for each in detail_of(pod)],
+        "pods": [_pod(pod, pod.identity, snapshot.now) for pod in pods if pod.identity and pod.shape.is_ours],
     }
 
 
@@ -60,39 +61,42 @@ def _rounded(value: float | None) -> float | None:
 def queue_view(name: str, snapshot: Snapshot) -> Json:
     """One queue, for the API and the dashboard."""
     queue, demand = snapshot.queues[name], snapshot.demand(frozenset([name]))
-    size, pace = queue_size(name, snapshot), snapshot.throughputs.get(name, Throughput())
+    size = queue_size(name, snapshot)
     measured = snapshot.measured_wait(name)
-    counts = {"waiting": queue.tasks.waiting, **asdict(queue.tasks)}
-    is_tallied = all(worker.tallies is not None for worker in demand.workers)
-    blocked = [worker for worker in demand.workers if worker.blocked]
+    groups = snapshot.fleet.groups_of([name])
+    counts = {"waiting": queue.tasks.waiting, **in_full(queue.tasks)}
+    inexact = [each.setup for each in demand.groups if not each.setup.is_exact]
+    blocked, states = sum(each.size for each in demand.groups if each.setup.is_blocked), Counter[State]()
+    for group in groups:
+        states[group.setup.state] += group.size
     warnings = (
         demand.doubt,
         queue.warning,
         None if queue.known else NEVER_SEEN,
         queue.at_risk,
-        f"{len(blocked)} of its workers: {blocking.REASON}" if blocked else None,
+        f"{blocked} of its workers: {BLOCKED}" if blocked else None,
     )
     return {
         "name": name,
         "load": None if demand.doubt else _rounded(demand.load),
         "slots": demand.slots,
         "running": demand.running,
-        "running_with_draining": total([each.running for each in snapshot.workers_of(frozenset([name]))]),
+        "running_with_draining": total([each.running for each in groups]),
         "throttled": queue.is_throttled,
         **{kind: None if queue.unread else _rounded(count) for kind, count in counts.items()},
-        "publish_rate": _rounded(demand.publish_rate),
-        "deliver_rate": _rounded(demand.deliver_rate),
-        "finish_rate": _rounded(pace.finish_rate),
-        "wait_seconds": _rounded(pace.wait_seconds),
+        "publish_rate": _rounded(queue.flow.publish_rate),
+        "deliver_rate": _rounded(queue.flow.deliver_rate),
+        "finish_rate": _rounded(queue.finish_rate),
+        "wait_seconds": _rounded(queue.mean_wait_seconds),
         "measured_wait": measured and measured._asdict(),
         "oldest_wait_seconds": _rounded(queue.oldest_wait_seconds),
         "target_wait_seconds": snapshot.target_wait(name),
         "pods": size.pods,
         "wanted_pods": size.wanted,
         "reason": size.reason,
-        "rates_estimated": demand.rates_estimated,
-        "workers": Counter(worker.state for worker in snapshot.workers_of(frozenset([name]))),
-        "estimated": demand.estimated or (queue.tasks.reserved > 0 and not is_tallied),
+        "rates_estimated": not queue.flow.by_broker and any(len(each.queues) > 1 for each in inexact),
+        "workers": states,
+        "estimated": demand.estimated or (queue.tasks.reserved > 0 and bool(inexact)),
         "ordering": asdict(snapshot.orderings.get(name, UNORDERED)),
         "warnings": list(filter(None, warnings)),
     }
@@ -141,50 +145,46 @@ def _plan(plan: Plan, now: float) -> Json:
 
 
 def _pool(name: str, pool: Pool, snapshot: Snapshot) -> Json:
-    outcome = asdict(sum((drain.outcome for drain in pool.drains), Outcome()))
-    # Released commands take `outcome` only with the fields that they know.
-    unknown, _ = outcome.pop("unknown"), outcome.pop("reason")
     return {
         "name": name,
-        "pods": Counter(pod.heartbeat.state for pod in snapshot.pods_of(name)),
+        "pods": snapshot.fleet.pod_states([name]),
         "queues": pool.queues,
         "slots_per_pod": pool.slots_per_pod,
         "start_seconds": pool.start_seconds,
         "grace_seconds": pool.grace_seconds,
         "longest_seconds": pool.longest_seconds,
         "recommended_grace_seconds": pool.recommended_grace_seconds,
-        "outcome": outcome,
-        "unknown_outcomes": unknown,
+        "outcome": asdict(sum((drain.outcome for drain in pool.drains), Outcome())),
         "drains": [asdict(drain) for drain in reversed(pool.drains)],
     }
 
 
-def _worker(worker: Worker) -> Json:
-    pod, report = worker.pod and worker.pod.heartbeat.pod, worker.report
+def _worker(pod: Pod, worker: Worker, reading: Reading, report: WorkerReport | None) -> Json:
+    setup = worker.setup
     return {
-        "namespace": pod and pod.namespace,
-        "pod": pod and pod.name,
-        "pool": worker.pool,
-        "pid": worker.pid,
-        "state": worker.state,
-        "reason": worker.reason,
-        "placed": worker.placed,
-        "blocked": worker.blocked,
-        **in_full(worker.reading),
+        "namespace": pod.identity and pod.identity.namespace,
+        "pod": pod.identity and pod.name,
+        "pool": setup.pool,
+        "pid": worker.node_pid[1],
+        "state": setup.state,
+        "reason": setup.reason,
+        "placed": setup.is_placed,
+        "blocked": setup.is_blocked,
+        **in_full(reading),
         "memory_bytes": report and report.memory_bytes,
         "cpu_millicores": report and report.cpu_millicores,
-        "hints": hints(worker.reading),
+        "hints": hints(reading),
     }
 
 
-def _pod(pod: SeenPod, now: float) -> Json:
-    beat = pod.heartbeat
+def _pod(pod: Pod, identity: PodIdentity, now: float) -> Json:
+    shape = pod.shape
     return {
-        **asdict(beat.pod),
-        "pool": beat.pool,
-        "state": beat.state,
-        "stale": pod.is_stale(now) and beat.state is not State.STOPPED,
+        **asdict(identity),
+        "pool": shape.pool,
+        "state": shape.state,
+        "stale": shape.is_silent and shape.state is not State.STOPPED,
         "seen_seconds_ago": _rounded(max(0, now - pod.at)),
-        "drain": beat.drain and asdict(beat.drain),
-        "problems": beat.problems,
+        "drain": pod.drain and asdict(pod.drain),
+        "problems": shape.problems,
     }

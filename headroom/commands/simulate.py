@@ -114,10 +114,8 @@ def main(parser: ArgumentParser, arguments: list[str]) -> int:
     seeds, clock_offset = _arrivals(settings, scenario)
     if (span := min(each[-1].at - each[0].at for each in seeds)) < settings.warm_up_seconds:
         raise UsageError(f"--warm-up-seconds leaves no task: the arrivals last {span:,.0f} s")
-    rivals, policies = (
-        _setup(settings, scenario, seeds[0]),
-        [settings.policy] if settings.policy else POLICIES,
-    )
+    rivals = _setup(settings, scenario, seeds[0])
+    policies = [settings.policy] if settings.policy else POLICIES
     errors = Console(stderr=True)
     with Progress(console=errors, transient=True, disable=not errors.is_terminal) as progress:
         comparison = Comparison(

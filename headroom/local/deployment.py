@@ -41,10 +41,8 @@ class LocalDeployment:
         while len(self.pods) < replicas:
             name, self._created = f"worker-{self._created}", self._created + 1
             command = self._ledger.worker_command(name, SLOTS)
-            flags, env = (
-                [f"--redis-url={self._redis_url}", f"--kind={self._ledger.kind}"],
-                self._ledger.worker_env(),
-            )
+            flags = [f"--redis-url={self._redis_url}", f"--kind={self._ledger.kind}"]
+            env = self._ledger.worker_env()
             if self._is_tapped:
                 run_dir = self._processes.folder / f"{name}.run"
                 command = ["/bin/sh", "-c", _ONCE_LAID_OUT, str(run_dir), *command]

@@ -32,10 +32,8 @@ def renewed(stored: Mapping[str, bytes], host: str, now: datetime) -> Mapping[st
         if expires_at - now > RENEWAL and stored["tls.key"] and stored["ca.crt"]:
             return stored
         earlier = stored["tls.crt"]
-    key, name = (
-        ec.generate_private_key(ec.SECP256R1()),
-        x509.Name.from_rfc4514_string(f"CN=headroom {now:%F %H%M%S}"),
-    )
+    key = ec.generate_private_key(ec.SECP256R1())
+    name = x509.Name.from_rfc4514_string(f"CN=headroom {now:%F %H%M%S}")
     certificate = (
         x509.CertificateBuilder(name, name, key.public_key(), x509.random_serial_number())
         .not_valid_before(now - _CLOCK_SKEW)

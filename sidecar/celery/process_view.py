@@ -165,10 +165,8 @@ class ProcessView:
         had_handlers = False
         while self.process.alive and (status := procfs.status(self.process.pid)) and status.state not in "ZX":
             has_handlers = status.catches(SIGQUIT) or status.catches(SIGUSR1)
-            self._has_finalized, had_handlers = (
-                had_handlers and not has_handlers,
-                had_handlers or has_handlers,
-            )
+            self._has_finalized = had_handlers and not has_handlers
+            had_handlers = had_handlers or has_handlers
             time.sleep(_CLOSE_LOOK_SECONDS)
 
     def _notice_a_freeze(self, pool_type: str | None, before: MainThread, now: float) -> None:

@@ -162,10 +162,8 @@ class CeleryWorker:
         outside = of_slots_alone(self.outside.slots.take_cut(), self.reading) if self.outside else Outcome()
         if not self.journal:
             return outside
-        count, self._slots_lost = (
-            self.journal.status.slots_lost - self._slots_lost,
-            self.journal.status.slots_lost,
-        )
+        count = self.journal.status.slots_lost - self._slots_lost
+        self._slots_lost = self.journal.status.slots_lost
         return Outcome(parked=count) if self.keeps_messages else Outcome(cut_off=count)
 
     def outcome_of_exit(self) -> Outcome:

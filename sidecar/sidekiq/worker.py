@@ -136,10 +136,8 @@ class SidekiqWorker:
         seen = reading_from(Source.PROCESS_TABLE, running=running, concurrency=title and title.threads)
         self.reading = merge(known, self._given, seen)
         if not title:
-            self.state, self.reason = (
-                State.STARTING,
-                "it is not fetching yet: still booting, or unable to reach Redis",
-            )
+            self.state = State.STARTING
+            self.reason = "it is not fetching yet: still booting, or unable to reach Redis"
         elif self.quiet_at <= now:
             self.state, self.reason = State.DRAINING, "it is quiet, though not at this sidecar's request"
         else:

@@ -107,6 +107,7 @@ def test_a_task_that_exits_its_child_at_once_is_no_all_clear(stage):
     eventually(lambda: aggregator.incidents("pod", "unknown"), [[pod.name, 1]])
 
 
+@pytest.mark.slow
 def test_an_idle_child_that_autoscale_removes_is_no_incident(stage):
     pod = stage.pod("--autoscale 3,1", env={"AUTOSCALE_KEEPALIVE": "8"}).ready()
     stage.send(2.5, 3)
@@ -189,6 +190,7 @@ def test_a_pod_that_is_killed_whole_is_counted_once(stage, returns):
     eventually(lambda: aggregator.incidents("pod", "lost"), [[pod.name, 2]])
 
 
+@pytest.mark.slow
 def test_a_sidecar_that_dies_alone_is_no_loss_and_a_worker_that_then_dies_is_one(stage):
     aggregator, pod = stage.aggregator().ready(), stage.pod().ready()
     stage.send(600)

@@ -3,7 +3,6 @@
 import sys
 import time
 from datetime import UTC, datetime, timedelta
-from statistics import fmean, median
 
 import pytest
 
@@ -59,11 +58,8 @@ def test_polls_weigh_the_slot_time_that_they_take(stage, start):
     aggregator = planning(stage, 4)
     stage.send(1, 30, task="poll")
     time.sleep(8)
-    seen = [(aggregator.value(), *aggregator.queue("running")) for _ in range(20) if not time.sleep(0.3)]
-    loads, running = zip(*seen, strict=True)
-    # On a busy machine the polls really do keep a slot busy. At a slot each, they would read 750.
-    assert median(loads) < 50 + 100 * min(1, fmean(running))
-    assert (aggregator.active(), aggregator.value(**PLAN) <= 2) == (True, True)
+    loads = sorted(aggregator.value() for _ in range(20) if not time.sleep(0.3))
+    assert (loads[10] < 50, aggregator.active(), aggregator.value(**PLAN) <= 2) == (True, True, True), loads
 
 
 def test_scheduled_tasks_weigh_what_their_name_has_taken(stage):

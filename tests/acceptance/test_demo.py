@@ -12,6 +12,7 @@ from tests.support.demo import Demo
 from tests.support.stage import ROOT, eventually
 
 
+@pytest.mark.slow
 def test_the_demo_scales_out_and_back_in_and_loses_nothing(stage):
     Demo(stage).assert_succeeds()
 

@@ -42,6 +42,7 @@ def test_a_sound_fleet_passes_and_a_wrong_prefix_a_wrong_queue_or_no_redis_is_na
     assert str(stage.port) in doctor(sound).stdout
 
 
+@pytest.mark.slow
 def test_a_task_that_will_outlast_the_visibility_timeout_is_warned_of_before_it_repeats(stage):
     options = {"visibility_timeout": 20}
     stage.configure(**LATE, broker_transport_options=options)

@@ -55,6 +55,7 @@ def test_each_task_name_has_its_own_figures(stage, source):
     assert sum(share for [share] in by_name(aggregator, "slot_share").values()) == pytest.approx(1, abs=0.01)
 
 
+@pytest.mark.slow
 def test_both_replicas_agree_and_neither_a_takeover_nor_a_restart_loses_or_repeats_a_task(stage):
     first = stage.aggregator("--watch=celery=5").ready()
     second = stage.aggregator("--watch=celery=5")

@@ -181,6 +181,7 @@ def test_workers_with_one_node_name_keep_their_own_readings(stage):
     assert all("not unique" in reason for [reason] in aggregator.workers("reason"))
 
 
+@pytest.mark.slow
 def test_workers_that_vanish_give_an_error_for_a_while_and_then_no_capacity(stage):
     aggregator = stage.aggregator()
     pod = stage.pod(f"-c 4 {QUIET}").ready()

@@ -71,6 +71,7 @@ def test_probes_fork_nothing_and_call_no_broker(stage):
     assert not any("grpc" in each.path for each in sidecar.memory_maps())
 
 
+@pytest.mark.slow
 def test_only_a_worker_that_ignores_waiting_work_fails_liveness(stage):
     aggregator = stage.aggregator("--stuck-seconds=4")
     limited = {"task_annotations": {"work": {"rate_limit": "1/h"}}}

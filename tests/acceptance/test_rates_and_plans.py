@@ -14,6 +14,7 @@ pytestmark = pytest.mark.every_broker
 WAIT = {"mode": "TargetWait", "targetWaitSeconds": "5"}
 
 
+@pytest.mark.slow
 def test_rates_match_the_ledger_through_a_scale_in_a_restart_and_a_purge(stage):
     aggregator = stage.aggregator("--watch=purged=5")
     leaving, _ = stage.pod("-c 2 -Q quick"), stage.pod("-c 2 -Q quick", config=LATE)

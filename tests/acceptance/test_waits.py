@@ -1,4 +1,4 @@
-"""The measured wait, against a ledger of when each task was sent and when it started."""
+"""The measured wait of real workers, against a ledger of when each task was sent and when it started."""
 
 import math
 import time
@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.stage import LATE, eventually
 
+EVERY_BROKER, SLOW = pytest.mark.every_broker, pytest.mark.slow
 NAMES = {"APP_TASK_NAMES": "short long"}
 WITH_TAP, WITHOUT_TAP = (1, 0.1), (3, 0.25)
 """The error allowed: so many seconds or such a share, whichever is larger."""
@@ -48,10 +49,6 @@ def send_steadily(stage, count, rate, seconds, **options):
     for sent in range(count):
         time.sleep(max(0, began_at + sent / rate - time.monotonic()))
         stage.send(seconds, **options)
-
-
-def light(stage):
-    send_steadily(stage, 24, 2, 1)
 
 
 def steady(stage):
@@ -104,8 +101,9 @@ def fleet(stage, *taps, flags=(), worker="-c 4 --prefetch-multiplier 2", **optio
 @pytest.mark.parametrize(
     "workload",
     [
-        *(pytest.param(each, marks=pytest.mark.every_broker) for each in (steady, burst, countdowns, purge)),
-        *(light, priorities, retries),
+        pytest.param(steady, marks=EVERY_BROKER),
+        *(pytest.param(each, marks=[EVERY_BROKER, SLOW]) for each in (burst, countdowns, purge)),
+        *(pytest.param(each, marks=SLOW) for each in (priorities, retries)),
     ],
 )
 def test_p50_and_p95_are_the_ledgers(stage, workload, is_tapped):
@@ -117,17 +115,20 @@ def test_p50_and_p95_are_the_ledgers(stage, workload, is_tapped):
     assert found["estimated"] is not is_exact or (is_tapped and workload is countdowns)
 
 
+@SLOW
 @pytest.mark.parametrize("workload", [burst, priorities])
 def test_a_late_ack_task_stops_waiting_when_it_starts_and_not_when_it_ends(stage, workload):
     aggregator, _ = fleet(stage, False, config=LATE)
     assert_measured(aggregator, run(stage, workload), is_exact=False)
 
 
+@SLOW
 def test_a_mixed_fleet_is_estimated_and_counts_each_task_once(stage):
     aggregator, _ = fleet(stage, True, False, worker="-c 2")
     assert assert_measured(aggregator, run(stage, burst), is_exact=False)["estimated"]
 
 
+@SLOW
 @pytest.mark.parametrize("is_tapped", [True, False], ids=["tap", "no_tap"])
 def test_a_task_keeps_its_wait_when_the_queue_is_reordered(stage, is_tapped):
     def long_then_short(stage):
@@ -156,7 +157,7 @@ def test_a_task_keeps_its_wait_when_it_is_handed_back_or_restored(stage, ending)
     assert_measured(aggregator, true_waits(stage), is_exact=True)
 
 
-@pytest.mark.every_broker
+@EVERY_BROKER
 def test_a_queue_that_starts_nothing_shows_no_good_wait_and_is_diagnosed(stage):
     aggregator, _ = fleet(stage, True, worker="-c 1")
     stage.send(0, 2)

@@ -9,19 +9,18 @@ import pytest
 from aggregator.brokers.kombu_format import MAX_EVENT_BYTES
 from aggregator.brokers.redis.held_tasks import MAX_NAMES
 from aggregator.brokers.samples import MAX_SAMPLED_QUEUES
-from aggregator.fleet.celery.heartbeats import MAX_WORKERS_HEARD, CeleryHeartbeats, event_of
 from aggregator.keda import externalscaler_pb2 as wire
 from aggregator.keda.scaler import MAX_STREAMS
 from aggregator.keda.server import MAX_REQUEST_BYTES, SERVICE
 from aggregator.model import trigger as triggers
-from aggregator.runtime.malformed import MalformedInput
+from aggregator.model.worker import MAX_WORKERS_HEARD
 from aggregator.scaling import registry
 from headroom.local.processes import wait_until
 from heartbeat.encoding import encode
 from heartbeat.models import MAX_HEARTBEAT_BYTES
 from heartbeat.readings import MAX_NAME_LENGTH
 from tests.support.queued import Driver, message
-from tests.support.records import report, seen_pod
+from tests.support.records import Edge, report, seen_pod
 from tests.support.stage import eventually
 
 
@@ -108,12 +107,12 @@ def test_held_tasks_past_the_limit_of_names_still_count(stage):
     stage.redis.zadd("unacked_index", {tag: number for number, tag in enumerate(entries)})
     driver = Driver(stage)
 
-    eventually(lambda: driver.sample().held.total(), MAX_NAMES + 2)
+    eventually(lambda: driver.sample().held_due, MAX_NAMES + 2)
     assert (len(driver.sample().held), driver.sample().held[""]) == (MAX_NAMES + 1, 2)
 
 
 def test_workers_heard():
-    heartbeats = CeleryHeartbeats(malformed := MalformedInput())
+    edge = Edge()
     for node in names(MAX_WORKERS_HEARD + 1):
-        heartbeats.hear(event_of(heartbeat_event(node), malformed), 0)
-    assert (len(heartbeats.all()), malformed.counts) == (MAX_WORKERS_HEARD, {"event": 1})
+        edge.hear(node)
+    assert (len(edge.roster.own.latest), edge.malformed.counts) == (MAX_WORKERS_HEARD, {"event": 1})

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from aggregator import keda_celery_scaler
-from aggregator.fleet.celery.queue_map import Entry, parse_queue_map
+from aggregator.fleet.celery.queue_map import QueueMapEntry, parse_queue_map
 from aggregator.model.ordering import OrderMode
 from aggregator.ordering.modes import parse_modes
 from aggregator.ordering.seeds import read_seeds
@@ -30,7 +30,7 @@ def test_a_queue_map_gives_its_entries(entries, data):
         f"{name}:{data.draw(untidy(queues, ','))}" + f":{slots}" * (slots > 1)
         for name, queues, slots in entries
     ]
-    expected = tuple(Entry(name, tuple(queues), slots) for name, queues, slots in entries)
+    expected = tuple(QueueMapEntry(name, tuple(queues), slots) for name, queues, slots in entries)
     assert parse_queue_map(data.draw(untidy(items, ";"))) == expected
 
 

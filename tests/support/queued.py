@@ -9,6 +9,7 @@ from aggregator.brokers.kombu_format import Exchanges
 from aggregator.brokers.redis.broker import redis_broker
 from aggregator.brokers.redis.layout import Layout
 from aggregator.brokers.samples import Horizon
+from aggregator.model.fleet import Fleet
 from aggregator.runtime.malformed import MalformedInput
 from aggregator.runtime.store import StateStore
 from aggregator.settings import AggregatorSettings
@@ -38,4 +39,6 @@ class Driver:
         return self.run(self.broker.reorderer.windows(["q"], now))["q"]
 
     def sample(self):
-        return self.run(self.broker.queues.sample(["q"], Horizon(time.time(), lambda _: 60, 60)))["q"]
+        return self.run(self.broker.queues.sample(["q"], Horizon(time.time(), lambda _: 60, 60), Fleet()))[
+            "q"
+        ]

@@ -1,17 +1,23 @@
-"""Workers, pods and snapshots made by hand, for the tests of pure logic."""
+"""Heartbeats made by hand, and the real edge to reduce them, for the tests of pure logic on supplied time."""
 
+import json
 from itertools import count
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from aggregator.fleet.celery.workers import worker_of
-from aggregator.fleet.matching import Match
-from aggregator.model.pod import SeenPod
+from aggregator.fleet.celery.heartbeats import CeleryHeartbeats
+from aggregator.fleet.celery.inspection import Inspection
+from aggregator.fleet.celery.workers import CURRENT_SECONDS, Told, worker_of
+from aggregator.fleet.reports import decoded
+from aggregator.fleet.roster import Roster
 from aggregator.model.queue import Queue, Tasks
 from aggregator.model.snapshot import Snapshot
-from aggregator.model.worker import OwnHeartbeat
+from aggregator.runtime.malformed import MalformedInput
+from heartbeat.encoding import encode
 from heartbeat.models import VERSION, Heartbeat, PodIdentity, State, WorkerReport
 from heartbeat.readings import Source, reading_from
+from heartbeat.store import Stored
 
 NOW = 10_000.0
 _numbers = count(1)
@@ -28,25 +34,86 @@ def report(*, state=State.READY, pid=7, age=100.0, source=Source.PROCESS_TABLE, 
     return WorkerReport(str(pid), pid, state, "", age, reading_from(source, **usual | values))
 
 
-def seen_pod(*reports, name=None, pool="pool", at=NOW, state=None, age=100.0, drain=None):
+def seen_pod(*reports, name=None, pool="pool", at=NOW, state=None, age=100.0, grace=30, **fields):
     name = name or f"pod-{next(_numbers)}"
     state = state or (reports[0].state if reports else State.STARTING)
-    pod = PodIdentity("ns", name, "uid", name)
-    return SeenPod(pod.id, Heartbeat(VERSION, pod, pool, state, 30, age, reports, drain), at)
+    beat = Heartbeat(
+        VERSION, PodIdentity("ns", name, "uid", name), pool, state, grace, age, reports, **fields
+    )
+    return decoded(Stored(beat.pod.id, at, at, encode(beat)))
 
 
-def worker(*, pool="pool", inspection=None, heard=False, **values):
-    one = report(**values)
-    is_up, running = one.state is not State.STARTING, one.reading.running.value
-    own = OwnHeartbeat(one.reading.node.value, one.pid, 0, None, NOW, running=running, is_periodic=is_up)
-    return worker_of(Match.reported(seen_pod(one, pool=pool), one, own if heard else None), inspection, NOW)
+class Edge:
+    """Celery's edge, with no Redis and no broker."""
+
+    def __init__(self, transport="redis", **options):
+        self.inspections, self.malformed = {}, MalformedInput()
+
+        def workers_of(match, now):
+            return [worker_of(match, Told(self.inspections.get(match.node_pid[0])), transport, now)]
+
+        self.roster = Roster(workers_of, current_seconds=CURRENT_SECONDS)
+        self.heartbeats = CeleryHeartbeats(self.roster, self.malformed, **options)
+
+    def beat(self, *pods):
+        for each in pods:
+            self.roster.take(each, each.at)
+        return self
+
+    def hear(self, node, at=NOW, kind="heartbeat", **fields):
+        event = {"type": f"worker-{kind}", "hostname": node, "pid": 7, "active": 0} | fields
+        self.heartbeats.hear(json.dumps(event).encode(), at)
+        return self
+
+    def fleet(self, now=NOW):
+        self.roster.touch(self.roster.brokers.accept(self.roster.brokers.doubted))
+        self.roster.expire(now)
+        self.heartbeats.forget_replaced()
+        for _ in self.roster.settle(now).__await__():
+            pass
+        return self.roster.freeze()
+
+    def reshaped(self):
+        return self.roster.totals.take_reshaped()
 
 
-def snapshot(*workers, tasks=None, flow=None, **fields):
+class Made(NamedTuple):
+    """A pod with one worker."""
+
+    report: WorkerReport
+    about: dict
+    is_heard: bool
+    inspection: Inspection | None
+
+    @property
+    def node(self):
+        return self.report.reading.node.value
+
+    def pod(self, at=NOW):
+        return seen_pod(self.report, at=at, **self.about)
+
+
+def worker(*, pool="pool", inspection=None, heard=False, idle=None, pod=(), **values):
+    about = {"name": f"pod-{next(_numbers)}", "pool": pool} | dict(pod)
+    return Made(replace(report(**values), idle_seconds=idle), about, heard, inspection)
+
+
+def edge_of(*workers, now=NOW, transport="redis"):
+    edge = Edge(transport)
+    for each in workers:
+        edge.inspections[each.node] = each.inspection
+        if each.is_heard:
+            kind = "online" if each.report.state is State.STARTING else "heartbeat"
+            for at in (now - 60, now):
+                edge.hear(each.node, at, kind, active=each.report.reading.running.value or 0, processed=1)
+        edge.beat(each.pod(now))
+    return edge
+
+
+def fleet_of(*workers, now=NOW, pods=(), transport="redis"):
+    return edge_of(*workers, now=now, transport=transport).beat(*pods).fleet(now)
+
+
+def snapshot(*workers, tasks=None, flow=None, pods=(), now=NOW, **fields):
     queue = Queue(tasks or Tasks(), known=True, **{"flow": flow} if flow else {})
-    return Snapshot(NOW, {"q": queue}, workers, [each.pod for each in workers], **fields)
-
-
-def with_heartbeat(worker, **changes):
-    heard = replace(worker.own_heartbeat, **changes)
-    return replace(worker, own_heartbeat=heard, likely_heartbeat=heard)
+    return Snapshot(now, {"q": queue}, fleet_of(*workers, now=now, pods=pods), **fields)

@@ -40,16 +40,15 @@ async def open_rabbitmq(
         api = (
             await stack.enter_async_context(aclosing(Management(management, address))) if management else None
         )
-        topic, pidbox = (
-            Exchange(exchanges.events, type="topic"),
-            Mailbox(exchanges.control, type="fanout").exchange,
-        )
+        topic = Exchange(exchanges.events, type="topic")
+        pidbox = Mailbox(exchanges.control, type="fanout").exchange
         events = partial(RabbitEvents, malformed=malformed, exchange=topic, prefix=prefix)
         # A command in another serializer is none of our business, and is not counted.
         commands = events(listening[2], (), malformed=MalformedInput(is_quiet=True), exchange=pidbox)
         yield CeleryBroker(
             broadcasts=(broadcasts := Broadcasts(commands)),
             revocations=broadcasts,
+            transport="amqp",
             queues=RabbitQueues(shared, api),
             requeuer=RabbitRequeuer(address, api),
             heartbeats=events(listening[0], WORKER_EVENTS),

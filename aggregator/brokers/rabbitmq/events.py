@@ -39,7 +39,7 @@ class RabbitEvents:
         self._prefix = prefix
         self._pinged_at = 0.0
 
-    async def listen(self, *, on_start: Callable[[], object], on_event: Callable[[object], None]) -> None:
+    async def listen(self, *, on_start: Callable[[], object], on_event: Callable[[bytes], None]) -> None:
         """Pass on each event's body, until the connection fails. Our queue goes when this ends."""
         inbox: list[Any] = []
         try:

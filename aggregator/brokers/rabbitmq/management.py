@@ -153,7 +153,6 @@ class Management:
         async with self._session.get(
             self._url.with_query(query),
             headers={"Authorization": aiohttp.encode_basic_auth(*login)},
-            server_hostname=self._tls.server_name if self._tls else None,
             allow_redirects=False,
         ) as response:
             if response.status != 200:

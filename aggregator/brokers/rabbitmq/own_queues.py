@@ -1,12 +1,11 @@
 """The queues in which events and replies reach us, and what is in their messages."""
 
-import json
 import uuid
 from typing import Any
 
 from kombu import Exchange, Queue
 
-from aggregator.brokers.kombu_format import MAX_EVENT_BYTES, parsing
+from aggregator.brokers.kombu_format import MAX_EVENT_BYTES
 from aggregator.brokers.protocols import MalformedError, UnreadableError
 from aggregator.brokers.rabbitmq.connection import Channel
 
@@ -42,11 +41,10 @@ def declare_own_queue(
     return name
 
 
-def body_of(message: Any) -> object:
-    """The body of an event or a reply. Anything but JSON raises MalformedError."""
+def body_of(message: Any) -> bytes:
+    """The JSON that an event or a reply carries. Any other type raises MalformedError."""
     if (kind := message.properties.get("content_type")) != "application/json":
         raise UnreadableError if kind else MalformedError
     if len(message.body) > MAX_EVENT_BYTES:
         raise MalformedError
-    with parsing():
-        return json.loads(message.body)
+    return message.body.encode() if isinstance(message.body, str) else bytes(message.body)

@@ -18,8 +18,6 @@ from aggregator.brokers.redis.window import RedisReorderer
 from aggregator.runtime.malformed import MalformedInput
 from aggregator.runtime.store import StateStore
 
-_DURATION_EVENTS = ("task.multi", "task.received", "task.succeeded")
-
 
 def redis_broker(store: StateStore, layout: Layout, exchanges: Exchanges) -> CeleryBroker:
     """A Celery broker on `store.redis`, which may or may not be the state Redis too."""
@@ -31,11 +29,12 @@ def redis_broker(store: StateStore, layout: Layout, exchanges: Exchanges) -> Cel
     return CeleryBroker(
         broadcasts=(broadcasts := Broadcasts(commands)),
         revocations=broadcasts,
+        transport="redis",
         memory_info=partial(store.redis.info, "memory"),
         queues=RedisQueues(store, layout),
         requeuer=RedisRequeuer(store, layout),
         restorer=RedisRestorer(store.redis, layout),
-        reorderer=RedisReorderer(store, layout, events(_DURATION_EVENTS)),
+        reorderer=RedisReorderer(store, layout),
         heartbeats=events(WORKER_EVENTS),
         task_events=events(TASK_EVENTS),
         control=RedisRemoteControl(store, layout, exchanges.control),

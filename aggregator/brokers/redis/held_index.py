@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from redis.asyncio import Redis
 
-from aggregator.brokers.redis.paging import Scripts
+from heartbeat.connection import load_script
 
 _SPAN_TAGS = 500
 """Tags in one span: listing that many holds Redis up for about a millisecond."""
@@ -35,9 +35,9 @@ class _Span:
 class HeldIndex:
     """Follows kombu's `unacked_index`."""
 
-    def __init__(self, redis: Redis, scripts: Scripts, *, index_key: str, hash_key: str) -> None:
+    def __init__(self, redis: Redis, *, index_key: str, hash_key: str) -> None:
         self._redis = redis
-        self._scripts = scripts
+        self._list_held = load_script(redis, __package__, "list_held.lua")
         self._keys = [index_key, hash_key]
         self._spans = [_Span(-math.inf)]
         self._turn = 0
@@ -85,7 +85,7 @@ class HeldIndex:
         parts = [_Span(start)]
         last, ties = start, 0
         while True:
-            page = await self._scripts.list_held(self._keys, [last, ties, _SPAN_TAGS + 1])
+            page = await self._list_held(self._keys, [last, ties, _SPAN_TAGS + 1])
             for tag, score, is_held in page:
                 at = float(score)
                 if at >= end:

@@ -4,17 +4,18 @@ import json
 import math
 import uuid
 from base64 import b64encode
-from collections.abc import Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar, cast
 
 import msgspec
 
 from aggregator.brokers.kombu_format import MAX_EVENT_BYTES, PARSING_ERRORS, parsing
 from aggregator.brokers.protocols import MalformedError, UnreadableError
 from heartbeat.activity import task_key
-from heartbeat.readings import MAX_COUNT, MAX_NAME_LENGTH
+from heartbeat.readings import MAX_COUNT, MAX_NAME_LENGTH, Record
+
+T = TypeVar("T")
 
 
 class Route(NamedTuple):
@@ -24,7 +25,7 @@ class Route(NamedTuple):
     routing_key: str
 
 
-class TaskHeaders(NamedTuple):
+class TaskHeaders(Record, frozen=True):
     """What a message's headers say about its task."""
 
     task_id: str
@@ -32,22 +33,41 @@ class TaskHeaders(NamedTuple):
     retries: int
     eta: float
     """0 for a task that is due at once."""
-    tag: object
+    tag: str
     """Its delivery tag, which it keeps when it is handed back or restored."""
-    expires: float = math.inf
-
-    @property
-    def key(self) -> str:
-        """Its `task_key`. Celery's old protocol 1 shows no id, so the tag stands in."""
-        return task_key(self.task_id, self.retries) or str(self.tag)
+    key: str
+    """Its `task_key`. Celery's old protocol 1 shows no id, so the tag stands in."""
+    expires: float
 
 
-class _Envelope(msgspec.Struct):
+class _Headers(Record, frozen=True):
+    """These are the producer's to fill, so an odd one does not spoil the message."""
+
+    id: Any = ""
+    task: Any = ""
+    retries: Any = 0
+    eta: Any = None
+    expires: Any = None
+
+
+class _Properties(Record, frozen=True):
+    delivery_tag: Any = None
+
+
+class _Message(Record, frozen=True):
+    body: Any
+    headers: _Headers | None = None
+    properties: _Properties | None = None
+
+
+class _Envelope(Record, frozen=True):
     content_type: str = msgspec.field(name="content-type")
     body: bytes
-    headers: dict[str, Any] | None = None
 
 
+_NO_HEADERS = _Headers()
+_MESSAGE = msgspec.json.Decoder(_Message)
+_HELD = msgspec.json.Decoder(tuple[_Message, str | None, str | None])
 _ENVELOPE = msgspec.json.Decoder(_Envelope)
 _LOWEST_PRIORITY = 9
 """kombu clamps priorities to this."""
@@ -56,7 +76,7 @@ _LOWEST_PRIORITY = 9
 def queued_task(text: bytes) -> TaskHeaders:
     """The headers of a message in a list. Like all of these parsers, it raises MalformedError."""
     try:
-        return _headers(_loads(text))
+        return _headers(_decode(_MESSAGE, text))
     except PARSING_ERRORS:
         raise MalformedError from None
 
@@ -64,7 +84,7 @@ def queued_task(text: bytes) -> TaskHeaders:
 def held_task(text: bytes) -> tuple[Route, TaskHeaders]:
     """The route and headers of an entry of `unacked`."""
     with parsing():
-        message, exchange, routing_key = _loads(text)
+        message, exchange, routing_key = _decode(_HELD, text)
         # JSON can hold text that UTF-8 cannot, and these become parts of keys.
         return Route(*((name or "").encode().decode() for name in (exchange, routing_key))), _headers(message)
 
@@ -91,16 +111,15 @@ def redelivered(message: bytes) -> str:
         return json.dumps(parsed)
 
 
-def unwrap(text: bytes) -> tuple[Mapping[str, Any], object]:
-    """The headers and the body of an event or a reply."""
-    if len(text) > MAX_EVENT_BYTES:
-        raise MalformedError
+def body_in(text: bytes) -> bytes:
+    """The JSON that an event or a reply carries."""
     try:
-        if (message := _ENVELOPE.decode(text)).content_type == "application/json":
-            return message.headers or {}, _loads(message.body)
+        message = _ENVELOPE.decode(text if len(text) <= MAX_EVENT_BYTES else b"")
     except PARSING_ERRORS:
         raise MalformedError from None
-    raise UnreadableError
+    if message.content_type != "application/json":
+        raise UnreadableError
+    return message.body
 
 
 def wrap(body: object, *, exchange: str) -> str:
@@ -122,25 +141,27 @@ def wrap(body: object, *, exchange: str) -> str:
     )
 
 
-def _loads(text: bytes) -> Any:
+def _decode(decoder: "msgspec.json.Decoder[T]", text: bytes) -> T:
     try:
-        return msgspec.json.decode(text)
+        return decoder.decode(text)
     except ValueError:  # Python's own encoder also writes NaN, and half of a surrogate pair.
-        return json.loads(text.decode())
+        return cast(T, msgspec.convert(json.loads(text.decode()), decoder.type))
 
 
-def _headers(message: Any) -> TaskHeaders:
-    if "body" not in message:
-        raise MalformedError
-    headers = message.get("headers") or {}
-    retries = headers.get("retries")
+def _headers(message: _Message) -> TaskHeaders:
+    headers, tag = message.headers or _NO_HEADERS, str(message.properties and message.properties.delivery_tag)
+    task_id, retries = str(headers.id), headers.retries
+    retries = retries if isinstance(retries, int) and 0 <= retries <= MAX_COUNT else 0
+    eta = _timestamp(headers.eta) if headers.eta else 0.0
+    expires = _expiry(headers.expires) if headers.expires else math.inf
     return TaskHeaders(
-        str(headers.get("id", "")),
-        str(headers.get("task", ""))[:MAX_NAME_LENGTH],
-        retries if isinstance(retries, int) and 0 <= retries <= MAX_COUNT else 0,
-        _timestamp(headers["eta"]) if headers.get("eta") else 0.0,
-        (message.get("properties") or {}).get("delivery_tag"),
-        _expiry(headers["expires"]) if headers.get("expires") else math.inf,
+        task_id,
+        str(headers.task)[:MAX_NAME_LENGTH],
+        retries,
+        eta,
+        tag,
+        task_key(task_id, retries) or tag,
+        expires,
     )
 
 

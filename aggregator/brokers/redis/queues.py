@@ -1,21 +1,22 @@
 """Reads kombu's lists and its hash of held tasks into one sample for each queue."""
 
-from collections import defaultdict
 from collections.abc import Collection
+from functools import lru_cache
+from itertools import chain
 
 from aggregator.brokers.redis.bindings import Bindings
 from aggregator.brokers.redis.held_tasks import HeldTasks
 from aggregator.brokers.redis.layout import Layout
-from aggregator.brokers.redis.list_tracker import ListTracker
-from aggregator.brokers.redis.paging import Scripts, TimeBudget
-from aggregator.brokers.redis.typed_reads import list_lengths
-from aggregator.brokers.samples import MAX_SAMPLED_QUEUES, Horizon, Imminent, QueueSample
-from aggregator.brokers.sightings import UNKNOWN, Sightings
+from aggregator.brokers.redis.list_follower import ListScripts
+from aggregator.brokers.redis.lists import Lists
+from aggregator.brokers.redis.task_list import STILL_READING, TaskList
+from aggregator.brokers.samples import MAX_SAMPLED_QUEUES, Horizon, Imminent, QueueSample, Samples
+from aggregator.brokers.sightings import Sighting, Sightings
+from aggregator.model.fleet import Fleet
+from aggregator.model.queue import RATE_WINDOW_SECONDS
 from aggregator.runtime.store import StateStore
 from heartbeat.models import BEAT_SECONDS
 
-_READING_SECONDS = 0.3
-"""For new messages in the lists, and as long again for held ones, so that a sample stays under a second."""
 _NOTICE_SHARE = 0.25
 """A held task is at risk once no more than this share of the visibility timeout is left."""
 AT_RISK = (
@@ -33,86 +34,73 @@ class RedisQueues:
     def __init__(self, store: StateStore, layout: Layout) -> None:
         self._store = store
         self._layout = layout
-        self._scripts = Scripts(store.redis)
         self._bindings = Bindings(store.redis, layout)
         self._sightings = Sightings()
         self.sightings = self._sightings.by_key
-        self._sampled_at = UNKNOWN
-        self._held = HeldTasks(store, self._scripts, layout, self._sightings)
-        self._trackers: dict[str, ListTracker] = {}
+        self._held = HeldTasks(store, layout, self._sightings)
+        scripts = ListScripts.load(store.redis, "redis/without_body.lua")
+        self._lists = Lists(store, scripts, lambda key: TaskList(key, scripts, store, self._sightings))
+        self._keys_of = lru_cache(MAX_SAMPLED_QUEUES)(layout.lists)
         self._declared: set[str] = set()
+        self._holding: dict[str, float] = {}
+        """When workers last held tasks from each queue."""
 
     @property
     def caught_up(self) -> bool:
         """Whether the last sample saw every held task."""
         return self._held.caught_up
 
-    async def sample(self, queues: Collection[str], horizon: Horizon) -> dict[str, QueueSample]:
+    async def sample(self, queues: Collection[str], horizon: Horizon, fleet: Fleet) -> dict[str, QueueSample]:
         """Read these queues, and any other from which a worker holds tasks."""
-        samples: dict[str, QueueSample] = defaultdict(QueueSample, {queue: QueueSample() for queue in queues})
+        samples = {queue: QueueSample() for queue in (*queues, *self._holding)}
         self._bindings.age(horizon.now)
         # In this order, a task that a worker takes meanwhile is seen twice and not never.
-        await self._sample_lists(list(queues), samples, horizon)
+        gone = await self._sample_lists(samples, horizon)
         await self._sample_held(samples, horizon)
-        await self._sample_lists([queue for queue in samples if queue not in queues], samples, horizon)
-        keys = {
-            key
-            for queue, each in samples.items()
-            if each.doubt != _DENIED
-            for key in self._layout.lists(queue)
-        }
-        gone = [each for key in self._trackers.keys() - keys for each in self._trackers.pop(key).close()]
-        gone += [each for sample in samples.values() for each in sample.dequeued]
-        self._sightings.forget_later(
-            gone + [each for some in self._held.released.values() for each in some], horizon.now
-        )
-        self._sampled_at = horizon.now
+        self._sightings.forget_later([*gone, *chain(*self._held.released.values())], horizon.now)
         self._declared &= samples.keys()
         for queue, sample in samples.items():
-            if queue not in self._declared and (sample.messages or await self._bindings.is_bound(queue)):
+            if queue not in self._declared and (
+                _has_messages(sample) or await self._bindings.is_bound(queue)
+            ):
                 self._declared.add(queue)
             sample.declared = queue in self._declared
             sample.estimated |= not self.caught_up
-        return dict(samples)
+        return samples
 
     async def has_grown(self, queues: Collection[str]) -> bool:
         """Whether a list of these queues is longer than at the last sample."""
-        lists = (key for queue in queues for key in self._layout.lists(queue))
-        lengths = {key: self._trackers[key].length for key in lists if key in self._trackers}
-        empty = [key for key, length in lengths.items() if not length]
-        if empty and await self._store.redis.exists(*empty):
-            return True
-        filled = await list_lengths(self._store, [key for key, length in lengths.items() if length])
-        return any((length or 0) > lengths[key] for key, length in filled.items())
+        return await self._lists.have_grown(key for queue in queues for key in self._keys_of(queue))
 
-    async def _sample_lists(
-        self, queues: list[str], samples: dict[str, QueueSample], horizon: Horizon
-    ) -> None:
-        lists = [(queue, key) for queue in queues for key in self._layout.lists(queue)]
-        lengths = await list_lengths(self._store, [key for _, key in lists])
-        budget, now = TimeBudget(_READING_SECONDS), horizon.now
-        for queue, key in lists:
-            if lengths[key] is None:
-                samples[queue].doubt = _DENIED
-                continue
-            last_at = self._sampled_at if key in self._trackers else UNKNOWN
-            if not (tracker := self._trackers.get(key)):
-                tracker = self._trackers[key] = ListTracker(key, self._scripts, self._store, self._sightings)
-            if lengths[key] or tracker.length:  # Most priority levels stay empty.
-                await tracker.refresh(lengths[key] or 0, now=now, last_at=last_at, budget=budget)
-                tracker.add_to(samples[queue], now=now, lead_seconds=horizon.lead_seconds(queue))
+    async def _sample_lists(self, samples: Samples, horizon: Horizon) -> list[Sighting]:
+        """Add the queued tasks to the samples. Returns the messages that have left their lists."""
+        queue_of = {key: queue for queue in samples for key in self._keys_of(queue)}
+        dropped = await self._lists.refresh(list(queue_of), horizon.now)
+        for key, follower in self._lists.followers.items():
+            if follower.length or follower.dequeued or follower.popped:
+                follower.add_to(
+                    samples[queue := queue_of[key]], now=horizon.now, lead_seconds=horizon.lead_seconds(queue)
+                )
+        for key in self._lists.denied:
+            samples[queue_of[key]].doubt = _DENIED
+        return list(chain(*(each.close() for each in dropped), *(each.dequeued for each in samples.values())))
 
     async def _sample_held(self, samples: dict[str, QueueSample], horizon: Horizon) -> None:
         now, notice = horizon.now, _NOTICE_SHARE * self._layout.options.visibility_timeout
-        await self._held.refresh(now=now, budget=TimeBudget(_READING_SECONDS))
+        await self._held.refresh(now)
+        self._holding = {
+            queue: at for queue, at in self._holding.items() if abs(now - at) < RATE_WINDOW_SECONDS
+        }
         for group in self._held.groups.values():
             # A task that is routed to several queues is recorded under one tag, whoever holds it.
             queue, *others = await self._bindings.queues_of(group.route)
             if queue not in samples and len(samples) >= MAX_SAMPLED_QUEUES:
                 self._store.malformed.note("queue", f"more than {MAX_SAMPLED_QUEUES} are in use")
                 continue
-            sample, due = samples[queue], group.due.until(now)
-            sample.held[group.task] += due
+            self._holding[queue] = now
+            sample = samples.get(queue) or samples.setdefault(queue, QueueSample(doubt=STILL_READING))
+            if due := group.due.until(now):
+                sample.held[group.task] = sample.held.get(group.task, 0) + due
             sample.held_scheduled += len(group.due) - due
             sample.held_for_eta += due * group.has_eta
             if imminent := group.due.until(now + (lead := horizon.lead_seconds(queue))) - due:
@@ -130,4 +118,10 @@ class RedisQueues:
                 samples[queue].released += released
         for (route, name), count in self._held.retired.items():
             if (queue := (await self._bindings.queues_of(route))[0]) in samples:
-                samples[queue].retired[name] += count
+                samples[queue].retired[name] = samples[queue].retired.get(name, 0) + count
+
+
+def _has_messages(sample: QueueSample) -> bool:
+    return any(
+        (sample.queued, sample.queued_scheduled, sample.queued_expired, sample.held, sample.held_scheduled)
+    )

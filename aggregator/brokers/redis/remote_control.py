@@ -5,12 +5,13 @@ then a placeholder keeps the list, and so its expiry, in being. A late reply thu
 of creating a list that would never expire.
 """
 
+import json
 from collections.abc import Collection, Mapping
 
-from aggregator.brokers.kombu_format import MOST_REPLIES, NOT_JSON, command_of, replies_in
+from aggregator.brokers.kombu_format import MOST_REPLIES, NOT_JSON, command_of, parsing, replies_in
 from aggregator.brokers.protocols import MalformedError, Reply, UnreadableError
 from aggregator.brokers.redis.layout import Layout
-from aggregator.brokers.redis.messages import unwrap, wrap
+from aggregator.brokers.redis.messages import body_in, wrap
 from aggregator.runtime.store import StateStore
 
 _ROUTE_SECONDS = 30
@@ -57,7 +58,9 @@ class RedisRemoteControl:
 
     def _parse(self, text: bytes) -> list[Reply]:
         try:
-            return replies_in(*unwrap(text))
+            body = body_in(text)
+            with parsing():
+                return replies_in(json.loads(text).get("headers") or {}, body)
         except UnreadableError:
             self._malformed.note("reply", NOT_JSON)
         except MalformedError:

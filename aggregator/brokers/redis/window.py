@@ -1,16 +1,14 @@
 """The front of one Redis list, kept up to date by reading each message once."""
 
 import json
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 
-from aggregator.brokers.protocols import EventStream, MalformedError, Queued, TaskNews
+from aggregator.brokers.protocols import MalformedError, Queued
 from aggregator.brokers.redis.layout import Layout
 from aggregator.brokers.redis.messages import queued_task
-from aggregator.brokers.redis.paging import Scripts
-from aggregator.brokers.redis.task_news import news_in
 from aggregator.brokers.redis.typed_reads import list_lengths
 from aggregator.runtime.store import StateStore
-from heartbeat.keys import Keys
+from heartbeat.connection import load_script
 from heartbeat.readings import MAX_NAME_LENGTH
 
 WINDOW_MESSAGES = 400
@@ -30,17 +28,20 @@ _NOTICE_SECONDS = 5
 class ListWindow:
     """The Window on one Redis list."""
 
-    def __init__(self, key: str, scripts: Scripts, keys: Keys) -> None:
+    def __init__(self, key: str, store: StateStore) -> None:
         self.name = key
         self.messages: list[Queued] = []
-        self._scripts = scripts
-        self._notice_key = f"{keys.reordered}:{key}"
+        self._read = load_script(
+            store.redis, __package__, "without_body.lua", "window.lua", "read_window.lua"
+        )
+        self._reorder = load_script(store.redis, __package__, "window.lua", "reorder.lua")
+        self._notice_key = f"{store.keys.reordered}:{key}"
 
     async def refresh(self, now: float) -> None:
         """Drop the messages that workers have taken, and read on until the window is full."""
         has_just_looked = False
         for _ in range(_PAGES_AT_ONCE):
-            taken, length, page = await self._scripts.read_window(
+            taken, length, page = await self._read(
                 [self.name],
                 [self._tags(), WINDOW_MESSAGES, min(self._room(), _PAGE_BYTES), int(has_just_looked)],
             )
@@ -56,7 +57,7 @@ class ListWindow:
         wanted = [places[message] for message in order if message.is_movable]
         if wanted == sorted(wanted):
             return
-        taken = await self._scripts.reorder(
+        taken = await self._reorder(
             [self.name, self._notice_key],
             [self._tags(), json.dumps(wanted), WINDOW_BYTES + OVERSIZED_BYTES, _NOTICE_SECONDS],
         )
@@ -91,28 +92,17 @@ def _queued(tag: bytes, size: int, envelope: bytes, *, now: float) -> Queued:
 class RedisReorderer:
     """A window on each list of the ordered queues."""
 
-    def __init__(self, store: StateStore, layout: Layout, task_events: EventStream) -> None:
-        self._task_events = task_events
+    def __init__(self, store: StateStore, layout: Layout) -> None:
         self._store = store
         self._layout = layout
-        self._scripts = Scripts(store.redis)
         self._windows: dict[str, ListWindow] = {}
-
-    async def listen(self, *, on_start: Callable[[], object], on_news: Callable[[TaskNews], None]) -> None:
-        """Pass on what Celery's task events tell, until the connection fails."""
-
-        def on_event(body: object) -> None:
-            for news in news_in(body, self._store.malformed):
-                on_news(news)
-
-        await self._task_events.listen(on_start=on_start, on_event=on_event)
 
     async def windows(self, queues: Collection[str], now: float) -> dict[str, list[ListWindow]]:
         """For each queue, an up-to-date window on each priority level that holds a message."""
         lists = {queue: self._layout.lists(queue) for queue in queues}
         lengths = await list_lengths(self._store, [key for keys in lists.values() for key in keys])
         self._windows = windows = {
-            key: self._windows.get(key) or ListWindow(key, self._scripts, self._store.keys)
+            key: self._windows.get(key) or ListWindow(key, self._store)
             for key, length in lengths.items()
             if length
         }

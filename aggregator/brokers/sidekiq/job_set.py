@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from aggregator.brokers.protocols import MalformedError
-from aggregator.brokers.redis.paging import PAGE_BYTES, PAGE_MESSAGES
+from aggregator.brokers.redis.list_follower import PAGE_BYTES, PAGE_MESSAGES
 from aggregator.brokers.redis.typed_reads import unless_wrong_type
 from aggregator.brokers.samples import Horizon, Imminent, QueueSample
 from aggregator.brokers.sidekiq.jobs import job_of
@@ -30,7 +30,7 @@ _REST_SECONDS = 10.0
 """Between two rounds of the later jobs, unless their number changes by a tenth."""
 
 
-class _Entry(NamedTuple):
+class _TimedJob(NamedTuple):
     at: float
     queue: str
     name: str
@@ -43,7 +43,7 @@ class JobSet:
         self._key, self._store = key, store
         self._read_set = load_script(store.redis, __package__, "summary.lua", "read_set.lua")
         self._size = 0
-        self._soonest: list[_Entry] = []
+        self._soonest: list[_TimedJob] = []
         self._soonest_at = -math.inf
         self._later: Mapping[str, list[float]] = {}
         """By queue: the times of the later jobs at the last whole round, in order."""
@@ -102,14 +102,14 @@ class JobSet:
         for (queue, name), count in (+imminent).items():
             samples[queue].imminent.append(Imminent(name, count, False, horizon.lead_seconds(queue)))
 
-    async def _read(self, first: int, stop: int) -> list[_Entry]:
+    async def _read(self, first: int, stop: int) -> list[_TimedJob]:
         entries = []
         while first < stop and (
             page := await self._read_set([self._key], [first, min(stop - first, PAGE_MESSAGES), PAGE_BYTES])
         ):
             for text, score in list(zip(page[::2], page[1::2], strict=True))[: stop - first]:
                 try:
-                    entries.append(_Entry(float(score), (job := job_of(text)).queue, job.name))
+                    entries.append(_TimedJob(float(score), (job := job_of(text)).queue, job.name))
                 except MalformedError:
                     self._store.malformed.note("message", f"in the set {self._key!r}")
             first += len(page) // 2

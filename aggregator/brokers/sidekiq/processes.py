@@ -104,9 +104,14 @@ class Process:
         """The seconds between its heartbeats."""
         return 10.0 if is_at_least(self.version, 7) else 5.0
 
+    @property
+    def silent_seconds(self) -> float:
+        """When its heartbeat is overdue. An early Sidekiq 7 gives no version, and beats every 10 s."""
+        return max(self.period + _LATE_SECONDS, 10 + 3 * _JITTER_SECONDS)
+
     def is_silent(self, now: float) -> bool:
-        """Whether its heartbeat is overdue. An early Sidekiq 7 gives no version, and beats every 10 s."""
-        return now - self.beat_at > max(self.period + _LATE_SECONDS, 10 + 3 * _JITTER_SECONDS)
+        """Whether its heartbeat is overdue."""
+        return now - self.beat_at > self.silent_seconds
 
 
 class Processes:

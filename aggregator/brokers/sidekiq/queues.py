@@ -5,8 +5,9 @@ from collections import Counter
 from collections.abc import Collection, Mapping
 from itertools import compress
 
-from aggregator.brokers.redis.paging import Scripts, TimeBudget
-from aggregator.brokers.redis.typed_reads import list_lengths, unless_wrong_type
+from aggregator.brokers.redis.list_follower import ListScripts
+from aggregator.brokers.redis.lists import Lists
+from aggregator.brokers.redis.typed_reads import unless_wrong_type
 from aggregator.brokers.samples import Horizon, QueueSample
 from aggregator.brokers.sidekiq.counters import Counters
 from aggregator.brokers.sidekiq.job_list import JobList
@@ -14,12 +15,11 @@ from aggregator.brokers.sidekiq.job_set import JobSet
 from aggregator.brokers.sidekiq.processes import Process, Processes
 from aggregator.brokers.sidekiq.starts import Starts
 from aggregator.brokers.sightings import Sighting
+from aggregator.model.fleet import Fleet
 from aggregator.runtime.store import StateStore
 from heartbeat.readings import is_at_least
 from heartbeat.store import batches
 
-_READING_SECONDS = 0.3
-"""The most that one sample spends on reading jobs."""
 _SIGHTING_SECONDS = 2.0
 """A job is seen to have left its list within this long."""
 _PUSHED_BACK_DEPTH = 10_000
@@ -34,11 +34,11 @@ class SidekiqQueues:
 
     def __init__(self, store: StateStore, prefix: str, processes: Processes) -> None:
         self._store, self._prefix, self._processes = store, prefix, processes
-        self._scripts = Scripts(store.redis, summary=(__package__, "summary.lua"))
+        scripts = ListScripts.load(store.redis, "sidekiq/summary.lua")
+        self._lists = Lists(store, scripts, lambda key: JobList(key, scripts, store))
         self._sets = [JobSet(prefix + name, store) for name in ("schedule", "retry")]
         self._counters = Counters(store, prefix)
-        self._lists: dict[str, JobList] = {}
-        self._sampled_at = -math.inf
+        self._sampled, self._sampled_at = set[str](), -math.inf
         self.sightings: Mapping[str, Sighting] = {}
         self.starts = Starts()
         self.backed_up_since: Mapping[str, float] = {}
@@ -53,36 +53,28 @@ class SidekiqQueues:
 
     async def has_grown(self, queues: Collection[str]) -> bool:
         """Whether a job has come since the last sample."""
-        lengths = await list_lengths(self._store, [self._key(queue) for queue in queues])
-        return any(
-            (lengths[self._key(queue)] or 0) > self._lists[queue].length
-            for queue in queues
-            if queue in self._lists
-        )
+        return await self._lists.have_grown(map(self._key, queues))
 
-    async def sample(self, queues: Collection[str], horizon: Horizon) -> dict[str, QueueSample]:
+    async def sample(self, queues: Collection[str], horizon: Horizon, fleet: Fleet) -> dict[str, QueueSample]:
         """Read these queues."""
         now, names = horizon.now, list(queues)
-        lengths = await list_lengths(self._store, [self._key(queue) for queue in names])
+        await self._lists.refresh([self._key(queue) for queue in names], now)
         declared = await unless_wrong_type(self._store, f"{self._prefix}queues", self._declared(names), set())
         samples = {queue: QueueSample(declared=queue in declared) for queue in names}
         live = [each for each in self._processes.by_identity.values() if not each.is_silent(now)]
         served = {queue for each in live for capsule in each.capsules for queue in capsule.queues}
-        before, self._lists, budget = self._lists, {}, TimeBudget(_READING_SECONDS)
         self.starts.begin(now)
         for queue, sample in samples.items():
-            jobs = self._lists[queue] = before.get(queue) or JobList(
-                self._key(queue), self._scripts, self._store
-            )
-            length, last_at = lengths[self._key(queue)], self._sampled_at if queue in before else -math.inf
-            await jobs.refresh(length or 0, now=now, last_at=last_at, budget=budget)
+            sample.doubt = _DENIED if self._key(queue) in self._lists.denied else None
+            if not (jobs := self._lists.followers.get(self._key(queue))):
+                continue
             # Sidekiq's own way to clear a queue also takes it out of `queues`.
-            if queue in served and (sample.declared or len(jobs.left) + jobs.left_unread < 2 or length):
-                self.starts.add_left(queue, jobs.left, jobs.left_unread, at=(last_at + now) / 2, now=now)
+            if queue in served and (sample.declared or jobs.popped < 2 or jobs.length):
+                at = (self._sampled_at + now) / 2
+                self.starts.add_left(queue, jobs.left, jobs.popped - len(jobs.left), at=at, now=now)
             sample.queued, sample.queued_since = jobs.length, jobs.oldest_since
-            sample.published = jobs.pushed if queue in before else 0
-            sample.declared |= bool(length)
-            sample.doubt = _DENIED if length is None else None
+            sample.published = jobs.pushed * (queue in self._sampled)
+            sample.declared |= bool(jobs.length)
         self.backed_up_since = {
             queue: self.backed_up_since.get(queue, now) for queue in names if samples[queue].queued
         }
@@ -94,14 +86,13 @@ class SidekiqQueues:
         is_one_pool = len({frozenset(each.capsules) for each in live}) == 1
         names_running = Counter(each.job.name for each in running)
         self.starts.add_finished(finished, names_running, likely, may_guess=is_one_pool)
-        for queue, _, started, *_ in self.starts.rows:
-            if started and queue in samples:
-                samples[queue].started += started
-                self.started_at[queue] = now
+        self.started_at |= {
+            queue: now for queue, _, started, *_ in self.starts.rows if started and queue in samples
+        }
         for each in self._sets:
             await each.refresh(now)
             each.add_to(samples, horizon)
-        self._sampled_at = now
+        self._sampled, self._sampled_at = set(samples), now
         return samples
 
     async def has_schedule(self) -> bool:

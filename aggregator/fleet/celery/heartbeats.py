@@ -1,24 +1,25 @@
-"""What Celery's own heartbeats say about each worker."""
+"""Celery's own heartbeats, as the roster has them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Annotated, Literal
 
-from msgspec import Meta, convert
+import msgspec
+from msgspec import Meta, Raw
 from msgspec.structs import replace
 from pydantic import Field, TypeAdapter, ValidationError
 
-from aggregator.fleet.celery.queue_map import Entry, mapped_reading
+from aggregator.fleet.celery.queue_map import QueueMapEntry, mapped_reading
+from aggregator.fleet.reports import CACHED_VALUES
+from aggregator.fleet.roster import Roster
 from aggregator.model.trigger import MAX_QUEUES
-from aggregator.model.worker import OwnHeartbeat
+from aggregator.model.worker import MAX_WORKERS_HEARD, PLACING_SECONDS, SILENT_PERIODS, OwnHeartbeat
 from aggregator.runtime.malformed import MalformedInput
 from heartbeat.models import STALE_SECONDS
 from heartbeat.readings import Count, Name, Reading, Record, Source, Total, merge, reading_from
 from heartbeat.settings import Names
-
-MAX_WORKERS_HEARD = 50_000
-"""Bounds memory, at several times the fleet that one aggregator can serve."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,7 +39,7 @@ class _WorkerInfo:
         return merge(said, reading_from(Source.ASSUMED, concurrency=1))
 
 
-class Event(Record, frozen=True):
+class _Event(Record, frozen=True):
     """The fields that we use of a worker-online, worker-heartbeat or worker-offline event."""
 
     type: Literal["worker-online", "worker-heartbeat", "worker-offline"]
@@ -48,93 +49,81 @@ class Event(Record, frozen=True):
     processed: Total = 0
     freq: Annotated[float, Meta(gt=0, le=3600)] = 2.0
     sw_ver: Name | None = None
-    x_worker_info: object = None
-
-    def declared(self, before: Reading | None) -> Reading | None:
-        """What the worker has declared by now. That is the user's to fill, and should not spoil the rest."""
-        with suppress(ValidationError):
-            return _WORKER_INFO.validate_python(self.x_worker_info).over(before)
-        return before
+    x_worker_info: Raw = Raw()
 
 
+_EVENT = msgspec.json.Decoder(_Event, strict=False)
 _WORKER_INFO = TypeAdapter(_WorkerInfo)
 
 
-def event_of(body: object, malformed: MalformedInput) -> Event | None:
-    """Parse an event's body. None for a task's event, and for a malformed one, which is counted."""
-    try:
-        return convert(body, Event, strict=False)
-    except ValueError:
-        # Without fanout_patterns, task events share the channel.
-        if not (
-            isinstance(body, list) or (isinstance(body, dict) and str(body.get("type")).startswith("task-"))
-        ):
-            malformed.note("event", "on Celery's heartbeat channel")
-        return None
+@lru_cache(CACHED_VALUES)
+def _declared(text: bytes, before: Reading | None) -> Reading | None:
+    """What a worker has declared by now. That is the user's to fill, and should not spoil the rest."""
+    with suppress(ValidationError):
+        return _WORKER_INFO.validate_json(text).over(before)
+    return before
 
 
 class CeleryHeartbeats:
-    """The latest heartbeat of each Celery worker."""
+    """Turns each of Celery's worker events into that worker's latest heartbeat."""
 
     def __init__(
-        self, malformed: MalformedInput, queue_map: Sequence[Entry] = (), stale_seconds: float = STALE_SECONDS
+        self,
+        roster: Roster,
+        malformed: MalformedInput,
+        queue_map: Sequence[QueueMapEntry] = (),
+        stale_seconds: float = STALE_SECONDS,
     ) -> None:
-        self._malformed = malformed
-        self._queue_map = queue_map
-        self._stale_seconds = stale_seconds
-        self._latest: dict[tuple[str, int], OwnHeartbeat] = {}
+        self._roster, self._malformed = roster, malformed
+        self._queue_map, self._stale_seconds = queue_map, stale_seconds
         self._starts: dict[str, OwnHeartbeat] = {}
-        """By node name: the first heartbeat of a worker that has started since `all` was last called."""
+        """By node name: the first heartbeat of each worker that has started since `forget_replaced`."""
 
-    def all(self) -> list[OwnHeartbeat]:
-        """Each worker's latest heartbeat."""
-        starts, self._starts = self._starts, {}
-        if starts:
-            # A predecessor may have been killed. A namesake that is alive will be heard again.
-            self._latest = {
-                key: each
-                for key, each in self._latest.items()
-                if not (new := starts.get(each.node)) or each.pid == new.pid or each.heard_at > new.heard_at
-            }
-        return list(self._latest.values())
-
-    def keep_only(self, heartbeats: Iterable[OwnHeartbeat]) -> None:
-        """Remember these, and forget every other worker."""
-        self._latest = {(each.node, each.pid): each for each in heartbeats}
-
-    def hear(self, event: Event, now: float) -> None:
-        """Take in one event."""
-        node, is_periodic = event.hostname, event.type == "worker-heartbeat"
-        if (
-            not (last := self._latest.get(key := (node, event.pid)))
-            and len(self._latest) >= MAX_WORKERS_HEARD
-        ):
+    def hear(self, body: bytes, now: float) -> None:
+        """Take in one event's JSON. A malformed one is counted."""
+        try:
+            event = _EVENT.decode(body)
+        except (ValueError, RecursionError):
+            if b'"task-' not in body:  # Without fanout_patterns, task events share the channel.
+                self._malformed.note("event", "on Celery's heartbeat channel")
+            return
+        own, node, is_periodic = self._roster.own, event.hostname, event.type == "worker-heartbeat"
+        if not (last := own.latest.get((node, event.pid))) and len(own.latest) >= MAX_WORKERS_HEARD:
             self._malformed.note("event", f"more than {MAX_WORKERS_HEARD} workers are heard")
             return
         # A worker also comes online after reconnecting, with its count of tasks intact.
         if (is_start := event.type == "worker-online" and event.processed == 0) or not last:
-            started_at, mapped = now if is_start else None, mapped_reading(self._queue_map, node)
-            last = OwnHeartbeat(
-                node, event.pid, now, started_at, now, started=event.processed, declared=mapped
-            )
+            last = self._first_heartbeat(event, now, started_at=now if is_start else None)
         if is_start:
             self._starts[node] = last
-        self._latest[key] = OwnHeartbeat(
-            node,
-            event.pid,
-            last.first_heard_at,
-            last.started_at,
+        info = event.x_worker_info
+        heard = replace(
+            last,
             heard_at=now,
             period=event.freq,
+            stale_seconds=max(self._stale_seconds, SILENT_PERIODS * event.freq),
             running=event.active,
             started=event.processed,
+            counted=event.processed if last.is_spoken_for else last.counted,
             took_at=now if event.processed > last.started else last.took_at,
-            version=event.sw_ver,
             is_periodic=is_periodic or last.is_periodic,
             # A gevent worker's heartbeats go on after its goodbye.
             has_left=last.has_left if is_periodic else event.type == "worker-offline",
-            pod_id=last.pod_id,
-            pool=last.pool,
-            declared=event.declared(last.declared) if event.x_worker_info else last.declared,
-            stale_seconds=self._stale_seconds,
+            declared=_declared(bytes(info), last.declared) if info else last.declared,
         )
+        is_settled = last.is_spoken_for or last.heard_at - last.first_heard_at > PLACING_SECONDS
+        is_alike = heard.declared == last.declared and heard.period == last.period and not heard.has_left
+        self._roster.hear(heard, now, is_routine=is_periodic and last.is_periodic and is_settled and is_alike)
+
+    def _first_heartbeat(self, event: _Event, now: float, *, started_at: float | None) -> OwnHeartbeat:
+        first = OwnHeartbeat(event.hostname, event.pid, now, started_at, now, version=event.sw_ver)
+        declared = mapped_reading(self._queue_map, event.hostname)
+        return replace(first, started=event.processed, counted=event.processed, declared=declared)
+
+    def forget_replaced(self) -> None:
+        """Forget the earlier workers that had a new worker's name. Any that lives is heard again."""
+        starts, self._starts = self._starts, {}
+        for key in [key for key in self._roster.own.latest if key[0] in starts] if starts else ():
+            new = starts[key[0]]
+            if key[1] != new.pid and self._roster.own.latest[key].heard_at <= new.heard_at:
+                self._roster.depart(key)

@@ -1,16 +1,27 @@
 """The remote control commands that each new Celery worker is sent, and what its replies mean."""
 
 import re
-from collections.abc import Hashable, Mapping
-from dataclasses import replace
+from collections.abc import Mapping
 from functools import lru_cache
 
+from msgspec.structs import astuple, replace
 from pydantic import AliasPath, BaseModel, Field, TypeAdapter
 
 from aggregator.brokers.protocols import Reply
 from aggregator.brokers.rabbitmq.address import SCHEMES as AMQP_SCHEMES
-from aggregator.model.worker import DEFAULT_PREFETCH_MULTIPLIER, Inspection
-from heartbeat.readings import MAX_COUNT, MAX_NAME_LENGTH, Ack, Count, Name, Reading, Source, reading_from
+from aggregator.fleet.reports import CACHED_VALUES
+from aggregator.model.worker import DEFAULT_PREFETCH_MULTIPLIER
+from heartbeat.readings import (
+    MAX_COUNT,
+    MAX_NAME_LENGTH,
+    Ack,
+    Count,
+    Name,
+    Reading,
+    Record,
+    Source,
+    reading_from,
+)
 
 COMMANDS: Mapping[str, Mapping[str, object]] = {
     "active_queues": {},
@@ -19,8 +30,51 @@ COMMANDS: Mapping[str, Mapping[str, object]] = {
 }
 _RUN_THE_APPS_TASKS = ("celery.chunks", "celery.map", "celery.starmap")
 """Built-in tasks that call the app's own, under their own ack mode."""
-CACHED_VALUES = 4096
-"""The workers of a pool say the same and share one value, so this is enough for every pool."""
+
+
+class Inspection(Record, frozen=True):
+    """What a worker has replied when asked about itself. It is stored, and filled in reply by reply."""
+
+    pid: int
+    asked_at: float
+    attempts: int = 1
+    answered_at: float = 0
+    """When it was asked, for the latest time that it replied to the end."""
+    queues: tuple[Name, ...] | None = None
+    pool_type: Name | None = None
+    concurrency: Count | None = None
+    prefetch: Count | None = None
+    ack: Ack | None = None
+    late_ack_tasks: tuple[str, ...] = ()
+    """The names of its late-ack tasks, kept only if it also has early-ack ones."""
+    rate_limited_tasks: tuple[Name, ...] | None = None
+    fanout_queues: tuple[Name, ...] = ()
+    early_builtins: bool | None = None
+    quorum_queues: tuple[str, ...] = ()
+    """Its queues that drop a task which comes back too often, and keep it nowhere."""
+    transport: Name | None = None
+
+    @property
+    def complete(self) -> bool:
+        """Whether it has replied to every command."""
+        return not (self.queues is None or self.pool_type is None or self.ack is None)
+
+    @property
+    def answers(self) -> "Inspection":
+        """Just the replies, which are equal for the workers of one pool."""
+        return replace(self, pid=0, asked_at=0, attempts=0, answered_at=0)
+
+
+def with_shared_answers(inspection: Inspection) -> Inspection:
+    """An equal inspection that takes little memory, since it shares its replies with the rest of its pool."""
+    pid, asked_at, attempts, answered_at, *_ = astuple(inspection)
+    answers = _first_equal(inspection.answers)
+    return replace(answers, pid=pid, asked_at=asked_at, attempts=attempts, answered_at=answered_at)
+
+
+@lru_cache(CACHED_VALUES)
+def _first_equal(answers: Inspection) -> Inspection:
+    return answers
 
 
 class _Queue(BaseModel):
@@ -61,7 +115,7 @@ def with_reply(inspection: Inspection, reply: Reply, *, scheduled_tasks: int) ->
     """An inspection with one more reply filled in. Raises ValidationError for a reply of the wrong shape."""
     if reply.command == "active_queues":
         queues = _QUEUES.validate_python(reply.body)
-        quorum = frozenset(queue.name for queue in queues if queue.drops_tasks)
+        quorum = tuple(queue.name for queue in queues if queue.drops_tasks)
         fanouts = tuple(queue.name for queue in queues if queue.exchange_type == "fanout")
         names = tuple(queue.name for queue in queues)
         return replace(inspection, queues=names, quorum_queues=quorum, fanout_queues=fanouts)
@@ -96,17 +150,11 @@ def _with_tasks(inspection: Inspection, lines: list[str]) -> Inspection:
     return replace(
         inspection,
         ack=ack,
-        late_ack_tasks=late if ack is Ack.MIXED else frozenset(),
+        late_ack_tasks=tuple(sorted(late)) if ack is Ack.MIXED else (),
         early_builtins=ack is Ack.LATE and bool(traits.keys() & set(_RUN_THE_APPS_TASKS) - late),
-        rate_limited=bool(limited),
         rate_limited_tasks=limited,
         answered_at=inspection.asked_at,
     )
-
-
-@lru_cache(CACHED_VALUES)
-def _shared_reading(**values: Hashable) -> Reading:
-    return reading_from(Source.CELERY, **values)
 
 
 def reading_of(inspection: Inspection) -> Reading:
@@ -114,8 +162,9 @@ def reading_of(inspection: Inspection) -> Reading:
     # Only the reply to "stats" has a pid, to show that this worker and no namesake replied.
     facts = "queues", "pool_type", "concurrency", "prefetch", "ack", "early_builtins", "transport"
     if not inspection.pool_type:
-        return _shared_reading()
-    return _shared_reading(
+        return Reading()
+    return reading_from(
+        Source.CELERY,
         **{name: getattr(inspection, name) for name in facts},
         rate_limited=inspection.rate_limited_tasks,
         unpolled=inspection.fanout_queues

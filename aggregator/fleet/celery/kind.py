@@ -1,21 +1,22 @@
-"""Builds the snapshot's workers from the sidecars' reports, Celery's heartbeats and the inspections."""
+"""The edge for Celery: its heartbeats, its replies to remote control, and its task events."""
 
-import asyncio
 import logging
-from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from aggregator.brokers.kombu_format import CeleryBroker
-from aggregator.fleet.celery.heartbeats import MAX_WORKERS_HEARD, CeleryHeartbeats, Event, event_of
+from aggregator.brokers.samples import QueueSample
+from aggregator.fleet.celery.heartbeats import CeleryHeartbeats
 from aggregator.fleet.celery.inspector import Inspector
-from aggregator.fleet.celery.queue_map import Entry
+from aggregator.fleet.celery.queue_map import QueueMapEntry
 from aggregator.fleet.celery.task_events import TaskEvents
-from aggregator.fleet.celery.workers import worker_of
-from aggregator.fleet.matching import Match, match_workers
-from aggregator.model.pod import SeenPod
+from aggregator.fleet.celery.workers import CURRENT_SECONDS, Told, worker_of
+from aggregator.fleet.matching import Match
+from aggregator.fleet.roster import Roster
+from aggregator.model.fleet import Fleet
 from aggregator.model.snapshot import Snapshot
 from aggregator.model.worker import Worker
+from aggregator.runtime.jobs import Jobs
 from aggregator.runtime.replica import Replica
 from heartbeat.kinds import CELERY
 from heartbeat.models import STALE_SECONDS
@@ -23,12 +24,16 @@ from heartbeat.outages import Outage
 
 log = logging.getLogger(__name__)
 
+_RELISTEN_SECONDS = 0.5
+"""Short, since workers that have no sidecar are unknown until we listen again."""
+_NOTHING_TOLD = Told()
+
 
 class CelerySettings(NamedTuple):
     """The aggregator's flags of the same names."""
 
     ask_workers: bool = True
-    queue_map: Sequence[Entry] = ()
+    queue_map: Sequence[QueueMapEntry] = ()
     stale_seconds: float = STALE_SECONDS
 
 
@@ -38,68 +43,67 @@ class CeleryKind:
     terms = CELERY
 
     def __init__(self, settings: CelerySettings, replica: Replica, broker: CeleryBroker) -> None:
+        self.roster = roster = Roster(self._workers_of, current_seconds=CURRENT_SECONDS)
         self.listening = Outage(log, "listen to Celery's heartbeats")
         self.subscription: object | None = None
         self.expects_replies = False
-        self.tasks = TaskEvents(replica, broker.task_events)
-        self._settings = settings
-        self._replica = replica
-        self._events = broker.heartbeats
-        self._reconfigured = broker.broadcasts.reconfigured
-        self._inspector = Inspector(replica.store, broker.control)
+        self._settings, self._clock, self._broker = settings, replica.clock, broker
+        self._inspector = Inspector(replica.store, broker.control, roster)
         self._heartbeats = CeleryHeartbeats(
-            replica.store.malformed, settings.queue_map, settings.stale_seconds
+            roster, replica.store.malformed, settings.queue_map, settings.stale_seconds
         )
-        self._inbox: deque[tuple[Event, float]] = deque(maxlen=MAX_WORKERS_HEARD)
-        """Events wait here for the next sample, since a thread may be using the heartbeats just now."""
-        self._has_missed_events = False
+        self._tasks = TaskEvents(replica, broker.task_events, roster)
+        self.following_tasks = self._tasks.outage
+        self._heard_names: set[str] | None = None
+        """The node names that are heard, found once in each sample that needs them."""
 
-    async def listen(self) -> None:
-        """Collect Celery's heartbeats until the connection fails."""
-        try:
-            await self._events.listen(on_start=self._on_start, on_event=self._on_event)
-        finally:
-            self.subscription, self._has_missed_events = None, True
-            self._inbox.clear()
+    def start(self, jobs: Jobs) -> None:
+        """Listen to Celery's heartbeats, and to its task events."""
+        jobs.start(self.listening, self._listen, pause_seconds=_RELISTEN_SECONDS)
+        jobs.start(self.following_tasks, self._tasks.listen, pause_seconds=_RELISTEN_SECONDS)
+
+    async def hear_workers(self, now: float, *, last: Snapshot, is_leader: bool) -> None:
+        """Take in what has been heard. The lease holder also inspects the new workers."""
+        self._heartbeats.forget_replaced()
+        self._heard_names = None
+        while reconfigured := self._broker.broadcasts.reconfigured:
+            self._inspector.outdate(reconfigured.popleft(), now)
+        await self.roster.settle(now)
+        self._inspector.forget(gone := self.roster.namesakes.take_gone())
+        self._tasks.forget(gone)
+        await self._inspector.read_stored()
+        scheduled = round(sum(queue.tasks.scheduled for queue in last.queues.values()))
+        may_ask = is_leader and self._settings.ask_workers
+        self.expects_replies = may_ask and await self._inspector.inspect(now, scheduled_tasks=scheduled)
+
+    def hear_tasks(self, fleet: Fleet, samples: Mapping[str, QueueSample], now: float) -> None:
+        """Add the task events of the workers that have no tap."""
+        self._tasks.pass_on(fleet, samples, now)
 
     def has_heard_all(self, now: float) -> bool:
         """Whether every new worker has been inspected, or has had the time to reply."""
         return not self._settings.ask_workers or self._inspector.all_have_had_their_turn(now)
 
-    async def workers(
-        self, pods: Sequence[SeenPod], now: float, *, last: Snapshot, is_leader: bool
-    ) -> Sequence[Worker]:
-        """Every worker, once. The lease holder also inspects the new ones."""
-        if self._has_missed_events:
-            self._heartbeats.keep_only(())  # What was last heard would pass for the present.
-        events, self._inbox, self._has_missed_events = self._inbox, deque(maxlen=MAX_WORKERS_HEARD), False
-        while self._reconfigured:
-            self._inspector.outdate(self._reconfigured.popleft(), now)
-        matches = await asyncio.to_thread(self._match, pods, events, now)
-        await self._inspector.read_stored()
-        scheduled = round(sum(queue.tasks.scheduled for queue in last.queues.values()))
-        may_ask = is_leader and self._settings.ask_workers
-        self.expects_replies = may_ask and await self._inspector.inspect(now, scheduled_tasks=scheduled)
-        return await asyncio.to_thread(self._merge, matches, last.workers, now)
+    async def _listen(self) -> None:
+        def on_start() -> None:
+            self.listening.end()
+            self.subscription = object()
 
-    def _on_start(self) -> None:
-        self.listening.end()
-        self.subscription = object()
+        try:
+            await self._broker.heartbeats.listen(
+                on_start=on_start, on_event=lambda body: self._heartbeats.hear(body, self._clock.now())
+            )
+        finally:
+            self.subscription = None
+            for key in list(self.roster.own.latest):  # What was last heard would pass for the present.
+                self.roster.depart(key)
 
-    def _on_event(self, body: object) -> None:
-        if event := event_of(body, self._replica.store.malformed):
-            self._inbox.append((event, self._replica.clock.now()))
-
-    def _match(
-        self, pods: Sequence[SeenPod], events: Iterable[tuple[Event, float]], now: float
-    ) -> list[Match]:
-        for event, at in events:
-            self._heartbeats.hear(event, at)
-        matches = match_workers(pods, self._heartbeats.all(), now)
-        self._heartbeats.keep_only(each.own_heartbeat for each in matches if each.own_heartbeat)
-        self._inspector.follow(matches)
-        return matches
-
-    def _merge(self, matches: Sequence[Match], last: Sequence[Worker], now: float) -> list[Worker]:
-        before, inspection_of = {worker.key: worker for worker in last}, self._inspector.inspection_of
-        return [worker_of(each, inspection_of(each), now, before.get(each.key)) for each in matches]
+    def _workers_of(self, match: Match, now: float) -> tuple[Worker]:
+        node, inspection = match.node_pid[0], self._inspector.follow(match)
+        tasks = self._tasks.running_on(node)
+        if match.is_ambiguous and self._heard_names is None:
+            self._heard_names = {name for name, _ in self.roster.own.latest}
+        is_name_heard = match.is_ambiguous and node in (self._heard_names or ())
+        is_told = inspection or is_name_heard or tasks is not None
+        told = Told(inspection, tasks, is_name_heard) if is_told else _NOTHING_TOLD
+        return (worker_of(match, told, self._broker.transport, now),)

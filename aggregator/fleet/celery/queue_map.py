@@ -12,7 +12,7 @@ MAX_ENTRIES = 1000
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
+class QueueMapEntry:
     """The queues and slots of the workers that have this text in their node names."""
 
     part_of_name: str
@@ -30,16 +30,16 @@ def parse_queue_map(text: Any) -> Any:
     return tuple(map(_parse_entry, items))
 
 
-def _parse_entry(item: str) -> Entry:
+def _parse_entry(item: str) -> QueueMapEntry:
     part_of_name, names, concurrency, *excess = (*map(unquote, item.split(":")), "", "")
     queues, number = split_names(names), concurrency or "1"
     is_count = number.isascii() and number.isdecimal() and len(number) < 10 and int(number) <= MAX_COUNT
     if not (queues and is_count) or any(excess) or max(map(len, queues)) > MAX_NAME_LENGTH:
         raise ValueError(f"should be like id:queue,queue:concurrency;id:queue, and {item[:80]!r} is not")
-    return Entry(part_of_name, queues, int(number))
+    return QueueMapEntry(part_of_name, queues, int(number))
 
 
-def mapped_reading(entries: Sequence[Entry], node: str) -> Reading | None:
+def mapped_reading(entries: Sequence[QueueMapEntry], node: str) -> Reading | None:
     """What the first entry that matches says about a worker."""
     entry = next((each for each in entries if each.part_of_name in node), None)
     return (

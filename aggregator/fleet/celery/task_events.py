@@ -1,27 +1,31 @@
-"""The tasks of untapped workers, from the events that they send when they run with -E."""
+"""The one reader of Celery's task events, which tell of untapped workers' tasks when those run with -E."""
 
 import asyncio
+import json
 import logging
-from collections import Counter, OrderedDict, deque
-from collections.abc import Mapping, Sequence
+from collections import OrderedDict
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Annotated
 
-from pydantic import Field, TypeAdapter, ValidationError
+from pydantic import Field, TypeAdapter
 
+from aggregator.brokers.kombu_format import PARSING_ERRORS
 from aggregator.brokers.protocols import EventStream
 from aggregator.brokers.samples import QueueSample
-from aggregator.fleet.kind import HeardTasks
+from aggregator.fleet.activity import Rows
+from aggregator.fleet.roster import Roster
 from aggregator.model.account import Success
 from aggregator.model.errors import LimitError
-from aggregator.model.worker import Worker
+from aggregator.model.fleet import Fleet
+from aggregator.model.worker import RunningTask, Worker
 from aggregator.runtime.replica import Replica
 from heartbeat.activity import Row, task_key
 from heartbeat.histogram import bucket_of
 from heartbeat.models import State
 from heartbeat.outages import Outage
-from heartbeat.readings import Count, Name, Seconds
+from heartbeat.readings import Count, Name
 
 log = logging.getLogger(__name__)
 
@@ -33,8 +37,6 @@ _PAUSE_SECONDS = 300.0
 """How long to stop listening once the limit has been passed."""
 _MAX_TASKS = 50_000
 """Tasks to follow at once. The end of some is never heard, so the oldest are forgotten."""
-_SUCCESSES_KEPT = 2 * MAX_EVENTS_PER_SECOND
-"""Enough for several seconds at the most events, of which each task has three."""
 _OUTCOMES = {
     "task-succeeded": "succeeded",
     "task-failed": "failed",
@@ -50,7 +52,7 @@ class _Event:
     type: str
     uuid: Name
     hostname: Name
-    timestamp: Seconds
+    timestamp: Annotated[float, Field(ge=0, le=1e11)]
     name: Name = ""
     retries: Count | None = None
     eta: datetime | None = None
@@ -62,7 +64,7 @@ _EVENT = TypeAdapter(_Event)
 
 @dataclass(slots=True)
 class _Task:
-    """Its times are on its worker's clock, and only ever compared with each other."""
+    """A task that a worker has received. Its times are on that worker's clock."""
 
     name: str
     key: str
@@ -71,25 +73,23 @@ class _Task:
     is_early: bool = False
     """It is a retry, and was received before the end of the run that sent it was told."""
     started_at: float | None = None
-    start_heard_at: float = 0
-    """On our own clock."""
 
 
 class TaskEvents:
-    """Listens while some worker has no tap, and turns the events into rows like a tap's."""
+    """Listens while some worker has no tap, and turns the events into activity like a tap's."""
 
-    def __init__(self, replica: Replica, events: EventStream) -> None:
+    def __init__(self, replica: Replica, events: EventStream, roster: Roster) -> None:
         self.outage = Outage(log, "follow Celery's task events")
-        self._replica = replica
-        self._events = events
+        self._clock, self._malformed = replica.clock, replica.store.malformed
+        self._events, self._roster = events, roster
         self._is_wanted = False
         self._counted = 0.0, 0
         """Since when, and how many events."""
+        self._heard: list[tuple[_Event, float]] = []
         self._tasks: OrderedDict[tuple[str, str], _Task] = OrderedDict()
-        self._starts: list[tuple[str, _Task, float]] = []
-        self._ends: list[tuple[str, _Task, str, float]] = []
+        self._running: dict[str, dict[str, RunningTask]] = {}
+        """By node name and task id. It has every worker that has sent an event."""
         self._queue_of_name: dict[str, str] = {}
-        self._successes: deque[Success] = deque(maxlen=_SUCCESSES_KEPT)
 
     async def listen(self) -> None:
         """Listen for as long as that is wanted, and within the limit."""
@@ -99,81 +99,124 @@ class TaskEvents:
         except LimitError as error:
             if self._is_wanted:
                 self.outage.note(error)
+                self._forget_tasks()
                 await asyncio.sleep(_PAUSE_SECONDS)
         finally:
-            self._tasks.clear()
+            self._forget_tasks()
 
-    def take(self, workers: Sequence[Worker], samples: Mapping[str, QueueSample], now: float) -> HeardTasks:
-        """What untapped workers have told since the last call."""
-        up = (each for each in workers if each.state is not State.STARTING)
-        untapped = {each.name: each.queues for each in up if each.tallies is None}
-        self._is_wanted = bool(untapped)
-        starts, ends, self._starts, self._ends = self._starts, self._ends, [], []
-        successes = [each for each in self._successes if each.node in untapped]
-        if not (self._tasks or ends):
-            return HeardTasks(successes=successes)
+    def running_on(self, node: str) -> list[RunningTask] | None:
+        """A worker's running tasks, oldest first. None if it has sent no event."""
+        return list(self._running[node].values()) if node in self._running else None
+
+    def forget(self, nodes: Iterable[str]) -> None:
+        """Forget the workers that have gone."""
+        for node in nodes:
+            self._running.pop(node, None)
+
+    def pass_on(self, fleet: Fleet, samples: Mapping[str, QueueSample], now: float) -> None:
+        """Add the events since the last call to the roster's activity."""
+        groups = [
+            each
+            for each in fleet.groups
+            if not each.setup.is_exact and each.setup.state is not State.STARTING
+        ]
+        heard, self._heard, self._is_wanted = self._heard, [], bool(groups)
+        if not (heard or self._tasks):
+            return
         # An event names no queue. Of a worker's several, it is the one that last held a task of that name.
         known = self._queue_of_name | {name: queue for queue, each in samples.items() for name in each.held}
         self._queue_of_name = dict(list(known.items())[-_MAX_TASKS:])
-
-        def place(node: str, task: _Task) -> tuple[str, str]:
-            queues = untapped.get(node) or {""}
-            return known[task.name] if known.get(task.name) in queues else min(queues), task.name
-
-        rows: list[Row] = []
-        for node, task, at in starts:
-            start = now - at, max(0, (task.started_at or 0) - task.due_at), task.key, False
-            rows.append((*place(node, task), 1, [start], {}, 0, {}))
-        for node, task, outcome, seconds in ends:
-            rows.append((*place(node, task), 0, [], {outcome: 1}, seconds, {bucket_of(seconds): 1}))
-        started = ((node, task) for (node, _), task in self._tasks.items() if task.started_at)
-        running = sorted(
-            (now - task.start_heard_at, place(node, task)) for node, task in started if node in untapped
+        untapped = (
+            {worker.node_pid[0]: worker for group in groups for worker in group.workers} if heard else {}
         )
-        oldest = {names: seconds for seconds, names in running}
-        return HeardTasks(rows, Counter(names for _, names in running), oldest, successes)
+        for event, at in heard:
+            if worker := untapped.get(event.hostname):
+                self._running.setdefault(event.hostname, {})
+                self._roster.touch([worker.pod_id])
+            self._follow(event, worker, at, now)
 
-    def _hear(self, body: object) -> None:
-        events, now = body if isinstance(body, list) else [body], self._replica.clock.now()
+    def _hear(self, body: bytes) -> None:
+        now, found = self._clock.now(), list(self._events_in(body))
         since, count = self._counted if 0 <= now - self._counted[0] < _RATE_SECONDS else (now, 0)
-        self._counted = since, count + len(events)
+        self._counted = since, count + len(found)
         if count > MAX_EVENTS_PER_SECOND * _RATE_SECONDS or not self._is_wanted:
             raise LimitError(
                 f"more than {MAX_EVENTS_PER_SECOND} come each second: add the tap for figures by task name"
             )
-        for each in events:
-            if isinstance(each, dict) and str(each.get("type")).startswith("task-"):
-                try:
-                    self._note(_EVENT.validate_python(each), now)
-                except ValidationError:
-                    self._replica.store.malformed.note("event", "on Celery's task channel")
+        if len(self._heard) < _MAX_TASKS:
+            self._heard += [(each, now) for each in found]
 
-    def _note(self, event: _Event, now: float) -> None:
-        node, where = event.hostname, (event.hostname, event.uuid)
+    def _events_in(self, body: bytes) -> Iterator[_Event]:
+        """The task events in one message, which may be a list of them. Malformed ones are counted."""
+        try:
+            parsed = json.loads(body)
+        except PARSING_ERRORS:
+            parsed = None
+        for each in parsed if isinstance(parsed, list) else [parsed]:
+            try:
+                if str(each["type"]).startswith("task-"):
+                    yield _EVENT.validate_python(each)
+            except PARSING_ERRORS:
+                self._malformed.note("event", "on Celery's task channel")
+
+    def _follow(self, event: _Event, worker: Worker | None, at: float, now: float) -> None:
+        where = event.hostname, event.uuid
+        task = self._tasks.get(where)
         if event.type == "task-received":
             eta = event.eta.replace(tzinfo=event.eta.tzinfo or UTC).timestamp() if event.eta else 0
             key = "" if eta > event.timestamp else task_key(event.uuid, event.retries or 0)
-            is_early = self._end(where, "retried", event)
+            is_early = self._end(event, "retried", worker, at)
             self._tasks[where] = _Task(
                 event.name, key, max(eta, event.timestamp), event.retries or 0, is_early
             )
             if len(self._tasks) > _MAX_TASKS:
-                self._tasks.popitem(last=False)
-        elif event.type == "task-started" and (task := self._tasks.get(where)):
-            task.started_at, task.start_heard_at = event.timestamp, now
-            self._starts.append((node, task, now))
-        elif event.type == "task-retried" and (task := self._tasks.get(where)) and task.is_early:
+                (node, task_id), _ = self._tasks.popitem(last=False)
+                self._running.get(node, {}).pop(task_id, None)
+        elif event.type == "task-started" and task:
+            task.started_at = event.timestamp
+            if worker:
+                queue = self._queue_of(task.name, worker)
+                start = (0, max(0, event.timestamp - task.due_at), task.key, False)
+                self._running[event.hostname][event.uuid] = RunningTask(at, queue, task.name, event.uuid)
+                self._roster.activity.done.rows.append(
+                    Rows([(queue, task.name, 1, [start], {}, 0, {})], at, now)
+                )
+        elif event.type == "task-retried" and task and task.is_early:
             task.is_early = False
         elif event.type in _OUTCOMES:
-            self._end(where, _OUTCOMES[event.type], event)
+            self._end(event, _OUTCOMES[event.type], worker, at)
 
-    def _end(self, where: tuple[str, str], outcome: str, event: _Event) -> bool:
-        """End a task's run. Returns whether it was running."""
-        if not ((task := self._tasks.get(where)) and task.started_at):
-            return False
-        del self._tasks[where]
-        seconds = max(0, event.timestamp - task.started_at) if event.runtime is None else event.runtime
-        self._ends.append((where[0], task, outcome, seconds))
-        if outcome == "succeeded":
-            self._successes.append(Success(event.uuid, task.retries, task.name, where[0], event.timestamp))
-        return True
+    def _end(self, event: _Event, outcome: str, worker: Worker | None, at: float) -> bool:
+        """End a task's run. Returns whether it was known to be running."""
+        task, activity = self._tasks.get((event.hostname, event.uuid)), self._roster.activity
+        name, retries, seconds = (task.name, task.retries, event.runtime) if task else ("", 0, event.runtime)
+        if task and task.started_at:
+            del self._tasks[event.hostname, event.uuid]
+            self._running.get(event.hostname, {}).pop(event.uuid, None)
+            seconds = min(max(0, event.timestamp - task.started_at), 1e9) if seconds is None else seconds
+            if worker:
+                row: Row = (
+                    self._queue_of(name, worker),
+                    name,
+                    0,
+                    [],
+                    {outcome: 1},
+                    seconds,
+                    {bucket_of(seconds): 1},
+                )
+                activity.done.rows.append(Rows([row], at, at))
+        if worker and outcome == "succeeded" and seconds is not None:
+            activity.succeed(
+                Success(event.uuid, retries, name, "", seconds, None, at, worker, event.timestamp)
+            )
+        return bool(task and task.started_at)
+
+    def _queue_of(self, name: str, worker: Worker) -> str:
+        queues, last = worker.setup.queues, self._queue_of_name.get(name, "")
+        return last if last in queues else min(queues, default="")
+
+    def _forget_tasks(self) -> None:
+        """Forget the tasks that are followed, since their ends may go unheard."""
+        self._tasks.clear()
+        for tasks in self._running.values():
+            tasks.clear()

@@ -1,154 +1,244 @@
-"""Merges all that is known about one Celery worker into the snapshot's Worker."""
+"""Puts one Celery worker in the neutral form, from its sidecar's report, its heartbeat and its replies."""
 
+from collections.abc import Sequence
 from functools import lru_cache
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from aggregator.fleet.celery.inspection import CACHED_VALUES, reading_of
+from aggregator.fleet.celery.inspection import Inspection, reading_of
+from aggregator.fleet.counts import MOST_TASKS, with_counts
 from aggregator.fleet.matching import Match
-from aggregator.model.worker import Inspection, OwnHeartbeat, Traits, Worker
-from heartbeat.models import LOADING, State, WorkerReport
-from heartbeat.readings import Fact, Reading, Source, is_at_least, merge, reading_from, strongest
+from aggregator.fleet.reports import CACHED_VALUES, settings_in
+from aggregator.model.worker import (
+    BLOCKED,
+    PLACING_SECONDS,
+    REPORT_LAG_SECONDS,
+    OwnHeartbeat,
+    RunningTask,
+    Setup,
+    Worker,
+)
+from heartbeat.models import BEAT_SECONDS, LOADING, Finding, State
+from heartbeat.readings import (
+    UNKNOWN,
+    Fact,
+    Reading,
+    Record,
+    Source,
+    is_at_least,
+    merge,
+    reading_from,
+    strongest,
+)
 
+CURRENT_SECONDS = 3.0
+"""An older count of running tasks, as under a long --heartbeat-interval, gives way to the process table."""
+_NAMESAKE_START_SECONDS = 20.0
+"""A worker that cannot be seen to consume, and whose node name is heard, is taken to after this long."""
 _BLOCKING_POOLS = ("gevent", "eventlet", "solo")
 """The execution pools in which a busy task holds up the worker's own event loop."""
-_CURRENT_SECONDS = 3.0
-"""An older count of running tasks, as under a long --heartbeat-interval, gives way to the process table."""
 _NOTHING = Reading()
-_TAP = Source.TAP
 _NO_SIDECAR = "it has no sidecar, and is known from Celery's heartbeats"
+_NAMESAKE = "; Celery's word on it is unknown, since its node name is not unique: start it with -n NAME@%h"
 
 
-def worker_of(
-    match: Match, inspection: Inspection | None, now: float, before: Worker | None = None
-) -> Worker:
-    """One worker for the snapshot. `before` is the same worker in the last one, and only saves work."""
+class _Facts(Record, frozen=True):
+    """All that decides a worker's setup. The workers of a pool have the same, so they share one."""
+
+    reported: Reading
+    answers: Inspection | None
+    declared: Reading | None
+    version: str | None
+    transport: str
+    pool: str | None
+    state: State
+    reason: str
+    node_source: Source
+    running_source: Source
+    is_counted: bool
+    period: float | None
+    """That of its own heartbeats, if they are heard."""
+    is_periodic: bool
+    is_new: bool
+    has_sidecar: bool
+    is_exact: bool
+    is_staying: bool
+    is_frozen: bool
+    is_blocked: bool
+    sends_events: bool
+
+
+class Told(NamedTuple):
+    """What a worker has told the aggregator, beside its heartbeats."""
+
+    inspection: Inspection | None = None
+    tasks: Sequence[RunningTask] | None = None
+    """Its running tasks by its task events, or None if it sends none."""
+    is_name_heard: bool = False
+    """Some worker with its node name is heard."""
+
+
+def worker_of(match: Match, told: Told, transport: str, now: float) -> Worker:
+    """One worker. `transport` is the kind of broker that the aggregator has."""
     pod, report = match.pod, match.report
-    heard = None if match.ambiguous and report else match.own_heartbeat
-    reported = report.reading if report else _NOTHING
-    is_told = _tap_says_all(reported) and not (inspection or (heard and heard.declared))
-    if is_told and before and before.pod is pod and _is_as_it_was(before, heard, match):
-        return before
-    is_same = before and _says_the_same(before, inspection, heard)
-    said = before.self_reported if before and is_same else _self_reported(inspection, heard, report)
-    running = _self_reported_running(heard, said, reported, now) if heard and not is_told else _NOTHING
-    if is_told:
-        reading = reported
-    elif not report:
-        reading = replace(said, running=running.running)
-    elif before and is_same and before.report is report and before.self_reported_running is running:
-        reading = before.reading
-    else:
-        reading = merge(said, running, reported)
-    state, reason = _state_of(match, heard)
-    took_at = heard.took_at if heard else None
-    if pod and report and report.idle_seconds is not None:
-        took_at = max(took_at or 0, pod.at - report.idle_seconds)
-    return Worker(
-        key=match.key,
-        place=pod.id if pod else match.key,
-        pid=match.pid,
-        pod=pod,
-        pool=pod.heartbeat.pool if pod else heard.pool if heard else None,
-        report=report,
-        own_heartbeat=heard,
-        likely_heartbeat=match.own_heartbeat,
-        inspection=inspection,
-        self_reported=said,
-        self_reported_running=running,
-        reading=reading,
-        state=state,
-        reason=reason,
-        queues=_queue_set(reading.queues.value or (), reading.unpolled.value or ()),
-        slots=reading.concurrency.value or 0,
-        running=reading.running.value,
-        tallies=reading.tallies.value,
-        took_at=took_at,
-        traits=_traits(reading.pool_type.value, reading.running.source, reading.celery_version.value),
+    heard = None if match.is_ambiguous and report else match.heard
+    reported, answers = report.reading if report else _NOTHING, told.inspection and told.inspection.answers
+    settings, node, running, own_count = settings_in(reported), reported.node, reported.running, UNKNOWN
+    is_exact = reported.tallies.value is not None
+    declared, version = (heard.declared, heard.version) if heard and not is_exact else (None, None)
+    said, merged = _merged(settings, answers, declared, version)
+    if heard and not is_exact:
+        own_count = _own_count(heard, merged, now)
+        node, running = strongest(Fact(heard.node, Source.CELERY), node), strongest(own_count, running)
+    facts = _Facts(
+        *(settings, answers, declared, version, transport),
+        pod.heartbeat.pool if pod else heard.pool if heard else None,
+        *(*_state_of(match, heard), node.source, running.source, running.value is not None),
+        period=heard.period if heard else None,
+        is_periodic=bool(heard and heard.is_periodic),
+        is_new=bool(heard and now - heard.first_heard_at < PLACING_SECONDS),
+        has_sidecar=pod is not None,
+        is_exact=is_exact,
+        is_staying=bool(pod and not pod.heartbeat.drain),
+        is_frozen=bool(report and report.is_frozen),
+        is_blocked=match.is_blocked,
+        sends_events=told.tasks is not None,
+    )
+    about = match.key, match.pod_id, match.node_pid, node.value or match.key, _setup(facts), running.value
+    worker = Worker(
+        *about, match.started_at, heard.took_at if heard else None, report_id=report.id if report else None
+    )
+    if not (pod and report):
+        return replace(worker, tasks=_tasks(told, running, None))
+    if is_exact:
+        return with_counts(worker, report, pod.written_at)
+    took_at = (
+        worker.took_at
+        if report.idle_seconds is None
+        else max(worker.took_at or 0, pod.written_at - report.idle_seconds)
+    )
+    tasks, finding = _tasks(told, running, took_at), _finding(match, heard, said, own_count, told, now)
+    return replace(
+        worker, took_at=took_at, tasks=tasks, slots_starting=report.slots_starting, finding=finding
     )
 
 
-def _tap_says_all(reported: Reading) -> bool:
-    """Whether a tap has given each value that Celery's own heartbeat has."""
-    return reported.running.source is reported.node.source is reported.celery_version.source is _TAP
-
-
-def _is_as_it_was(before: Worker, heard: OwnHeartbeat | None, match: Match) -> bool:
-    is_heard_alike = before.own_heartbeat is heard and before.likely_heartbeat is match.own_heartbeat
-    return is_heard_alike and not (before.blocked or before.inspection)
+@lru_cache(CACHED_VALUES)
+def _merged(
+    reported: Reading, answers: Inspection | None, declared: Reading | None, version: str | None
+) -> tuple[Reading, Reading]:
+    """What a worker says of its settings by itself, and that together with what its sidecar says."""
+    said = merge(
+        reading_of(answers) if answers else _NOTHING, reading_from(Source.CELERY, celery_version=version)
+    )
+    if declared and reported != _NOTHING:  # A sidecar knows better than a declaration, which only fills gaps.
+        known = merge(said, reported)
+        gaps = (name for name in ("queues", "concurrency") if not getattr(known, name).observed)
+        declared = Reading(
+            **{name: getattr(declared, name) for name in gaps if getattr(declared, name).observed}
+        )
+    said = merge(declared, said) if declared else said
+    return said, merge(said, reported)
 
 
 @lru_cache(CACHED_VALUES)
-def _queue_set(queues: tuple[str, ...], unpolled: tuple[str, ...]) -> frozenset[str]:
-    return frozenset(queues).difference(unpolled)
-
-
-@lru_cache(CACHED_VALUES)
-def _traits(execution_pool: str | None, running_source: Source, version: str | None) -> Traits:
-    return Traits(
+def _setup(facts: _Facts) -> Setup:
+    said, reading = _merged(facts.reported, facts.answers, facts.declared, facts.version)
+    running = Fact(0 if facts.is_counted else None, facts.running_source)
+    reading = replace(reading, node=Fact(None, facts.node_source), running=running)
+    queues = frozenset(reading.queues.value or ()).difference(reading.unpolled.value or ())
+    execution_pool, version, answers = reading.pool_type.value, reading.celery_version.value, facts.answers
+    is_exact, is_heard = facts.is_exact, facts.period is not None
+    is_being_placed = facts.is_new and not (is_exact or reading.queues.observed)
+    late_seconds = 0 if is_exact else max(0, (facts.period or 0) - BEAT_SECONDS)
+    shows_starts = (
+        is_exact
+        or facts.is_periodic
+        or (execution_pool == "prefork" and running.source is Source.PROCESS_TABLE)
+    )
+    is_counted = reading.concurrency.observed and facts.is_counted
+    is_paused = facts.state is State.READY and reading.queues.value == ()
+    return Setup(
+        facts.pool,
+        facts.state,
+        BLOCKED if facts.is_blocked else facts.reason,
+        reading,
+        queues,
+        slots=reading.concurrency.value or 0,
+        has_sidecar=facts.has_sidecar,
+        is_heard=is_heard,
+        is_exact=is_exact,
+        reported=facts.reported if is_exact else None,
+        counts_starts=is_exact or is_heard,
+        times_starts=is_exact,
+        tells_durations=is_exact or facts.sends_events,
+        lag_seconds=REPORT_LAG_SECONDS + late_seconds + PLACING_SECONDS * is_being_placed,
+        is_being_placed=is_being_placed,
+        # On a quorum queue, and from RabbitMQ 4.0, the limit holds for each queue apart.
+        prefetch_limits=len(queues) if facts.transport == "amqp" else 1,
+        late_ack_tasks=frozenset(answers.late_ack_tasks if answers else ()),
+        dropping_queues=frozenset(answers.quorum_queues if answers and not is_exact else ()),
+        # The sidecar's --queues is one list for all the workers of its pod.
+        polled_queues=queues.intersection(said.queues.value or queues)
+        if reading.queues.observed
+        else frozenset(),
+        shows_free_slots=shows_starts and is_counted and execution_pool not in ("solo", None),
         reads_while_full=execution_pool not in _BLOCKING_POOLS,
-        can_be_stuck=execution_pool not in ("solo", None),
-        shows_starts=execution_pool == "prefork" and running_source is Source.PROCESS_TABLE,
         # No source tells worker_eta_task_limit, which came with Celery 5.6.
         may_limit_scheduled=not version or is_at_least(version, 5, 6),
+        is_frozen=facts.is_frozen,
+        is_blocked=facts.is_blocked,
+        has_given_up=facts.is_staying and (is_paused or facts.state is State.DRAINING),
     )
 
 
-def _says_the_same(before: Worker, inspection: Inspection | None, heard: OwnHeartbeat | None) -> bool:
-    """Whether the worker's self-reported reading can be kept from the last snapshot.
-
-    Declarations never can.
-    """
-    last = before.own_heartbeat
-    if not (heard and last):
-        return before.inspection is inspection and heard is last
-    is_same = heard.node == last.node and heard.version == last.version
-    return is_same and before.inspection is inspection and not (heard.declared or last.declared)
-
-
-def _self_reported(
-    inspection: Inspection | None, heard: OwnHeartbeat | None, report: WorkerReport | None
-) -> Reading:
-    said = reading_of(inspection) if inspection else _NOTHING
-    if heard:
-        said = merge(said, reading_from(Source.CELERY, node=heard.node, celery_version=heard.version))
-    if heard and heard.declared:
-        return merge(
-            _filling_gaps(heard.declared, merge(said, report.reading)) if report else heard.declared, said
-        )
-    return said
+def _tasks(told: Told, running: Fact[int], took_at: float | None) -> tuple[RunningTask, ...]:
+    """An untapped worker's running tasks. The end of some is never heard, so its count has the last word."""
+    named = told.tasks or ()
+    count = len(named) if running.value is None else running.value
+    # One that is only counted has run at least since its worker last took a task.
+    unnamed = (
+        [RunningTask(took_at)] * min(count - len(named), MOST_TASKS) if took_at and running.observed else []
+    )
+    return tuple(sorted((*named[max(0, len(named) - count) :], *unnamed), key=lambda each: each.started_at))
 
 
-def _filling_gaps(declared: Reading, known: Reading) -> Reading:
-    """The declared queues and slots that nothing has observed. A sidecar knows better than a declaration."""
-    gaps = [name for name in ("queues", "concurrency") if not getattr(known, name).observed]
-    return Reading(**{name: getattr(declared, name) for name in gaps if getattr(declared, name).observed})
-
-
-def _self_reported_running(heard: OwnHeartbeat, said: Reading, reported: Reading, now: float) -> Reading:
-    execution_pool = strongest(said.pool_type, reported.pool_type).value
-    if now - heard.heard_at <= _CURRENT_SECONDS and not heard.has_left and execution_pool != "solo":
-        return _running(heard.running, Source.CELERY)
+def _own_count(heard: OwnHeartbeat, settings: Reading, now: float) -> Fact[int]:
+    """The running tasks by a worker's own heartbeat."""
+    execution_pool = settings.pool_type.value
+    if now - heard.heard_at <= CURRENT_SECONDS and not heard.has_left and execution_pool != "solo":
+        return Fact(heard.running, Source.CELERY)
     # A task that silences the heartbeat leaves no room for another.
     is_held_up = heard.is_silent(now) and execution_pool in _BLOCKING_POOLS and not heard.has_left
-    return _running(merge(said, reported).concurrency.value if is_held_up else heard.running, Source.ASSUMED)
-
-
-@lru_cache(CACHED_VALUES)
-def _running(count: int | None, source: Source) -> Reading:
-    return Reading(running=Fact(count, source))
+    return Fact(settings.concurrency.value if is_held_up else heard.running, Source.ASSUMED)
 
 
 def _state_of(match: Match, heard: OwnHeartbeat | None) -> tuple[State, str]:
     report = match.report
     if heard and heard.has_left and (report is None or report.state is State.READY):
         return State.DRAINING, "it has said goodbye"
-    may_have_started = report and report.state is State.STARTING and report.reason != LOADING
-    if may_have_started and heard and heard.is_periodic and not heard.has_left:
-        return State.READY, "Celery's heartbeats are coming, as its sidecar is about to learn"
     state, reason = (report.state, report.reason) if report else (State.READY, _NO_SIDECAR)
-    if match.ambiguous and not (report and report.reading.tallies.observed):
-        reason += (
-            "; Celery's word on it is unknown, since its node name is not unique: start it with -n NAME@%h"
-        )
+    if state is State.STARTING and reason != LOADING and heard and heard.is_periodic and not heard.has_left:
+        return State.READY, "Celery's heartbeats are coming, as its sidecar is about to learn"
+    if match.is_ambiguous and not (report and report.reading.tallies.observed):
+        reason += _NAMESAKE
     return state, reason
+
+
+def _finding(
+    match: Match, heard: OwnHeartbeat | None, said: Reading, own_count: Fact[int], told: Told, now: float
+) -> Finding:
+    """What the sidecar of an untapped worker cannot see for itself."""
+    counted = match.report.reading.running if match.report else UNKNOWN
+    if not heard:
+        # Its heartbeats cannot be told from a namesake's, and it would otherwise never be ready.
+        has_had_time = now - (match.started_at or now) > _NAMESAKE_START_SECONDS
+        return Finding(said, (told.is_name_heard and has_had_time and not counted.observed) or None)
+    # The running count changes too fast to hand to a sidecar that can count for itself.
+    running = UNKNOWN if counted.source is Source.PROCESS_TABLE else own_count
+    is_known = heard.has_left or (heard.is_periodic and heard.is_fresh(now))
+    return Finding(
+        replace(said, node=Fact(heard.node, Source.CELERY), running=running),
+        not heard.has_left if is_known else None,
+    )

@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 from aggregator.brokers.sidekiq.processes import Process, Processes
 from aggregator.brokers.sidekiq.queues import SidekiqQueues
-from aggregator.model.pod import SeenPod
+from aggregator.fleet.reports import decoded
+from aggregator.model.pod import Pod
 from aggregator.runtime.store import Records, StateStore
 from heartbeat.in_flight import KEEP_SECONDS, InFlightHeader, InFlightTask
 from heartbeat.in_flight_store import InFlight
@@ -29,7 +30,7 @@ class Suspect(NamedTuple):
     """A process that has not exited in order, and is silent or has been seen to die."""
 
     process: Process
-    pod: SeenPod | None
+    pod: Pod | None
     is_dead: bool
 
 
@@ -93,9 +94,9 @@ class Crashes:
 
 def _header(suspect: Suspect) -> InFlightHeader:
     process, pod, is_dead = suspect
-    beat = pod and pod.heartbeat
-    identity = beat.pod if beat else PodIdentity("", process.hostname, "", process.hostname)
-    deadline = pod.at + pod.heartbeat.drain.deadline_in_seconds if pod and pod.heartbeat.drain else None
+    identity = (pod and pod.identity) or PodIdentity("", process.hostname, "", process.hostname)
+    beat = decoded(pod).heartbeat if pod else None
+    deadline = pod.at + pod.drain.deadline_in_seconds if pod and pod.drain else None
     at = max(process.beat_at, pod.at if pod else 0)
     about = identity, process.identity, process.pid, is_dead, deadline, at
     return InFlightHeader(1, *about, beat.pool if beat else "", _CAUSE, not beat or beat.keeps_messages)

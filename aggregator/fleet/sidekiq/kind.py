@@ -1,123 +1,138 @@
-"""Builds the snapshot's workers from the sidecars' reports and Sidekiq's own heartbeats."""
+"""The edge for Sidekiq, whose heartbeats are keys that are read with each sample."""
 
-import asyncio
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from aggregator.brokers.samples import QueueSample
 from aggregator.brokers.sidekiq.processes import Process, Processes
 from aggregator.brokers.sidekiq.queues import SidekiqQueues
-from aggregator.fleet.kind import HeardTasks
-from aggregator.fleet.matching import CLOCK_SLACK_SECONDS
+from aggregator.fleet.activity import Rows
+from aggregator.fleet.matching import CLOCK_SLACK_SECONDS, Match
+from aggregator.fleet.reports import decoded
+from aggregator.fleet.roster import Roster
 from aggregator.fleet.sidekiq.crashes import Crashes, Suspect
-from aggregator.fleet.sidekiq.workers import Seen, Traffic, workers_of
+from aggregator.fleet.sidekiq.workers import Traffic, own_heartbeat, workers_of
+from aggregator.model.fleet import Fleet
 from aggregator.model.grouping import grouped
-from aggregator.model.pod import SeenPod
+from aggregator.model.pod import Pod
 from aggregator.model.snapshot import Snapshot
 from aggregator.model.worker import Worker
+from aggregator.runtime.jobs import Jobs
 from aggregator.runtime.store import StateStore
 from heartbeat.kinds import SIDEKIQ
 from heartbeat.outages import Outage
 
 log = logging.getLogger(__name__)
 
-
-class _Jobs:
-    """The TaskSource for Sidekiq. Its jobs are found as its queues are read."""
-
-    def __init__(self, queues: SidekiqQueues) -> None:
-        self.outage = Outage(log, "follow Sidekiq's jobs")
-        self._queues = queues
-
-    async def listen(self) -> None:
-        await asyncio.Event().wait()
-
-    def take(self, workers: Sequence[Worker], samples: Mapping[str, QueueSample], now: float) -> HeardTasks:
-        return HeardTasks(self._queues.starts.rows)
+_CURRENT_SECONDS = 11.0
+"""A process beats every 10 s."""
 
 
 class SidekiqKind:
-    """The WorkerKind for Sidekiq. Its heartbeats are keys, which are read with each sample."""
+    """The WorkerKind for Sidekiq."""
 
     terms = SIDEKIQ
     expects_replies = False
 
     def __init__(self, store: StateStore, processes: Processes, queues: SidekiqQueues) -> None:
+        self.roster = Roster(self._workers_of, current_seconds=_CURRENT_SECONDS)
         self.listening = Outage(log, "read Sidekiq's heartbeats")
+        self.following_tasks = Outage(log, "follow Sidekiq's jobs")
         self.subscription: object | None = object()
-        self.tasks = _Jobs(queues)
         self._processes, self._queues = processes, queues
         self._crashes = Crashes(store, processes, queues)
+        self._traffic = Traffic({}, {})
+        self._heard: Mapping[str, Process] = {}
         self._pod_ids: dict[str, str] = {}
         """By identity: the pod whose sidecar has reported each process."""
 
-    async def listen(self) -> None:
-        """Wait for ever, since there is nothing to subscribe to."""
-        await asyncio.Event().wait()
+    def start(self, jobs: Jobs) -> None:
+        """Do nothing, since there is nothing to subscribe to."""
+
+    async def hear_workers(self, now: float, *, last: Snapshot, is_leader: bool) -> None:
+        """Read the processes. The lease holder also puts the jobs of dead ones on record."""
+        await self._processes.refresh(now)
+        self._hear_processes(now)
+        await self.roster.settle(now)
+        self.roster.namesakes.take_gone()
+        suspects = self._suspects(now)
+        for each in suspects:
+            if each.is_dead:
+                self.roster.own.forget((each.process.identity, each.process.pid))
+        if is_leader and last.account:
+            await self._crashes.update(suspects, last.account.silences, now)
+
+    def hear_tasks(self, fleet: Fleet, samples: Mapping[str, QueueSample], now: float) -> None:
+        """Add the jobs that were found as the queues were read."""
+        done = self.roster.activity.done
+        done.rows.append(Rows(rows := self._queues.starts.rows, now, now))
+        for queue, _, started, *_ in rows:
+            done.starts[queue,] += started
 
     def has_heard_all(self, now: float) -> bool:
         """Always, since one read finds every process."""
         return True
 
-    async def workers(
-        self, pods: Sequence[SeenPod], now: float, *, last: Snapshot, is_leader: bool
-    ) -> Sequence[Worker]:
-        """Every capsule, once. The lease holder also puts the jobs of dead processes on record."""
-        await self._processes.refresh(now)
-        seen, suspects = await asyncio.to_thread(self._match, pods, now)
-        if is_leader and last.account:
-            await self._crashes.update(suspects, last.account.silences, now)
-        traffic = Traffic(self._queues.backed_up_since, self._queues.started_at)
-        return await asyncio.to_thread(
-            lambda: [one for each in seen for one in workers_of(each, traffic, now)]
-        )
-
-    def _match(self, pods: Sequence[SeenPod], now: float) -> tuple[list[Seen], list[Suspect]]:
-        """The live processes, and the suspects. A restarted container may have the same host name and pid."""
-        unclaimed, seen, places = dict(self._processes.by_identity), [], dict[str, SeenPod]()
-        by_place = grouped(
-            ((each.hostname, each.pid), each)
-            for each in sorted(unclaimed.values(), key=lambda each: -each.beat_at)
-        )
-        for pod in sorted(pods, key=lambda each: -each.at):
-            for report in pod.heartbeat.workers:
-                born_at = pod.at - report.age_seconds - CLOCK_SLACK_SECONDS
-                found = by_place.get((pod.heartbeat.pod.hostname, report.pid), ())
-                process = next(
-                    (each for each in found if each.identity not in places and each.beat_at >= born_at), None
-                )
-                if process:
-                    places[process.identity] = pod
-                if not pod.is_stale(now):
-                    seen.append(Seen(pod, report, process and unclaimed.pop(process.identity)))
-        by_host = grouped((pod.heartbeat.pod.hostname, pod) for pod in pods)
-        dead = {
-            name: witness
-            for name, each in unclaimed.items()
-            if name not in places and (witness := self._saw_die(each, by_host.get(each.hostname, ())))
+    def _hear_processes(self, now: float) -> None:
+        """Pass on the processes that have beaten, or whose queues have moved."""
+        before, self._heard, own = self._heard, self._processes.by_identity, self.roster.own
+        last = self._traffic
+        self._traffic = Traffic(self._queues.backed_up_since, dict(self._queues.started_at))
+        moved = {
+            queue
+            for old, new in zip(last, self._traffic, strict=True)
+            for queue, _ in old.items() ^ new.items()
         }
-        known = self._pod_ids | {name: pod.id for name, pod in places.items()}
-        self._pod_ids = {
-            name: pod_id for name, pod_id in known.items() if name in self._processes.by_identity
-        }
-        seen += [
-            Seen(None, None, each)
-            for name, each in unclaimed.items()
-            if name not in dead and not each.is_silent(now)
-        ]
-        return seen, [
-            Suspect(each, dead.get(name) or places.get(name), name in dead)
-            for name, each in self._processes.by_identity.items()
-            if each.left_at is None and (name in dead or each.is_silent(now))
-        ]
-
-    def _saw_die(self, process: Process, pods: Sequence[SeenPod]) -> SeenPod | None:
-        """Of the pods with a process's host name, the one whose sidecar saw it go since its last beat."""
-        pod_id = self._pod_ids.get(process.identity)
-        for pod in (each for each in pods if not each.heartbeat.is_blind):
-            endings = (
-                pod.at - each.age_seconds for each in pod.heartbeat.endings or () if each.pid == process.pid
+        for name, process in self._heard.items():
+            heard = own.latest.get((name, process.pid))
+            has_traffic = (
+                heard and moved and any(not moved.isdisjoint(each.queues) for each in process.capsules)
             )
-            if (pod.id == pod_id and pod.at > process.beat_at) or any(at > process.beat_at for at in endings):
-                return pod
-        return None
+            if process is not before.get(name) or has_traffic:
+                self.roster.hear(own_heartbeat(process, heard), now)
+        for name in before.keys() - self._heard.keys():
+            self._pod_ids.pop(name, None)
+            own.forget((name, before[name].pid))
+
+    def _workers_of(self, match: Match, now: float) -> list[Worker]:
+        process = self._heard.get(match.node_pid[0])
+        if process and match.pod:
+            self._pod_ids[process.identity] = match.pod_id
+        return workers_of(match, process, self._traffic, now)
+
+    def _suspects(self, now: float) -> list[Suspect]:
+        """The processes that have not exited in order, and are silent or were seen to die."""
+        owners, pods = self.roster.own.owners, self.roster.totals.pods
+        doubted = [
+            each
+            for name, each in self._heard.items()
+            if each.left_at is None and ((name, each.pid) not in owners or each.is_silent(now))
+        ]
+        by_host = (
+            grouped((pod.identity.hostname, pod) for pod in pods.values() if pod.identity) if doubted else {}
+        )
+        suspects = []
+        for process in doubted:
+            on_host = sorted(by_host.get(process.hostname, ()), key=lambda each: -each.at)
+            reporter = next((pod for pod in on_host if _reports(pod, process)), None)
+            witness = (
+                None if reporter else next((pod for pod in on_host if self._saw_die(pod, process)), None)
+            )
+            if witness or process.is_silent(now):
+                suspects.append(Suspect(process, witness or reporter, is_dead=bool(witness)))
+        return suspects
+
+    def _saw_die(self, pod: Pod, process: Process) -> bool:
+        """Whether a pod's sidecar saw a process go since its last beat."""
+        endings = (pod.written_at - each.age_seconds for each in pod.endings if each.pid == process.pid)
+        has_dropped_it = pod.id == self._pod_ids.get(process.identity) and pod.at > process.beat_at
+        return not pod.shape.is_blind and (has_dropped_it or any(at > process.beat_at for at in endings))
+
+
+def _reports(pod: Pod, process: Process) -> bool:
+    """Whether a pod's last heartbeat has this process. A restarted container may have the same pid."""
+    reports = (each for each in decoded(pod).heartbeat.workers if each.pid == process.pid)
+    is_found = any(each.node_pid[0] == process.identity for each in pod.workers)
+    return is_found or any(
+        process.beat_at >= pod.written_at - each.age_seconds - CLOCK_SLACK_SECONDS for each in reports
+    )

@@ -1,31 +1,22 @@
-"""Makes the snapshot's Workers of one Sidekiq process: one for each of its capsules."""
+"""Puts one Sidekiq process in the neutral form: as one worker for each of its capsules."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from aggregator.brokers.sidekiq.processes import Capsule, Process
-from aggregator.model.pod import SeenPod
-from aggregator.model.worker import OwnHeartbeat, Traits, Worker
-from heartbeat.models import State, WorkerReport
-from heartbeat.readings import Ack, Fact, Reading, Source, Task, merge, reading_from
+from aggregator.fleet.matching import Match
+from aggregator.fleet.reports import settings_in
+from aggregator.model.worker import REPORT_LAG_SECONDS, OwnHeartbeat, RunningTask, Setup, Worker
+from heartbeat.models import BEAT_SECONDS, Finding, State, WorkerReport
+from heartbeat.readings import Ack, Fact, Reading, Source, merge, reading_from
 
 _NO_SIDECAR = "it has no sidecar, and is known from Sidekiq's heartbeats"
 _UNHEARD_SECONDS = 30.0
 """A process that runs, and has missed three heartbeats, has lost Redis."""
 _WORKING_MILLICORES = 50
 """A process that uses this much may be running jobs that are too short for its work hash to show."""
-_MOST_LISTED = 100
-"""The most running jobs to list for one capsule: as many as a tap lists for a Celery worker."""
-
-
-class Seen(NamedTuple):
-    """One process, known from its sidecar's report, its own heartbeat, or both."""
-
-    pod: SeenPod | None
-    report: WorkerReport | None
-    process: Process | None
 
 
 class Traffic(NamedTuple):
@@ -35,76 +26,96 @@ class Traffic(NamedTuple):
     started_at: Mapping[str, float]
 
 
-def workers_of(seen: Seen, traffic: Traffic, now: float) -> Iterator[Worker]:
-    """One Worker for each of a process's capsules, or a single one while only its sidecar reports it."""
-    pod, report, process = seen
-    key = f"{pod.id}/{report.id}" if pod and report else process.identity if process else ""
+def workers_of(match: Match, process: Process | None, traffic: Traffic, now: float) -> list[Worker]:
+    """One worker for each of a process's capsules, or a single one while only its sidecar reports it."""
+    pod, report = match.pod, match.report
     reported = report.reading if report else Reading()
-    state, reason = _state_of(seen, now)
-    for capsule in process.capsules if process else [None]:
-        said = running = Reading()
-        heard = None
-        if process and capsule:
-            is_whole = len(process.capsules) == 1
-            said, running = _readings(process, capsule, now)
-            heard = _own_heartbeat(seen, process, running.running.value or 0)
-            if report and state is State.DRAINING and is_whole:
-                running = replace(running, running=reported.running)  # The sidecar counts its threads.
-            elif state is State.READY and any(
-                traffic.backed_up_since.get(each, 0) > process.beat_at for each in capsule.queues
-            ):
-                # Sidekiq has no prefetch, so jobs wait only while every thread is busy.
-                running = replace(running, running=Fact(capsule.threads, Source.SIDEKIQ))
-        is_split = bool(process and len(process.capsules) > 1)
-        reading = merge(said, running) if is_split else merge(said, running, reported)
-        queues = frozenset(reading.queues.value or ())
-        yield Worker(
-            key=f"{key}/{capsule.name}" if capsule and is_split else key,
-            place=pod.id if pod else key,
-            pid=process.pid if process else report.pid if report else 0,
-            pod=pod,
-            pool=pod.heartbeat.pool if pod else None,
-            report=report,
-            own_heartbeat=heard,
-            likely_heartbeat=heard,
-            inspection=None,
-            self_reported=Reading() if is_split else said,
-            self_reported_running=Reading(),
-            reading=reading,
-            state=state,
-            reason=reason,
-            queues=queues,
-            slots=reading.concurrency.value or 0,
-            running=reading.running.value,
-            tallies=None,
-            took_at=_took_at(seen, queues, traffic),
-            traits=Traits(
-                reads_while_full=True,
-                can_be_stuck=bool(process and not process.hides_capsules),
-                shows_starts=False,
-                may_limit_scheduled=False,
-                has_exact_waits=True,
-            ),
+    if not process:
+        return [_worker(match, match.key, reported, process, traffic, now)]
+    workers, is_whole = [], len(process.capsules) == 1
+    state, _ = _state_of(report, process, now)
+    for capsule in process.capsules:
+        jobs = [each for each in process.jobs if is_whole or each.queue in capsule.queues]
+        running = Fact(process.busy if is_whole else min(len(jobs), capsule.threads), Source.SIDEKIQ)
+        if report and state is State.DRAINING and is_whole:
+            running = reported.running  # The sidecar counts its threads.
+        elif state is State.READY and any(
+            traffic.backed_up_since.get(each, 0) > process.beat_at for each in capsule.queues
+        ):
+            # Sidekiq has no prefetch, so jobs wait only while every thread is busy.
+            running = Fact(capsule.threads, Source.SIDEKIQ)
+        said = _settings(process, capsule)
+        reading = replace(merge(said, reported) if is_whole else said, running=running)
+        key = match.key if is_whole else f"{match.key}/{capsule.name}"
+        tasks = (RunningTask(each.started_at, each.queue, each.job.name, each.job.jid) for each in jobs)
+        workers.append(
+            replace(
+                _worker(match, key, reading, process, traffic, now),
+                tasks=tuple(sorted(tasks, key=lambda each: each.started_at)),
+                listed_until=process.beat_at,  # Any of them may have ended a moment later.
+                finding=Finding(said) if pod and is_whole else None,
+            )
         )
+    return workers
 
 
-def _readings(process: Process, capsule: Capsule, now: float) -> tuple[Reading, Reading]:
-    """What seldom changes about a capsule, and what it runs."""
-    is_whole = len(process.capsules) == 1
-    jobs = sorted(
-        (each for each in process.jobs if is_whole or each.queue in capsule.queues),
-        key=lambda each: each.started_at,
+def own_heartbeat(process: Process, before: OwnHeartbeat | None) -> OwnHeartbeat:
+    """A process's heartbeat, as the roster has it."""
+    return replace(
+        before or OwnHeartbeat(process.identity, process.pid, process.first_heard_at, None, 0),
+        heard_at=process.beat_at,
+        period=process.period,
+        stale_seconds=process.silent_seconds,
+        running=process.busy,
+        is_periodic=True,
+        has_left=process.left_at is not None or (process.is_quiet and not (before and before.pod_id)),
     )
-    # As of its heartbeat, since any of them may have ended a moment later.
-    tasks = (
-        Task(
-            each.job.name, each.queue, "running", round(process.beat_at - each.started_at, 1), id=each.job.jid
-        )
-        for each in jobs[:_MOST_LISTED]
+
+
+def _worker(
+    match: Match, key: str, reading: Reading, process: Process | None, traffic: Traffic, now: float
+) -> Worker:
+    pod, report, queues = match.pod, match.report, frozenset(reading.queues.value or ())
+    (state, reason), running = _state_of(report, process, now), reading.running
+    is_paused = state is State.READY and reading.queues.value == ()
+    setup = Setup(
+        pod.heartbeat.pool if pod else None,
+        state,
+        reason,
+        replace(
+            settings_in(reading),
+            node=Fact(None, reading.node.source),
+            running=Fact(running.value and 0, running.source),
+        ),
+        queues,
+        slots=reading.concurrency.value or 0,
+        has_sidecar=bool(pod),
+        is_heard=bool(process),
+        counts_starts=bool(process),
+        times_starts=True,
+        tells_durations=True,
+        lag_seconds=REPORT_LAG_SECONDS + (process.period - BEAT_SECONDS if process else 0),
+        polled_queues=queues if reading.queues.observed else frozenset(),
+        shows_free_slots=bool(process and not process.hides_capsules),
+        is_frozen=bool(report and report.is_frozen),
+        has_given_up=bool(pod and not pod.heartbeat.drain and (is_paused or state is State.DRAINING)),
     )
-    said = reading_from(
+    about = (
+        key,
+        match.pod_id,
+        match.node_pid,
+        reading.node.value or key,
+        setup,
+        running.value,
+        match.started_at,
+    )
+    return Worker(*about, _took_at(match, process, queues, traffic), report_id=report.id if report else None)
+
+
+def _settings(process: Process, capsule: Capsule) -> Reading:
+    return reading_from(
         Source.SIDEKIQ,
-        node=f"{process.hostname}:{process.pid}" + f" ({capsule.name})" * (not is_whole),
+        node=f"{process.hostname}:{process.pid}" + f" ({capsule.name})" * (len(process.capsules) > 1),
         queues=capsule.queues,
         concurrency=capsule.threads,
         prefetch=capsule.threads,
@@ -113,60 +124,35 @@ def _readings(process: Process, capsule: Capsule, now: float) -> tuple[Reading, 
         lists_running=True,
         rate_limited=(),
     )
-    return said, reading_from(
-        Source.SIDEKIQ,
-        running=process.busy if is_whole else min(len(jobs), capsule.threads),
-        tasks=tuple(tasks),
-    )
 
 
-def _own_heartbeat(seen: Seen, process: Process, running: int) -> OwnHeartbeat:
-    return OwnHeartbeat(
-        node=process.identity,
-        pid=process.pid,
-        first_heard_at=process.first_heard_at,
-        started_at=None,
-        heard_at=process.beat_at,
-        period=process.period,
-        running=running,
-        version=process.version,
-        is_periodic=True,
-        has_left=process.left_at is not None or (process.is_quiet and not seen.report),
-        pod_id=seen.pod.id if seen.pod else None,
-        pool=seen.pod.heartbeat.pool if seen.pod else None,
-    )
-
-
-def _state_of(seen: Seen, now: float) -> tuple[State, str]:
-    _, report, process = seen
+def _state_of(report: WorkerReport | None, process: Process | None, now: float) -> tuple[State, str]:
     if process and process.is_quiet and not (report and report.state is State.DRAINING):
         return State.DRAINING, "it is quiet"
     if not report:
         return (
             (State.DRAINING, "it has exited") if process and process.left_at else (State.READY, _NO_SIDECAR)
         )
-    if (
-        process
-        and report.state is State.READY
-        and not report.is_frozen
-        and now - process.beat_at > _UNHEARD_SECONDS
-    ):
+    is_unheard = process and now - process.beat_at > _UNHEARD_SECONDS
+    if is_unheard and report.state is State.READY and not report.is_frozen:
         return State.DISCONNECTED, "its heartbeats do not reach Redis"
     return report.state, report.reason
 
 
-def _took_at(seen: Seen, queues: frozenset[str], traffic: Traffic) -> float | None:
+def _took_at(match: Match, process: Process | None, queues: frozenset[str], traffic: Traffic) -> float | None:
     """When a process was last seen to take a job.
 
     While nothing waits, any start on its queues may be its own. Behind a backlog only its own jobs count.
     """
-    pod, report, process = seen
+    pod, report, backed_up = match.pod, match.report, queues & traffic.backed_up_since.keys()
     times = [each.started_at for each in process.jobs if each.queue in queues] if process else []
-    times += [
-        traffic.started_at[each]
-        for each in queues & traffic.started_at.keys()
-        if each not in traffic.backed_up_since
-    ]
-    if pod and report and (report.cpu_millicores or 0) >= _WORKING_MILLICORES and not report.is_frozen:
-        times += [pod.at] * any(each in traffic.backed_up_since for each in queues)
+    times += [traffic.started_at[each] for each in (queues - backed_up) & traffic.started_at.keys()]
+    if (
+        backed_up
+        and pod
+        and report
+        and (report.cpu_millicores or 0) >= _WORKING_MILLICORES
+        and not report.is_frozen
+    ):
+        times.append(pod.at)
     return max(times, default=None)

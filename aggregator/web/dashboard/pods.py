@@ -1,120 +1,79 @@
 """The table of pods, and the view of one."""
 
 from collections import Counter
-from collections.abc import Sequence
-from typing import NamedTuple
 
+from aggregator.fleet.reports import detail_of
 from aggregator.kubernetes.api import ANNOTATION
 from aggregator.kubernetes.marks import MARKS, runs_long_task
-from aggregator.model.pod import SeenPod
+from aggregator.model.pod import Pod, Shape
 from aggregator.model.snapshot import Snapshot
 from aggregator.model.worker import Worker
 from aggregator.web.dashboard.query import Query, page_of
 from aggregator.web.views import Json
 from heartbeat.encoding import in_full
-from heartbeat.models import State
+from heartbeat.models import State, WorkerReport
 from heartbeat.pod_metadata import NOTE, PodMetadata
-from heartbeat.readings import total
+from heartbeat.readings import Reading, total
 
 _FACTS = ("queues", "concurrency", "running", "pool_type", "prefetch", "ack")
 _WORST_FIRST = ("stuck", "disconnected", "silent", "draining", "starting", "ready", "stopped")
 
 
-class Row(NamedTuple):
-    """A pod, or a worker with no sidecar, which is taken to have a pod to itself."""
-
-    name: str
-    namespace: str
-    pool: str
-    state: str
-    workers: Sequence[Worker]
-    pod: SeenPod | None
-
-    @property
-    def address(self) -> str:
-        """What the page's address calls it."""
-        return f"{self.namespace}/{self.name}" if self.namespace else self.name
-
-    @property
-    def running(self) -> int | None:
-        """Its running tasks, if they are known."""
-        return None if self.state == "silent" else total([each.running for each in self.workers])
-
-
-def pod_rows(snapshot: Snapshot) -> list[Row]:
-    """Every pod, those that have just stopped too."""
-    bare = (workers for workers in snapshot.workers_by_pod.values() if not workers[0].pod)
-    rows = [Row(each[0].name, "", each[0].pool or "", each[0].state, each, None) for each in bare]
-    for seen in snapshot.pods:
-        beat, pod = seen.heartbeat, seen.heartbeat.pod
-        rows.append(
-            Row(
-                pod.name,
-                pod.namespace,
-                beat.pool,
-                _state(seen, snapshot.now),
-                snapshot.workers_by_pod.get(pod.id, ()),
-                seen,
-            )
-        )
-    return rows
-
-
 def pod_counts(snapshot: Snapshot) -> Counter[str]:
-    """How many pods are in each state."""
-    bare = {each.place: each.state for each in reversed(snapshot.workers) if not each.pod}
-    counts = Counter([*bare.values(), *(_state(each, snapshot.now) for each in snapshot.pods)])
-    del counts[State.STOPPED]
+    """How many pods are in each state. A worker with no sidecar counts as one."""
+    counts = Counter[str]()
+    for shape, ids in snapshot.fleet.shapes.items():
+        if _is_shown(shape) and shape.state is not State.STOPPED:
+            counts[_state(shape)] += len(ids)
     return counts
-
-
-def _state(pod: SeenPod, now: float) -> str:
-    state = pod.heartbeat.state
-    return "silent" if pod.is_stale(now) and state is not State.STOPPED else state
 
 
 def pods_page(snapshot: Snapshot, query: Query) -> Json:
     """One page of the table."""
-    rows = [
-        row for row in pod_rows(snapshot) if row.state != State.STOPPED and query.pool in (None, row.pool)
-    ]
+    pods = (
+        pod
+        for pod in snapshot.fleet.pods.values()
+        if _is_shown(pod.shape) and pod.shape.state is not State.STOPPED
+    )
     return page_of(
-        rows,
+        [pod for pod in pods if query.pool in (None, pod.shape.pool or "")],
         query,
         orders={
-            "name": lambda row: row.name,
-            "pool": lambda row: row.pool,
-            "state": lambda row: _WORST_FIRST.index(row.state),
-            "running": lambda row: row.running or 0,
+            "name": lambda pod: pod.name,
+            "pool": lambda pod: pod.shape.pool or "",
+            "state": lambda pod: _WORST_FIRST.index(_state(pod.shape)),
+            "running": lambda pod: _running(pod) or 0,
         },
         usual_sort="state",
-        text=lambda row: " ".join(
-            (row.address, row.pool, row.state, *(queue for each in row.workers for queue in each.queues))
-        ),
-        view=lambda row: _summary(row, snapshot.now),
+        text=lambda pod: " ".join((_address(pod), pod.shape.pool or "", _state(pod.shape), *_queues(pod))),
+        view=lambda pod: _summary(pod, snapshot.now),
     )
 
 
-def find_pod(snapshot: Snapshot, address: str) -> Row | None:
+def find_pod(snapshot: Snapshot, address: str) -> Pod | None:
     """The pod of this name. Of a StatefulSet's, it is the latest."""
-    found = (row for row in pod_rows(snapshot) if address in (row.address, row.name))
-    return max(found, key=lambda row: row.pod.at if row.pod else 0, default=None)
+    found = (
+        pod
+        for pod in snapshot.fleet.pods.values()
+        if _is_shown(pod.shape) and address in (_address(pod), pod.name)
+    )
+    return max(found, key=lambda pod: pod.at, default=None)
 
 
-def pod_view(row: Row, snapshot: Snapshot, metadata: PodMetadata | None) -> Json:
+def pod_view(pod: Pod, snapshot: Snapshot, metadata: PodMetadata | None) -> Json:
     """All about one pod. `metadata` is what Kubernetes has, where the aggregator may ask."""
-    age = snapshot.now - row.pod.at if row.pod else 0
-    tasks = [
-        in_full(task) | {"age_seconds": task.age_seconds + age}
-        for worker in row.workers
-        for task in worker.reading.tasks.value or ()
-    ]
-    return _summary(row, snapshot.now) | {
-        "workers": list(map(_worker, row.workers)),
-        "tasks": tasks,
-        "lists_tasks": all(each.reading.tasks.value is not None for each in row.workers),
-        "grace_seconds": row.pod and row.pod.heartbeat.grace_seconds,
-        "has_long_task": bool(row.pod and runs_long_task(row.pod, snapshot)),
+    details, age = list(detail_of(pod)), snapshot.now - pod.at if pod.identity else 0
+    listed = [reading.tasks.value for _, reading, _ in details]
+    return _summary(pod, snapshot.now) | {
+        "workers": [_worker(*each) for each in details],
+        "tasks": [
+            in_full(task) | {"age_seconds": task.age_seconds + age}
+            for tasks in listed
+            for task in tasks or ()
+        ],
+        "lists_tasks": None not in listed,
+        "grace_seconds": pod.identity and pod.shape.grace_seconds,
+        "has_long_task": bool(pod.identity and runs_long_task(pod, snapshot)),
         "marks": metadata
         and {
             key: metadata.annotations[key]
@@ -124,32 +83,56 @@ def pod_view(row: Row, snapshot: Snapshot, metadata: PodMetadata | None) -> Json
     }
 
 
-def _summary(row: Row, now: float) -> Json:
-    beat, drain = row.pod and row.pod.heartbeat, None
-    if row.pod and (report := row.pod.heartbeat.drain):
-        drain = {
+def _is_shown(shape: Shape) -> bool:
+    return shape.is_ours or not shape.has_sidecar
+
+
+def _state(shape: Shape) -> str:
+    return "silent" if shape.is_silent and shape.state is not State.STOPPED else shape.state
+
+
+def _address(pod: Pod) -> str:
+    """What the page's address calls a pod."""
+    return "/".join(filter(None, pod.address))
+
+
+def _running(pod: Pod) -> int | None:
+    return None if _state(pod.shape) == "silent" else total([each.running for each in pod.workers])
+
+
+def _queues(pod: Pod) -> list[str]:
+    return sorted({queue for each in pod.shape.setups for queue in each.queues})
+
+
+def _summary(pod: Pod, now: float) -> Json:
+    shape, report = pod.shape, pod.drain
+    problems = shape.problems if shape.has_sidecar else ["it has no sidecar"]
+    return {
+        "address": _address(pod),
+        "name": pod.name,
+        "namespace": shape.namespace,
+        "pool": shape.pool or "",
+        "state": _state(shape),
+        "running": _running(pod),
+        "slots": sum(each.slots for each in shape.setups),
+        "queues": _queues(pod),
+        "drain": report
+        and {
             "seconds": report.seconds,
-            "seconds_left": round(report.deadline_in_seconds - (now - row.pod.at), 1),
+            "seconds_left": round(report.deadline_in_seconds - (now - pod.at), 1),
             "tasks_left": report.tasks_left,
             "outcome": report.outcome and str(report.outcome),
-        }
-    problems = beat.problems if beat else ["it has no sidecar"]
-    return {
-        **{name: getattr(row, name) for name in ("address", "name", "namespace", "pool", "state", "running")},
-        "slots": sum(each.slots for each in row.workers),
-        "queues": sorted({queue for each in row.workers for queue in each.queues}),
-        "drain": drain,
-        "notes": [*problems, *(each.reason for each in row.workers if each.state in _WORST_FIRST[:2])],
+        },
+        "notes": [*problems, *(each.reason for each in shape.setups if each.state in _WORST_FIRST[:2])],
     }
 
 
-def _worker(worker: Worker) -> Json:
-    report = worker.report
+def _worker(worker: Worker, reading: Reading, report: WorkerReport | None) -> Json:
     return {
         "name": worker.name,
-        "state": worker.state,
-        "reason": worker.reason,
+        "state": worker.setup.state,
+        "reason": worker.setup.reason,
         "memory_bytes": report and report.memory_bytes,
         "cpu_millicores": report and report.cpu_millicores,
-        "facts": {name: in_full(getattr(worker.reading, name)) for name in _FACTS},
+        "facts": {name: in_full(getattr(reading, name)) for name in _FACTS},
     }

@@ -40,10 +40,8 @@ def page_of(
     size: int = PAGE_SIZE,
 ) -> Json:
     """One page of a table. Rows that sort alike are in the order of their names, and so stay in place."""
-    words, sort = (
-        query.filter.casefold().split(),
-        query.sort if query.sort.lstrip("-") in orders else usual_sort,
-    )
+    words = query.filter.casefold().split()
+    sort = query.sort if query.sort.lstrip("-") in orders else usual_sort
     found = [row for row in rows if all(word in text(row).casefold() for word in words)]
     found.sort(key=orders["name"])
     found.sort(key=orders[sort.lstrip("-")], reverse=sort.startswith("-"))

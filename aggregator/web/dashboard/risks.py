@@ -44,7 +44,7 @@ def listed(diagnoses: Sequence[Diagnosis], most: int = _MOST_DIAGNOSES) -> list[
 def risks_view(snapshot: Snapshot, parked: Sequence[Parked]) -> Json:
     """The recent incidents, parked tasks and drains."""
     drains = ((name, drain) for name, pool in snapshot.pools.items() for drain in pool.drains)
-    account, translate = snapshot.account, snapshot.kind.translate
+    account, reworded = snapshot.account, snapshot.kind.reworded
     fields = "task_id", "name", "queue", "parked_at", "why", "pod"
     return {
         "incidents": account
@@ -53,7 +53,7 @@ def risks_view(snapshot: Snapshot, parked: Sequence[Parked]) -> Json:
         "parked_tasks": [{name: getattr(task, name) for name in fields} for task in parked],
         "drains": [
             asdict(drain)
-            | {"pool": pool, "summary": translate(str(drain.outcome)), "unfinished": drain.outcome.unfinished}
+            | {"pool": pool, "summary": reworded(str(drain.outcome)), "unfinished": drain.outcome.unfinished}
             for pool, drain in nlargest(RECENT, drains, key=lambda each: each[1].began_at)
         ],
     }

@@ -21,7 +21,7 @@ _UNOBSERVED_SECONDS = 10
 
 def present_view(subject: Subject, snapshot: Snapshot) -> Json:
     """A queue's or pool's size, the reason for it and its forecast, in this snapshot."""
-    pool, translate = subject.pool, snapshot.kind.translate
+    pool, reworded = subject.pool, snapshot.kind.reworded
     triggers = [
         each
         for queue in subject.queues
@@ -36,10 +36,10 @@ def present_view(subject: Subject, snapshot: Snapshot) -> Json:
         **present_wait(subject.queues, snapshot),
         "pods": size.pods,
         "wanted_pods": size.wanted,
-        "reason": translate(size.reason),
+        "reason": size.reason if size.wanted is None else reworded(size.reason),
         "planned_at": plan and plan.at,
         "planned_rate": plan and plan.estimates.arrival_rate,
-        "shortfall": plan and plan.shortfall and translate(plan.shortfall),
+        "shortfall": plan and plan.shortfall and reworded(plan.shortfall),
         "coming": [each._asdict() for each in plan.coming] if plan else [],
         "queue": queue_view(subject.queues[0], snapshot) if pool is None else None,
     }

@@ -54,7 +54,7 @@ class Screens:
         diagnoses = self._diagnosed[1]
         common = {
             "now": snapshot.now,
-            "words": dict(snapshot.kind.words),
+            "words": snapshot.kind.words,
             "verdict": verdict(snapshot, diagnoses),
         }
         return common | await self._screen(snapshot, query, diagnoses)
@@ -127,16 +127,16 @@ class Screens:
         return screen | {"subject": await in_view_thread(present_view, subject, snapshot)}
 
     async def _pod(self, snapshot: Snapshot, address: str) -> Json:
-        if not (row := await in_view_thread(find_pod, snapshot, address)):
+        if not (pod := await in_view_thread(find_pod, snapshot, address)):
             return _none("pod", address)
 
         async def read_metadata() -> Any:
             with suppress(OSError):  # `doctor` says why.
-                return row.pod and await self._doctor.kubernetes.metadata_of(row.pod.heartbeat.pod)
+                return pod.identity and await self._doctor.kubernetes.metadata_of(pod.identity)
 
         return {
             "screen": "pod",
-            "pod": pod_view(row, snapshot, await self._kept_or(row.address, read_metadata)),
+            "pod": pod_view(pod, snapshot, await self._kept_or(pod.address, read_metadata)),
         }
 
     async def _tasks_page(self, snapshot: Snapshot, query: Query) -> Json:
@@ -174,12 +174,12 @@ def _none(what: str, name: str) -> Json:
 
 def _totals(snapshot: Snapshot) -> Json:
     """The fleet's totals for the overview. Tasks on workers that are not ready are counted apart."""
-    queues, workers = snapshot.queues.values(), snapshot.workers
+    queues, groups = snapshot.queues.values(), snapshot.fleet.groups
     return {
         "queues": len(queues),
         "waiting": total([None if each.unread else each.tasks.waiting for each in queues]),
-        "running": total([each.running for each in workers if each.state == "ready"]),
-        "running_on_others": sum(each.running or 0 for each in workers if each.state != "ready"),
+        "running": total([each.running for each in groups if each.setup.is_ready]),
+        "running_on_others": sum(each.running or 0 for each in groups if not each.setup.is_ready),
         "pods": pod_counts(snapshot),
     }
 

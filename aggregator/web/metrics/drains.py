@@ -22,10 +22,10 @@ class DrainCounts:
         snapshot = latest.current()
         self._pools = {name: self._pools.get(name) or (Counter(), Counter()) for name in snapshot.pools}
         before, self._counted = self._counted, {}
-        for beat in (pod.heartbeat for pod in snapshot.pods):
-            if beat.drain and beat.drain.outcome and beat.pool in self._pools:
-                key, fates = (beat.pod.id, beat.drain.id), +Counter(beat.drain.outcome.by_fate)
-                drains, tasks = self._pools[beat.pool]
+        for pod in snapshot.fleet.pods_where(lambda shape: shape.has_news):
+            if pod.drain and pod.drain.outcome and pod.shape.pool in self._pools:
+                key, fates = (pod.id, pod.drain.id), +Counter(pod.drain.outcome.by_fate)
+                drains, tasks = self._pools[pod.shape.pool]
                 drains[[_CLEAN, *fates][-1]] += key not in before
                 # An outcome that was given at the deadline may grow.
                 tasks += fates - before.get(key, Counter())

@@ -41,10 +41,10 @@ class Exporter:
                 add_waits(families, snapshot)
         self.drains.add_to(families)
         add, skipped = families.add, self.replica.store.malformed.counts
-        add("snapshot_age_seconds", "Since Redis and the broker were last read.", latest.age_seconds)
+        add("snapshot_age_seconds", "The time since Redis and the broker were last read.", latest.age_seconds)
         add("lease_held", "1 on the replica that does the jobs that write.", self.replica.lease.held)
         for kind in dict.fromkeys((*_USUAL_KINDS, *skipped)):
-            add("skipped_total", "Malformed input.", skipped[kind], kind=kind)
+            add("skipped_total", "Malformed input that has been skipped, by kind.", skipped[kind], kind=kind)
         found = Counter(each.severity for each in self.doctor.diagnose())
         for severity in Severity:
             add("diagnoses", "What `headroom doctor` would print.", found[severity], severity=severity)

@@ -19,8 +19,14 @@ from heartbeat.models import State
 _STATES = [state for state in State if state is not State.STOPPED]
 _AS_KEDA = {
     Mode.QUEUE_LENGTH: ("queue_messages", "Queued and unacknowledged tasks, as in the mode QueueLength."),
-    Mode.PUBLISHED_TO_DELIVERED_RATIO: ("queue_published_to_delivered_ratio", "As in that mode."),
-    Mode.EXPECTED_QUEUE_CONSUMPTION_TIME: ("queue_expected_consumption_seconds", "As in that mode."),
+    Mode.PUBLISHED_TO_DELIVERED_RATIO: (
+        "queue_published_to_delivered_ratio",
+        "Tasks published, divided by tasks started, over 30 s.",
+    ),
+    Mode.EXPECTED_QUEUE_CONSUMPTION_TIME: (
+        "queue_expected_consumption_seconds",
+        "How long the queue would take to empty, at the rates of the last 30 s.",
+    ),
 }
 
 
@@ -50,19 +56,24 @@ def _add_queue(families: Families, queue: str, snapshot: Snapshot) -> None:
     for state, count in (
         counts | {"stranded": demand.tasks.stranded, "expired": demand.tasks.expired}
     ).items():
-        add("queue_tasks", "Each task, once.", None if snapshot.queues[queue].unread else count, state=state)
+        add(
+            "queue_tasks",
+            "A queue's tasks, by state. Each task is in one.",
+            None if snapshot.queues[queue].unread else count,
+            state=state,
+        )
     add(
         "queue_load_ratio",
         "Running and waiting tasks for each ready slot.",
         signals.load and signals.load / 100,
     )
-    add("queue_slots", "The slots of its ready workers.", demand.slots)
+    add("queue_slots", "The slots of the queue's ready workers.", demand.slots)
     add("queue_published_per_second", "The rate at which tasks arrive.", signals.publish_rate)
-    add("queue_started_per_second", "The rate at which they start.", demand.deliver_rate)
-    add("queue_finished_per_second", "The rate at which they end.", signals.finish_rate)
+    add("queue_started_per_second", "The rate at which tasks start.", demand.flow.deliver_rate)
+    add("queue_finished_per_second", "The rate at which tasks end.", signals.finish_rate)
     add("queue_wait_seconds", "An estimate of how long a task waits.", signals.wait_seconds)
-    add("queue_pods", "The pods that serve it or are starting to.", signals.pods)
-    add("queue_wanted_pods", "The pods that its triggers ask for.", signals.wanted_pods)
+    add("queue_pods", "The pods that serve the queue or are starting to.", signals.pods)
+    add("queue_wanted_pods", "The pods that the queue's triggers ask for.", signals.wanted_pods)
     for mode, (name, meaning) in _AS_KEDA.items():
         add(name, meaning, _value(Trigger.model_construct(mode=mode, queue=(queue,)), snapshot))
     report = snapshot.orderings.get(queue)
@@ -78,38 +89,42 @@ def _add_trigger(families: Families, trigger: Trigger, scaled_object: str, snaps
     size, active, wait = trigger_size(trigger, snapshot), None, None
     with suppress(HeadroomError):
         waits = (
-            snapshot.throughputs[each].wait_seconds
-            for each in snapshot.queues_of(trigger) & snapshot.throughputs.keys()
+            snapshot.queues[each].mean_wait_seconds
+            for each in snapshot.queues_of(trigger) & snapshot.queues.keys()
         )
         wait = max((each for each in waits if each is not None), default=None)
         active = modes.is_active(trigger, snapshot)
     add("trigger_value", "The metric that KEDA is given.", _value(trigger, snapshot))
-    add("trigger_target", "Its target.", modes.spec(trigger).target)
+    add("trigger_target", "The target of the trigger's metric.", modes.spec(trigger).target)
     add("trigger_active", "1 if KEDA is told to keep a pod.", active)
-    add("trigger_pods", "The pods that it has.", size.pods)
-    add("trigger_wanted_pods", "The pods that it asks for.", size.wanted)
-    add("trigger_wait_seconds", "The longest estimated wait of its queues.", wait)
-    add("trigger_target_wait_seconds", "Its wait target.", trigger.target_wait_seconds)
+    add("trigger_pods", "The pods that the trigger scales.", size.pods)
+    add("trigger_wanted_pods", "The pods that the trigger asks for.", size.wanted)
+    add("trigger_wait_seconds", "The longest estimated wait of the trigger's queues.", wait)
+    add("trigger_target_wait_seconds", "The trigger's wait target.", trigger.target_wait_seconds)
 
 
 def _add_pools(families: Families, snapshot: Snapshot) -> None:
-    workers = Counter(
-        (each.pool if each.pool in snapshot.pools else "", each.state) for each in snapshot.workers
-    )
+    workers = Counter[tuple[str | None, State]]()
+    for group in snapshot.fleet.groups:
+        workers[group.setup.pool if group.setup.pool in snapshot.pools else "", group.setup.state] += (
+            group.size
+        )
+    meaning = "Workers, by pool and state. A worker with no sidecar has an empty pool label."
     for name in dict.fromkeys((*snapshot.pools, "")):
         for state in _STATES:
-            families.add(
-                "workers", "Those with no sidecar have no pool.", workers[name, state], pool=name, state=state
-            )
+            families.add("workers", meaning, workers[name, state], pool=name, state=state)
     for name, pool in snapshot.pools.items():
-        pods = Counter(pod.heartbeat.state for pod in snapshot.pods_of(name))
+        pods = snapshot.fleet.pod_states([name])
         for state in _STATES:
             families.add(
                 "pool_pods", "The pods whose sidecars are heard.", pods[state], pool=name, state=state
             )
-        families.add("pool_grace_seconds", "Its grace period.", pool.grace_seconds, pool=name)
+        families.add("pool_grace_seconds", "The pool's grace period.", pool.grace_seconds, pool=name)
         families.add(
-            "pool_longest_task_seconds", "Its longest task or drain.", pool.longest_seconds or None, pool=name
+            "pool_longest_task_seconds",
+            "The pool's longest task or drain.",
+            pool.longest_seconds or None,
+            pool=name,
         )
 
 
@@ -118,7 +133,11 @@ def _add_account(families: Families, account: Account, pools: Iterable[str]) -> 
     for pool in dict.fromkeys((*pools, *by_pool, "")):
         for name, field, meaning in (
             ("lost_tasks", "lost", "The tasks lost in the last day."),
-            ("unaccounted_tasks", "unknown", "The most that may have been lost beside those."),
+            (
+                "unaccounted_tasks",
+                "unknown",
+                "The most tasks that may have been lost in the last day, beside the known losses.",
+            ),
             ("repeated_tasks", "repeated", "The tasks seen to run twice in the last day."),
         ):
             families.add(
@@ -126,7 +145,7 @@ def _add_account(families: Families, account: Account, pools: Iterable[str]) -> 
             )
         latest = max((each.at for each in by_pool.get(pool, ()) if each.lost), default=0)
         families.add(
-            "last_loss_timestamp_seconds", "When it last lost a task; 0 after a day.", latest, pool=pool
+            "last_loss_timestamp_seconds", "When the pool last lost a task; 0 after a day.", latest, pool=pool
         )
 
 

@@ -185,12 +185,10 @@ class Journal:
 
     def close(self) -> None:
         """Close the files, which gives up this process's share of the lock."""
-        files, self._entries, self._copies, self._labels = (
-            (self._entries, self._copies, self._labels),
-            -1,
-            -1,
-            -1,
-        )
+        files = (self._entries, self._copies, self._labels)
+        self._entries = -1
+        self._copies = -1
+        self._labels = -1
         for file in files:
             with suppress(OSError):
                 os.close(file)

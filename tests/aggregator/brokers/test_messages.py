@@ -27,7 +27,7 @@ def test_any_message_is_read_or_called_malformed(value):
         for each in (text, held, text[:-1]):
             with suppress(MalformedError):
                 parse(each)
-    for parse in (identity_of, message_of, messages.unwrap):
+    for parse in (identity_of, message_of, messages.body_in):
         with suppress(MalformedError, messages.UnreadableError):
             parse(text)
 

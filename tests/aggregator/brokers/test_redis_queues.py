@@ -8,9 +8,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from aggregator.brokers.redis import list_tracker, paging
-from aggregator.brokers.redis.bookmark import Bookmark
+from aggregator.brokers.redis import held_tasks, list_follower, lists, task_list
+from aggregator.brokers.redis.task_list import TaskList
 from aggregator.brokers.samples import Horizon
+from aggregator.model.fleet import Fleet
 from tests.support.queued import Driver
 
 NOW = 1_800_000_000.0
@@ -29,7 +30,9 @@ class Reader(Driver):
     def sample(self, times=1, queues=("q",)):
         for _ in range(times):
             self.now += 1
-            samples = self.run(self.broker.queues.sample(queues, Horizon(self.now, lambda _: 60, 150)))
+            samples = self.run(
+                self.broker.queues.sample(queues, Horizon(self.now, lambda _: 60, 150), Fleet())
+            )
         return samples["q"]
 
     def settle(self):
@@ -47,7 +50,9 @@ class Reader(Driver):
 @pytest.fixture
 def reader(stage, monkeypatch):
     """Each page takes 5 ms of a sample's time, however busy the machine is."""
-    monkeypatch.setattr(paging, "time", SimpleNamespace(monotonic=ticks(step=0.005).__next__))
+    clock = SimpleNamespace(monotonic=ticks(step=0.005).__next__)
+    for module in (lists, list_follower, held_tasks):
+        monkeypatch.setattr(module, "time", clock)
     return Reader(stage)
 
 
@@ -90,7 +95,7 @@ def test_held_tasks_are_counted_right_whatever_the_workers_clocks(reader, seed):
         reader.sample()
     reader.sample(60)
     sample = reader.settle()
-    assert (sample.held.total(), sample.held_scheduled) == (
+    assert (sample.held_due, sample.held_scheduled) == (
         len(held) - sum(held.values()),
         sum(held.values()),
     )
@@ -110,13 +115,13 @@ def test_a_steady_sample_reads_no_message_twice_and_no_body_at_all(reader):
     reader.hold(["new"], lambda _: reader.now)
     sample = reader.sample()
     calls = {name: each["calls"] for name, each in reader.redis.info("commandstats").items()}
-    assert (sample.held.total(), sample.queued) == (1, 3000)
+    assert (sample.held_due, sample.queued) == (1, 3000)
     assert (calls["cmdstat_hget"], calls.get("cmdstat_lrange")) == (1, None)
     assert sum(calls.values()) < 1600
 
 
 def test_past_the_depth_limit_the_rest_is_estimated(reader, monkeypatch):
-    monkeypatch.setattr(list_tracker, "MAX_DEPTH", 400)
+    monkeypatch.setattr(task_list, "MAX_DEPTH", 400)
     reader.redis.lpush(
         "q", *(json.dumps(message(number, scheduled=number % 4 > 0)) for number in range(2000))
     )
@@ -126,13 +131,15 @@ def test_past_the_depth_limit_the_rest_is_estimated(reader, monkeypatch):
 
 @pytest.mark.parametrize("taken", [2, 5])
 def test_a_message_that_is_taken_as_it_is_being_read_leaves_no_doubt(reader, monkeypatch, taken):
-    async def take_and_read(*arguments, read=Bookmark.read):
+    async def take_and_read(*arguments, read=TaskList._read):
         reader.redis.rpop("q", reader.redis.llen("q") - (5 - taken))
         return await read(*arguments)
 
     reader.sample()
-    reader.redis.lpush("q", *(json.dumps(message(number, scheduled=True)) for number in range(5)))
-    monkeypatch.setattr(Bookmark, "read", take_and_read)
+    reader.redis.lpush(
+        "q", *(json.dumps(message(number, scheduled=True, size=70_000)) for number in range(5))
+    )
+    monkeypatch.setattr(TaskList, "_read", take_and_read)
     assert reader.sample().doubt is None
     sample = reader.sample()
     assert (sample.queued_scheduled, sample.delivered, sample.dequeued_unknown) == (5 - taken, taken, 0)
@@ -148,17 +155,17 @@ def test_garbage_is_counted_logged_once_and_skipped(reader, caplog):
 
     sample = reader.sample(6, queues=("q", "not-a-list"))
 
-    assert (sample.queued, sample.held.total()) == (1, 0)
+    assert (sample.queued, sample.held_due) == (1, 0)
     assert reader.malformed.counts["message"] == len(garbage) + 2
     assert len(caplog.records) == 2
     assert "secret" not in caplog.text
 
 
 def test_past_the_depth_that_is_read_a_due_task_is_not_stranded_and_that_is_said(reader, monkeypatch):
-    monkeypatch.setattr(list_tracker, "MAX_DEPTH", 400)
+    monkeypatch.setattr(task_list, "MAX_DEPTH", 400)
     reader.redis.lpush("q", *(json.dumps(message(number, scheduled=number > 0)) for number in range(900)))
     sample = reader.sample(3)
-    assert (sample.queued, sample.warning, sample.doubt) == (1, list_tracker.TOO_DEEP, None)
+    assert (sample.queued, sample.warning, sample.doubt) == (1, task_list.TOO_DEEP, None)
 
 
 @pytest.mark.parametrize("seed", range(2))

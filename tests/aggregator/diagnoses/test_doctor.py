@@ -9,14 +9,17 @@ import pytest
 from aggregator.diagnoses.celery import of_celery
 from aggregator.diagnoses.doctor import diagnose
 from aggregator.diagnoses.prefetch import of_prefetch
+from aggregator.diagnoses.safety import of_safety
+from aggregator.model.account import Account, Incident
 from aggregator.model.ordering import OrderingReport, OrderMode
 from aggregator.model.pod import PastDrain, Pool
-from aggregator.model.queue import Tasks
+from aggregator.model.queue import Durations, Tasks
 from aggregator.model.trigger import Registration, parse_trigger
 from aggregator.planner.inputs import Capacity, Observation
 from aggregator.planner.planner import Planner
+from heartbeat.kinds import SIDEKIQ
 from heartbeat.models import Outcome, State
-from heartbeat.readings import Ack
+from heartbeat.readings import Ack, Task
 from tests.support.records import NOW, seen_pod, snapshot, worker
 
 ORDERED = {"q": OrderingReport(OrderMode.ACTIVE, "flag", ("tap",))}
@@ -45,7 +48,7 @@ def pool(**fields):
             snapshot(worker(state=State.DRAINING), tasks=Tasks(queued=5), pools=pool()),
             ["fault no-worker", "warning takes-nothing"],
         ),
-        (replace(snapshot(tasks=Tasks(queued=5), pools=pool()), pods=[seen_pod()]), []),
+        (snapshot(tasks=Tasks(queued=5), pools=pool(), pods=[seen_pod()]), []),
         (snapshot(worker(state=State.STUCK)), ["fault stuck"]),
         (snapshot(worker(node="w@h"), worker(node="w@h")), ["fault duplicate-node"]),
         (snapshot(worker(node="w@h"), worker(node="w@h", state=State.DRAINING)), ["warning takes-nothing"]),
@@ -115,3 +118,17 @@ def test_a_keda_that_has_never_called_or_has_stopped_is_named(ago, is_named):
     asked = [replace(SCALED[0], asked_at=NOW - ago)] if ago else []
     fleet = replace(snapshot(worker(), registrations=asked), listening_since=NOW - 600)
     assert ("warning not-scaled" in found(fleet)) is is_named
+
+
+def test_a_kinds_own_words_leave_the_users_names_alone():
+    lost = Incident(1, NOW, "tasks", "slots", "it was killed", lost=2, task_id="task", name="Tasks")
+    [found] = of_safety(snapshot(kind=SIDEKIQ, account=Account({"it": lost})))
+    assert found.subject == "pool tasks"
+    assert found.problem.startswith("has lost 2 jobs") and "on slots, Tasks task" in found.problem
+
+
+@pytest.mark.parametrize(("age", "expected"), [(20, []), (31, ["warning long-task"])])
+def test_a_task_is_far_too_long_by_its_own_name_though_an_older_one_runs_beside_it(age, expected):
+    tasks = Task("slow", "q", "running", 500), Task("quick", "q", "running", age)
+    durations = {("q", "slow"): Durations(9, 400, 600), ("q", "quick"): Durations(9, 1, 2)}
+    assert found(snapshot(worker(running=2, tallies={}, tasks=tasks), durations=durations)) == expected

@@ -1,48 +1,66 @@
 """Each worker counts once, whether its sidecar reports it, it is heard, or both."""
 
-from aggregator.fleet.celery.heartbeats import CeleryHeartbeats, Event
-from aggregator.fleet.matching import match_workers
-from aggregator.runtime.malformed import MalformedInput
+from heartbeat.models import State
 from heartbeat.readings import Source
-from tests.support.records import NOW, report, seen_pod
+from tests.support.records import NOW, Edge, report, seen_pod
 
 
-def hearing(*events):
-    heartbeats = CeleryHeartbeats(MalformedInput())
-    for kind, node, pid in events:
-        heartbeats.hear(Event(f"worker-{kind}", node, active=0, pid=pid), NOW)
-    return heartbeats.all()
+def found(fleet):
+    return sorted((each.node_pid[0], each.setup.has_sidecar, each.setup.is_heard) for each in fleet.workers)
 
 
 def test_a_worker_that_is_seen_both_ways_counts_once_and_goes_when_its_sidecar_says_so():
-    [match] = match_workers([seen_pod(report(node="w@a"), name="a")], hearing(("heartbeat", "w@a", 7)), NOW)
-    assert match_workers([seen_pod(name="a")], [match.own_heartbeat], NOW + 1) == []
+    edge = Edge().hear("w@a")
+    assert found(edge.fleet()) == [("w@a", False, True)]
+    assert found(edge.beat(seen_pod(report(node="w@a"), name="a")).fleet()) == [("w@a", True, True)]
+    assert found(edge.beat(seen_pod(name="a", at=NOW + 1)).fleet(NOW + 1)) == []
 
 
 def test_a_worker_whose_sidecar_dies_still_counts_in_its_pool():
-    pod = seen_pod(report(node="w@a"), at=NOW - 9)
-    [match] = match_workers([pod], hearing(("heartbeat", "w@a", 7)), NOW)
-    [match] = match_workers([pod], [match.own_heartbeat], NOW + 2)
-    assert (match.pod, match.own_heartbeat.pool) == (None, "pool")
+    edge = Edge().beat(seen_pod(report(node="w@a"), at=NOW - 9)).hear("w@a")
+    edge.fleet()
+    [worker] = edge.fleet(NOW + 2).workers
+    assert (worker.setup.has_sidecar, worker.setup.pool) == (False, "pool")
 
 
 def test_a_worker_that_names_itself_is_joined_by_host_and_pid():
     pods = [seen_pod(report(node=f"celery@{name}", source=Source.ASSUMED), name=name) for name in "ab"]
-    matches = match_workers(pods, hearing(("heartbeat", "x@b", 7), ("heartbeat", "x@a", 7)), NOW)
-    assert [match.node for match in matches] == ["x@a", "x@b"]
+    fleet = Edge().beat(*pods).hear("x@b").hear("x@a").fleet()
+    assert [pod.workers[0].name for pod in fleet.pods.values()] == ["x@a", "x@b"]
 
 
 def test_a_worker_that_a_variable_names_counts_once_and_takes_no_heartbeat_from_another_host():
-    pods = [seen_pod(report(node=f"celery@{name}"), name=name) for name in "ab"]
-    matches = match_workers(pods, hearing(("heartbeat", "mail@a", 7), ("heartbeat", "mail@c", 7)), NOW)
-    assert [(each.node, bool(each.pod), each.ambiguous) for each in matches] == [
-        ("mail@a", True, False),
+    edge = Edge().beat(*(seen_pod(report(node=f"celery@{name}"), name=name) for name in "ab"))
+    assert found(edge.hear("mail@a").hear("mail@c").fleet()) == [
         ("celery@b", True, False),
-        ("mail@c", False, False),
+        ("mail@a", True, True),
+        ("mail@c", False, True),
     ]
 
 
 def test_a_new_pod_does_not_inherit_its_namesakes_goodbye():
-    heard = hearing(("offline", "w@a", 7))
-    matches = match_workers([seen_pod(report(node="w@a", age=1), at=NOW + 5)], heard, NOW + 5)
-    assert (matches[0].own_heartbeat, matches[0].ambiguous) == (None, False)
+    edge = Edge().hear("w@a", kind="offline").beat(pod := seen_pod(report(node="w@a", age=1), at=NOW + 5))
+    fleet = edge.fleet(NOW + 5)
+    assert (fleet.pods[pod.id].shape.setups[0].state, fleet.shared_names) == (State.READY, set())
+
+
+def test_namesakes_are_not_heard_until_only_one_is_left():
+    pods = [seen_pod(report(node="w@same"), name=name) for name in "ab"]
+    edge = Edge().beat(*pods).hear("w@same")
+    assert found(edge.fleet()) == [("w@same", True, False)] * 2
+    edge.beat(seen_pod(name="a", state=State.STOPPED, at=NOW + 1)).fleet(NOW + 1)
+    assert found(edge.hear("w@same", NOW + 2).fleet(NOW + 2)) == [("w@same", True, True)]
+
+
+def test_a_blind_sidecar_has_the_workers_of_its_host_for_as_long_as_they_are_heard():
+    edge = (
+        Edge().beat(pod := seen_pod(name="a", is_blind=True)).hear("x@a").hear("y@a.svc", pid=8).hear("x@b")
+    )
+    fleet = edge.fleet()
+    assert (fleet.pods[pod.id].shape.state, len(fleet.pods[pod.id].workers), len(fleet.pods)) == (
+        State.READY,
+        2,
+        2,
+    )
+    edge.roster.renew(pod.id, NOW + 11)
+    assert found(edge.fleet(NOW + 11)) == []

@@ -1,28 +1,18 @@
 """Which pods are marked, with what, and how often."""
 
-import dataclasses
-
-from msgspec.structs import replace
-
 from aggregator.kubernetes.costs import PATCHES_PER_SECOND, PATIENCE_SECONDS, PatchScheduler, cost_of
-from aggregator.model.pod import Pool, SeenPod
+from aggregator.model.pod import Pool
 from aggregator.model.trigger import Registration, parse_trigger
 from heartbeat.readings import Source, Tally, Task
-from tests.support.records import NOW, snapshot, worker
+from tests.support.records import NOW, fleet_of, snapshot, worker
 
 
 def pool_of(*running, triggers=({"queue": "q"},), at=NOW, name="web-{}x"):
-    workers = []
-    for number, count in enumerate(running):
-        each = worker(running=count)
-        pod = dataclasses.replace(each.pod.heartbeat.pod, name=name.format(number), hostname="")
-        workers.append(
-            replace(each, place=pod.id, pod=SeenPod(pod.id, replace(each.pod.heartbeat, pod=pod), at))
-        )
-    registrations = [Registration(parse_trigger(each), "ns/it", NOW) for each in triggers]
-    return dataclasses.replace(
-        snapshot(*workers, registrations=registrations, pools={"pool": Pool(queues=("q",))}), now=at
+    workers = (
+        worker(running=count, pod={"name": name.format(number)}) for number, count in enumerate(running)
     )
+    registrations = [Registration(parse_trigger(each), "ns/it", NOW) for each in triggers]
+    return snapshot(*workers, registrations=registrations, pools={"pool": Pool(queues=("q",))}, now=at)
 
 
 def patches(pacer, fleet):
@@ -44,11 +34,11 @@ def test_a_pod_costs_more_the_more_work_it_would_interrupt():
         tapped(reserved=1),
         tapped(1, 1),
         tapped(600),
-        replace(worker(running=2), took_at=NOW - 900),
+        worker(running=2, idle=900),
     ]
-    costs = [cost_of([each], NOW) for each in workers]
+    costs = [cost_of(each) for each in fleet_of(*workers).pods.values()]
     assert costs[0] == 0 and costs == sorted(set(costs))
-    assert cost_of([worker(running=None)], NOW) > 0
+    assert cost_of(*fleet_of(worker(running=None)).pods.values()) > 0
 
 
 def test_nothing_is_marked_until_every_trigger_would_scale_in():

@@ -1,15 +1,14 @@
 """Which pods are marked against eviction, and that no mark is left behind or taken from the user."""
 
 import pytest
-from msgspec.structs import replace
 
 from aggregator.kubernetes.marks import MARKS, RECORD, next_changes, runs_long_task
 from aggregator.kubernetes.missed_pods import why_missed
 from aggregator.model.pod import Pool
 from aggregator.model.queue import Durations
 from heartbeat.pod_metadata import INJECT, NOTE, STATUS, PodMetadata
-from heartbeat.readings import Source, Task
-from tests.support.records import NOW, snapshot, worker
+from heartbeat.readings import Task
+from tests.support.records import snapshot, worker
 
 SAFE, DISRUPT = MARKS
 
@@ -27,12 +26,12 @@ SAFE, DISRUPT = MARKS
     ],
 )
 def test_a_task_is_long_if_it_may_outlast_the_grace_period_or_a_nodes_drain(grace, age, longest, expected):
-    tapped = worker(source=Source.TAP, running=1, tasks=(Task("work", "q", "running", age),))
-    untapped = replace(worker(running=1), took_at=NOW - age)
+    tapped = worker(running=1, tallies={}, tasks=(Task("work", "q", "running", age),), pod={"grace": grace})
+    untapped = worker(running=1, idle=age, pod={"grace": grace})
     by_name = {"durations": {("q", "work"): Durations(5, 1, longest)}}
     for each, known in ((tapped, by_name), (untapped, {"pools": {"pool": Pool(longest_seconds=longest)}})):
-        pod = replace(each.pod, heartbeat=replace(each.pod.heartbeat, grace_seconds=grace))
-        assert runs_long_task(pod, snapshot(each, **known)) is expected
+        seen = snapshot(each, **known)
+        assert runs_long_task(*seen.fleet.pods.values(), seen) is expected
 
 
 def step(pod, is_needed, now=0):

@@ -9,19 +9,18 @@ from msgspec import Struct, structs
 from pydantic import BaseModel
 
 from aggregator.fleet.celery.kind import CeleryKind, CelerySettings
-from aggregator.fleet.strangers import Strangers
 from aggregator.history.job import HistoryJob
 from aggregator.history.store import History
 from aggregator.model.ordering import UNORDERED
-from aggregator.queues.meter import Meter
+from aggregator.queues.records import QueueRecords
 from aggregator.recovery.account_store import AccountStore
-from aggregator.recovery.parking import Parking
 from aggregator.runtime.jobs import Jobs
 from aggregator.runtime.replica import Replica
-from aggregator.sampling.optional import OptionalRead
+from aggregator.sampling.extras import Extra, Extras
 from aggregator.sampling.sampler import Sampler, SamplingSettings, Sources
 from aggregator.scaling.registry import Registry
 from aggregator.settings import AggregatorSettings
+from heartbeat.readings import Source
 from tests.support.queued import Driver
 
 
@@ -37,37 +36,30 @@ def changeable_parts(value, path="snapshot"):
     elif isinstance(value, BaseModel) and value.model_config["frozen"]:
         parts = vars(value).items()
     else:
-        return [] if isinstance(value, str | int | float | None) else [path]
+        return [] if isinstance(value, str | bytes | int | float | None) else [path]
     return [found for name, part in parts for found in changeable_parts(part, f"{path}.{name}")]
 
 
 def test_a_real_snapshot_is_frozen_all_the_way_down_and_later_heartbeats_leave_it_alone(stage):
     stage.tapped_pod()
     stage.send(0, 4)
-    stage.wait_for("finished", 4)
+    stage.send(600)
+    stage.wait_for("started", 5)
     stage.pod()
     driver, settings = Driver(stage), AggregatorSettings(redis_url=stage.url, watch="celery=5")
     replica, jobs, taken = Replica(driver.store), Jobs(), []
     kind = CeleryKind(CelerySettings(), replica, driver.broker)
-    parked, orderings = OptionalRead("count", Parking(driver.store).count), OptionalRead("read", ordered)
-    history = HistoryJob(replica, meter := Meter(driver.malformed))
-    waits = OptionalRead("read", History(driver.store).recent_waits.read)
-    account = OptionalRead("read", lambda: AccountStore(driver.store).read(replica.clock))
-    sources = Sources(
-        kind,
-        driver.broker.queues,
-        Registry(driver.store),
-        parked,
-        account,
-        orderings,
-        waits,
-        meter,
-        Strangers(driver.store, None),
+    history = HistoryJob(replica, records := QueueRecords())
+    extras = Extras(
+        account=Extra("read", lambda: AccountStore(driver.store).read(replica.clock)),
+        orderings=Extra("read", ordered),
+        recent_waits=Extra("read", History(driver.store).recent_waits.read),
     )
+    sources = Sources(kind, driver.broker, Registry(driver.store), records, extras)
     sampler = Sampler(settings.part(SamplingSettings), replica, sources)
 
     async def sample_until_it_has_every_part():
-        jobs.start(kind.listening, kind.listen, pause_seconds=1)
+        kind.start(jobs)
         jobs.start(history.outage, history.run, pause_seconds=1)
         async with aclosing(jobs), asyncio.timeout(60):
             while not (taken and has_every_part(taken[-1][0])):
@@ -77,7 +69,7 @@ def test_a_real_snapshot_is_frozen_all_the_way_down_and_later_heartbeats_leave_i
 
     driver.run(sample_until_it_has_every_part())
     last, queues = taken[-1][0], frozenset(["celery"])
-    derived = last.demand(queues), last.workers_of(queues), last.pods_of("pod"), last.triggers_on("celery")
+    derived = last.demand(queues), last.fleet.groups_of(queues), last.triggers_on("celery")
     assert changeable_parts((last, derived)) == []
     assert [repr(each) for each, _ in taken] == [text for _, text in taken]
 
@@ -87,7 +79,7 @@ async def ordered():
 
 
 def has_every_part(snapshot):
-    workers = snapshot.workers
-    is_heard = any(each.inspection and each.own_heartbeat for each in workers)
-    is_tallied = any(each.tallies for each in workers)
+    setups = [each.setup for each in snapshot.fleet.groups]
+    is_heard = any(each.reading.ack.source is Source.CELERY for each in setups)
+    is_tallied = any(each.counts for each in snapshot.fleet.groups)
     return snapshot.plans and snapshot.pools and snapshot.recent_waits and is_heard and is_tallied

@@ -1,5 +1,6 @@
 """The order, the durations, the ranker's trial and the reported gain."""
 
+import asyncio
 import json
 from random import Random
 from statistics import fmean
@@ -9,20 +10,19 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from aggregator.brokers.redis.task_news import news_in
-from aggregator.ordering.completions import EventCompletions, TapCompletions
+from aggregator.fleet.celery.task_events import TaskEvents
 from aggregator.ordering.durations import MAX_NAMES, TypicalDurations
 from aggregator.ordering.fairness import arrange
 from aggregator.ordering.gain import Stay, estimate_gain
+from aggregator.ordering.learner import Learner
 from aggregator.ordering.modes import parse_modes
 from aggregator.ordering.predictor import HISTORY, Completion, Predictor
 from aggregator.ordering.ranker import train
 from aggregator.ordering.seeds import read_seeds
-from aggregator.runtime.malformed import MalformedInput
 from headroom.simulation.jobs import Job, by_name, draw
-from heartbeat.readings import Task
+from heartbeat.readings import Tally, Task
 from tests.support.ordered_queue import OrderedQueue, Policy, at_load, by_payload
-from tests.support.records import NOW, snapshot, worker
+from tests.support.records import NOW, Edge, worker
 
 
 @given(st.lists(st.tuples(st.integers(0, 9), st.integers(0, 4))), st.integers(-1, 9))
@@ -125,17 +125,38 @@ def test_a_completion_is_learned_once_from_overlapping_heartbeats_and_from_both_
     runs = [
         Task("t", "q", outcome, 1, 2.0, f"id{n}") for n, outcome in enumerate(["succeeded", "failed"] * 2)
     ]
-    taps, events = TapCompletions(since=0), EventCompletions()
-    fleets = [snapshot(worker(node="w", tallies={}, finished=tuple(runs[:count]))) for count in (2, 4)]
-    assert [[each.task_id for each in taps.take(fleet, {"q"})] for fleet in fleets] == [["id0"], ["id2"]]
+    edge = Edge().hear("untapped")
 
-    for node in ("w", "untapped"):
-        common = {"uuid": node, "hostname": node}
-        received, ended = {"type": "task-received", "name": "t"}, {"type": "task-succeeded", "runtime": 3}
-        body = [common | received, "junk", common | ended | {"runtime": -1}, common | ended]
-        for news in news_in(body, MalformedInput()):
-            events.hear(news, NOW)
-    assert events.take(fleets[0], {"q"}) == [Completion("untapped", "t", None, 0, 3, NOW)]
+    class Stream:
+        async def listen(self, *, on_start, on_event):
+            for node in ("w", "untapped"):
+                common = {"uuid": node, "hostname": node, "timestamp": 5}
+                received, ended = (
+                    {"type": "task-received", "name": "t"},
+                    {"type": "task-succeeded", "runtime": 3},
+                )
+                on_event(
+                    json.dumps([common | received, "junk", common | ended | {"runtime": -1}, common | ended])
+                )
+            events.pass_on(fleet, {}, NOW)
+
+    replica = SimpleNamespace(
+        clock=SimpleNamespace(now=lambda: NOW), store=SimpleNamespace(malformed=edge.malformed)
+    )
+    events = TaskEvents(replica, Stream(), edge.roster)
+    with edge.roster.activity.reading() as successes:
+        learner = Learner(Predictor({}), None, successes)
+        for count, learned in (2, "id0"), (4, "id2"):
+            ended = {
+                "tallies": {"q": Tally(outcomes={"any": count})},
+                "finished": tuple(reversed(runs[:count])),
+            }
+            fleet = edge.beat(worker(node="w", pod={"name": "w"}, **ended).pod()).fleet()
+            assert [each.task_id for each in learner.completions({"q"})] == [learned]
+        events.pass_on(fleet, {}, NOW)
+        asyncio.run(events.listen())
+        assert learner.completions({"q"}) == [Completion("untapped", "t", None, 0, 3, NOW)]
+    assert edge.malformed.counts == {"event": 4}
 
 
 def test_modes_as_people_type_them():

@@ -10,6 +10,7 @@ import pytest
 
 from aggregator.brokers.redis.window import OVERSIZED_BYTES, WINDOW_BYTES, WINDOW_MESSAGES
 from aggregator.brokers.samples import Horizon
+from aggregator.model.fleet import Fleet
 from aggregator.ordering.learned import LearnedStore
 from aggregator.ordering.modes import Overrides
 from aggregator.ordering.predictor import Predictor
@@ -128,7 +129,7 @@ def test_a_message_is_read_once_however_often_it_moves(stage, driver):
 
 def test_counts_and_rates_do_not_take_a_reorder_for_traffic(stage, driver):
     def sample():
-        return driver.run(driver.broker.queues.sample(["q"], Horizon(1, lambda _: 60, 150)))["q"]
+        return driver.run(driver.broker.queues.sample(["q"], Horizon(1, lambda _: 60, 150), Fleet()))["q"]
 
     random = Random(0)
     stage.redis.lpush("q", *(message(eta=LATER if number % 5 == 0 else None) for number in range(50)))

@@ -5,7 +5,7 @@ from random import Random
 
 import pytest
 
-from aggregator.queues.arrival_order import ArrivalOrder
+from aggregator.queues.arrivals import ArrivalOrder
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -1,30 +1,27 @@
-from collections import Counter
-
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from aggregator.brokers.samples import Imminent, QueueSample
-from aggregator.model.worker import Inspection
 from aggregator.queues.counting import count_tasks
 from heartbeat.models import State
 from heartbeat.readings import Ack, Tally
-from tests.support.records import worker
+from tests.support.records import fleet_of, worker
 
 
 def held(count, **fields):
-    return QueueSample(held=Counter(task=count), **fields)
+    return QueueSample(held={"task": count}, **fields)
 
 
 def reserved_and_stranded(sample, *workers):
-    tasks = count_tasks({"q": sample}, workers)["q"]
+    tasks = count_tasks({"q": sample}, fleet_of(*workers))["q"]
     return tasks.reserved, tasks.stranded
 
 
 def test_only_a_full_worker_or_a_rate_limited_one_sits_on_due_tasks():
     assert reserved_and_stranded(held(5), worker(running=4)) == (5, 0)
     assert reserved_and_stranded(held(5), worker(running=3)) == (0, 5)
-    assert reserved_and_stranded(held(5), worker(inspection=Inspection(7, 0, rate_limited=True))) == (5, 0)
+    assert reserved_and_stranded(held(5), worker(rate_limited=("task",))) == (5, 0)
 
 
 def test_what_a_draining_worker_holds_is_not_demand():
@@ -39,13 +36,16 @@ def test_a_worker_with_tallies_claims_what_it_has_and_what_came_since_it_reporte
 
 
 def test_tasks_past_the_visibility_timeout_call_for_a_worker_only_when_there_is_none():
-    assert count_tasks({"q": held(5, held_expired=3)}, [])["q"].waiting == 3
-    assert count_tasks({"q": held(5, held_expired=3)}, [worker()])["q"].waiting == 0
+    assert count_tasks({"q": held(5, held_expired=3)}, fleet_of())["q"].waiting == 3
+    assert count_tasks({"q": held(5, held_expired=3)}, fleet_of(worker()))["q"].waiting == 0
 
 
 def test_held_tasks_about_to_fall_due_keep_their_worker_but_do_not_climb_with_the_fleet():
     sample = QueueSample(held_scheduled=500, imminent=[Imminent("task", 500, True, 60)])
-    assert {count_tasks({"q": sample}, [worker()] * pods)["q"].imminent for pods in (1, 50)} == {16}
+    assert {
+        count_tasks({"q": sample}, fleet_of(*(worker() for _ in range(pods))))["q"].imminent
+        for pods in (1, 50)
+    } == {16}
 
 
 @given(
@@ -54,7 +54,7 @@ def test_held_tasks_about_to_fall_due_keep_their_worker_but_do_not_climb_with_th
 )
 def test_each_held_task_counts_exactly_once(counts, shapes):
     workers = [worker(queues=tuple(queues), running=running, ack=ack) for queues, running, ack in shapes]
-    tasks = count_tasks({name: held(count) for name, count in counts.items()}, workers)
+    tasks = count_tasks({name: held(count) for name, count in counts.items()}, fleet_of(*workers))
     for name, count in counts.items():
         assert tasks[name].unacknowledged + tasks[name].stranded == pytest.approx(count)
         assert min(tasks[name].reserved, tasks[name].stranded) >= 0

@@ -1,28 +1,33 @@
-"""What a silence is taken to have lost, on supplied time."""
-
-import dataclasses
+"""What a silence is taken to have lost, and what counts as a repeat, on supplied time."""
 
 import pytest
-from msgspec.structs import replace
 
+from aggregator.fleet.celery.inspection import Inspection
 from aggregator.model.account import Success
 from aggregator.model.pod import Pool
 from aggregator.model.snapshot import Snapshot
-from aggregator.recovery.losses import Losses
+from aggregator.recovery.losses import is_disproved, of_silent_workers, of_vanished_pod
 from aggregator.recovery.repeats import Repeats
 from heartbeat.readings import Ack, Tally, Task
-from tests.support.records import NOW, seen_pod, snapshot, with_heartbeat, worker
+from tests.support.records import NOW, Edge, edge_of, fleet_of, seen_pod, worker
 
 
 def lost_and_unknown(*, outlives_by, failed_at=0, is_tapped=False):
     """A pod with two running tasks falls silent at NOW, and its worker so much later."""
-    one = with_heartbeat(worker(heard=True, running=2, ack=Ack.EARLY), heard_at=NOW + outlives_by)
-    bare = replace(with_heartbeat(one, pod_id=one.pod.id), pod=None)
-    losses, pools = Losses(), {"pool": Pool(is_tapped=is_tapped)}
-    losses.follow(Snapshot(NOW + 11, {}, [bare], [one.pod], pools, listening_since=0))
-    later = Snapshot(NOW + 50, {}, [], [one.pod], pools, listening_since=0, failed_at=failed_at)
-    found = [*losses.follow(later).values(), *(each for _, each in losses.of_vanished(one.pod, later))]
-    return [(each.lost, each.unknown) for each in found]
+    edge, pools = (
+        edge_of(one := worker(heard=True, running=2, ack=Ack.EARLY)),
+        {"pool": Pool(is_tapped=is_tapped)},
+    )
+    edge.inspections[one.node] = Inspection(
+        7, NOW, queues=("q",), pool_type="prefork", concurrency=4, ack=Ack.EARLY
+    )
+    edge.fleet()
+    edge.hear(one.node, NOW + outlives_by, active=2, processed=1).fleet(NOW + 11)
+    later = Snapshot(NOW + 50, {}, edge.fleet(NOW + 50), pools, listening_since=0, failed_at=failed_at)
+    return [
+        (each.lost, each.unknown)
+        for _, each in (*of_silent_workers(later), *of_vanished_pod(one.pod(), later))
+    ]
 
 
 @pytest.mark.parametrize("outlives_by", [0, 1.5, 8])
@@ -35,16 +40,76 @@ def test_tasks_that_may_have_finished_in_an_outage_or_be_parked_are_unknown_and_
     assert lost_and_unknown(outlives_by=8, is_tapped=True) == [(0, 4)]
 
 
+def test_a_silent_worker_that_is_heard_again_has_lost_nothing():
+    edge = Edge().hear("w", active=2, processed=5)
+    edge.fleet()
+    [(_, incident)] = of_silent_workers(Snapshot(NOW + 30, {}, edge.fleet(NOW + 30), listening_since=0))
+    back = Snapshot(NOW + 31, {}, edge.hear("w", NOW + 31, processed=5).fleet(NOW + 31), listening_since=0)
+    assert (is_disproved(incident, back.fleet), list(of_silent_workers(back))) == (True, [])
+
+
 def test_one_run_that_both_a_tap_and_an_event_tell_of_is_no_repeat():
-    ended = Task("work", "q", "succeeded", 1, id="a")
-    tapped = worker(node="w@1", tallies={"q": Tally(outcomes={"succeeded": 1})}, finished=(ended,))
-    repeats, seen = Repeats(), snapshot(tapped, heard_successes=[Success("a", 0, "work", "w@1", 5.0)])
-    assert (repeats.find(seen), repeats.find(snapshot()), repeats.find(seen)) == ({}, {}, {})
-    elsewhere = dataclasses.replace(seen, heard_successes=[Success("a", 0, "work", "w@2", 5.0)])
-    assert [each.task_id for each in repeats.find(elsewhere).values()] == ["a"]
+    ended, edge, repeats = Task("work", "q", "succeeded", 1, id="a"), Edge(), Repeats()
+    pod = worker(node="w@1", tallies={"q": Tally(outcomes={"succeeded": 1})}, finished=(ended,)).pod()
+    with edge.roster.activity.reading() as successes:
+        fleet = edge.beat(pod, pod).fleet()
+    assert (len(successes), repeats.find(successes, fleet, NOW)) == (1, {})
+    events = [
+        Success("a", 0, "work", "", 1, None, NOW, each, 5.0)
+        for each in Edge().hear("w@1").hear("w@2").fleet().workers
+    ]
+    events.sort(key=lambda each: each.worker.name)
+    assert [[each.task_id for each in repeats.find([event], fleet, NOW).values()] for event in events] == [
+        [],
+        ["a"],
+    ]
+
+
+@pytest.mark.parametrize(("age", "found"), [(1, []), (5, ["a"])])
+def test_an_id_that_runs_in_two_places_for_longer_than_a_retry_would_is_a_repeat(age, found):
+    fleet = fleet_of(
+        *(worker(tallies={}, tasks=(Task("work", "q", "running", each, id="a"),)) for each in (60, age))
+    )
+    assert [each.task_id for each in Repeats().find([], fleet, NOW).values()] == found
 
 
 def test_a_pod_that_vanishes_before_it_has_told_of_a_worker_may_have_had_one():
-    pod, pools = seen_pod(), {"pool": Pool(slots_per_pod=3)}
-    later = Snapshot(NOW + 50, {}, [], [pod], pools, listening_since=0)
-    assert [(each.lost, each.unknown) for _, each in Losses().of_vanished(pod, later)] == [(0, 3)]
+    later = Snapshot(NOW + 50, {}, pools={"pool": Pool(slots_per_pod=3)}, listening_since=0)
+    assert [(each.lost, each.unknown) for _, each in of_vanished_pod(seen_pod(), later)] == [(0, 3)]
+
+
+def seconds_told(edge, seconds, meanwhile=lambda now: None):
+    """The seconds after NOW at which a silent worker's loss is told."""
+    edge.fleet()
+    told = []
+    for second in range(1, seconds):
+        meanwhile(now := NOW + second)
+        told += [second for _ in of_silent_workers(Snapshot(now, {}, edge.fleet(now), listening_since=0))]
+    return told
+
+
+@pytest.mark.parametrize(("period", "stale_seconds", "first"), [(2, 10, 20), (60, 10, 151), (2, 90, 91)])
+def test_a_loss_is_told_however_long_its_worker_takes_to_go_stale(period, stale_seconds, first):
+    edge = Edge(stale_seconds=stale_seconds).hear("w", active=3, freq=period)
+    assert seconds_told(edge, 200)[0] == first
+
+
+def test_a_loss_is_not_told_again_once_the_sidecar_is_back_to_tell_it():
+    edge = edge_of(one := worker(heard=True, running=3))
+
+    def meanwhile(now):
+        if now <= NOW + 20:
+            edge.hear(one.node, now, active=3, processed=1)
+        if now >= NOW + 45:
+            edge.beat(seen_pod(at=now, age=1000, **one.about))
+
+    assert seconds_told(edge, 100, meanwhile) == list(range(40, 45))
+
+
+def test_a_worker_that_outlives_its_sidecar_is_no_loss_though_we_stop_listening_for_a_moment():
+    edge = edge_of(one := worker(heard=True, running=3))
+    for now in range(int(NOW), int(NOW) + 40):
+        fleet = edge.hear(one.node, now, active=3, processed=1).fleet(now)
+        if now == NOW + 15:
+            edge.roster.depart((one.node, 7))
+    assert list(of_vanished_pod(one.pod(), Snapshot(now, {}, fleet))) == []

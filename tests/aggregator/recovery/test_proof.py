@@ -1,20 +1,23 @@
 import dataclasses
 
 import pytest
-from msgspec.structs import replace
 
+from aggregator.model.fleet import Fleet
+from aggregator.model.snapshot import Snapshot
+from aggregator.model.worker import OwnHeartbeat
 from aggregator.recovery.proof import UNHEARD_SECONDS, Proof, proof_of
 from heartbeat.in_flight import InFlightHeader
-from tests.support.records import NOW, snapshot, with_heartbeat, worker
+from tests.support.records import NOW, Edge, worker
 
 LONG_AGO = NOW - 60
 
 
 def verdict(*, pod_at=LONG_AGO, heard=None, listening_since=LONG_AGO, hears_workers=True, **changes):
-    one = with_heartbeat(worker(heard=True), **{"heard_at": LONG_AGO} | (heard or {}))
-    one = replace(one, pod=replace(one.pod, at=pod_at))
-    header = InFlightHeader(1, one.pod.heartbeat.pod, one.name, one.pid, False, NOW - 10, LONG_AGO)
-    fleet = snapshot(one, listening_since=listening_since, hears_workers=hears_workers)
+    pod = (one := worker()).pod(pod_at)
+    own = OwnHeartbeat(one.node, 7, 0, **{"started_at": None, "heard_at": LONG_AGO} | (heard or {}))
+    header = InFlightHeader(1, pod.heartbeat.pod, one.node, 7, False, NOW - 10, LONG_AGO)
+    known = Fleet(pods=Edge().beat(pod).fleet(pod_at).pods, heard={(one.node, 7): own})
+    fleet = Snapshot(NOW, {}, known, listening_since=listening_since, hears_workers=hears_workers)
     return proof_of(dataclasses.replace(header, **changes), fleet, None, None) in (Proof.DEAD, Proof.CUT_OFF)
 
 

@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from aggregator.model.errors import UnavailableError, UnknowableError
+from aggregator.model.fleet import Vanished
 from aggregator.model.queue import Flow, Tasks
 from aggregator.model.trigger import Mode, parse_trigger
-from aggregator.model.worker import Vanished
 from aggregator.scaling import modes
 from heartbeat.models import State
 from tests.support.records import NOW, snapshot, worker

@@ -1,5 +1,4 @@
 import pytest
-from msgspec.structs import replace
 
 from aggregator.model.pod import Pool
 from aggregator.model.queue import Tasks
@@ -8,7 +7,7 @@ from aggregator.planner.inputs import Capacity
 from aggregator.planner.planner import Planner
 from aggregator.scaling.observations import Counters, observe
 from heartbeat.models import DrainReport, State
-from tests.support.records import NOW, seen_pod, snapshot, worker
+from tests.support.records import NOW, snapshot, worker
 
 POOLS = {
     name: Pool(NOW, ("q",), slots_per_pod=8, starts=(("id", 40),)) for name in ("spot", "steady", "by-hand")
@@ -26,11 +25,16 @@ def seen_by(asker, *workers, **fields):
 
 
 def test_a_pool_is_told_its_own_pods_from_its_peers_and_from_those_that_nobody_plans():
-    leaving = worker(pool="spot", heard=True, state=State.DRAINING, running=2)
     workers = [
         worker(pool="spot", heard=True, running=1),
         worker(pool="spot", heard=True, state=State.STARTING),
-        replace(leaving, pod=seen_pod(leaving.report, pool="spot", drain=DrainReport("d", 1, 29, 2))),
+        worker(
+            pool="spot",
+            heard=True,
+            state=State.DRAINING,
+            running=2,
+            pod={"drain": DrainReport("d", 1, 29, 2)},
+        ),
         worker(pool="steady", heard=True, concurrency=6),
         worker(pool="by-hand", heard=True, concurrency=3),
     ]

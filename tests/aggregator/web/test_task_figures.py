@@ -2,9 +2,10 @@
 
 import pytest
 
-from aggregator.model.snapshot import Snapshot
 from aggregator.queues.periods import NameFigures, Period
 from aggregator.web.task_figures import tasks_view
+from heartbeat.readings import Task
+from tests.support.records import snapshot, worker
 
 
 @pytest.mark.parametrize(
@@ -13,8 +14,8 @@ from aggregator.web.task_figures import tasks_view
 )
 def test_failures_are_unknown_where_tasks_have_ended_untold(started, running, outcomes, failures):
     minute = Period(0, 60, names={"work": NameFigures(started=started, outcomes=outcomes)})
-    snapshot = Snapshot(60, {}, heard_running={("q", "work"): running})
+    one = worker(running=running, tallies={}, tasks=(Task("work", "q", "running", 1),) * running)
 
-    [figures] = tasks_view(snapshot, {"q": [minute]})
+    [figures] = tasks_view(snapshot(one), {"q": [minute]})
 
     assert figures["failures"] == failures

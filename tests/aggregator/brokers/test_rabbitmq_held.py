@@ -1,18 +1,30 @@
 """Held tasks and blocked workers, where the broker gives only totals."""
 
+import asyncio
+from types import SimpleNamespace
+
 import pytest
 
-from aggregator.brokers.samples import QueueSample, Totals
-from aggregator.queues.blocking import LAPSE_SECONDS, PATIENCE_SECONDS, BlockedWorkers
+from aggregator.brokers.rabbitmq.blocking import LAPSE_SECONDS, PATIENCE_SECONDS, BlockedWorkers
+from aggregator.brokers.rabbitmq.depths import Depth
+from aggregator.brokers.rabbitmq.held import add_held_tasks
+from aggregator.brokers.rabbitmq.queues import RabbitQueues
+from aggregator.brokers.samples import Horizon, QueueSample
 from aggregator.queues.counting import count_tasks
-from aggregator.queues.held_estimates import estimate_held
 from heartbeat.models import State
 from heartbeat.readings import Ack, Source, Tally
-from tests.support.records import NOW, worker
+from tests.support.records import NOW, fleet_of, worker
 
 
-def totals(unacknowledged, *, queued=0, consumers=1):
-    return {"q": QueueSample(queued=queued, totals=Totals(consumers, unacknowledged))}
+def totals(unacknowledged, *, queued=0, consumers=1, queues="q"):
+    samples = {name: QueueSample(queued=queued, consumers=consumers, shows_messages=False) for name in queues}
+    return samples, dict.fromkeys(queues, unacknowledged)
+
+
+def counted(told, workers):
+    (samples, unacknowledged), fleet = told, fleet_of(*workers, transport="amqp")
+    add_held_tasks(samples, unacknowledged, fleet)
+    return count_tasks(samples, fleet)
 
 
 def tapped(pool_type="prefork", **tally):
@@ -39,24 +51,29 @@ def tapped(pool_type="prefork", **tally):
 def test_unacknowledged_tasks_are_due_only_where_a_worker_could_be_sitting_on_them(
     samples, workers, reserved, scheduled
 ):
-    tasks = count_tasks(estimate_held(samples, workers), workers)["q"]
+    tasks = counted(samples, workers)["q"]
     assert (tasks.reserved, tasks.scheduled, tasks.stranded) == (reserved, scheduled, 0)
 
 
 def test_a_worker_may_hold_a_whole_prefetch_from_each_of_its_queues():
-    samples, workers = dict.fromkeys("abc", totals(16)["q"]), [worker(running=4, queues=tuple("abc"))]
-    counts = count_tasks(estimate_held(samples, workers), workers)
+    counts = counted(totals(16, queues="abc"), [worker(running=4, queues=tuple("abc"))])
     assert [(each.reserved, each.stranded) for each in counts.values()] == [(16, 0)] * 3
 
 
-def test_a_queue_that_goes_blank_under_ready_workers_is_in_doubt():
-    blank = {"q": QueueSample(totals=Totals(0, has_gone_blank=True))}
-    assert "leader" in estimate_held(blank, [worker()])["q"].doubt
-    assert estimate_held(blank, [worker(state=State.DRAINING)])["q"].doubt is None
+@pytest.mark.parametrize(("state", "is_doubted"), [(State.READY, True), (State.DRAINING, False)])
+def test_a_queue_that_goes_blank_under_ready_workers_is_in_doubt(state, is_doubted):
+    depths = iter([Depth(5, 1, exists=True), Depth(exists=True)])
+
+    async def call(_):
+        return {"q": next(depths)}
+
+    queues, fleet = RabbitQueues(SimpleNamespace(call=call), None), fleet_of(worker(state=state))
+    *_, blank = (asyncio.run(queues.sample(["q"], Horizon(NOW, lambda _: 60, 60), fleet)) for _ in range(2))
+    assert ("leader" in (blank["q"].doubt or "")) is is_doubted
 
 
 def test_a_blockage_takes_time_to_show_and_lasts_while_the_prefetch_is_full():
-    blockages, workers = BlockedWorkers(), [worker(running=1)]
+    blockages, fleet = BlockedWorkers(), fleet_of(worker(running=1))
     timeline = [
         (0, totals(16), False),
         (1, totals(16, queued=1), False),
@@ -69,5 +86,6 @@ def test_a_blockage_takes_time_to_show_and_lasts_while_the_prefetch_is_full():
         (221, totals(None), True),
         (220 + LAPSE_SECONDS, totals(None), False),
     ]
-    for seconds, samples, is_blocked in timeline:
-        assert blockages.mark(workers, samples, NOW + seconds)[0].blocked is is_blocked, seconds
+    for seconds, (samples, unacknowledged), is_blocked in timeline:
+        blockages.mark(samples, unacknowledged, fleet, NOW + seconds)
+        assert bool(samples["q"].blocked) is is_blocked, seconds

@@ -1,0 +1,80 @@
+"""What a sidecar's heartbeat says, in the parts of the neutral form that are alike for every kind."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from aggregator.model.pod import Pod
+from aggregator.model.worker import Worker
+from heartbeat.ageing import aged
+from heartbeat.encoding import heartbeat_of
+from heartbeat.models import MAX_HEARTBEAT_BYTES, Heartbeat, WorkerReport
+from heartbeat.readings import UNKNOWN, Fact, Reading, Record, Source, Task
+from heartbeat.store import Stored
+
+CACHED_VALUES = 4096
+"""The workers of a pool say the same and share one cached value, so this is enough for every pool."""
+
+
+class SeenPod(Record, frozen=True):
+    """A pod's decoded heartbeat. It is not kept: the roster reduces it to a Pod."""
+
+    id: str
+    heartbeat: Heartbeat
+    at: float
+    """When its sidecar was last heard."""
+    written_at: float
+    """The time to which the heartbeat's ages refer."""
+    text: bytes
+
+
+def decoded(stored: Stored | Pod) -> SeenPod:
+    """A heartbeat from Redis, or a pod's latest again. Raises ValueError for one that cannot be read."""
+    if not stored.text or len(stored.text) > MAX_HEARTBEAT_BYTES:
+        raise ValueError("it is empty, or too large")
+    pod_id = stored.id if isinstance(stored, Pod) else stored.pod_id
+    return SeenPod(pod_id, heartbeat_of(stored.text), stored.at, stored.written_at, stored.text)
+
+
+def as_last_heard(pod: SeenPod) -> Heartbeat:
+    """A pod's heartbeat, with its ages as they were when its sidecar was last heard."""
+    return aged(pod.heartbeat, pod.at - pod.written_at)
+
+
+def settings_in(reading: Reading) -> Reading:
+    """A reading without the worker's name, counts and tasks, which leaves what its whole pool has."""
+    return replace(
+        reading,
+        node=UNKNOWN,
+        running=UNKNOWN,
+        tallies=UNKNOWN,
+        tasks=UNKNOWN,
+        finished=UNKNOWN,
+        longest_seconds=UNKNOWN,
+    )
+
+
+def detail_of(pod: Pod) -> Iterator[tuple[Worker, Reading, WorkerReport | None]]:
+    """Each of a pod's workers, with all that is known of it and its sidecar's report."""
+    reports = {each.id: each for each in as_last_heard(decoded(pod)).workers} if pod.text else {}
+    for worker in pod.workers:
+        report, settings = reports.get(worker.report_id or ""), worker.setup.reading
+        reported, source = report.reading if report else Reading(), settings.running.source
+        tasks = tuple(
+            Task(task.name, task.queue, "running", round(seconds, 1), id=task.id)
+            for task, seconds in pod.task_seconds(worker)
+            if task.name
+        )
+        is_listed = settings.lists_running.value and worker.setup.is_heard
+        reading = replace(
+            settings,
+            node=UNKNOWN
+            if settings.node.source is Source.UNKNOWN
+            else Fact(worker.name, settings.node.source),
+            running=Fact(worker.running, source),
+            tallies=reported.tallies,
+            tasks=Fact(tasks, source) if is_listed else reported.tasks,
+            finished=reported.finished,
+            longest_seconds=reported.longest_seconds,
+        )
+        yield worker, reading, report

@@ -1,0 +1,186 @@
+"""One queue's record: its arrivals, starts, waits and durations.
+
+Each sample adds to it. The snapshot, the planner, the history and the pages all read what it gives.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from aggregator.brokers.samples import QueueSample
+from aggregator.brokers.sightings import Sighting
+from aggregator.model.fleet import Fleet
+from aggregator.model.queue import Durations, Flow, Queue, Tasks
+from aggregator.model.worker import Group
+from aggregator.queues.counting import NewWorkersTasks, is_throttled
+from aggregator.queues.names import TaskNames
+from aggregator.queues.periods import NameFigures, Period
+from aggregator.queues.rates import RateMeter
+from aggregator.queues.scheduled import ScheduledTasks
+from aggregator.queues.waits import QueueWaits, wait_bucket
+from heartbeat.activity import Row
+from heartbeat.histogram import add_counts
+from heartbeat.models import State
+from heartbeat.readings import MAX_NAME_LENGTH
+
+_UNTIMED_SECONDS = 10.0
+"""Waits stay estimates for this long after the last worker that does not time its starts."""
+
+
+class Moment(NamedTuple):
+    """What one sample shows of the whole fleet, beside each queue's own figures."""
+
+    now: float
+    seconds: float
+    """The time since the last sample."""
+    observed_seconds: float
+    """The same, or 0 if that was too long to have been observed."""
+    is_warm: bool
+    is_starting: bool
+    """Whether any pod is starting, whose queues may not be known yet."""
+    lag_seconds: float
+    """How long after its start a task may be counted, on the slowest worker."""
+    durations: Mapping[tuple[str, str], Durations]
+
+
+class QueueRecord:
+    """Follows one queue from sample to sample."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.rates = RateMeter()
+        self.waits: QueueWaits | None = None
+        """None for a queue past the limit of those that are measured."""
+        self.period = Period(0, 0)
+        """The slice that is being filled."""
+        self._new_workers = NewWorkersTasks()
+        self._scheduled = ScheduledTasks(name)
+        self._untimed_at = -math.inf
+        self._is_timed = True
+
+    def update(
+        self,
+        sample: QueueSample,
+        tasks: Tasks,
+        started: float,
+        fleet: Fleet,
+        moment: Moment,
+        *,
+        is_served: bool,
+        doubt: str | None,
+    ) -> Queue:
+        """Take in one sample, with the queue's tasks and starts. Returns the queue for the snapshot."""
+        now = moment.now
+        groups = fleet.groups_of([self.name])
+        is_trusted = moment.is_warm and not sample.doubt
+        is_counted = all(each.setup.counts_starts or not each.setup.is_ready for each in groups)
+        flow = self.rates.flow(
+            sample, tasks, started, moment.lag_seconds + sample.lag_seconds, now, is_counted=is_counted
+        )
+        tasks = self._new_workers.add_to(
+            tasks, sample, groups, started=started, is_starting=moment.is_starting, now=now
+        )
+        finish_rate = mean_wait = None
+        if is_trusted:
+            running = sum([each.running or 0 for each in groups])
+            finish_rate, mean_wait = self.rates.throughput(flow, tasks.waiting, running, moment.seconds, now)
+        else:  # What we are still finding, or could not read, will not just have arrived.
+            self.rates = RateMeter()
+        oldest, stalled = self._measure_waits(sample, tasks, flow, groups, moment, is_counted=is_counted)
+        return Queue(
+            tasks,
+            known=sample.declared or is_served,
+            declared=sample.declared,
+            unread=bool(sample.doubt),
+            scheduled_work=self._scheduled.weigh(sample, tasks, groups, moment.durations, moment.seconds),
+            is_throttled=tasks.waiting >= 1 and is_throttled(self.name, sample, groups),
+            just_taken=sample.held_lately * sample.shows_messages,
+            at_risk=sample.at_risk,
+            estimated=sample.estimated,
+            flow=flow,
+            finish_rate=finish_rate,
+            mean_wait_seconds=mean_wait,
+            oldest_wait_seconds=oldest,
+            stalled_seconds=stalled,
+            needs_holder=sample.needs_holder,
+            doubt=sample.doubt or doubt,
+            warning=sample.warning,
+        )
+
+    def add_row(self, row: Row, at: float, names: TaskNames, sightings: Mapping[str, Sighting]) -> None:
+        """Take in the tasks of one name that a worker has started and ended."""
+        if not (waits := self.waits):
+            return
+        _, name, started, starts, outcomes, seconds, durations = row
+        period = self.period
+        if not (figures := period.names.get(name)):
+            figures = period.names.setdefault(
+                names.admit(self.name, name[:MAX_NAME_LENGTH], at), NameFigures()
+            )
+        figures.started += started
+        add_counts(figures.outcomes, outcomes)
+        if durations:
+            figures.seconds += seconds
+            add_counts(figures.durations, durations)
+        size = started / (len(starts) or 1)
+        for start in starts:
+            wait, is_estimate = waits.wait_of(start, at - start[0], sightings.get(start[2]))
+            bucket = wait_bucket(wait)
+            figures.waits[bucket] = figures.waits.get(bucket, 0) + size
+            if self._is_timed:
+                period.waits[bucket] = period.waits.get(bucket, 0) + size
+                period.estimated += size * is_estimate
+
+    def seal(self, names: TaskNames, following: Period) -> Period:
+        """End the slice that is being filled, and return it."""
+        period, self.period = self.period, following
+        for name, figures in period.names.items():
+            if figures.durations:
+                add_counts(period.durations, figures.durations)
+                names.add_durations(self.name, name, figures)
+        return period
+
+    def _measure_waits(
+        self,
+        sample: QueueSample,
+        tasks: Tasks,
+        flow: Flow,
+        groups: Sequence[Group],
+        moment: Moment,
+        *,
+        is_counted: bool,
+    ) -> tuple[float | None, float]:
+        """Add a sample to the slice. Returns the oldest due task's age, and how long none has started."""
+        now, period, is_trusted = moment.now, self.period, moment.is_warm and not sample.doubt
+        if not all(each.setup.times_starts or each.setup.state is State.STARTING for each in groups):
+            self._untimed_at = now
+        self._is_timed = now - self._untimed_at >= _UNTIMED_SECONDS
+        if not (waits := self.waits):
+            return None, 0
+        arrived, starts = waits.update(
+            sample, tasks, flow, now, is_trusted=is_trusted, is_timed=self._is_timed
+        )
+        if not is_trusted:
+            return None, 0
+        is_measured = is_counted or self._is_timed
+        period.seconds += moment.observed_seconds
+        period.unmeasured += moment.observed_seconds * (not is_measured)
+        period.arrivals[0] += arrived
+        for since, at, size in starts if is_measured else ():
+            add_counts(period.waits, {wait_bucket(at - since): size})
+            period.estimated += size
+        oldest = max(waits.oldest_seconds, self._held_seconds(groups, now) if tasks.due else 0)
+        period.oldest_seconds = max(period.oldest_seconds, oldest)
+        return oldest, waits.stalled_seconds
+
+    def _held_seconds(self, groups: Sequence[Group], now: float) -> float:
+        """The longest that a worker says that it has held a due task of this queue."""
+        holding = (each.workers for each in groups if (own := each.counts.get(self.name)) and own.due)
+        since = (
+            at
+            for workers in holding
+            for each in workers
+            for queue, at in each.due_since
+            if queue == self.name
+        )
+        return max(0, now - min(since, default=math.inf))

@@ -1,0 +1,43 @@
+"""The parts of a snapshot whose failure must not cost KEDA its answers."""
+
+import logging
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from heartbeat.outages import Outage
+
+log = logging.getLogger(__name__)
+
+
+class Extra:
+    """One such part, and how to read it."""
+
+    def __init__(
+        self, doing: str, read: Callable[[], Awaitable[object]], *, otherwise: object = None
+    ) -> None:
+        """With `otherwise`, a failed read gives the last value, or at first that one. Else it gives None."""
+        self.outage = Outage(log, doing)
+        self._read, self._fallback = read, otherwise
+
+    async def read(self) -> object:
+        """The part's value, whatever goes wrong."""
+        try:
+            value = await self._read()
+        except Exception as error:
+            self.outage.note(error)
+            return self._fallback
+        self.outage.end()
+        self._fallback = None if self._fallback is None else value
+        return value
+
+
+class Extras:
+    """Several parts, by the names of their fields in the snapshot."""
+
+    def __init__(self, **parts: Extra) -> None:
+        self._parts = parts
+        self.outages = [each.outage for each in parts.values()]
+
+    async def read(self) -> dict[str, Any]:
+        """Each part's value."""
+        return {name: await each.read() for name, each in self._parts.items()}
