@@ -1,8 +1,10 @@
 PYTHON ?= python3
 # For the workers on Celery 5.3. Anything from 3.8 will do.
 OLD_PYTHON ?= $(PYTHON)
-# The commits that users run. Whatever each offered or stored must still work.
-RELEASED := 3fd14e4f12bd
+# The commit that users run. Whatever its docs showed must still work.
+RELEASED := 9f9ccb6c8672
+# The commits whose stored data must still open: that one, and all before it.
+STORED_BY := 3fd14e4f12bd $(RELEASED)
 OLD_CELERIES := 5.3 5.4 5.5 5.6
 BIN := .venv/bin
 READY := .venv/.ready
@@ -13,12 +15,12 @@ JOBS ?= 8
 # Each of them would otherwise rewrite every test and plugin afresh, where Python is told to cache nothing.
 PYTEST = PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -n $(JOBS) --dist worksteal -k "$(ONLY)"
 
-.PHONY: demo test lint test-optional test-faults test-differential test-rabbitmq test-sidekiq test-newer-servers test-old-celery test-deploy test-browser test-install test-released test-targets test-chaos test-cluster bench proto pins redis rabbitmq sidekiq chromium promtool bytecode releases
+.PHONY: demo test lint test-slow test-optional test-faults test-differential test-rabbitmq test-sidekiq test-newer-servers test-old-celery test-deploy test-browser test-install test-released test-targets test-chaos test-cluster bench proto pins redis rabbitmq sidekiq chromium promtool bytecode releases
 
 demo: bytecode redis
 	@$(BIN)/headroom demo $(FLAGS)
 
-test: JOBS = 10
+test test-slow: JOBS = 14
 test: bytecode redis
 	$(PYTEST)
 
@@ -27,6 +29,9 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+test-slow: bytecode redis
+	$(PYTEST) tests/acceptance -m 'slow and not optional and not rabbitmq'
 
 test-optional: bytecode redis .venv/agents/.ready
 	$(PYTEST) tests/acceptance -m 'optional and not rabbitmq'
@@ -68,7 +73,7 @@ test-install: $(READY) redis
 # The tests of one file share a fleet, so they stay in one process.
 test-released: JOBS = 4
 test-released: bytecode redis releases .venv/tools/.ready
-	RELEASED="$(RELEASED)" $(PYTEST) --dist loadfile -o verbosity_assertions=2 tests/released -m released
+	RELEASED=$(RELEASED) STORED_BY="$(STORED_BY)" $(PYTEST) --dist loadfile -o verbosity_assertions=2 tests/released -m released
 
 test-targets: bytecode
 	$(BIN)/python -m benchmarks.targets --check
@@ -76,7 +81,7 @@ test-targets: bytecode
 test-chaos: bytecode redis
 	$(BIN)/python -m benchmarks.chaos --events 60 --check
 
-releases: $(RELEASED:%=.venv/released/%/.ready)
+releases: $(STORED_BY:%=.venv/released/%/.ready)
 
 # Needs KUBECONFIG, and HEADROOM_TEST_IMAGE loaded into that cluster.
 test-cluster: JOBS = 3
@@ -84,8 +89,8 @@ test-cluster: bytecode .venv/tools/.ready
 	$(PYTEST) tests/cluster -m cluster
 
 BENCH ?= sidecar_cost fleet backlog hand_back reaction rates drains model_error tap_cost fit_cost wait_cost kills chaos ordering reorder_cost webhook
-bench: bytecode redis
-	@for name in $(BENCH); do echo "== $$name"; $(BIN)/python -m benchmarks.$$name || exit; done
+bench: bytecode redis .venv/released/$(RELEASED)/.ready
+	@for name in $(BENCH); do echo "== $$name"; RELEASED=$(RELEASED) $(BIN)/python -m benchmarks.$$name || exit; done
 
 proto: $(READY)
 	$(BIN)/python -m grpc_tools.protoc -I. --python_out=. --pyi_out=. aggregator/keda/externalscaler.proto

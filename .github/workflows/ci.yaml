@@ -23,6 +23,7 @@ jobs:
           - test-deploy
           - test-browser
           - test-install
+          - test-slow
           - test-released
           - test-cluster
     steps:

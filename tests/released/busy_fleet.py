@@ -1,9 +1,11 @@
 """One install's programs, on a fleet that fills every list and object that they can show."""
 
 import json
+import time
 
 from headroom.local.http import get
 from headroom.local.processes import LOOPBACK, wait_until
+from heartbeat.models import BEAT_SECONDS
 from tests.support.stage import TappedPodInSight, eventually
 
 TRIGGERS = [
@@ -14,7 +16,7 @@ TRIGGERS = [
 
 
 class BusyFleet:
-    """A tapped pod with a backlog, a pod that was drained, and a task parked from a third."""
+    """A tapped pod with a backlog, a pod that was drained, a task parked from a third, and one lost."""
 
     def __init__(self, stage, install):
         self.stage, self.install = stage, install
@@ -23,6 +25,7 @@ class BusyFleet:
         self.serving = stage.tapped_pod(kind=TappedPodInSight, env={"APP_IMPORT_GATE": str(gate)}, **options)
         self.drained = stage.pod("-c 1 -Q mail --without-mingle", sidecar=["--pool=mailers"], **options)
         killed = stage.tapped_pod("-c 1 -Q reports", sidecar=["--pool=reporters"], **options)
+        untapped = stage.pod("-c 1 -Q audits --without-mingle", sidecar=["--pool=auditors"], **options)
         self.aggregator.ready()
         for trigger in TRIGGERS:
             self.aggregator.value(**trigger)
@@ -31,7 +34,11 @@ class BusyFleet:
         stage.send(0.05, 40)
         stage.send(600, queue="reports")
         eventually(lambda: killed.tally("running", "unacknowledged", queue="reports"), [1, 0])
+        stage.send(600, queue="audits")
+        eventually(lambda: untapped.values("running"), [[1]])
+        time.sleep(3 * BEAT_SECONDS)  # For each task to be seen as its pool's longest.
         killed.kill_worker()
+        stage.processes.kill(untapped.worker)
         wait_until(lambda: self.aggregator.pool("mailers").get("slots_per_pod"), "the pod to be known")
         self.drained.start_hook()
         gate.touch()

@@ -38,6 +38,7 @@ scaledObjects:
     cooldownSeconds: 705
     metricType: Value
     metadata: {taskSeconds: 706}
+    triggers: [{type: cron, metadata: {timezone: set-own-zone}}]
     behavior: {scaleDown: {stabilizationWindowSeconds: 707}}
   set-usual: {}
 scaledObjectDefaults:
@@ -53,8 +54,22 @@ scaledObjectDefaults:
   cooldownSeconds: 715
   metricType: AverageValue
   metadata: {taskSeconds: 716}
+  triggers: [{type: cron, metadata: {timezone: set-usual-zone}}]
   behavior: {scaleDown: {stabilizationWindowSeconds: 717}}
 deletionCost: {namespaces: [set-costs]}
+recovery: {namespaces: [set-recovery]}
+workerNamespaces: [set-workers]
+webhook:
+  enabled: true
+  redisUrl: redis://set-sidecars-redis/0
+  graceSeconds: 731
+  ownProbes: replace
+  ownPrestop: replace
+  extraArgs: [--key-prefix=set-webhook-flag]
+  certManager: true
+  replicas: 732
+  timeoutSeconds: 7
+  resources: {requests: {cpu: 733m}}
 tls: {secretName: set-tls, mutual: true, kedaSecretName: set-keda-tls}
 networkPolicy:
   enabled: true
@@ -77,6 +92,7 @@ enabled: true
 global: {}
 ---
 image: set-image
+kind: sidekiq
 redis: {secretName: set-redis-secret, urlKey: set-redis-url}
 broker: {secretName: set-broker-secret, urlKey: set-broker-url, managementUrlKey: set-management-url}
 podDisruptionBudget: false

@@ -2,9 +2,11 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
+from functools import cached_property
 from pathlib import Path
 
 from tests.support.stage import ROOT
@@ -34,6 +36,25 @@ class Release(Install):
         assert (self.prefix / ".ready").exists(), f"{commit} is not installed: run `make test-released`"
         # With -I, neither PYTHONPATH nor the working directory can lead it to the checkout.
         super().__init__(self.prefix / "source", str(self.prefix / "bin/python"), "-I")
+
+    @cached_property
+    def manual(self):
+        """The text of its user docs."""
+        return "\n".join(
+            path.read_text() for path in (self.source / "README.md", *self.source.glob("docs/**/*.md"))
+        )
+
+    @cached_property
+    def shown(self):
+        """The names that its user docs show as code. Only those are promised."""
+        code = re.findall(r"```.*?```|`[^`\n]+`", self.manual, re.DOTALL)
+        return set(re.findall(r"\w+", " ".join(code)))
+
+    def promised(self, statements):
+        """Those of the statements of `shapes.fields` whose last name is shown."""
+        return {
+            each for each in statements if self.shown & set(re.findall(r"\w+", each.partition(": ")[0])[-1:])
+        }
 
     def runs(self, process):
         words = Path(f"/proc/{process.pid}/cmdline").read_text().split("\0")

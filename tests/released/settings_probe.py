@@ -24,7 +24,11 @@ class Stopped(BaseException):
 
 
 def stop_once_read(settings, **given):
-    _read_settings(settings, **given)
+    BaseSettings.__init__ = _read_settings  # One command's settings may be checked by making another's.
+    try:
+        _read_settings(settings, **given)
+    finally:
+        BaseSettings.__init__ = stop_once_read
     prefix, found = settings.model_config["env_prefix"], {}
     for name, field in type(settings).model_fields.items():
         value = getattr(settings, name)

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.released
 
 VALUES = list(yaml.safe_load_all(Path(__file__).with_name("chart_values.yaml").read_text()))
 LEAST = {"image": "headroom:1", "redis": {"url": "redis://redis/0"}}
-MARK = re.compile(r"set-[a-z-]+|\b7\d\d(?!\d)|\b(?:Never|StatefulSet|Value|tlsClientCert)\b")
+MARK = re.compile(r"set-[a-z-]+|\b7\d\d(?!\d)|\b(?:Never|StatefulSet|Value|tlsClientCert|replace|sidekiq)\b")
 """What those values leave in a manifest."""
 
 

@@ -49,13 +49,13 @@ def objects(text):
 
 
 @pytest.mark.parametrize(("original", "flags"), CASES.values(), ids=CASES)
-def test_a_released_injection_is_replaced_and_removed_with_nothing_left_over(release, original, flags):
-    original = original or (release.source / "tests/manifests/shop.yaml").read_text()
-    old = inject(release, original, flags, "headroom:old")
+def test_a_released_injection_is_replaced_and_removed_with_nothing_left_over(writer, original, flags):
+    original = original or (writer.source / "tests/manifests/shop.yaml").read_text()
+    old = inject(writer, original, flags, "headroom:old")
     assert "headroom:old" in old
 
     again, removed = inject(NEW, old, flags, "headroom:new"), remove(NEW, old)
 
     assert objects(again) == objects(inject(NEW, original, flags, "headroom:new"))
     assert objects(removed) == objects(remove(NEW, again)) == objects(original)
-    assert removed == remove(release, old)  # Comments and layout too.
+    assert removed == remove(writer, old)  # Comments and layout too.

@@ -1,4 +1,4 @@
-"""Every route, JSON field and metric of a release is still there, on the same busy fleet."""
+"""Every route, JSON field and metric that a release's docs show is still there, on the same busy fleet."""
 
 import re
 from concurrent.futures import ThreadPoolExecutor
@@ -13,30 +13,39 @@ from tests.support.stage import Stage, eventually
 
 pytestmark = pytest.mark.released
 
-THE_PAGES_OWN = {"/view", "/static/{name}"}
-MAY_BE_EMPTY = (".skipped", ".problems", ".hints", ".warnings", ".assumed")
-"""None of these has fields of its own."""
-ONLY_ONCE_ENDED = tuple(
-    f"tasks.value[].{name}" for name in ("duration_seconds", "id", "payload_bytes", "retries")
+HISTORY_ROUTES = ["/api/tasks", "/api/report"]
+MAY_BE_EMPTY = (
+    *(".skipped", ".problems", ".hints", ".warnings", ".assumed", ".expects", ".value", ".worst_periods"),
+    *("tasks.value[].retries", "incidents[].name", "incidents[].queue", "incidents[].task_id"),
 )
+"""This fleet leaves these empty, or fills them only by chance."""
 
 
 def routes(release, package):
     source = "".join(path.read_text() for path in (release.source / package).rglob("*.py"))
-    return sorted(set(re.findall(r'web\.get\("([^"]+)"', source)) - THE_PAGES_OWN)
+    served = re.findall(r'web\.get\("([^"]+)"', source) + HISTORY_ROUTES * (package == "aggregator")
+    return sorted({each for each in served if each in release.manual and "{" not in each})
 
 
 def api(release):
     return [route for route in routes(release, "aggregator") if route.startswith("/api/")]
 
 
+def documents(fleet, release):
+    """Whether a report has a missed stretch depends on where in the minute the test began."""
+    found = fleet.documents(api(release))
+    for pool in found["/api/report"].get("pools", ()):
+        pool["worst_periods"].clear()
+    return found
+
+
 def unfilled(fleet, release):
     """The fields that are null or empty wherever they appear, and the metrics that have no sample."""
-    found = list(nodes(fleet.documents(api(release))))
+    found = list(nodes(documents(fleet, release)))
     empty = {path for path, _ in found} - {path for path, value in found if value not in (None, [], {})}
     text = "".join(fleet.metrics())
     bare = {name for name in re.findall(r"# TYPE (\w+)", text) if f"\n{name}" not in text}
-    return sorted(each for each in empty | bare if not each.endswith(MAY_BE_EMPTY + ONLY_ONCE_ENDED))
+    return sorted(each for each in release.promised(empty) | bare if not each.endswith(MAY_BE_EMPTY))
 
 
 @pytest.fixture(scope="module")
@@ -51,9 +60,10 @@ def fleets(release, tmp_path_factory):
 
 def test_every_field_of_the_api_and_of_the_sidecars_status_keeps_its_name_and_type(release, fleets):
     old, new = fleets
-    paths = api(release)
-    assert "/api/queues" in paths
-    eventually(lambda: gone(fields(old.documents(paths)), fields(new.documents(paths))), [])
+    assert "/api/queues" in api(release)
+    eventually(
+        lambda: gone(release.promised(fields(documents(old, release))), fields(documents(new, release))), []
+    )
 
 
 def test_every_metric_keeps_its_name_type_and_labels(fleets):
@@ -65,10 +75,10 @@ def test_every_metric_keeps_its_name_type_and_labels(fleets):
 
 
 @pytest.mark.parametrize("command", ["status", "doctor", "parked"])
-def test_every_field_that_a_command_prints_keeps_its_name_and_type(fleets, command):
+def test_every_field_that_a_command_prints_keeps_its_name_and_type(release, fleets, command):
     old, new = fleets
     assert old.printed(command)
-    eventually(lambda: gone(fields(old.printed(command)), fields(new.printed(command))), [])
+    eventually(lambda: gone(release.promised(fields(old.printed(command))), fields(new.printed(command))), [])
 
 
 def test_every_route_answers_with_the_same_status(release, fleets):

@@ -17,6 +17,8 @@ LEAST = {
     "aggregator": ([], REDIS),
     "prepare": ([], {"RUN_DIR": "run"}),
     "inject": (["-"], REDIS | {"IMAGE": "headroom:1"}),
+    "webhook": ([], REDIS | {"IMAGE": "headroom:1", "CERT_FILE": "tls.crt", "KEY_FILE": "tls.key"}),
+    "unmark": ([], {"WORKER_NAMESPACES": "shop"}),
     "parked": (["list"], REDIS),
     "order": (["celery", "fifo"], REDIS),
     "simulate": ([], {"TRACE": "trace.csv"}),
@@ -24,6 +26,7 @@ LEAST = {
 """The arguments and variables that a command cannot do without."""
 SAMPLES = {
     "BROKER_URL": "redis://broker/7",
+    "KIND": "sidekiq",
     "LOG_FORMAT": "json",
     "LOG_LEVEL": "debug",
     "MANAGEMENT_URL": "http://rabbit:15672",
@@ -32,6 +35,8 @@ SAMPLES = {
     "OWN_PROBES": "replace",
     "PEERS": "peer:7",
     "PIDS": "shared",
+    "PREFETCH": "fit",
+    "POLICY": "headroom",
     "QUEUE_MAP": "mailer:mail:7",
     "REDIS_PASSWORD_SECRET": "redis:password",
     "REDIS_URL": "redis://redis/7",
@@ -39,6 +44,8 @@ SAMPLES = {
     "SCALED_OBJECT": "headroom:6000",
     "SCENARIO": "steady",
     "TASK_SIGMA": "2",
+    "TIME_UNIT": "seconds",
+    "TRIGGERS": "[{type: cron, metadata: {timezone: UTC}}]",
     "TRANSPORT_OPTIONS": '{"master_name": "main"}',
     "UNDER": "1",
     "URL": "http://headroom:7",
@@ -49,7 +56,10 @@ TLS = {"GRPC_CERT_FILE": "tls.crt", "GRPC_KEY_FILE": "tls.key"}
 NEEDS = {
     **dict.fromkeys([*TLS, "GRPC_CLIENT_CA_FILE"], TLS),
     "MANAGEMENT_URL": {"BROKER_URL": "amqp://rabbit"},
+    "PREFETCH": {"TAP": "true"},
+    "TRIGGERS": {"SCALED_OBJECT": "headroom:6000"},
     "RESOURCES": {"PATCH": "true", "SCALED_OBJECT": "headroom:6000"},
+    "SELF_SIGNED": {"POD_NAMESPACE": "headroom"},
     "SCENARIO": {"TRACE": ""},
 }
 
@@ -112,13 +122,18 @@ def test_every_command_and_flag_is_still_offered(release, commands):
         for install in (release, NEW)
     )
     assert {"headroom --version", "parked requeue", "aggregator --grpc-port defaults to 6000"} < old
-    assert gone(old, new) == ["inject --pids defaults to shared"]  # As the changelog says.
+    changed = [f"{each} --pids defaults to shared" for each in ("inject", "webhook")]
+    assert gone(old, new) == changed  # As the changelog says.
 
 
 def test_every_default_is_as_it_was(defaults):
     new = ask(NEW, {name: case(name) for name in defaults})
     before, after = ({name: read(each) for name, each in answers.items()} for answers in (defaults, new))
-    had_none = [f".inject.HEADROOM_OWN_{each} = null" for each in ("PRESTOP", "PROBES")]
+    had_none = [
+        f".{command}.HEADROOM_OWN_{each} = null"
+        for command in ("inject", "webhook")
+        for each in ("PRESTOP", "PROBES")
+    ]
     assert gone(values(before), values(after)) == had_none
 
 
@@ -138,10 +153,11 @@ def test_every_variable_and_its_flag_still_change_their_setting(release, default
 
     old, new = ask(release, cases), ask(NEW, cases)
 
-    for key in cases:
+    defaulted = {key: read(defaults[key[0]])[key[1]] for key in cases}
+    unchanged = [key for key in cases if read(old[key]).get(key[1], defaulted[key]) == defaulted[key]]
+    assert {key: old[key]["output"] for key in unchanged} == {}, "these need a sample"
+    for key, default in defaulted.items():
         command, variable, _ = key
-        default = read(defaults[command])[variable]
-        assert read(old[key]).get(variable, default) != default, f"{key} needs a sample: {old[key]['output']}"
         assert variable in read(new[key]), f"{key} is not read: {new[key]['output']}"
         before, after = read(old[key])[variable], read(new[key])[variable]
         # How a list or an object is held is the code's own business.

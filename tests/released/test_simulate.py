@@ -15,5 +15,5 @@ def test_every_row_and_field_keeps_its_name_and_type(release, tmp_path):
     old, new = (each.json("simulate", f"--trace={trace}", "--max-pods=4") for each in (release, NEW))
 
     assert len(old) > 1
-    assert gone(fields(old), fields(new)) == []
+    assert gone(release.promised(fields(old)), fields(new)) == []
     assert gone((each["policy"] for each in old), (each["policy"] for each in new)) == []

@@ -37,11 +37,11 @@ def is_trained(aggregator):
     return "in use" in (ordering(aggregator).get("ranker") or "")
 
 
-def serve_a_burst(stage, release, old):
+def serve_a_burst(stage, writer, old):
     """One pod starts, runs enough tasks to train the ranker, and is drained."""
     gate = stage.folder / "gate"
     env = {"APP_TASK_NAMES": "short long", "APP_IMPORT_GATE": str(gate)}
-    pod = stage.pod(f"-c {SLOTS} -E --without-mingle", env=env, grace=77, program=release.program)
+    pod = stage.pod(f"-c {SLOTS} -E --without-mingle", env=env, grace=77, program=writer.program)
     eventually(lambda: old.pool().get("pods"), {"starting": 1})
     gate.touch()
     eventually(lambda: plan(old).get("slots_per_pod"), SLOTS)
@@ -56,15 +56,15 @@ def serve_a_burst(stage, release, old):
 
 
 @pytest.fixture(scope="module")
-def before(release, tmp_path_factory):
+def before(writer, tmp_path_factory):
     """What the release showed when it was stopped, and the keys that it left."""
     with Stage(tmp_path_factory.mktemp("history")) as stage:
         for queue, mode in (("celery", "active"), ("mail", "shadow")):
-            release.headroom("order", queue, mode, f"--redis-url={stage.url}")
-        old = stage.aggregator(program=release.program).ready()
-        assert release.runs(old.process)
+            writer.headroom("order", queue, mode, f"--redis-url={stage.url}")
+        old = stage.aggregator(program=writer.program).ready()
+        assert writer.runs(old.process)
         eventually(lambda: old.value(**WAIT), 0)
-        serve_a_burst(stage, release, old)
+        serve_a_burst(stage, writer, old)
         saved = stage.redis.hgetall("headroom:planners")
         wait_until(lambda: stage.redis.hgetall("headroom:planners") != saved, "the planner to be saved")
         shown = SimpleNamespace(pool=old.pool(), plan=plan(old), ordering=ordering(old), rows=timeline(old))
@@ -101,7 +101,8 @@ def test_a_pool_keeps_its_shape_its_drains_and_its_timeline(upgrade, before):
 
     new = upgrade("--no-ranker")
 
-    assert gone(values(before.pool | {"pods": {}}), values(new.pool())) == []
+    stored = {name: each for name, each in before.pool.items() if name not in ("pods", "unknown_outcomes")}
+    assert gone(values(stored), values(new.pool())) == []
     assert gone(values(before.rows), values(timeline(new)[: len(before.rows)])) == []
 
 

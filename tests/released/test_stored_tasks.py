@@ -13,16 +13,16 @@ def parked(install, stage):
     return install.json("parked", "list", f"--redis-url={stage.url}")
 
 
-def test_tasks_that_the_release_parked_are_listed_whole_and_each_runs_once(stage, release):
+def test_tasks_that_the_release_parked_are_listed_whole_and_each_runs_once(stage, writer):
     gate = stage.folder / "gate"
-    old = stage.aggregator(program=release.program)
-    pod = stage.tapped_pod(program=release.program).ready()
-    assert release.runs(old.process) and release.runs(pod.sidecar)
+    old = stage.aggregator(program=writer.program)
+    pod = stage.tapped_pod(program=writer.program).ready()
+    assert writer.runs(old.process) and writer.runs(pod.sidecar)
     sent = stage.send(str(gate), task="until") + stage.send(str(gate), task="until", priority=6)
     eventually(lambda: (pod.tally("running", "unacknowledged"), stage.in_broker()), ([2, 0], (0, 0)))
     pod.kill_worker()
     eventually(lambda: old.api("queues").get("parked"), 2)
-    before = parked(release, stage)
+    before = parked(writer, stage)
     assert sorted(each["task_id"] for each in before) == sorted(sent)
     stage.processes.kill(pod.sidecar)
     old.process.terminate()
@@ -39,16 +39,16 @@ def test_tasks_that_the_release_parked_are_listed_whole_and_each_runs_once(stage
     assert (parked(NEW, stage), new.api("queues")["skipped"]) == ([], {})
 
 
-def test_a_death_that_the_release_recorded_is_recovered_and_each_task_runs_once(stage, release):
+def test_a_death_that_the_release_recorded_is_recovered_and_each_task_runs_once(stage, writer):
     gate = stage.folder / "gate"
-    pod = stage.tapped_pod(env={"APP_LATE_TASK": "1"}, program=release.program).ready()
+    pod = stage.tapped_pod(env={"APP_LATE_TASK": "1"}, program=writer.program).ready()
     [early] = stage.send(str(gate), task="until")
     held = stage.send(str(gate), task="late_until") + stage.send(0, 2)
     eventually(lambda: (pod.tally("running", "reserved"), stage.in_broker()), ([2, 2], (0, 3)))
     pod.kill_worker()
     eventually(lambda: "died with 4 tasks" in pod.log("sidecar"), True)
     stage.processes.kill(pod.sidecar)
-    assert (stage.in_broker(), parked(release, stage)) == ((0, 3), [])
+    assert (stage.in_broker(), parked(writer, stage)) == ((0, 3), [])
 
     new = stage.aggregator()
 

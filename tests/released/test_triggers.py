@@ -12,11 +12,11 @@ pytestmark = pytest.mark.released
 
 KEYS_AND_MODES = """
 import json
-from aggregator import triggers
-aliases = sorted({*triggers._KEYS, *triggers._LENGTH_KEYS} - {key.lower() for key in triggers._KEYS.values()})
-print(json.dumps([sorted(set(triggers._KEYS.values())) + aliases, list(triggers.Mode)]))
+from aggregator.model import trigger
+print(json.dumps([[each.alias for each in trigger.Trigger.model_fields.values()], list(trigger.Mode)]))
 """
 """For the release's own interpreter."""
+KEDAS_KEYS = ["queueName", "queueLength", "listName", "listLength", "activationListLength"]
 WRONG = "x" * 600
 """No key takes it. An unknown key is ignored, so a refusal is what shows that a key is read."""
 
@@ -43,7 +43,8 @@ def aggregators(stage, release):
 def test_every_key_and_mode_is_still_read_and_gives_the_same_metric_and_target(release, aggregators):
     old, new = aggregators
     keys, modes = release.evaluate(KEYS_AND_MODES)
-    assert {"targetWaitSeconds", "listlength", "queuename"} < set(keys)
+    keys = [each for each in keys + KEDAS_KEYS if each in release.shown]
+    assert {"targetWaitSeconds", "listLength", "queueName"} < set(keys)
     surroundings = [{}, *({"mode": mode, "value": "3", "targetWaitSeconds": "4"} for mode in modes)]
 
     for key, suffix in product(keys, ("", "FromEnv")):
