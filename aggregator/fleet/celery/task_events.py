@@ -35,6 +35,8 @@ _RATE_SECONDS = 10.0
 """The rate is taken over this long, so that a burst of tasks does not pass the limit."""
 _PAUSE_SECONDS = 300.0
 """How long to stop listening once the limit has been passed."""
+_FINDING_SECONDS = 5.0
+"""A new worker's events wait this long for it to be found: two heartbeats, and a sample."""
 _MAX_TASKS = 50_000
 """Tasks to follow at once. The end of some is never heard, so the oldest are forgotten."""
 _OUTCOMES = {
@@ -76,7 +78,7 @@ class _Task:
 
 
 class TaskEvents:
-    """Listens while some worker has no tap, and turns the events into activity like a tap's."""
+    """Listens unless every worker has a tap, and turns the events into activity like a tap's."""
 
     def __init__(self, replica: Replica, events: EventStream, roster: Roster) -> None:
         self.outage = Outage(log, "follow Celery's task events")
@@ -120,7 +122,8 @@ class TaskEvents:
             for each in fleet.groups
             if not each.setup.is_exact and each.setup.state is not State.STARTING
         ]
-        heard, self._heard, self._is_wanted = self._heard, [], bool(groups)
+        heard, self._heard = self._heard, []
+        self._is_wanted = bool(groups) or not any(each.setup.is_exact for each in fleet.groups)
         if not (heard or self._tasks):
             return
         # An event names no queue. Of a worker's several, it is the one that last held a task of that name.
@@ -133,6 +136,9 @@ class TaskEvents:
             if worker := untapped.get(event.hostname):
                 self._running.setdefault(event.hostname, {})
                 self._roster.touch([worker.pod_id])
+            elif abs(now - at) < _FINDING_SECONDS:
+                self._heard.append((event, at))
+                continue
             self._follow(event, worker, at, now)
 
     def _hear(self, body: bytes) -> None:
