@@ -20,6 +20,8 @@ from heartbeat.in_flight import TASK, InFlightHeader, InFlightTask
 from heartbeat.in_flight_store import InFlight
 
 _NOT_WHOLE = "its message was too large to keep"
+_KILLER = f"{MAX_DEATHS} workers have died running it"
+"""A tap gives this cause too, for a task that it has stopped by its own count, which may be ahead of ours."""
 
 
 class RecoverySettings(NamedTuple):
@@ -124,7 +126,7 @@ class Settler:
         self, case: Case, name: str, task: InFlightTask, message: bytes, *, is_poison: bool
     ) -> Fate:
         header, envelope = case.header, self._broker.requeuer.envelope_of(message, task.queue)
-        why = f"{MAX_DEATHS} workers have died running it" if is_poison else why_cut_off(header, case.proof)
+        why = _KILLER if is_poison else why_cut_off(header, case.proof)
         parked = Parked(
             version=1,
             task_id=envelope.task_id,
@@ -165,7 +167,8 @@ class Settler:
     async def _is_a_killer(self, case: Case, name: str, task: InFlightTask) -> bool:
         """Count a death against a running task, and say whether it has caused too many to run again."""
         is_its_doing = case.header.deadline is None  # A drain's deadline kills whatever runs.
-        return is_its_doing and await self._killers.count(_identity(task), case.ticket(name), case.now)
+        is_counted = is_its_doing and await self._killers.count(_identity(task), case.ticket(name), case.now)
+        return is_counted or case.header.cause == _KILLER
 
     def _requeues_by_itself(self, task_name: str) -> bool:
         patterns = self._settings.requeue_parked
