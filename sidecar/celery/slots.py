@@ -6,7 +6,7 @@ stays known. That it has gone does not show that its task finished: only its exi
 
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from signal import SIGQUIT, SIGTERM
 from typing import NamedTuple
 
@@ -21,6 +21,8 @@ _LENGTH_PREFIX_BYTES = 4
 """The size of the read in which an idle child waits: just the length of its next task."""
 _EXIT_SECONDS = 1.5
 """How long an exiting child may look busy: it sleeps for a second first, as a task might."""
+_TOGETHER_SECONDS = 0.15
+"""How much later than its children a worker may be seen to go, when one kill has ended them all."""
 _RECYCLED = 155
 """The exit code of a child that has reached its limit of tasks or memory."""
 
@@ -44,6 +46,7 @@ class _Slot:
     catches_sigterm: bool = True
     task_pipe: int | None = None
     idle_at: float = 0
+    gone_at: float = 0
     is_exiting: bool = False
     """It has only just ceased to be idle, in a worker that starts no more tasks."""
     was_just_idle: bool = False
@@ -62,7 +65,7 @@ class Slots:
         self._slots: dict[Process, _Slot] = {}
         self._others: set[Process] = set()
         self._gone: list[_Slot] = []
-        """The children that had gone at the last look. Only the next shows whether the worker went too."""
+        """The children that have only just gone. A later look shows whether the worker went too."""
         self._expects_exits = False
         self._idle_exits = 0
         """How many children exited with 0 after being seen idle: by a shutdown, or a task's sys.exit."""
@@ -115,11 +118,13 @@ class Slots:
         may_fork: bool,
     ) -> None:
         """Find the worker's children, and note which are busy and which have died. Call it while it lives."""
-        for slot in self._gone:
-            self._cut = self._cut.plus(self._judge_alone(slot, is_stopping=is_stopping))
+        while self._gone and now - self._gone[0].gone_at >= _TOGETHER_SECONDS:
+            self._cut = self._cut.plus(self._judge_alone(self._gone.pop(0), is_stopping=is_stopping))
         if is_consuming and not is_stopping:  # With no shutdown, a task may have caused each idle exit.
             self._cut, self._idle_exits = self._cut.plus(Cut(perhaps=self._idle_exits)), 0
-        self._gone = [self._slots.pop(each) for each in list(self._slots) if not each.alive]
+        self._gone += [
+            replace(self._slots.pop(each), gone_at=now) for each in list(self._slots) if not each.alive
+        ]
         children = {each for each in descendants if each.parent is self._worker}
         self._others &= children
         new = children - self._slots.keys() - self._others
