@@ -20,7 +20,7 @@ PYTEST = PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -n $(JOBS) --dist worksteal -
 demo: bytecode redis
 	@$(BIN)/headroom demo $(FLAGS)
 
-test test-slow: JOBS = 14
+test test-slow: JOBS = 12
 test: bytecode redis
 	$(PYTEST)
 

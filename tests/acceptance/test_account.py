@@ -24,6 +24,7 @@ def running(stage, pod, count, ack="early"):
 
 
 @pytest.mark.parametrize("how", ["sigint", "pipe", "exec", "from-the-start"])
+@pytest.mark.slow
 def test_whatever_a_task_does_to_its_child_a_drain_that_cuts_it_off_says_so(stage, how):
     aggregator = stage.aggregator()
     pod = stage.pod(grace=4, env={"APP_CHILD_HANDLES_SIGINT": "1" * (how == "from-the-start")}).ready()
@@ -51,6 +52,7 @@ def test_a_shutdown_hook_that_ends_the_children_is_no_clean_drain(stage, number)
     eventually(aggregator.lost, 1)
 
 
+@pytest.mark.slow
 def test_a_killed_worker_is_told_of_everywhere_and_what_it_held_is_stranded(stage):
     stage.configure(task_annotations={"until": {"rate_limit": "1/m"}}, worker_prefetch_multiplier=2)
     aggregator, pod = stage.aggregator(), stage.pod("-c 4").ready()
@@ -88,6 +90,7 @@ def test_a_worker_that_is_killed_early_in_a_drain_does_not_pass_for_finished(sta
     assert outcome_of(pod).keys() <= {"cut_off", "unknown"} and outcome_of(pod)
 
 
+@pytest.mark.slow
 def test_a_child_that_is_killed_alone_is_a_loss_and_one_that_is_recycled_is_none(stage):
     aggregator, pod = stage.aggregator(), stage.pod("-c 1 --max-tasks-per-child 1").ready()
     stage.send(2.2, 2)
@@ -164,6 +167,7 @@ def test_a_child_that_replaces_a_killed_one_is_followed_without_waiting_for_a_he
 
 
 @pytest.mark.parametrize("pool", ["prefork", "threads"])
+@pytest.mark.slow
 def test_a_warm_shutdown_from_elsewhere_loses_nothing(stage, pool):
     aggregator, pod = stage.aggregator().ready(), stage.pod(f"-P {pool} -c 2").ready()
     stage.send(0.3, 30)
@@ -177,6 +181,7 @@ def test_a_warm_shutdown_from_elsewhere_loses_nothing(stage, pool):
 
 
 @pytest.mark.parametrize("returns", [False, True], ids=["for-good", "and-restarts"])
+@pytest.mark.slow
 def test_a_pod_that_is_killed_whole_is_counted_once(stage, returns):
     aggregator, pod = stage.aggregator().ready(), stage.pod().ready()
     stage.send(600, 2)

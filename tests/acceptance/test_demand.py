@@ -56,7 +56,7 @@ def test_expired_tasks_are_shown_and_wake_one_pod_which_discards_them(stage):
 def test_polls_weigh_the_slot_time_that_they_take(stage, start):
     start("-c 4")
     aggregator = planning(stage, 4)
-    stage.send(1, 30, task="poll")
+    stage.send(3, 30, task="poll")  # At a slot each, they would read 750.
     time.sleep(8)
     loads = sorted(aggregator.value() for _ in range(20) if not time.sleep(0.3))
     assert (loads[10] < 50, aggregator.active(), aggregator.value(**PLAN) <= 2) == (True, True, True), loads

@@ -101,6 +101,7 @@ def test_a_soft_shutdown_that_holds_up_the_push_is_reported_as_a_delay(stage):
 
 @pytest.mark.every_celery
 @pytest.mark.redis_only("RabbitMQ needs no push")
+@pytest.mark.slow
 def test_a_task_that_is_pushed_back_finishes_elsewhere_though_the_aggregator_restarts(stage):
     if celery_version() < (5, 5):
         pytest.skip("no task is pushed back before Celery 5.5")
@@ -140,6 +141,7 @@ def test_the_drain_is_warm_under_remap_and_signals_once_however_often_it_is_aske
     assert pod.log("sidecar").count("sending") == 1
 
 
+@pytest.mark.slow
 def test_a_long_drain_is_shown_offers_no_capacity_and_has_nothing_redelivered(stage):
     aggregator = stage.aggregator()
     pod = stage.pod(config=LATE, grace=120).ready()

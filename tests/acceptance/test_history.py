@@ -78,6 +78,7 @@ def test_both_replicas_agree_and_neither_a_takeover_nor_a_restart_loses_or_repea
     eventually(lambda: metrics(last, "headroom_task_")["duration_seconds_count", None], 60)
 
 
+@pytest.mark.slow
 def test_a_backlog_keeps_its_age_through_a_restart_of_every_replica(stage):
     first = stage.aggregator("--watch=celery=5").ready()
     stage.send(0, 30)
@@ -86,6 +87,7 @@ def test_a_backlog_keeps_its_age_through_a_restart_of_every_replica(stage):
     assert stage.aggregator("--watch=celery=5").ready().queue("oldest_wait_seconds")[0] > 12
 
 
+@pytest.mark.slow
 def test_a_missed_burst_is_reported_and_exported_for_simulate(stage):
     aggregator = stage.aggregator("--watch=celery=2")
     stage.tapped_pod("-c 2", env={"APP_TASK_NAMES": FORMULA}).ready()

@@ -45,6 +45,7 @@ def test_a_prefork_worker_with_everything_off_is_counted_from_the_process_table(
     eventually(aggregator.value, 75)
 
 
+@pytest.mark.slow
 def test_a_queue_is_active_until_its_last_task_ends(stage):
     aggregator = stage.aggregator()
     stage.pod().ready()
@@ -60,6 +61,7 @@ def test_a_queue_is_active_until_its_last_task_ends(stage):
 
 
 @pytest.mark.redis_only("RabbitMQ does not show an ETA")
+@pytest.mark.slow
 def test_scheduled_tasks_are_no_demand_until_shortly_before_they_are_due(stage):
     aggregator = stage.aggregator("--schedule-lead-seconds=8").ready()
     stage.send(0, 1000, countdown=3600)
@@ -79,6 +81,7 @@ def test_scheduled_tasks_are_no_demand_until_shortly_before_they_are_due(stage):
 
 
 @pytest.mark.redis_only("RabbitMQ does not show an ETA")
+@pytest.mark.slow
 def test_due_tasks_that_one_pod_hoards_are_stranded_and_more_pods_lower_the_load(stage):
     aggregator = stage.aggregator()
     stage.pod().ready()

@@ -105,6 +105,7 @@ def test_only_a_worker_that_ignores_waiting_work_fails_liveness(stage):
     assert not (deaf.run_dir / "stuck").exists()
 
 
+@pytest.mark.slow
 def test_a_frozen_worker_is_stuck_but_only_one_of_a_pool_at_a_time(stage):
     stage.aggregator("--stuck-seconds=2")
     # RabbitMQ goes on delivering to a frozen worker until its heartbeats time out.

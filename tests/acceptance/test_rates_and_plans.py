@@ -41,6 +41,7 @@ def test_rates_match_the_ledger_through_a_scale_in_a_restart_and_a_purge(stage):
     assert aggregator.queue("rates_estimated", name="quick") == [False]
 
 
+@pytest.mark.slow
 def test_target_wait_is_the_same_from_both_replicas_and_across_a_restart(stage):
     first = stage.aggregator().ready()
     second = stage.aggregator().ready()

@@ -150,14 +150,14 @@ def test_everything_works_under_the_manuals_acls_with_the_state_apart(stage):
 
 
 def test_the_acls_have_each_command_that_the_code_sends_and_no_other():
-    sent = {"select", "evalsha", "script|load", "multi", "exec", "info", "bitfield_ro"}
+    sent = {"select", "evalsha", "script|load", "multi", "exec", "info", "bitfield_ro", "subscribe", "ping"}
     paths = {path for kind in ("py", "lua") for path in ROOT.glob(f"[ahs]*/**/*.{kind}")}
     # `headroom.local` stands in for the user's app, whose rights are not Headroom's.
     for path in paths - set(ROOT.glob("headroom/local/*")):
         calls = re.findall(
-            r"(?:redis|pipeline|subscription)\.(?:call\(')?([a-zA-Z]+)(?:_iter)?[(']", path.read_text()
+            r"(?:(?<!hi)redis|pipeline)\.(?:call\(')?([a-zA-Z]+)(?:_iter)?[(']", path.read_text()
         )
-        sent |= {name.lower() for name in calls} - {"call", "close", "execute", "pipeline", "pubsub"}
+        sent |= {name.lower() for name in calls} - {"call", "close", "execute", "pipeline"}
     granted = {rule[1:] for role in ACLS.keys() - {"sentinel"} for rule in ACLS[role] if rule[0] == "+"}
     assert granted == sent
 

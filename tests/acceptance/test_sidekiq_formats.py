@@ -101,6 +101,7 @@ def test_large_jobs_keep_their_age_and_queue_and_keys_of_a_wrong_type_fail_nothi
     eventually(lambda: aggregator.queue("oldest_wait_seconds", name="a")[0] >= 600, True)
 
 
+@pytest.mark.slow
 def test_a_job_that_was_pushed_back_just_before_the_kill_is_not_parked_too(stage):
     keys = stored("8.1.7")["keys"]
     aggregator = stage.aggregator("--kind=sidekiq", "--watch=default=10").ready()
