@@ -2,6 +2,7 @@
 
 import csv
 import json
+import time
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
@@ -92,6 +93,8 @@ def test_a_missed_burst_is_reported_and_exported_for_simulate(stage):
     aggregator = stage.aggregator("--watch=celery=2")
     stage.tapped_pod("-c 2", env={"APP_TASK_NAMES": FORMULA}).ready()
     aggregator.ready()
+    # A trace pairs names with durations minute by minute, so that is exact only for a burst within one.
+    eventually(lambda: time.time() % 60 < 40, True)
     stage.send(1, 16)
     stage.send(0.25, 16, task=FORMULA)
     eventually(lambda: by_name(aggregator, "succeeded"), {"work": [16], FORMULA: [16]})
