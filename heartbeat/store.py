@@ -128,8 +128,9 @@ class HeartbeatStore:
         notes = await self._redis.hmget(self._keys.unchanged, [name for name, _ in seen])
         found, wanted = [], []
         for (name, at), note in zip(seen, notes, strict=True):
-            found.append((pod_id := name.decode(errors="replace"), at, _written_at(note, at) if note else at))
-            if not has(pod_id, found[-1][2]):
+            pod_id, written_at = name.decode(errors="replace"), _written_at(note, at) if note else at
+            found.append((pod_id, at, written_at))
+            if not has(pod_id, written_at):
                 wanted.append(name)
         replies: list[Any] = await self._redis.hmget(self._keys.heartbeats, wanted) if wanted else []
         texts = dict(zip(wanted, replies, strict=True))

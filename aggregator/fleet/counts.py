@@ -11,7 +11,7 @@ MOST_TASKS = 10_000
 """The most running tasks to follow on one worker: several times what a gevent worker has."""
 
 
-def describes(worker: Worker, report: WorkerReport) -> bool:
+def changes_only_counts(worker: Worker, report: WorkerReport) -> bool:
     """Whether a report says the same of a worker as the last did, apart from its counts."""
     setup, reading = worker.setup, report.reading
     return (
@@ -41,10 +41,7 @@ def with_counts(worker: Worker, report: WorkerReport, at: float) -> Worker:
         held = reserved, tally.reserved - reserved, tally.scheduled, tally.fell_due, limited
         counts.append(Counts(queue, tally.running, tally.unacknowledged, *held, tally.started))
         ended += sum(tally.outcomes.values())
-    running, took_at = (
-        reading.running.value,
-        None if report.idle_seconds is None else at - report.idle_seconds,
-    )
+    running = reading.running.value
     figures = tuple(counts), ended, running, report.slots_starting
     is_unchanged = figures == (worker.counts, worker.ended, worker.running, worker.slots_starting)
     if is_unchanged and counts and not due_since:
@@ -59,8 +56,8 @@ def with_counts(worker: Worker, report: WorkerReport, at: float) -> Worker:
     return replace(
         worker,
         running=running,
-        took_at=took_at or worker.took_at,
-        counts=figures[0],
+        took_at=worker.took_at if report.idle_seconds is None else at - report.idle_seconds,
+        counts=tuple(counts),
         tasks=tuple(tasks),
         due_since=tuple(due_since),
         ended=ended,

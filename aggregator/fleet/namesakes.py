@@ -26,8 +26,10 @@ class Namesakes:
     def take_changes(self) -> set[str]:
         """The ids of the pods with a worker whose name has become shared, or has ceased to be."""
         touched, self._touched = {node: self._bearers.get(node, []) for node in self._touched}, set()
-        shared = {node for node, bearers in touched.items() if sum(counts for _, counts in bearers) > 1}
-        changed = shared ^ (self.shared.intersection(touched))
+        shared = {
+            node for node, bearers in touched.items() if sum(is_namesake for _, is_namesake in bearers) > 1
+        }
+        changed = shared ^ self.shared.intersection(touched)
         self.shared ^= changed
         self._gone.update(node for node, bearers in touched.items() if not bearers)
         return {pod_id for node in changed for pod_id, _ in touched[node]}
@@ -44,5 +46,5 @@ def _names_in(pod: Pod | None) -> list[tuple[str, tuple[str, bool]]]:
     if not pod:
         return []
     # A worker that has said goodbye, and has no sidecar, only lingers.
-    counts = pod.shape.has_sidecar or pod.shape.state is not State.DRAINING
-    return [(node, (pod.id, counts)) for node, _ in {each.node_pid for each in pod.workers}]
+    is_namesake = pod.shape.has_sidecar or pod.shape.state is not State.DRAINING
+    return [(node, (pod.id, is_namesake)) for node, _ in {each.node_pid for each in pod.workers}]

@@ -1,4 +1,4 @@
-"""The edge's roll of pods. It reduces each change to the neutral form, and puts that in the totals.
+"""The pods and workers that are heard. Each change is reduced to the neutral form, and put in the totals.
 
 Most heartbeats change only counts, and then only those are replaced. Otherwise the pod is described afresh,
 as it is when something has been learned of its workers, or a heartbeat is overdue.
@@ -12,7 +12,7 @@ from functools import lru_cache
 from msgspec.structs import replace
 
 from aggregator.fleet.activity import Activity, new_rows
-from aggregator.fleet.counts import describes, with_counts
+from aggregator.fleet.counts import changes_only_counts, with_counts
 from aggregator.fleet.deadlines import Deadlines
 from aggregator.fleet.departed import DepartedWorkers
 from aggregator.fleet.matching import Match, OwnHeartbeats
@@ -45,7 +45,7 @@ class Roster:
     def __init__(
         self, workers_of: Callable[[Match, float], Sequence[Worker]], *, current_seconds: float
     ) -> None:
-        """`workers_of` is the kind's own way to say a worker in the neutral form."""
+        """`workers_of` puts one worker of this kind, Celery's or Sidekiq's, in the neutral form."""
         self.totals, self.activity, self.own = Totals(), Activity(), OwnHeartbeats(current_seconds)
         self.namesakes, self.brokers = Namesakes(), ReportedBrokers()
         self._workers_of = workers_of
@@ -158,9 +158,8 @@ class Roster:
     def _recount(self, old: Pod, seen: SeenPod, now: float) -> bool:
         """Replace a pod's counts, if its heartbeat changes nothing else. Returns whether that was so."""
         beat, at = seen.heartbeat, seen.written_at
-        if not 0 < len(beat.workers) == len(old.workers) or not all(
-            map(describes, old.workers, beat.workers)
-        ):
+        has_same_workers = 0 < len(beat.workers) == len(old.workers)
+        if not (has_same_workers and all(map(changes_only_counts, old.workers, beat.workers))):
             return False
         if old.shape.has_news or _shape_of(seen, old.shape.setups, (), now) != old.shape:
             return False
@@ -209,9 +208,8 @@ class Roster:
         self._put(seen.id, pod)
         if old:
             self.activity.add_untold_ends(old, earlier.values(), pod)
-            for key in {each.node_pid for each in old.workers} - {
-                each.node_pid for each in matches if each.heard
-            }:
+            claimed = {each.node_pid for each in matches if each.heard}
+            for key in {each.node_pid for each in old.workers} - claimed:
                 self.own.release(seen.id, key, has_gone=not (is_silent or beat.is_blind or other_brokers))
         return pod
 

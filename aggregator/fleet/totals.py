@@ -100,9 +100,8 @@ class Totals:
         )
 
     def _count(self, worker: Worker, sign: int) -> _GroupTotals:
-        running = worker.running or 0
-        group = self._groups[worker.setup, worker.running is not None and running >= worker.setup.slots]
-        group.running += sign * running
+        group = self._groups[worker.setup, worker.is_full]
+        group.running += sign * (worker.running or 0)
         group.frozen = None
         for each in worker.counts:
             sums = group.counts.get(each.queue) or group.counts.setdefault(each.queue, [0] * 7)

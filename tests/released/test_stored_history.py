@@ -103,6 +103,7 @@ def test_a_pool_keeps_its_shape_its_drains_and_its_timeline(upgrade, before):
 
     stored = {name: each for name, each in before.pool.items() if name not in ("pods", "unknown_outcomes")}
     assert gone(values(stored), values(new.pool())) == []
+    assert new.pool()["outcome"]["unknown"] == before.pool.get("unknown_outcomes", 0)
     assert gone(values(before.rows), values(timeline(new)[: len(before.rows)])) == []
 
 
