@@ -1,6 +1,6 @@
 """TargetWait against its targets in the simulator, over five seeds.
 
-    python -m benchmarks.targets [--check] [--rivals] [FOLDER]
+    python -m benchmarks.targets [--check] [FOLDER]
 
 FOLDER holds azure-llm-conv.csv and azure-llm-code.csv: docs/reference/performance.md gives their source.
 """
@@ -15,74 +15,97 @@ from typing import NamedTuple
 from headroom.local.processes import HEADROOM
 from headroom.simulation.workloads import SCENARIOS
 
-POD_HOURS = {
-    "hourly": 28,
-    "quarter-hourly": 25,
-    "long-tasks": 160,
-    "mixed": 25,
-    "heavy-tail": 25.5,
-    "tiny": 3.5,
+TRACES = {"conv": 5, "code": 30}
+"""Each with its wait target."""
+OVER_THE_BEST = {
+    **dict.fromkeys(("hourly", "quarter-hourly", "long-tasks", "mixed", "heavy-tail", "tiny", *TRACES), 1.03),
+    **dict.fromkeys(("quick-and-slow", "priority", "weighted"), 1.05),
 }
-TRACES = {"conv": (5, 17), "code": (30, 22)}
-"""Each with its wait target, and the most pod-hours."""
-PREFETCH_ALLOWANCE = 1.5
+"""The aim for each workload's pod-hours, as a multiple of the best rival's in hindsight with no prefetch."""
+POD_HOURS = {
+    "hourly": 24.1,
+    "quarter-hourly": 21.5,
+    "long-tasks": 147.5,
+    "mixed": 22.5,
+    "heavy-tail": 22.6,
+    "tiny": 3.35,
+    "conv": 16.9,
+    "code": 21.5,
+    "quick-and-slow": 29.4,
+    "priority": 18.4,
+    "weighted": 21.0,
+}
+"""What --check allows: the last release's pod-hours, or for a pool of several queues, its aim."""
 
 
 class Case(NamedTuple):
     name: str
     flags: list[str]
     wait: float
+    queue_targets: dict
+
+    def run(self, *flags):
+        [row] = json.loads(subprocess.check_output([*HEADROOM, "simulate", "--json", *self.flags, *flags]))
+        name = max(row["queues"], key=lambda name: row["queues"][name] / self.target(name))
+        p95, target = row["queues"][name], self.target(name)
+        text = f"{row['pod_hours']:.1f} h, p95 {p95:.1f} of {target:g} s" + f" on {name}" * bool(
+            self.queue_targets
+        )
+        return Figures(row["pod_hours"], p95 <= target, text)
+
+    def target(self, queue):
+        return self.queue_targets.get(queue, self.wait)
+
+
+class Figures(NamedTuple):
     pod_hours: float
-
-
-def simulate(flags):
-    return json.loads(subprocess.check_output([*HEADROOM, "simulate", "--json", *flags]))
+    is_met: bool
+    text: str
 
 
 def cases(folder):
-    for name, most in POD_HOURS.items():
-        yield Case(name, [f"--scenario={name}"], SCENARIOS[name].target_wait, most)
-    for name, (wait, most) in TRACES.items() if folder else ():
-        yield Case(name, [f"--trace={folder / f'azure-llm-{name}.csv'}", f"--target-wait={wait}"], wait, most)
+    for name in POD_HOURS:
+        if scenario := SCENARIOS.get(name):
+            yield Case(name, [f"--scenario={name}"], scenario.target_wait, dict(scenario.queue_targets))
+        elif folder:
+            flags = [f"--trace={folder / f'azure-llm-{name}.csv'}", f"--target-wait={TRACES[name]}"]
+            yield Case(name, [*flags, "--task-seconds=10"], TRACES[name], {})
 
 
-def ours(case):
-    [row] = simulate([*case.flags, "--policy=headroom"])
-    is_met = row["p95_wait_seconds"] <= case.wait and row["pod_hours"] <= case.pod_hours
-    hours, p95 = row["pod_hours"], row["p95_wait_seconds"]
-    figures = f"{hours:.1f} of {case.pod_hours:.4g} h, p95 {p95:.1f} of {case.wait:g} s"
-    print(f"{case.name:30} {figures:42} {'met' if is_met else 'MISSED'}", flush=True)
+def show(case, what, text, is_met=True):
+    print(f"{case.name:15} {what:30} {text}{'' if is_met else ': MISSED'}", flush=True)
     return is_met
 
 
-def rivals(case):
-    for multiplier in (4, 0):
-        for policy in ("keda-list-length", "load-formula-best", "fixed-fleet-best"):
-            [row] = simulate(
-                [*case.flags, f"--policy={policy}", f"--prefetch-multiplier={multiplier}", "--seeds=1"]
-            )
-            figures = f"{row['pod_hours']:.1f} h, p95 {row['p95_wait_seconds']:.1f} s"
-            print(f"{case.name:15} prefetch {multiplier} {policy:18} {figures}", flush=True)
+def check(case):
+    hours, is_met, text = case.run("--policy=headroom", "--tap")
+    return show(case, "with the tap", text, is_met and hours <= POD_HOURS[case.name])
+
+
+def compare(case):
+    ours = case.run("--policy=headroom", "--tap")
+    show(case, "with the tap", ours.text, ours.is_met)
+    rivals = []
+    for policy in ("load-formula-best", "fixed-fleet-best"):
+        rivals.append(rival := case.run(f"--policy={policy}", "--prefetch-multiplier=0"))
+        show(case, policy, rival.text, rival.is_met)
+    ratio, aim = (
+        ours.pod_hours / min(each.pod_hours for each in rivals if each.is_met),
+        OVER_THE_BEST[case.name],
+    )
+    show(case, "ours over the best", f"{ratio:.3f} of {aim}", ratio <= aim)
+    others = [("separate pools", "--policy=separate-pools", "--tap")] * bool(case.queue_targets)
+    for what, *flags in others or [("with prefetch, by default", "--policy=headroom")]:
+        show(case, what, (figures := case.run(*flags)).text, figures.is_met)
 
 
 def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("folder", type=Path, nargs="?")
     parser.add_argument("--check", action="store_true", help="run only the tap's rows, and fail on a miss")
-    parser.add_argument("--rivals", action="store_true", help="run the other policies instead, on one seed")
     options = parser.parse_args()
-    plain = list(cases(options.folder))
-    tapped = [each._replace(flags=[*each.flags, "--tap"]) for each in plain]
-    prefetching = [
-        Case(f"{name}, with prefetch", [*flags, "--scale-down-seconds=30"], wait, PREFETCH_ALLOWANCE * most)
-        for name, flags, wait, most in plain
-        if name != "long-tasks"
-    ]
     with ThreadPoolExecutor(2) as threads:
-        if options.rivals:
-            list(threads.map(rivals, plain))
-            return 0
-        met = list(threads.map(ours, tapped + prefetching * (not options.check)))
+        met = list(threads.map(check if options.check else compare, cases(options.folder)))
     return int(options.check and not all(met))
 
 

@@ -25,7 +25,7 @@ def render_report(report: Json) -> Group:
         "cost" in pools[0]
     )
     sections: list[RenderableType] = [
-        table(["POOL", "TARGET", "TASKS", "WITHIN TARGET", "P95 WAIT", "PROMISE"], map(_waits, pools)),
+        table(["POOL", "TARGET", "TASKS", "WITHIN TARGET", "P95 WAIT", "PROMISE"], _wait_rows(pools)),
         table(cost_headers.split("|"), map(_cost, pools)),
     ]
     if misses := [_miss(pool, each) for pool in pools for each in pool["worst_periods"]]:
@@ -43,11 +43,19 @@ def _time(at: float) -> str:
     return f"{datetime.fromtimestamp(at, UTC):%Y-%m-%d %H:%M}"
 
 
-def _waits(pool: Json) -> Sequence[object]:
+def _wait_rows(pools: Sequence[Json]) -> Iterator[Sequence[object]]:
+    """A row for each pool. One with several queues has no one target or wait, and a row for each queue."""
+    for pool in pools:
+        name, _, tasks, *_, verdict = row = _waits(_name(pool), pool)
+        yield (name, "by queue", tasks, "", "", verdict) if pool["by_queue"] else row
+        yield from (_waits(f"  queue {each['queue']}", each) for each in pool["by_queue"])
+
+
+def _waits(name: str, pool: Json) -> Sequence[object]:
     share, target, mark = pool["within_target"], pool["target_wait_seconds"], "~" * pool["estimated"]
     unjudged = "no target" if not target else "unknown" if pool["tasks"] or mark else "no tasks"
     return (
-        _name(pool),
+        name,
         f"{target:g} s" if target else "none",
         pool["tasks"],
         # Rounded down, so that a miss never shows as 95.0%.
@@ -72,7 +80,7 @@ def _cost(pool: Json) -> Sequence[object]:
 
 def _miss(pool: Json, miss: Json) -> Sequence[object]:
     return (
-        _name(pool),
+        _name(pool) + f", queue {miss['queue']}" * bool(miss["queue"]),
         _time(miss["start"]),
         f"{math.ceil((miss['until'] - miss['start']) / 60)} min",
         miss["late_tasks"],

@@ -10,7 +10,7 @@ from heartbeat.settings import Lowered
 
 KindName = Annotated[Literal["celery", "sidekiq"], Lowered]
 
-_NOUN = re.compile(r"\b(task|slot)(?=s?\b)")
+_NOUN = re.compile(r'"[^"]*"|\b(task|slot)(?=s?\b)')
 
 
 class Terms(NamedTuple):
@@ -36,8 +36,8 @@ class Terms(NamedTuple):
         return {case(ours): case(own) for ours, own in forms for case in (str.lower, str.title)}
 
     def reworded(self, text: str) -> str:
-        """A sentence that quotes no name, such as a plan's reason, with this kind's two nouns."""
-        return _NOUN.sub(lambda found: getattr(self, found[0]), text)
+        """A sentence such as a plan's reason, with this kind's two nouns. Names in double quotes stay."""
+        return _NOUN.sub(lambda found: getattr(self, found[1]) if found[1] else found[0], text)
 
 
 CELERY = Terms(
@@ -62,6 +62,7 @@ SIDEKIQ = Terms(
             "unaccounted": "check the app's own records: no job is listed until a heartbeat",
             "long-task": "if it hangs, send its process TTIN for a backtrace",
             "lost": f"`headroom status` lists them; {_LONGER_GRACE}",
+            "rate-limit": "see if a gem such as sidekiq-limit_fetch has limited or paused the queue",
             "cut-off": _LONGER_GRACE,
             "unseen": "set celery-headroom/pids: shared, if nothing in the pod needs to be PID 1",
         }

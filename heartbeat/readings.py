@@ -1,7 +1,7 @@
 """What is known about a worker, where each value came from, and how partial views combine."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from enum import StrEnum
 from types import MappingProxyType
@@ -122,9 +122,13 @@ class Reading(Record, frozen=True, cache_hash=True):
 
     node: Fact[Name] = UNKNOWN
     queues: Fact[tuple[Name, ...]] = UNKNOWN
+    queue_order: Fact[tuple[tuple[Name, Count], ...]] = UNKNOWN
+    """Its queues with their weights, all 0 for strict priority. Unknown if it takes them in turn."""
     concurrency: Fact[Count] = UNKNOWN
     running: Fact[Count] = UNKNOWN
     pool_type: Fact[Name] = UNKNOWN
+    recycles: Fact[bool] = UNKNOWN
+    """Whether it replaces its children after so many tasks, or so much memory."""
     prefetch: Fact[Count] = UNKNOWN
     fits: Fact[bool] = UNKNOWN
     """Whether it fetches only what it is about to start."""
@@ -208,6 +212,23 @@ def hints(reading: Reading) -> tuple[str, ...]:
     return tuple(
         f"{name} {fact.source}: {remedy}" for name, (fact, remedy) in remedies.items() if not fact.observed
     )
+
+
+def own_queues(queues: Collection[str], *hosts: str) -> frozenset[str]:
+    """Those of a worker's queues that are named after its pod, if it has others too.
+
+    No other pod can do their work, such as the job by which sidekiq_alive checks each pod's health.
+    """
+    own = frozenset(queue for queue in queues if any(_is_named_after(queue, host) for host in hosts if host))
+    return own if len(own) < len(set(queues)) else frozenset()
+
+
+def _is_named_after(queue: str, host: str) -> bool:
+    """Whether a queue has a name such as sidekiq-alive-HOST, or Celery's direct NAME@HOST.dq2."""
+    before, found, after = queue.rpartition(host)
+    is_generated = not host.isalpha()  # A host that is just "mail" may well be named after its queue.
+    is_marked = before.endswith(("alive-", "@")) or (is_generated and before[-1:] in "-_.:")
+    return bool(found) and is_marked and after in ("", ".dq2")
 
 
 def is_at_least(version: str | None, *oldest: int) -> bool:

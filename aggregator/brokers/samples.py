@@ -36,6 +36,8 @@ class QueueSample(Struct):
     queued: float = 0
     unpromoted: float = 0
     """The queued tasks that have fallen due, and must yet be moved to where workers fetch."""
+    queued_names: dict[str, int] = field(default_factory=dict)
+    """The due tasks by name, as far as they have been read."""
     queued_scheduled: float = 0
     queued_expired: float = 0
     """Tasks past their `expires`, which are in none of the other counts."""

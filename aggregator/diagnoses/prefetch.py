@@ -1,5 +1,6 @@
 """Diagnoses of Celery's prefetch, each with the setting that does most for those workers."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -9,7 +10,7 @@ from aggregator.model.queue import Queue
 from aggregator.model.snapshot import Snapshot
 from aggregator.model.worker import BLOCKED_FIX, Group, Setup
 from aggregator.planner.inputs import counted
-from aggregator.planner.needs import steady
+from aggregator.planner.staffing import slots_for_load
 from heartbeat.readings import Ack, is_at_least
 
 
@@ -18,14 +19,6 @@ def of_prefetch(snapshot: Snapshot) -> Iterator[Diagnosis]:
     for name, queue in snapshot.queues.items():
         subject, groups = f"queue {name}", snapshot.demand(frozenset([name])).groups
         if queue.is_throttled:
-            problem = (
-                f"has {counted(queue.tasks.waiting, 'task')} behind a rate_limit, so it gets no more pods"
-            )
-            fix = (
-                "the limit is for each worker, so raise it or minReplicaCount for a higher real rate; "
-                "give other tasks a queue of their own"
-            )
-            yield warning("rate-limit", subject, problem, fix)
             continue
         yield from _of_held_tasks(subject, queue, groups)
         if not (prefetching := [each for each in groups if each.setup.prefetches]):
@@ -73,8 +66,12 @@ def _pods_with_and_without(queue: str, snapshot: Snapshot) -> tuple[int, int]:
             and (plan := snapshot.plans.get(trigger.plan_id))
             and "task_seconds" not in plan.assumed
         ):
-            known, wait = plan.estimates, trigger.goal.wait_seconds
-            slots = steady(known, wait).slots, steady(replace(known, prefetching=False), wait).slots
+            known, wait = dict(plan.queues).get(queue, plan.estimates), trigger.target_of(queue) or math.inf
+            busy, patience = known.sure_rate * known.task_seconds, wait / known.task_seconds
+            slots = [
+                slots_for_load(busy * (1 + known.margin), each, patience)
+                for each in (known, replace(known, prefetching=False))
+            ]
             return round(slots[0] / known.slots_per_pod), round(slots[1] / known.slots_per_pod)
     return 0, 0
 

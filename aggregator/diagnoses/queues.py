@@ -8,7 +8,8 @@ from aggregator.model.errors import UnavailableError, UnknowableError
 from aggregator.model.ordering import UNORDERED, OrderMode
 from aggregator.model.queue import NEVER_SEEN
 from aggregator.model.snapshot import Snapshot
-from aggregator.model.trigger import Mode
+from aggregator.model.trigger import Mode, Trigger, require_among
+from aggregator.planner.caps import beside_free_slots
 from aggregator.scaling import modes
 from heartbeat.models import State
 
@@ -35,6 +36,15 @@ def of_queues(snapshot: Snapshot) -> Iterator[Diagnosis]:
             )
         if not (queue.known or (name == snapshot.kind.default_queue and _may_mean_another_queue(snapshot))):
             yield fault("never-seen", subject, *split_fix(NEVER_SEEN))
+        if queue.is_throttled:
+            free = max(1, demand.slots - (demand.running or 0))
+            yield warning(
+                "rate-limit",
+                subject,
+                snapshot.kind.reworded(beside_free_slots(queue.tasks.waiting, free).removeprefix("it ")),
+                "a rate_limit is for each worker, so raise it or minReplicaCount for a higher real rate, and "
+                "give other tasks a queue of their own; with no rate_limit, see what else holds them",
+            )
         if queue.at_risk:
             yield fault("visibility-timeout", subject, *split_fix(queue.at_risk))
         if queue.warning:
@@ -64,6 +74,8 @@ def of_triggers(snapshot: Snapshot) -> Iterator[Diagnosis]:
             yield fault("no-metric", subject, *split_fix(str(error)))
         except UnavailableError:
             continue  # It passes by itself, or its queue has a diagnosis.
+        else:
+            yield from _of_queue_targets(trigger, subject, snapshot)
         if (
             (plan := snapshot.plans.get(trigger.plan_id))
             and plan.shortfall
@@ -77,6 +89,16 @@ def of_triggers(snapshot: Snapshot) -> Iterator[Diagnosis]:
                 snapshot.kind.reworded(plan.reason),
                 f"look at the database or service that the {snapshot.kind.task}s use",
             )
+
+
+def _of_queue_targets(trigger: Trigger, subject: str, snapshot: Snapshot) -> Iterator[Diagnosis]:
+    """A warning if a target is for none of the queues that a trigger has learned from its pool."""
+    try:
+        if trigger.queue_targets and not trigger.queue:
+            require_among(trigger.queue_targets, snapshot.queues_of(trigger))
+    except (ValueError, UnknowableError) as error:
+        problem = f"has a target that is not used: {error}"
+        yield warning("queue-targets", subject, problem, "correct that name in queueTargets")
 
 
 def _may_mean_another_queue(snapshot: Snapshot) -> bool:

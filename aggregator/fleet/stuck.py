@@ -5,11 +5,12 @@ The verdict restarts a worker, so one that has any other explanation passes.
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from aggregator.brokers.samples import QueueSample, Samples
 from aggregator.model.fleet import Fleet
-from aggregator.model.worker import Group, OwnHeartbeat, Worker
+from aggregator.model.queue import Queue
+from aggregator.model.worker import Group, OwnHeartbeat, Setup, Worker
 from heartbeat.models import State
 
 MAX_STUCK_SHARE = 0.1
@@ -31,10 +32,15 @@ class StuckDetector:
         """Start every worker's time again, since a gap in our reading is no evidence against it."""
         self._suspected_since = {}
 
-    def update(self, fleet: Fleet, samples: Samples, now: float) -> Verdicts:
+    def update(self, fleet: Fleet, samples: Samples, queues: Mapping[str, Queue], now: float) -> Verdicts:
         """The stuck workers. Only those of groups that have both work and room for it are looked at."""
         backed_up = {queue for queue, each in samples.items() if each.queued - each.unpromoted >= 1}
-        groups = fleet.groups if self._patience_seconds else ()
+        throttled = {name: each for name, each in queues.items() if each.is_throttled}
+        groups = [
+            each
+            for each in fleet.groups
+            if self._patience_seconds and not _is_throttled(each.setup, throttled)
+        ]
         suspects = [
             each for group in groups for each in _ignoring_work(group, backed_up, fleet, samples, now)
         ]
@@ -79,6 +85,16 @@ class StuckDetector:
                 reason = f"{how}, and it has taken no waiting work for {self._patience_seconds:g} s"
                 stuck.setdefault(worker.pod_id, {})[worker.report_id or ""] = reason
         return stuck
+
+
+def _is_throttled(setup: Setup, throttled: Mapping[str, Queue]) -> bool:
+    """Whether something outside a worker holds its queue back, as it does the other workers'.
+
+    While a queue starts nothing at all, workers of a kind that may stop fetching could all have done so.
+    """
+    queues = [throttled[name] for name in throttled.keys() & setup.queues]
+    is_moving = any(each.running or each.flow.deliver_rate for each in queues)
+    return bool(queues) and not setup.is_frozen and (is_moving or not setup.may_stop_fetching)
 
 
 def _ignoring_work(

@@ -1,14 +1,17 @@
 """Whether a pool kept its wait target over some time, and what that cost."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
 from heapq import nlargest
 from itertools import groupby
 from typing import NamedTuple
 
+from aggregator.history.store import queue_series
 from aggregator.model.history import WAIT_SHARE, Cause
 from aggregator.model.snapshot import Snapshot
 from aggregator.queues.periods import Period, sum_of
+from aggregator.runtime.view_thread import in_view_thread
 from heartbeat.histogram import percentiles
 
 _WORST_SHOWN = 5
@@ -24,6 +27,8 @@ class Miss(NamedTuple):
     p95_wait_seconds: float | None
     oldest_wait_seconds: float
     cause: Cause | None
+    queue: str | None = None
+    """Whose target it was, in a pool with several queues."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +50,35 @@ class Attainment:
     peak_pods: int
     fixed_fleet_pod_hours: float
     """What the peak number of pods would have taken, had they run all the time."""
+    by_queue: Mapping[str, "Attainment"] = field(default_factory=dict)
+    """Of a pool with several queues: each that has had a target."""
+
+
+async def read_attainment(
+    series: str, queues: Sequence[str], snapshot: Snapshot, read: Callable[[str], Awaitable[Sequence[Period]]]
+) -> Attainment:
+    """Sum up the history of a pool or a queue. A pool has kept its promise only if each of its queues has."""
+
+    async def sum_up(series: str, queues: Sequence[str]) -> Attainment:
+        overdue = overdue_tasks(snapshot, queues)
+        return await in_view_thread(partial(attainment, await read(series), overdue=overdue))
+
+    whole = await sum_up(series, queues)
+    if len(queues) < 2 or not whole.target_wait_seconds:
+        return whole
+    return by_queue(whole, {name: await sum_up(queue_series(name), [name]) for name in queues})
+
+
+def by_queue(pool: Attainment, queues: Mapping[str, Attainment]) -> Attainment:
+    """A pool's attainment with each queue judged apart, so that a busy one hides no other's misses."""
+    judged = {name: each for name, each in queues.items() if each.target_wait_seconds}
+    misses = (miss._replace(queue=name) for name, each in judged.items() for miss in each.worst_periods)
+    return replace(
+        pool,
+        met=False if any(each.met is False for each in judged.values()) else pool.met,
+        worst_periods=nlargest(_WORST_SHOWN, misses, key=_badness),
+        by_queue=judged,
+    )
 
 
 def attainment(periods: Sequence[Period], *, overdue: float) -> Attainment:
@@ -73,7 +107,7 @@ def attainment(periods: Sequence[Period], *, overdue: float) -> Attainment:
 def worst_misses(periods: Sequence[Period], most: int) -> list[Miss]:
     """The stretches in which the target was missed, the worst first."""
     misses = (_miss(sum_of(list(run))) for is_missed, run in groupby(periods, _is_missed) if is_missed)
-    return nlargest(most, misses, key=lambda each: (each.late_tasks, each.oldest_wait_seconds))
+    return nlargest(most, misses, key=_badness)
 
 
 def overdue_tasks(snapshot: Snapshot, queues: Iterable[str]) -> float:
@@ -82,6 +116,10 @@ def overdue_tasks(snapshot: Snapshot, queues: Iterable[str]) -> float:
         (snapshot.queues[name], snapshot.target_wait(name)) for name in queues if name in snapshot.queues
     )
     return sum(queue.tasks.due for queue, target in stalled if target and queue.stalled_seconds > target)
+
+
+def _badness(miss: Miss) -> tuple[int, float]:
+    return miss.late_tasks, miss.oldest_wait_seconds
 
 
 def _is_missed(period: Period) -> bool:

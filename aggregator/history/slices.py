@@ -52,7 +52,7 @@ def _of_queue(name: str, measured: Period, snapshot: Snapshot, causes: Mapping[C
         period,
         pods + bare,
         sum(each.slots for each in groups),
-        sum(each.running_from(name) for each in groups),
+        queue.running + queue.running_draining if (queue := snapshot.queues.get(name)) else 0,
     )
     return period
 

@@ -136,7 +136,4 @@ def _name_of(ref: wire.ScaledObjectRef) -> str:
 
 @lru_cache(MAX_TRIGGERS)
 def _parse(metadata: frozenset[tuple[str, str]], default_queue: str) -> tuple[Trigger, bool]:
-    trigger, is_default = parse_trigger(dict(metadata)), names_no_queue(dict(metadata))
-    if is_default and default_queue not in trigger.queue:
-        trigger = parse_trigger(dict(metadata) | {"queue": default_queue})
-    return trigger, is_default
+    return parse_trigger(dict(metadata), default_queue), names_no_queue(dict(metadata))

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
-from aggregator.planner.moments import Moments
+from aggregator.model.moments import Moments
 from heartbeat.readings import Seconds
 
 RECENT_SECONDS = 300

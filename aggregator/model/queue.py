@@ -100,7 +100,14 @@ class Queue(Record, frozen=True):
     """The broker has refused it, or it is still being read, so its counts are only the least."""
     scheduled_work: ScheduledWork = ScheduledWork()
     is_throttled: bool = False
-    """Its tasks wait for a rate limit, and not for a slot."""
+    """Its tasks wait beside free slots, as under a rate limit, so more pods would not help."""
+    running: float = 0
+    """Its own tasks in the slots of workers that are not draining, as far as those tell."""
+    running_draining: float = 0
+    mix: tuple[tuple[float, float], ...] = ()
+    """If its queued tasks' names tell it: each name's share of them, and its mean duration."""
+    started_at: float = -math.inf
+    """When one of its tasks was last seen to start."""
     just_taken: float = 0
     """Held tasks that their workers may not have reported yet."""
     at_risk: str | None = None
@@ -134,11 +141,12 @@ class Demand(Record, frozen=True):
     needs_holder: bool
     has_estimates: bool
     """Whether any of the broker's counts is an estimate."""
+    started_at: float
     doubt: str | None
     """Why these numbers are not to be trusted just now."""
     scheduled_work: ScheduledWork
     throttled: float
-    """The waiting tasks that wait for a rate limit."""
+    """The tasks that wait beside free slots."""
 
     @property
     def waiting(self) -> float:
@@ -173,5 +181,6 @@ class Demand(Record, frozen=True):
         return 100 * (self.running + blocked + waiting) / max(self.slots, 1)
 
     def took_since(self, when: float) -> bool:
-        """Whether a worker has been seen to take a task since then."""
-        return any((worker.took_at or -math.inf) > when for each in self.groups for worker in each.workers)
+        """Whether a task of these queues has been taken since then, or any by a worker that does not say."""
+        workers = (worker for each in self.groups if not each.setup.is_exact for worker in each.workers)
+        return self.started_at > when or any((each.took_at or -math.inf) > when for each in workers)

@@ -107,8 +107,8 @@ class Snapshot:
         return self._triggers_by_queue.get(queue, ())
 
     def target_wait(self, queue: str) -> float | None:
-        """The shortest wait target of a queue's triggers."""
-        return min(filter(None, (each.target_wait_seconds for each in self.triggers_on(queue))), default=None)
+        """The shortest wait target that a queue's triggers give it."""
+        return min(filter(None, (each.target_of(queue) for each in self.triggers_on(queue))), default=None)
 
     def measured_wait(self, name: str) -> MeasuredWait | None:
         """A queue's recent waits. While it starts nothing, they are at least as long as it has stalled."""
@@ -174,6 +174,7 @@ class Snapshot:
             flow=reduce(add, [each.flow for each in queues]),
             needs_holder=any(each.needs_holder for each in queues),
             has_estimates=any(each.estimated for each in queues),
+            started_at=max([each.started_at for each in queues]),
             doubt=self._doubt(names, slots),
             scheduled_work=reduce(add, [each.scheduled_work for each in queues]),
             throttled=sum([each.tasks.waiting for each in queues if each.is_throttled]),

@@ -1,21 +1,24 @@
 """A KEDA trigger, read from its metadata."""
 
 import json
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from difflib import get_close_matches
 from enum import StrEnum
+from fnmatch import fnmatchcase
 from functools import cached_property
 from hashlib import sha256
 from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 from pydantic.alias_generators import to_camel
+from pydantic_settings import NoDecode
 
 from aggregator.model.errors import BadTriggerError
 from aggregator.planner.inputs import MEMORY_SECONDS, Goal
 from heartbeat.readings import DEFAULT_QUEUE, MAX_COUNT, Name, Seconds
-from heartbeat.settings import Names, unquote
+from heartbeat.settings import Names, split_names, unquote
 
 MAX_QUEUES = 100
 """In one trigger: several times what the largest apps give one worker."""
@@ -26,9 +29,63 @@ MAX_MEMORY_SECONDS = 7200
 
 Number = Annotated[float, Field(allow_inf_nan=False, ge=-1e12, le=1e12)]
 Positive = Annotated[float, Field(allow_inf_nan=False, ge=0.001, le=1e12)]
-Duration = Annotated[float, Field(allow_inf_nan=False, ge=0.001, le=30 * 86400)]
+_MONTH = 30 * 86400
+Duration = Annotated[float, Field(allow_inf_nan=False, ge=0.001, le=_MONTH)]
 WATCH = "--watch"
 """Stands for the ScaledObject of a trigger that only the aggregator's --watch names."""
+
+
+def _items(text: str) -> Sequence[str]:
+    return tuple(split_names(text.replace("\n", ",")))
+
+
+def _pairs(text: Any) -> Any:
+    """Split a text such as "reports=300,mail=5" into pairs. Anything but text is passed through."""
+    if not isinstance(text, str):
+        return text
+    pairs: dict[str, float] = {}
+    for item in _items(text):
+        name, _, number = map(unquote, item.rpartition("="))
+        if not (
+            name and re.fullmatch(r"\d+\.?\d*|\.\d+", number, re.ASCII) and 0.001 <= float(number) <= _MONTH
+        ):
+            raise ValueError(
+                f"{item[:100]!r} should be a queue and a number above 0, as in reports=300,mail=5"
+            )
+        if pairs.setdefault(name, float(number)) != float(number):
+            raise ValueError(f"the queue {name[:100]!r} is given twice, with different numbers")
+    return tuple(pairs.items())
+
+
+QueueNumbers = Annotated[
+    tuple[tuple[Name, Duration], ...], NoDecode, BeforeValidator(_pairs), Field(max_length=MAX_QUEUES)
+]
+"""A number for each of some queues or patterns."""
+
+
+def number_for(queue: str, numbers: QueueNumbers) -> float | None:
+    """The number that is given for a queue: under its own name, or else under the first pattern to match."""
+    found = (number for name, number in numbers if _matches(queue, name))
+    return dict(numbers).get(queue) or next(found, None)
+
+
+def is_among(name: str, queues: Collection[str]) -> bool:
+    """Whether a queue or pattern is one of these, matches one, or is matched by one."""
+    return any(_matches(name, each) or _matches(each, name) for each in queues)
+
+
+def _matches(queue: str, pattern: str) -> bool:
+    return queue == pattern or (
+        not set("*?").isdisjoint(pattern) and fnmatchcase(queue, pattern.replace("[", "[[]"))
+    )
+
+
+def require_among(numbers: QueueNumbers, queues: Collection[str]) -> None:
+    """Raise ValueError if a number is for none of these queues or patterns, as after a slip in its name."""
+    for name, _ in numbers:
+        if not is_among(name, queues):
+            meant = "".join(f"; did you mean {each!r}?" for each in get_close_matches(name, queues, n=1))
+            raise ValueError(f"{name!r} is not among the queues ({', '.join(sorted(queues))[:200]}){meant}")
 
 
 class Mode(StrEnum):
@@ -63,6 +120,7 @@ class Trigger(BaseModel):
     exclude_unacknowledged: bool = False
 
     target_wait_seconds: Duration | None = None
+    queue_targets: QueueNumbers = ()
     arrival_rate: Annotated[Number, Field(ge=0)] | None = None
     task_seconds: Duration | None = None
     pod_start_seconds: Duration | None = None
@@ -77,7 +135,7 @@ class Trigger(BaseModel):
         if not isinstance(given, dict):
             return given
         queue = {} if given.get("pool") else {"queue": DEFAULT_QUEUE}
-        mode = Mode.TARGET_WAIT if given.get("targetWaitSeconds") else Mode.LOAD
+        mode = Mode.TARGET_WAIT if given.get("targetWaitSeconds") or given.get("queueTargets") else Mode.LOAD
         if "mode" not in given and given.get("value"):
             raise ValueError("mode: is required with `value`; the default mode, Load, takes scaleLoadValue")
         return {"mode": mode} | queue | given
@@ -86,11 +144,21 @@ class Trigger(BaseModel):
     def _is_whole(self) -> Self:
         if not (self.queue or self.pool):
             raise ValueError("queue: should name at least one queue")
-        if self.mode is Mode.TARGET_WAIT and self.target_wait_seconds is None:
+        try:
+            require_among(self.queue_targets if self.queue else (), self.queue)
+        except ValueError as error:
+            raise ValueError(f"queueTargets: {error}") from None
+        if self.queue_targets and not all(map(self.target_of, self.queue or [""])):
+            raise ValueError("targetWaitSeconds: is required, for the queues that queueTargets does not name")
+        if self.mode is Mode.TARGET_WAIT and not self.goal:
             raise ValueError("targetWaitSeconds: is required in mode TargetWait")
         if self.value is None and self.mode not in (Mode.LOAD, Mode.TARGET_WAIT, Mode.QUEUE_LENGTH):
             raise ValueError(f"value: is required in mode {self.mode}")
         return self
+
+    def target_of(self, queue: str) -> float | None:
+        """The p95 wait that it asks for on one of its queues."""
+        return (self.queue_targets and number_for(queue, self.queue_targets)) or self.target_wait_seconds
 
     @cached_property
     def goal(self) -> Goal | None:
@@ -98,10 +166,10 @@ class Trigger(BaseModel):
 
         In another mode than TargetWait, the plan is only shown.
         """
-        if self.target_wait_seconds is None:
+        if not (self.target_wait_seconds or self.queue_targets):
             return None
         return Goal(
-            wait_seconds=self.target_wait_seconds,
+            wait_seconds=self.target_wait_seconds or max(seconds for _, seconds in self.queue_targets),
             arrival_rate=self.arrival_rate,
             task_seconds=self.task_seconds,
             start_seconds=self.pod_start_seconds,
@@ -127,30 +195,54 @@ class Trigger(BaseModel):
             if self.goal
             else {}
         )
-        return sha256(json.dumps([sorted(self.queue), self.pool, given]).encode()).hexdigest()[:16]
+        return sha256(
+            json.dumps([sorted(self.queue), self.pool, given, *self.queue_targets]).encode()
+        ).hexdigest()[:16]
 
 
 _KEYS = {to_camel(name).lower(): to_camel(name) for name in Trigger.model_fields}
 # What KEDA's own RabbitMQ and Redis scalers call it. Ignoring these would scale on the default queue.
 _KEYS |= {"queuename": "queue", "listname": "queue"}
-_LENGTH_KEYS = {"queuelength": "value", "listlength": "value", "activationlistlength": "activationValue"}
+_LENGTH_KEYS = {
+    "queuelength": "value",
+    "listlength": "value",
+    "activationlistlength": "activationValue",
+    "activationqueuelength": "activationValue",
+}
 """The keys with which KEDA's own scalers ask for a queue's length, and ours for each."""
-_OWN_MODE = {"mode", "targetWaitSeconds", "scaleLoadValue", "activationLoadValue", "value"}
+_OTHER_MODES = {"targetWaitSeconds", "queueTargets", "scaleLoadValue", "activationLoadValue"}
+"""The keys that choose another mode than QueueLength, in a trigger that names none."""
 
 
-def parse_trigger(metadata: Mapping[str, str]) -> Trigger:
+def parse_trigger(metadata: Mapping[str, str], default_queue: str = DEFAULT_QUEUE) -> Trigger:
     """Read a trigger's metadata. Raises BadTriggerError.
 
     KEDA sends its own keys along, so one that we do not know is an error only if it looks like ours.
     """
+    given, lengths = _read_keys(metadata)
+    mode = given.get("mode") or (Mode.QUEUE_LENGTH if _OTHER_MODES.isdisjoint(given) else "")
+    for key, value in lengths if mode.lower() == Mode.QUEUE_LENGTH.lower() else ():
+        given["mode"] = mode
+        _give(given, key, value)
+    if {"queue", "pool"}.isdisjoint(given):  # It has the queues that its targets are for.
+        named = [each.rpartition("=")[0] or each for each in _items(given.get("queueTargets", ""))]
+        given["queue"] = ",".join([default_queue] * (not named or "targetWaitSeconds" in given) + named)
+    try:
+        return Trigger.model_validate(given)
+    except ValidationError as error:
+        raise BadTriggerError("; ".join(map(_describe, error.errors()))) from None
+
+
+def _read_keys(metadata: Mapping[str, str]) -> tuple[dict[str, str], list[tuple[str, str]]]:
+    """The values of our own keys, and those of the keys for a length, each under our own spelling."""
     if len(metadata) > MAX_KEYS:
         raise BadTriggerError(f"the trigger has more than {MAX_KEYS} metadata keys")
     given: dict[str, str] = {}
-    lengths: dict[str, str] = {}
+    lengths: list[tuple[str, str]] = []
     for spelling, text in metadata.items():
         key, value = spelling[:100].strip().lower().removesuffix("fromenv"), unquote(text)
         if key in _LENGTH_KEYS:
-            lengths |= {"mode": Mode.QUEUE_LENGTH, _LENGTH_KEYS[key]: value} if value else {}
+            lengths += [(_LENGTH_KEYS[key], value)] * bool(value)
         elif key == "useregex" and value.lower() == "true":
             raise BadTriggerError(
                 "useRegex: is not supported; `queue` takes names with commas, and patterns such as tenant-*"
@@ -162,12 +254,14 @@ def parse_trigger(metadata: Mapping[str, str]) -> Trigger:
             raise BadTriggerError(
                 f"{spelling[:100]}: its variable is empty; set it in the workload's container"
             )
-        elif value and given.setdefault(_KEYS[key], value) != value:
-            raise BadTriggerError(f"{_KEYS[key]}: given twice, with different values")
-    try:
-        return Trigger.model_validate(lengths | given if _OWN_MODE.isdisjoint(given) else given)
-    except ValidationError as error:
-        raise BadTriggerError("; ".join(map(_describe, error.errors()))) from None
+        elif value:
+            _give(given, _KEYS[key], value)
+    return given, lengths
+
+
+def _give(given: dict[str, str], key: str, value: str) -> None:
+    if given.setdefault(key, value) != value:
+        raise BadTriggerError(f"{key}: given twice, with different values")
 
 
 def names_no_queue(metadata: Mapping[str, str]) -> bool:
@@ -177,7 +271,7 @@ def names_no_queue(metadata: Mapping[str, str]) -> bool:
         for key, text in metadata.items()
         if unquote(text)
     )
-    return {"queue", "pool"}.isdisjoint(keys)
+    return {"queue", "pool", "queueTargets"}.isdisjoint(keys)
 
 
 def _meant_by(key: str) -> str | None:
@@ -185,6 +279,8 @@ def _meant_by(key: str) -> str | None:
 
     Any word for the wait counts, since without that key the trigger would quietly have the mode Load.
     """
+    if "queue" in key and ("target" in key or "wait" in key) and "length" not in key:
+        return "queueTargets"
     if "wait" in key:
         return "targetWaitSeconds"
     return next((_KEYS[near] for near in get_close_matches(key, _KEYS, n=1, cutoff=0.8)), None)

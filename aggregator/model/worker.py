@@ -1,7 +1,9 @@
 """A worker in the one neutral form, whatever its kind and broker, and whether or not it has the tap."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Mapping
+from itertools import starmap
 
 from heartbeat.models import BEAT_SECONDS, STALE_SECONDS, Finding, State
 from heartbeat.readings import MAX_COUNT, Ack, Reading, Record
@@ -104,6 +106,10 @@ class Setup(Record, frozen=True, cache_hash=True):
     """It takes deliveries off its socket even while every slot is busy."""
     may_limit_scheduled: bool = False
     """It may stop fetching once it holds a prefetch's worth of scheduled tasks."""
+    is_slow_to_refill: bool = False
+    """Its own work may leave slots free beside a backlog, as in replacing a child or a busy event loop."""
+    may_stop_fetching: bool = False
+    """Its kind is known to cease taking tasks for good, as after a failover, until it is restarted."""
     is_frozen: bool = False
     """Its processes show that it cannot be at work, whatever its counts say."""
     is_blocked: bool = False
@@ -177,6 +183,11 @@ class RunningTask(Record, frozen=True):
     id: str | None = None
 
 
+def counts_of(tasks: Iterable[RunningTask]) -> tuple[Counts, ...]:
+    """The counts of a worker that only lists its running tasks."""
+    return tuple(starmap(Counts, Counter(each.queue for each in tasks if each.queue).items()))
+
+
 class Worker(Record, frozen=True):
     """One worker at its last report."""
 
@@ -221,7 +232,7 @@ class Group(Record, frozen=True):
     workers: tuple[Worker, ...]
     running: int | None
     counts: Mapping[str, Counts]
-    """By queue. Empty unless the setup is exact."""
+    """By queue. Unless the setup is exact, it has only the running tasks whose queues are known."""
 
     @property
     def size(self) -> int:
@@ -238,13 +249,14 @@ class Group(Record, frozen=True):
         """Its running tasks, or all its slots if nothing tells."""
         return self.slots if self.running is None else self.running
 
+    @property
+    def unnamed(self) -> int:
+        """Its running tasks whose queues are not known."""
+        return max(0, (self.running or 0) - sum(each.running for each in self.counts.values()))
+
     def may_hold(self, names: Iterable[str]) -> bool:
         """Whether its workers could hold due tasks of these names, for want of slots or by a rate limit."""
         return self.running is None or self.is_full or self.setup.may_limit(names)
-
-    def running_from(self, queue: str) -> float:
-        """Its running tasks from one queue. Those that it does not count by queue are shared evenly."""
-        return self.of(queue).running if self.setup.is_exact else (self.running or 0) / len(self.setup.queues)
 
     def of(self, queue: str) -> Counts:
         """Its tasks from one queue."""

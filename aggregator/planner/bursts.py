@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from itertools import accumulate
 
 from aggregator.planner.arrivals import BUCKET_SECONDS, surprise
-from aggregator.planner.inputs import Observation
+from aggregator.planner.inputs import Capacity, QueueObservation
 
 LONGEST_SECONDS = 600.0
 """The longest burst. Arrivals that stay high for longer are the new rate, and need no forecast."""
@@ -18,8 +18,8 @@ _LEAST_RISE = 0.25
 """Arrivals count towards a burst only above the usual by this share, and half a standard deviation."""
 _STEPS = 12
 """A burst's shape is kept in at most this many steps."""
-_STRAY_SHARE, _STRAY_TASKS = 0.02, 10
-"""Tasks that may come before a burst's start: this share of it, and no more than this many."""
+_STRAY_SHARE, _STRAY_TASKS = 0.125, 10
+"""At a burst's ends, buckets with less than this share of its fullest are left out, up to so many tasks."""
 _WORKED_OFF = 0.85
 """The share of a burst that must have finished for its tasks' duration to be known."""
 _MOST_CALMS = 4
@@ -99,7 +99,9 @@ class Rise:
         self.buckets = sums.index(max(sums)) if self.is_sure or sums[-1] > 0 else 0
         self.is_sure |= surprise(sum(self.counts[: self.buckets]), usual * self.buckets) > _SURE
 
-    def add_work(self, seen: Observation, seconds: float, *, finished: float) -> None:
+    def add_work(
+        self, seen: QueueObservation, capacity: Capacity, seconds: float, *, finished: float
+    ) -> None:
         """Take in what the slots did over these seconds."""
         self.busy_seconds += (seen.running - self.usual_running) * seconds
         self.finished += finished - self.usual_rate * seconds
@@ -107,7 +109,7 @@ class Rise:
         self.judged += seen.judged
         self.late += seen.late
         if self.is_sure and self.found_pods_starting is None:
-            self.found_pods_starting = seen.capacity.starting_pods > 0
+            self.found_pods_starting = capacity.starting_pods > 0
 
     def is_over(self, calm_seconds: float) -> bool:
         """Whether it was only chance, or is worked off after so long a calm, or has lasted too long."""
@@ -123,11 +125,19 @@ class Rise:
     def burst(self) -> Burst:
         """What has come so far, without the stray tasks at either end."""
         extra = [each - self.usual_rate * BUCKET_SECONDS for each in self.counts[: self.buckets]]
-        stray, sums = min(_STRAY_SHARE * self.tasks, _STRAY_TASKS), list(accumulate(extra))
-        first = next((at for at, so_far in enumerate(sums) if so_far > stray), 0)
-        extra = extra[
-            first : next((at for at, so_far in enumerate(sums) if so_far >= self.tasks - stray), 0) + 1
-        ]
+        least = _STRAY_SHARE * max(extra, default=0)
+        first, after = (
+            next(
+                (
+                    at
+                    for at, so_far in enumerate(accumulate(each))
+                    if so_far > _STRAY_TASKS or each[at] >= least
+                ),
+                0,
+            )
+            for each in (extra, extra[::-1])
+        )
+        extra = extra[first : len(extra) - after]
         width = math.ceil(len(extra) / _STEPS) or 1
         counts = [round(max(0, sum(extra[at : at + width])), 1) for at in range(0, len(extra), width)]
         is_known = self.is_worked_off and self.busy_seconds > 0 and self.finished > 0

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from aggregator.planner.inputs import Observation
+from aggregator.planner.inputs import QueueObservation
 
 AIM = 0.035
 """The share of late tasks to steer to. It is under the 5% that are allowed, to leave room for surprises."""
@@ -24,7 +24,7 @@ class Correction:
     """Extra load to plan for, as a share."""
     paused_seconds: float = 0
 
-    def observe(self, seen: Observation, seconds: float, *, arrival_rate: float, wait: float) -> None:
+    def observe(self, seen: QueueObservation, seconds: float, *, arrival_rate: float, wait: float) -> None:
         """Move the margin by the waits that have just been measured."""
         if self.paused_seconds:
             self.paused_seconds = max(0, self.paused_seconds - seconds * (seen.oldest_seconds <= wait))

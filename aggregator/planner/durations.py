@@ -3,6 +3,8 @@
 import math
 from dataclasses import dataclass, field
 
+from aggregator.planner.inputs import QueueObservation
+
 _FIRST_LOOK_SECONDS = 4.0
 """How long a slot may look busy before its task's start has been counted: two heartbeats."""
 _EQUAL_TASKS, _LEAST_SECONDS = 300, 90
@@ -39,10 +41,9 @@ class DurationMoments:
     fresh: float = 0
     """The tasks by which the running count has only just risen, which have done next to nothing yet."""
 
-    def add(
-        self, seconds: float, *, running: float, started: float, finished: float, variability: float
-    ) -> None:
+    def add(self, seen: QueueObservation, seconds: float, *, finished: float, variability: float) -> None:
         """Count what the slots did over these seconds."""
+        running, started = seen.running, seen.started
         decay = math.exp(-min(started / _EQUAL_TASKS / (1 + variability), seconds / _LEAST_SECONDS))
         self.busy_seconds = self.busy_seconds * decay + running * seconds
         # A running task is half done on average, so one that has not ended still tells something.
@@ -55,7 +56,7 @@ class DurationMoments:
         lately.seconds = lately.seconds * decay + seconds
         lately.busy_seconds = lately.busy_seconds * decay + running * seconds
         lately.started, lately.finished = lately.started * decay + started, lately.finished * decay + finished
-        if self._have_changed(mean):
+        if self._have_changed(mean, variability * (seen.queued > running)):
             self.busy_seconds = lately.busy_seconds
             self.finished = max(0, lately.started + lately.finished - fresh) / 2
 
@@ -81,8 +82,11 @@ class DurationMoments:
         # Tasks that are never seen running took less than the time between two looks, all together.
         return max(self.busy_seconds, 0.5) / max(self.finished, (self.running - self.fresh) / 2, 0.5)
 
-    def _have_changed(self, mean: float) -> bool:
-        """Whether far more or fewer slots have been busy than the latest tasks would need, at this mean."""
+    def _have_changed(self, mean: float, variability: float) -> bool:
+        """Whether far more or fewer slots have been busy than the latest tasks would need, at this mean.
+
+        Behind a backlog, the `variability` of tasks lets a few long ones hold up all the rest by chance.
+        """
         lately = self.lately
         fewest, most = sorted((lately.started, lately.finished))
         if lately.seconds < _LATELY_SECONDS / 2:
@@ -90,5 +94,6 @@ class DurationMoments:
         busy, low, high = (
             each / lately.seconds for each in (lately.busy_seconds, mean * fewest, mean * most)
         )
+        uneven = variability * mean / lately.seconds
         are_shorter = fewest >= _LATELY_TASKS and busy < low - _DEVIATIONS * math.sqrt(low)
-        return are_shorter or busy > 1 + high + _DEVIATIONS * math.sqrt(high)
+        return are_shorter or busy > 1 + high + _DEVIATIONS * math.sqrt(high + uneven * busy)

@@ -11,11 +11,8 @@ from aggregator.planner.inputs import HPA_SYNC_SECONDS, Estimates, Goal, Need, c
 from aggregator.planner.schedules import LEAST_RUN_SHARE, Schedule, Schedules
 from aggregator.planner.staffing import slots_for_batch, slots_for_load
 
-_SHORTEST_PERIOD_SECONDS = 270.0
-"""The shortest period of a schedule: five minutes, less jitter.
-
-Between bursts that are closer, pods are better kept than started again.
-"""
+_SHORT_PERIOD_SECONDS = 270.0
+"""Five minutes, less jitter. Closer bursts often line up by chance, so their schedule takes more runs."""
 _CALM_SECONDS = 30.0
 """The calm that ends a burst, and how long past its time a run is waited for."""
 _EARLY_SECONDS = BUCKET_SECONDS
@@ -70,18 +67,18 @@ class Forecast:
         self, count: float, arrivals: Arrivals, durations: DurationMoments, goal: Goal, now: float
     ) -> None:
         """Take in a bucket that has just closed. A burst that is over is taken out of the estimates."""
-        shortest = min(_SHORTEST_PERIOD_SECONDS, goal.memory_seconds / 4)
+        short = min(_SHORT_PERIOD_SECONDS, goal.memory_seconds / 4)
         if self.usual_rate is not None:
             began_at = now - arrivals.open_seconds - BUCKET_SECONDS
             busy = self.usual_rate * (durations.mean_seconds or 0)
             self.rise = rise = self.rise or Rise(began_at, self.usual_rate, self.least_rate, busy)
             rise.add_bucket(count)
-            if not rise.is_over(min(_CALM_SECONDS, shortest / 4)) and 0 < now - rise.at < 2 * LONGEST_SECONDS:
+            if not rise.is_over(min(_CALM_SECONDS, short / 4)) and 0 < now - rise.at < 2 * LONGEST_SECONDS:
                 return
             self.rise = None
             if rise.is_sure and (burst := rise.burst()).tasks >= 1:
                 expected = [each for each in self.schedules.known if each.time_near(burst.at)]
-                if (schedule := self.schedules.add(burst, shortest_period=shortest)) and schedule in expected:
+                if (schedule := self.schedules.add(burst, short_period=short)) and schedule in expected:
                     schedule.correct(rise)
                 if rise.has_ended and rise.is_steep:
                     self.calm_running = rise.usual_running + 2 * math.sqrt(rise.usual_running) + 1

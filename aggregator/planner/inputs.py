@@ -1,5 +1,6 @@
 """What the planner is told: the user's goal, and one look at the queues."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -32,8 +33,7 @@ class Goal:
     memory_seconds: float = MEMORY_SECONDS
 
 
-@dataclass(frozen=True, slots=True)
-class Capacity:
+class Capacity(NamedTuple):
     """The pods that are planned for, and then whatever else serves the same queues."""
 
     ready_pods: int = 0
@@ -50,33 +50,29 @@ class Capacity:
     failed_pods: int = 0
     """The pods that take no tasks and are not about to, though Kubernetes counts them as replicas."""
 
-    def ready_slots(self, slots_per_pod: int) -> int:
+    @property
+    def ready_slots(self) -> int:
         """All the ready slots on these queues, whoever controls them."""
-        return self.ready_pods * slots_per_pod + self.fixed_slots + self.peer_slots
+        return self.ready_pods * (self.slots_per_pod or 1) + self.fixed_slots + self.peer_slots
 
 
-@dataclass(frozen=True, slots=True)
-class Observation:
-    """One look at a trigger's queues and pods."""
+class QueueObservation(NamedTuple):
+    """One look at one queue."""
 
-    now: float
     arrived: float = 0
     """Tasks that fell due since the last observation."""
     started: float = 0
     running: float = 0
-    """The tasks that run on any worker of the queues, draining ones too."""
+    """Its tasks that run on any worker, draining ones too."""
     running_draining: float = 0
     queued: float = 0
     reserved: float = 0
     imminent: float = 0
-    """The scheduled tasks that are about to fall due where a new pod could get them, in mean tasks."""
-    capacity: Capacity = Capacity()
-    is_throttled: bool = False
-    """The waiting tasks wait for a rate limit, and not for a slot."""
-    needs_a_worker: bool = False
-    """There are tasks to discard or to hold, however little work they are."""
-    follows_gap: bool = False
-    """Nobody counted the tasks since the last observation, so `arrived` and `started` mean nothing."""
+    """The tasks of unknown duration that are about to fall due where a new pod could get them."""
+    imminent_seconds: float = 0
+    """The work in such tasks whose durations are known."""
+    queued_mix: Sequence[tuple[float, float]] = ()
+    """If the queued tasks' names tell it: each name's share of them, and its mean duration."""
     oldest_seconds: float = 0
     """How long the longest-waiting task has waited."""
     judged: float = 0
@@ -85,6 +81,24 @@ class Observation:
     """How many of the `judged` tasks waited longer than the target."""
     variability: float | None = None
     """The measured variance of durations over their squared mean: 0 if they are all equal."""
+    wait_seconds: float | None = None
+    """Its target, if that is not the goal's. Infinite for a queue that only shares the trigger's workers."""
+    weight: float | None = None
+    """How its workers favour it over their other queues. None while it has no worker."""
+    is_throttled: bool = False
+    """Its tasks wait beside free slots, so more pods would not start them."""
+
+
+class Observation(NamedTuple):
+    """One look at a trigger's queues and pods."""
+
+    now: float
+    queues: Mapping[str, QueueObservation]
+    capacity: Capacity = Capacity()
+    needs_a_worker: bool = False
+    """There are tasks to discard or to hold, however little work they are."""
+    follows_gap: bool = False
+    """Nobody counted the tasks since the last observation, so `arrived` and `started` mean nothing."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -110,12 +124,18 @@ class Estimates:
         """The time from asking for a pod until it is ready, at the most."""
         return self.start_seconds + HPA_SYNC_SECONDS
 
+    @property
+    def remaining_seconds(self) -> float:
+        """How long a running task has left. Among uneven tasks, the long ones are those found running."""
+        return self.task_seconds * max(1, (1 + self.variability) / 2)
+
 
 class Need(NamedTuple):
-    """A number of slots, and the reason for it."""
+    """A number of slots, the reason for it, and the queue whose target calls for it."""
 
     slots: float
     reason: str
+    queue: str = ""
 
 
 def counted(number: float, noun: str) -> str:

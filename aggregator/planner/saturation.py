@@ -7,7 +7,7 @@ soon as throughput shows that it depends on the number of slots after all.
 import math
 from dataclasses import dataclass, field
 
-from aggregator.planner.inputs import Observation
+from aggregator.planner.inputs import Capacity, Need, QueueObservation, counted
 
 FIRST_PROBE_SECONDS = 300.0
 """The time at a limit before more pods are tried. It doubles after each try that fails."""
@@ -106,13 +106,17 @@ class Limit:
         """Whether more slots are being tried."""
         return self.probe_in_seconds <= 0
 
-    def allowed_slots(self, slots_per_pod: int) -> float:
+    def cap(self, slots_per_pod: int) -> Need:
         """The most slots to plan for just now."""
-        if self.trial_intervals:
-            return max(self.slots, self.trial_slots)
-        if self.probing:
-            return max(self.slots * PROBE_GROWTH, self.slots + slots_per_pod)
-        return max(self.slots, slots_per_pod)
+        slots = max(self.slots * PROBE_GROWTH, self.slots + slots_per_pod) if self.probing else self.slots
+        then = (
+            "it is trying a few more" if self.probing else f"it tries more in {self.probe_in_seconds:.0f} s"
+        )
+        return Need(
+            max(self.slots, self.trial_slots) if self.trial_intervals else max(slots, slots_per_pod),
+            f"throughput stopped rising at {self.rate:.3g} tasks a second, so something downstream "
+            f"is the limit and more than {counted(self.slots, 'slot')} would not help; {then}",
+        )
 
 
 @dataclass(slots=True)
@@ -124,7 +128,7 @@ class SaturationGuard:
     calm_seconds: float = 0
     limit: Limit | None = None
 
-    def observe(self, seen: Observation, seconds: float, *, finished: float, slots_per_pod: int) -> None:
+    def observe(self, seen: QueueObservation, capacity: Capacity, seconds: float, *, finished: float) -> None:
         """Add these seconds to the current interval, and judge it once it is long enough."""
         self.calm_seconds = 0 if seen.queued + seen.reserved > seen.running else self.calm_seconds + seconds
         if self.limit and self.calm_seconds > _CALM_SECONDS:
@@ -136,7 +140,7 @@ class SaturationGuard:
         interval.seconds += seconds
         interval.busy_seconds += seen.running * seconds
         interval.backlog_seconds += seconds * (seen.queued > 0)
-        interval.capacity = seen.capacity.ready_slots(slots_per_pod)
+        interval.capacity = capacity.ready_slots
         interval.arrived += seen.arrived
         interval.finished += finished
         # After a change of size, throughput takes about as long as a task to follow.
@@ -149,9 +153,10 @@ class SaturationGuard:
             if self.limit:
                 self._review(self.limit, interval)
             else:
-                self._detect(interval.capacity + seen.capacity.starting_pods * slots_per_pod, slots_per_pod)
+                self._detect(capacity)
 
-    def _detect(self, slots: int, slots_per_pod: int) -> None:
+    def _detect(self, capacity: Capacity) -> None:
+        slots_per_pod = capacity.slots_per_pod or 1
         # Very short tasks on a quiet queue may never be seen running.
         earlier, latest = [each for each in self.spells[:-2] if each.busy_seconds], self.spells[-2:]
         if any(all(each.is_behind and _levelled_off(before, each) for each in latest) for before in earlier):
@@ -159,8 +164,8 @@ class SaturationGuard:
             unhindered = sorted(each.task_seconds for each in earlier)[len(earlier) // 4]
             pods = math.ceil(min(latest[0].slots, _MARGIN * rate * unhindered) / slots_per_pod)
             self.limit = Limit(pods * slots_per_pod, rate, FIRST_PROBE_SECONDS + _HPA_HOLD_SECONDS)
-            self.limit.trial_slots, self.limit.trial_intervals = slots, _TRIAL_INTERVALS
-            self.calm_seconds = 0
+            self.limit.trial_slots = capacity.ready_slots + capacity.starting_pods * slots_per_pod
+            self.limit.trial_intervals, self.calm_seconds = _TRIAL_INTERVALS, 0
 
     def _review(self, limit: Limit, interval: Interval) -> None:
         limit.trial_intervals = max(0, limit.trial_intervals - 1)

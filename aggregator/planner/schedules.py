@@ -9,11 +9,11 @@ from aggregator.planner.arrivals import BUCKET_SECONDS
 from aggregator.planner.bursts import Burst, Rise
 from aggregator.planner.correction import AIM
 
-LONGEST_PERIOD_SECONDS = 25 * 3600
-"""The longest period of a schedule: a day on which the clocks may have gone back."""
+_SHORTEST_PERIOD_SECONDS, LONGEST_PERIOD_SECONDS = 50, 25 * 3600
+"""A schedule's period is from a minute less jitter, to a day on which the clocks have gone back."""
 _CLOCK_SECONDS = 300
 """Two like bursts that are a multiple of this apart are taken for a schedule. Otherwise it takes three."""
-_JITTER_SHARE, _LEAST_JITTER_SECONDS, _MOST_JITTER_SECONDS = 0.1, 30, 600
+_JITTER_SHARE, _LEAST_JITTER_SECONDS, _MOST_JITTER_SECONDS = 0.1, 2 * BUCKET_SECONDS, 600
 """How far from its time a burst may come and still belong: a share of the period, within these bounds."""
 _ALIKE = 1.6
 """Bursts are alike if neither has more than this many times the other's tasks."""
@@ -115,7 +115,7 @@ class Schedules:
     known: list[Schedule] = field(default_factory=list)
     loose: list[Burst] = field(default_factory=list)
 
-    def add(self, burst: Burst, *, shortest_period: float) -> Schedule | None:
+    def add(self, burst: Burst, *, short_period: float) -> Schedule | None:
         """Take in a burst that has ended. Returns the schedule that accounts for it, if one does."""
         self.known = [each for each in self.known if not each.has_lapsed(burst.at)]
         due = [
@@ -132,8 +132,9 @@ class Schedules:
         self.loose = [*recent, burst]
         if len(self.loose) > _LOOSE_KEPT:
             self.loose.remove(min(recent, key=lambda each: each.tasks))
-        shortest = max([shortest_period, *(_SHARED_PERIODS * each.period_seconds for each in due)])
-        if len(self.known) < _MOST_SCHEDULES and (found := _find(self.loose, shortest)):
+        shared = (_SHARED_PERIODS * each.period_seconds for each in due)
+        shortest = max([min(short_period, _SHORTEST_PERIOD_SECONDS), *shared])
+        if len(self.known) < _MOST_SCHEDULES and (found := _find(self.loose, shortest, short_period)):
             self.known.append(found)
             return self._claim(found)
         return None
@@ -155,11 +156,10 @@ class Schedules:
 
 
 def _jitter(period_seconds: float) -> float:
-    least = min(_LEAST_JITTER_SECONDS, period_seconds / 4)
-    return min(max(_JITTER_SHARE * period_seconds, least), _MOST_JITTER_SECONDS)
+    return min(max(_JITTER_SHARE * period_seconds, _LEAST_JITTER_SECONDS), _MOST_JITTER_SECONDS)
 
 
-def _find(bursts: Sequence[Burst], shortest_period: float) -> Schedule | None:
+def _find(bursts: Sequence[Burst], shortest_period: float, short_period: float) -> Schedule | None:
     """The schedule that ends in the last of these bursts, and is the least likely to be a coincidence."""
     last = bursts[-1]
     rivals = [each for each in bursts if each.tasks * _ALIKE**2 >= last.tasks]
@@ -168,6 +168,7 @@ def _find(bursts: Sequence[Burst], shortest_period: float) -> Schedule | None:
         for before in reversed(rivals[:-1])
         if shortest_period <= last.at - before.at <= LONGEST_PERIOD_SECONDS
         and (chance := _chance(schedule := _going_back(rivals, before), rivals)) <= _CHANCE
+        and (schedule.period_seconds >= short_period or len(schedule.runs) >= _PROVING_RUNS)
     ]
     return min(found, key=lambda each: each[0])[1] if found else None
 

@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass
 
-from aggregator.planner.arrivals import BUCKET_SECONDS, Arrivals
 from aggregator.planner.inputs import HPA_SYNC_SECONDS, HPA_TOLERANCE, Estimates, Observation, counted
 from aggregator.planner.staffing import slots_for_batch
 
@@ -42,20 +41,19 @@ class Shortfall:
         return self.batch > 0 or self.short_seconds > GROWING_SECONDS
 
     def observe(
-        self, seen: Observation, arrivals: Arrivals, seconds: float, *, wait: float, asked: int, needed: int
+        self, seen: Observation, seconds: float, *, is_late: bool, batch: float, asked: int, needed: int
     ) -> None:
         """Take in one plan. `needed` is the pods that would have kept up, leaving any backlog aside."""
-        capacity, is_late = seen.capacity, seen.oldest_seconds > wait
+        capacity, now = seen.capacity, seen.now
         pods = capacity.ready_pods + capacity.starting_pods
         stays_short = is_short(wanted=asked, pods=pods) and pods == self.pods > 0
         self.pods, self.short_seconds = pods, (self.short_seconds + seconds) * stays_short
         self.most_needed = max(self.most_needed, needed) * stays_short
         if self.short_seconds > GROWING_SECONDS and is_late:
-            self.maximum = seen.now, pods, self.most_needed if self.most_needed > pods else asked
-        is_empty = not capacity.ready_slots(1)
-        self.batch = max(self.batch, arrivals.over(wait + BUCKET_SECONDS).tasks) * is_empty
-        if is_empty and is_late:
-            self.minimum = seen.now, self.batch
+            self.maximum = now, pods, self.most_needed if self.most_needed > pods else asked
+        self.batch = max(self.batch, batch) * (not capacity.ready_slots)
+        if is_late and not capacity.ready_slots:
+            self.minimum = now, self.batch
 
     def advice(self, known: Estimates, now: float, *, wait: float) -> str | None:
         """Why the target cannot be met and what would meet it, or None if nothing has shown that lately."""

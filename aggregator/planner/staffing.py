@@ -10,6 +10,8 @@ from aggregator.planner.inputs import Estimates
 
 MAX_PODS = 100_000
 """The most pods that a plan can ask for. It bounds the search, far above any real pool."""
+DEVIATIONS = 2.0
+"""Standard deviations of a count of tasks that cover all but the few percent that may be late."""
 _FIRST_ROUND = 0.7
 """The head start of free slots on a batch, in task durations, since each starts its first task at once."""
 _HELD_MISSES = 2 * AIM
@@ -71,7 +73,7 @@ def pods_for(
             variability=variability,
             unevenness=unevenness,
         )
-        return late <= misses
+        return late <= misses and pods * slots_per_pod > busy_slots
 
     if busy_slots <= 1e-9:
         return 0
@@ -83,8 +85,11 @@ def pods_for(
     return candidates.start + bisect_left(candidates, True, key=suffices)
 
 
-def slots_for_load(busy_slots: float, known: Estimates, patience: float) -> int:
-    """The slots, in whole pods, for tasks that keep so many busy and may wait for `patience` durations."""
+def slots_for_load(busy_slots: float, known: Estimates, patience: float, overtakes: float = 0) -> int:
+    """The slots, in whole pods, for tasks that keep so many busy and may wait for `patience` durations.
+
+    In that time a task `overtakes` so many of other queues, and each is a chance of a slot.
+    """
     # Rounded, so that a steady load finds its answer in the cache.
     busy_slots, patience = (float(f"{each:.3g}") for each in (busy_slots, patience))
     return known.slots_per_pod * pods_for(
@@ -94,7 +99,7 @@ def slots_for_load(busy_slots: float, known: Estimates, patience: float) -> int:
         variability=round(known.variability, 1),
         prefetching=known.prefetching,
         unevenness=round(_MOST_UNEVEN * math.exp(-known.slots_per_pod / known.task_seconds), 1),
-        misses=_HELD_MISSES if known.hpa_holds else AIM,
+        misses=(_HELD_MISSES if known.hpa_holds else AIM) * math.exp(round(min(overtakes, 5), 1)),
     )
 
 

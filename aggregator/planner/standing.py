@@ -10,7 +10,7 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from functools import cache
 from itertools import accumulate, groupby
-from operator import sub
+from operator import mul, sub
 
 from aggregator.planner.arrivals import BUCKET_SECONDS
 
@@ -30,21 +30,28 @@ _STEPS = 64
 """How many standing capacities to choose among, which finds the least to within a few percent."""
 
 
-def standing_rate(counts: Sequence[float], *, bursts: int, wait_seconds: float, lead_seconds: float) -> float:
-    """The least capacity to hold between so many bursts, in tasks a second."""
+def standing_rate(
+    counts: Sequence[float], bursts: int, lead_seconds: float, wait_seconds: float, *, by_time: bool = False
+) -> float:
+    """The least capacity to hold between so many bursts, in tasks a second.
+
+    With `by_time` it is for another queue, whose tasks come evenly and are late while this one is behind.
+    """
     if not (bursts and _more_expected(counts)):
         return 0.0
     lead = math.ceil(lead_seconds / BUCKET_SECONDS)
     episode = lead + _REACTION_BUCKETS
     reactive = _reactive_capacities(counts, lead)
     candidates = [max(counts) * (step / _STEPS) ** 2 for step in range(_STEPS + 1)]
-    allowed = MISSES * sum(counts)
+    judged = [1.0] * len(counts) if by_time else counts
+    allowed = MISSES * sum(judged)
 
     @cache
     def late(standing: float) -> tuple[float, float]:
         """The tasks that this standing capacity would have left late: in all, and in the worst episode."""
         capacities = [max(standing, each) for each in reactive]
-        sums = [0.0, *accumulate(_replay(counts, capacities, wait_seconds / BUCKET_SECONDS, episode))]
+        shares = _replay(counts, capacities, wait_seconds / BUCKET_SECONDS, episode)
+        sums = [0.0, *accumulate(map(mul, judged, shares))]
         return sums[-1], max(map(sub, sums[episode:], sums), default=sums[-1])
 
     if late(0)[0] <= allowed:
@@ -86,7 +93,7 @@ def _more_expected(counts: Sequence[float]) -> bool:
 def _replay(
     counts: Sequence[float], capacities: Sequence[float], patience: float, episode: int
 ) -> list[float]:
-    """How many of each bucket's arrivals would have waited too long."""
+    """The share of each bucket's arrivals that would have waited too long."""
     backlog, overdue_for, late = 0.0, 0, []
     for arrived, capacity in zip(counts, capacities, strict=True):
         before, backlog = backlog, max(0.0, backlog + arrived - capacity)
@@ -95,7 +102,7 @@ def _replay(
             late.append(0.0)
             overdue_for = 0
             continue
-        late.append(arrived * min(1.0, excess / (backlog - before)) if backlog > before else arrived)
+        late.append(min(1.0, excess / (backlog - before)) if backlog > before else 1.0)
         overdue_for += 1
         if overdue_for >= episode:  # By now the pods ordered for the backlog itself have cleared it.
             backlog, overdue_for = 0.0, 0

@@ -123,21 +123,6 @@ def _take(claims: Claims, left: dict[str, float]) -> dict[str, float]:
     return taken
 
 
-def is_throttled(queue: str, sample: QueueSample, groups: Sequence[Group]) -> bool:
-    """Whether half of a queue's workers have free slots, while most of their tasks have a rate limit."""
-    throttled = 0
-    for group in groups:
-        if group.setup.may_limit() and group.setup.is_ready and not group.is_full:
-            limited = sum(
-                count or sample.queued for name, count in sample.held.items() if group.setup.may_limit([name])
-            )
-            own, held = group.of(queue), sample.held_due
-            if group.setup.is_exact and not sample.shows_messages:
-                limited, held = own.limited, own.due
-            throttled += group.size * (limited > 0 and 2 * limited >= held)
-    return throttled > 0 and 2 * throttled >= sum(each.size for each in groups if each.setup.is_ready)
-
-
 @dataclass(slots=True)
 class NewWorkersTasks:
     """Counts the tasks that new workers have fetched from one queue, until those workers are heard.

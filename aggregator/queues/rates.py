@@ -68,7 +68,7 @@ class RateMeter:
         return Flow(started, *(sample.rates or measured), lag_seconds, by_broker=bool(sample.rates))
 
     def throughput(
-        self, flow: Flow, waiting: float, running: int, seconds: float, now: float
+        self, flow: Flow, waiting: float, running: float, seconds: float, now: float
     ) -> tuple[float | None, float | None]:
         """The tasks that end each second, and an estimate of the mean wait. Nothing scales on either."""
         before, started = running if self._mean_running is None else self._mean_running, flow.deliver_rate

@@ -5,42 +5,27 @@ Each sample adds to it. The snapshot, the planner, the history and the pages all
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 from aggregator.brokers.samples import QueueSample
 from aggregator.brokers.sightings import Sighting
 from aggregator.model.fleet import Fleet
 from aggregator.model.queue import Durations, Flow, Queue, Tasks
 from aggregator.model.worker import Group
-from aggregator.queues.counting import NewWorkersTasks, is_throttled
-from aggregator.queues.names import TaskNames
+from aggregator.queues.counting import NewWorkersTasks
+from aggregator.queues.moment import Moment
+from aggregator.queues.names import TaskNames, mix_of
 from aggregator.queues.periods import NameFigures, Period
 from aggregator.queues.rates import RateMeter
 from aggregator.queues.scheduled import ScheduledTasks
+from aggregator.queues.throttling import Throttling
 from aggregator.queues.waits import QueueWaits, wait_bucket
 from heartbeat.activity import Row
-from heartbeat.histogram import add_counts
+from heartbeat.histogram import add_counts, seconds_of
 from heartbeat.models import State
 from heartbeat.readings import MAX_NAME_LENGTH
 
 _UNTIMED_SECONDS = 10.0
 """Waits stay estimates for this long after the last worker that does not time its starts."""
-
-
-class Moment(NamedTuple):
-    """What one sample shows of the whole fleet, beside each queue's own figures."""
-
-    now: float
-    seconds: float
-    """The time since the last sample."""
-    observed_seconds: float
-    """The same, or 0 if that was too long to have been observed."""
-    is_warm: bool
-    is_starting: bool
-    """Whether any pod is starting, whose queues may not be known yet."""
-    lag_seconds: float
-    """How long after its start a task may be counted, on the slowest worker."""
-    durations: Mapping[tuple[str, str], Durations]
 
 
 class QueueRecord:
@@ -55,34 +40,36 @@ class QueueRecord:
         """The slice that is being filled."""
         self._new_workers = NewWorkersTasks()
         self._scheduled = ScheduledTasks(name)
-        self._untimed_at = -math.inf
+        self._throttling = Throttling(name)
+        self._untimed_at = self._started_at = -math.inf
         self._is_timed = True
 
     def update(
         self,
         sample: QueueSample,
         tasks: Tasks,
-        started: float,
         fleet: Fleet,
         moment: Moment,
         *,
         is_served: bool,
         doubt: str | None,
     ) -> Queue:
-        """Take in one sample, with the queue's tasks and starts. Returns the queue for the snapshot."""
-        now = moment.now
+        """Take in one sample, with the queue's tasks. Returns the queue for the snapshot."""
+        now, started = moment.now, moment.started.get(self.name, 0)
         groups = fleet.groups_of([self.name])
         is_trusted = moment.is_warm and not sample.doubt
         is_counted = all(each.setup.counts_starts or not each.setup.is_ready for each in groups)
         flow = self.rates.flow(
             sample, tasks, started, moment.lag_seconds + sample.lag_seconds, now, is_counted=is_counted
         )
+        is_throttled = self._throttling.update(sample, tasks, groups, moment)
+        self._started_at = now if started else self._started_at
+        running = moment.running.staying.get(self.name, 0)
         tasks = self._new_workers.add_to(
             tasks, sample, groups, started=started, is_starting=moment.is_starting, now=now
         )
         finish_rate = mean_wait = None
         if is_trusted:
-            running = sum([each.running or 0 for each in groups])
             finish_rate, mean_wait = self.rates.throughput(flow, tasks.waiting, running, moment.seconds, now)
         else:  # What we are still finding, or could not read, will not just have arrived.
             self.rates = RateMeter()
@@ -93,7 +80,11 @@ class QueueRecord:
             declared=sample.declared,
             unread=bool(sample.doubt),
             scheduled_work=self._scheduled.weigh(sample, tasks, groups, moment.durations, moment.seconds),
-            is_throttled=tasks.waiting >= 1 and is_throttled(self.name, sample, groups),
+            is_throttled=is_throttled,
+            running=running,
+            running_draining=moment.running.draining.get(self.name, 0),
+            mix=mix_of(self.name, sample.queued_names, moment.durations) if sample.queued_names else (),
+            started_at=self._started_at,
             just_taken=sample.held_lately * sample.shows_messages,
             at_risk=sample.at_risk,
             estimated=sample.estimated,
@@ -137,7 +128,10 @@ class QueueRecord:
         for name, figures in period.names.items():
             if figures.durations:
                 add_counts(period.durations, figures.durations)
-                names.add_durations(self.name, name, figures)
+                tasks, longest = sum(figures.durations.values()), seconds_of(max(figures.durations))
+                names.add_durations(
+                    self.name, name, Durations(tasks, figures.seconds / (tasks or 1), longest)
+                )
         return period
 
     def _measure_waits(

@@ -18,10 +18,12 @@ from aggregator.model.history import RecentWaits
 from aggregator.model.queue import Durations, Queue
 from aggregator.model.worker import REPORT_LAG_SECONDS
 from aggregator.queues.counting import count_tasks
+from aggregator.queues.moment import Moment
 from aggregator.queues.names import TaskNames
 from aggregator.queues.periods import Period
 from aggregator.queues.rates import shares_of
-from aggregator.queues.record import Moment, QueueRecord
+from aggregator.queues.record import QueueRecord
+from aggregator.queues.running import RunningTasks
 from aggregator.queues.waits import QueueWaits
 from heartbeat.models import State
 
@@ -65,7 +67,7 @@ class QueueRecords:
         self.durations: Mapping[tuple[str, str], Durations] = MappingProxyType({})
         """By queue and name, as of the last slice."""
         self._records: dict[str, QueueRecord] = {}
-        self._names = TaskNames()
+        self._names, self._running = TaskNames(), RunningTasks()
         self._bare_queues: set[str] = set()
         """The queues that had a worker with no sidecar when we last could listen."""
         self._began_at = self._updated_at = math.inf
@@ -73,15 +75,15 @@ class QueueRecords:
 
     def update(self, seen: Sample) -> dict[str, Queue]:
         """Take in one sample, and return each queue's tasks, rates, waits and doubts."""
-        moment, start = self._moment_of(seen), int(seen.fleet_read_at // SLICE_SECONDS * SLICE_SECONDS)
+        start = int(seen.fleet_read_at // SLICE_SECONDS * SLICE_SECONDS)
         if not 0 <= start - self._start <= SLICE_SECONDS:
             self._seal(start, seen.now)
         self._choose_records(seen)
-        counts, started = count_tasks(seen.queues, seen.fleet), self._share_starts(seen, moment.seconds)
+        counts, moment = count_tasks(seen.queues, seen.fleet), self._moment_of(seen)
         heard = self._queues_that_are_heard(seen)
         queues = {
             name: record.update(
-                *(seen.queues[name], counts[name], started.get(name, 0), seen.fleet, moment),
+                *(seen.queues[name], counts[name], seen.fleet, moment),
                 is_served=name in seen.served,
                 doubt=None if name in heard else seen.deafness,
             )
@@ -102,11 +104,14 @@ class QueueRecords:
             min(self._began_at, now),
             now,
         )
+        self._running.update(fleet, started := self._share_starts(seen, seconds), seconds)
         return Moment(
             *(now, seconds, seconds * (seconds < _LONGEST_SAMPLE_SECONDS), seen.is_warm),
             is_starting=any(each.state is State.STARTING and each.is_present for each in fleet.shapes),
             lag_seconds=max([each.setup.lag_seconds for each in fleet.groups], default=REPORT_LAG_SECONDS),
             durations=self.durations,
+            started=started,
+            running=self._running,
         )
 
     def _choose_records(self, seen: Sample) -> None:

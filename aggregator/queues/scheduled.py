@@ -11,13 +11,12 @@ from msgspec.structs import replace
 from aggregator.brokers.samples import QueueSample
 from aggregator.model.queue import Durations, ScheduledWork, Tasks
 from aggregator.model.worker import Group
+from aggregator.queues.names import OVERHEAD_SECONDS
 
 _MEMORY_SECONDS = 15.0
 """Over which the turnover of scheduled tasks and the busy slots are averaged."""
 _ENOUGH_RETIRED = 5.0
 """Fewer scheduled tasks of one name say nothing about how long they take."""
-_LEAST_SECONDS = 0.005
-"""Celery's own overhead for each task, in seconds."""
 _SHORTEST_NOTICE_SECONDS = 1.0
 """One sample: a task with a shorter countdown is seen only some of the time."""
 _NONE = ScheduledWork()
@@ -83,6 +82,6 @@ class ScheduledTasks:
     def _seconds_of(self, name: str, durations: Mapping[tuple[str, str], Durations]) -> float | None:
         """How long a task of this name takes: as measured, or at most all the busy time over their count."""
         if known := durations.get((self._queue, name)):
-            return max(known.mean_seconds, _LEAST_SECONDS)
+            return max(known.mean_seconds, OVERHEAD_SECONDS)
         count = self._retired.get(name, 0)
-        return max(self._busy_seconds / count, _LEAST_SECONDS) if count >= _ENOUGH_RETIRED else None
+        return max(self._busy_seconds / count, OVERHEAD_SECONDS) if count >= _ENOUGH_RETIRED else None

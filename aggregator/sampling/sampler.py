@@ -152,7 +152,7 @@ class Sampler:
         roster, fleet, now = self._kind.roster, sample.fleet, sample.fleet_read_at
         reshaped, self._reshaped = self._reshaped, {}
         roster.block(frozenset(chain.from_iterable(each.blocked for each in sample.queues.values())))
-        stuck = self._stuck.update(fleet, sample.queues, now)
+        stuck = self._stuck.update(fleet, sample.queues, self._last.queues, now)
         vanished = self._vanished.update(fleet, reshaped, now)
         if self._replica.lease.held:
             await self._findings.write(fleet, reshaped, stuck, sample.queues)

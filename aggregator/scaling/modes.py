@@ -47,7 +47,7 @@ def metric(trigger: Trigger, snapshot: Snapshot) -> float:
     if trigger.mode is not Mode.LOAD:
         return _as_keda_would(trigger, demand, snapshot)
     load = _load(demand, snapshot)
-    # Tasks that wait for a rate limit keep the pods that there are, and ask for no more.
+    # Tasks that wait beside free slots keep the pods that there are, and ask for no more.
     return min(load, max(load - 100 * demand.throttled / max(demand.slots, 1), trigger.scale_load_value))
 
 

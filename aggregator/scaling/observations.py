@@ -1,18 +1,22 @@
 """What a snapshot tells the planner of one trigger."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from aggregator.model.errors import NotReadError, UnknowableError
 from aggregator.model.history import RecentWaits
+from aggregator.model.moments import Moments
 from aggregator.model.pod import Pool, median_slots
 from aggregator.model.queue import Demand
 from aggregator.model.snapshot import Snapshot
 from aggregator.model.trigger import Mode, Trigger
-from aggregator.model.worker import REPORT_LAG_SECONDS
-from aggregator.planner.inputs import Capacity, Goal, Observation
-from aggregator.planner.moments import Moments
-from aggregator.planner.planner import ASSUMED_TASK_SECONDS, Planner
+from aggregator.model.worker import REPORT_LAG_SECONDS, Group, Setup
+from aggregator.planner.inputs import Capacity, Goal, Observation, QueueObservation
+from aggregator.planner.learner import ASSUMED_TASK_SECONDS
+from aggregator.planner.planner import WHOLE_TRIGGER, Planner
+from aggregator.planner.sharing import planned_as, weights_of
 from aggregator.queues.arrivals import ArrivalCounter
 from heartbeat.models import State
 
@@ -23,14 +27,14 @@ _NO_POOL = Pool()
 class Counters:
     """The running totals at a trigger's last observation, which the next one subtracts from its own."""
 
-    arrivals: ArrivalCounter = field(default_factory=ArrivalCounter)
+    arrivals: dict[str, ArrivalCounter] = field(default_factory=dict)
     waits: Mapping[str, RecentWaits] = field(default_factory=dict)
 
 
 def observe(
     snapshot: Snapshot, trigger: Trigger, goal: Goal, planner: Planner, counters: Counters
 ) -> Observation | None:
-    """What a snapshot shows of one trigger's queues.
+    """What a snapshot shows of one trigger's queues, and of the others that their workers serve.
 
     None if it is in doubt, and would mislead the planner.
     """
@@ -39,59 +43,130 @@ def observe(
         demand = snapshot.demand(queues)
     except (UnknowableError, NotReadError):
         return None
-    if demand.doubt or demand.running is None:
+    plan = planner.plan
+    task_seconds = goal.task_seconds or (
+        plan and "task_seconds" not in plan.assumed and plan.estimates.task_seconds
+    )
+    if demand.doubt or demand.running is None or (demand.uncounted and not task_seconds):
         return None
-    started, lag_seconds = demand.flow.started, demand.flow.lag_seconds
-    if uncounted := demand.uncounted:
-        task_seconds = goal.task_seconds or planner.durations.mean_seconds
-        if not task_seconds:
-            return None
-        seconds = min(snapshot.now - planner.plan.at, REPORT_LAG_SECONDS) if planner.plan else 0
-        busy = sum(each.busy for each in uncounted)
-        started, lag_seconds = started + busy * seconds / task_seconds, max(lag_seconds, 2 * task_seconds)
-
-    draining = sum(
-        each.running or 0 for each in snapshot.fleet.groups_of(queues) if each.setup.state is State.DRAINING
+    seconds, follows_gap = (
+        min(snapshot.now - plan.at, REPORT_LAG_SECONDS) if plan else 0,
+        not counters.arrivals,
     )
-    # With work queued, a slot that looks free is between two tasks.
-    running = max(demand.running, demand.slots if demand.tasks.queued >= 1 else 0)
-    running += sum(each.running or 0 for each in demand.groups if not each.setup.is_ready)
-    arrivals, before = counters.arrivals, counters.waits
-    counters.waits = recent = {
-        name: snapshot.recent_waits[name] for name in queues if name in snapshot.recent_waits
-    }
-    # A queue's tasks are judged by its shortest target, which says nothing of a longer one.
-    judged = [
-        name for name in recent.keys() & before.keys() if snapshot.target_wait(name) == goal.wait_seconds
-    ]
-    moments = Moments(*map(sum, zip(*(each.moments for each in recent.values()), strict=True)))
-    scheduled, follows_gap = demand.scheduled_work, not arrivals.is_counting
-    # A task that no new pod can get is counted only as it starts, so that no pod is ordered for it.
-    stock = demand.tasks.due - scheduled.unmovable
-    arrived = arrivals.update(snapshot.now, stock=stock, started=started, lag_seconds=lag_seconds)
-    is_throttled = demand.throttled > demand.tasks.waiting / 2
-    judged = [] if is_throttled or scheduled.unmovable >= 1 else judged
-    task_seconds = goal.task_seconds or planner.durations.mean_seconds or ASSUMED_TASK_SECONDS
+    look = _Look(snapshot, demand.groups, counters.waits, task_seconds or ASSUMED_TASK_SECONDS, seconds)
+    parts = _parts(snapshot, trigger, queues, demand)
+    counters.arrivals = {name: counters.arrivals.get(name) or ArrivalCounter() for name in parts}
+    counters.waits = snapshot.recent_waits
     return Observation(
-        now=snapshot.now,
-        follows_gap=follows_gap,
-        arrived=min(arrived, started) if is_throttled else arrived,
-        is_throttled=is_throttled,
+        snapshot.now,
+        {name: look.at(*part, counters.arrivals[name]) for name, part in parts.items()},
+        _capacity(snapshot, trigger, queues, demand, planner.slots_per_pod),
         needs_a_worker=bool(demand.tasks.expired or demand.tasks.imminent),
-        started=started,
-        running=running + draining,
-        running_draining=draining,
-        queued=demand.tasks.queued,
-        reserved=demand.tasks.reserved,
-        imminent=scheduled.movable_unknown + scheduled.movable_seconds / task_seconds,
-        oldest_seconds=max(snapshot.queues[name].oldest_wait_seconds or 0 for name in queues),
-        judged=sum(
-            max(0, sum(recent[name].waits.counts) - sum(before[name].waits.counts)) for name in judged
-        ),
-        late=sum(max(0, recent[name].late - before[name].late) for name in judged),
-        variability=moments.variability,
-        capacity=_capacity(snapshot, trigger, queues, demand, planner.slots_per_pod),
+        follows_gap=follows_gap,
     )
+
+
+def _parts(
+    snapshot: Snapshot, trigger: Trigger, queues: frozenset[str], demand: Demand
+) -> dict[str, tuple[Sequence[str], float]]:
+    """By the name that the planner knows them under: some queues, and their target."""
+    others = set[str]().union(*(each.setup.queues for each in demand.groups)) - queues
+    targets = {name: trigger.target_of(name) or math.inf for name in sorted(queues)}
+    if trigger.arrival_rate is not None or not queues:  # That rate is the whole trigger's.
+        return {
+            WHOLE_TRIGGER: (list(targets), min(targets.values(), default=trigger.target_of("") or math.inf))
+        }
+    return planned_as(targets | dict.fromkeys(sorted(others & snapshot.queues.keys()), math.inf))
+
+
+class _Look(NamedTuple):
+    """What the observations of one trigger's queues have in common."""
+
+    snapshot: Snapshot
+    groups: Sequence[Group]
+    """The workers of the trigger's own queues."""
+    waits_before: Mapping[str, RecentWaits]
+    task_seconds: float
+    seconds: float
+
+    def at(self, names: Sequence[str], target: float, arrivals: ArrivalCounter) -> QueueObservation:
+        """Observe some queues as one."""
+        snapshot, demand = self.snapshot, self.snapshot.demand(frozenset(names))
+        queues, tasks, scheduled = (
+            [snapshot.queues[name] for name in names],
+            demand.tasks,
+            demand.scheduled_work,
+        )
+        ours = [each for each in self.groups if not each.setup.queues.isdisjoint(names)]
+        started, lag_seconds = demand.flow.started, demand.flow.lag_seconds
+        if uncounted := demand.uncounted:
+            busy = sum(
+                each.busy * len(each.setup.queues.intersection(names)) / len(each.setup.queues)
+                for each in uncounted
+            )
+            started, lag_seconds = (
+                started + busy * self.seconds / self.task_seconds,
+                max(lag_seconds, 2 * self.task_seconds),
+            )
+        # A task that no new pod can get is counted only as it starts, so that no pod is ordered for it.
+        stock = tasks.due - scheduled.unmovable
+        arrived = arrivals.update(snapshot.now, stock=stock, started=started, lag_seconds=lag_seconds)
+        is_throttled, draining = (
+            demand.throttled > tasks.waiting / 2,
+            sum(each.running_draining for each in queues),
+        )
+        # Of a queue that is not the trigger's, only so much falls to these workers.
+        share = (
+            1
+            if target < math.inf
+            else sum(each.slots for each in ours) / (sum(each.slots for each in demand.groups) or 1)
+        )
+        running = sum(each.running for each in queues) + draining
+        judged, late = self._judge(names, target) if not is_throttled and scheduled.unmovable < 1 else (0, 0)
+        recent = (snapshot.recent_waits[name].moments for name in names if name in snapshot.recent_waits)
+        return QueueObservation(
+            arrived=share * (min(arrived, started) if is_throttled else arrived),
+            started=share * started,
+            running=share * running + sum(self._between_tasks(each, names) for each in ours),
+            running_draining=share * draining,
+            queued=share * tasks.queued,
+            reserved=share * tasks.reserved,
+            imminent=scheduled.movable_unknown,
+            imminent_seconds=scheduled.movable_seconds,
+            queued_mix=queues[0].mix if len(queues) == 1 else (),
+            oldest_seconds=max((each.oldest_wait_seconds or 0 for each in queues), default=0),
+            judged=judged,
+            late=late,
+            variability=Moments(*map(sum, zip(*recent, strict=True))).variability,
+            wait_seconds=target,
+            weight=max((_weight(each.setup, names) for each in ours), default=None),
+            is_throttled=is_throttled,
+        )
+
+    def _between_tasks(self, group: Group, names: Sequence[str]) -> float:
+        """These queues' share of the slots that only look free, since there is work queued for them."""
+        if group.is_full or not group.setup.is_ready:
+            return 0
+        queues = ((name, self.snapshot.queues.get(name)) for name in group.setup.queues)
+        takers = {name for name, each in queues if each and each.tasks.queued >= 1 and not each.is_throttled}
+        return (group.slots - (group.running or 0)) * len(takers.intersection(names)) / (len(takers) or 1)
+
+    def _judge(self, names: Sequence[str], target: float) -> tuple[float, float]:
+        """The tasks whose waits have been measured since the last observation, and the late ones."""
+        # A queue's tasks are judged by its shortest target, which says nothing of a longer one.
+        pairs = [
+            (self.snapshot.recent_waits.get(name), self.waits_before.get(name))
+            for name in names
+            if self.snapshot.target_wait(name) == target
+        ]
+        changed = [(new, old) for new, old in pairs if new and old and new is not old]
+        judged = sum(max(0, sum(new.waits.counts) - sum(old.waits.counts)) for new, old in changed)
+        return judged, sum(max(0, new.late - old.late) for new, old in changed)
+
+
+def _weight(setup: Setup, names: Sequence[str]) -> float:
+    weights = weights_of(setup.reading.queue_order.value or ())
+    return max(weights.get(name, 1) for name in names)
 
 
 def _capacity(

@@ -8,11 +8,14 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from copy import deepcopy
 from heapq import nlargest
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator
 
 from aggregator.model.snapshot import Snapshot
 from aggregator.model.trigger import Mode, Trigger
 from aggregator.planner.inputs import Goal, Observation
-from aggregator.planner.planner import Assessment, Plan, Planner
+from aggregator.planner.planner import WHOLE_TRIGGER, Assessment, Plan, Planner
 from aggregator.runtime.store import Records, StateStore
 from aggregator.scaling.observations import Counters, observe
 
@@ -26,12 +29,23 @@ _SAVE_SECONDS = 3.0
 """Between saves of the planners' memory, which is large. A new lease holder loses this much."""
 
 
+def _from_version_1(stored: Any) -> Any:
+    """Version 1 learned of all of a trigger's queues together, in the planner's own fields."""
+    is_old = isinstance(stored, dict) and "learners" not in stored
+    return {**stored, "learners": {WHOLE_TRIGGER: stored}, "caps": stored} if is_old else stored
+
+
+StoredPlanner: Any = Annotated[Planner, BeforeValidator(_from_version_1)]
+
+
 class Plans:
     """The planners, and their plans by `Trigger.plan_id`."""
 
     def __init__(self, store: StateStore) -> None:
         self._plan_records = Records(store, store.keys.plans, Plan, ttl_seconds=_KEEP_SECONDS)
-        self._planner_records = Records(store, store.keys.planners, Planner, ttl_seconds=_KEEP_SECONDS)
+        self._planner_records: Records[Planner] = Records(
+            store, store.keys.planners, StoredPlanner, ttl_seconds=_KEEP_SECONDS
+        )
         self._planners: dict[str, Planner] | None = None
         self._counters: dict[str, Counters] = {}
         self._planned: set[str] = set()

@@ -8,7 +8,7 @@ from aggregator.model.pod import Shape
 from aggregator.model.snapshot import Snapshot
 from aggregator.model.trigger import Mode, Trigger
 from aggregator.model.worker import Setup
-from aggregator.planner.needs import THROTTLED
+from aggregator.planner.caps import beside_free_slots
 from aggregator.scaling import modes
 from heartbeat.errors import HeadroomError
 from heartbeat.models import State
@@ -67,8 +67,8 @@ def _size_for_demand(trigger: Trigger, pods: int, snapshot: Snapshot) -> Size:
     queues = snapshot.queues_of(trigger)
     ready = sum(_pods_with_a_worker(queues, snapshot, lambda setup: setup.is_ready).values())
     wanted = math.ceil(value / target * ready - 1e-9) if ready else int(value > 0)
-    if snapshot.demand(queues).throttled and value <= target:
-        return Size(pods, wanted, THROTTLED)
+    if (demand := snapshot.demand(queues)).throttled and value <= target:
+        return Size(pods, wanted, beside_free_slots(demand.throttled, demand.slots - (demand.running or 0)))
     return Size(pods, wanted, f"its load is {value:.0f}%, against a target of {target:g}%")
 
 

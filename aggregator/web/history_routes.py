@@ -1,24 +1,22 @@
 """The routes that read the history in Redis: /api/tasks, /api/report and /api/history."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import asdict
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
 
 from aiohttp import web
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
-from aggregator.history.attainment import attainment, overdue_tasks
+from aggregator.history.attainment import read_attainment
 from aggregator.history.store import History, OpenHistory, queue_series
 from aggregator.model.errors import UnavailableError
 from aggregator.model.history import KEEP_SECONDS
 from aggregator.model.snapshot import Snapshot
 from aggregator.queues.periods import Period
 from aggregator.runtime.replica import Replica
-from aggregator.runtime.view_thread import in_view_thread
 from aggregator.web.subjects import subjects_of
 from aggregator.web.task_figures import read_tasks
-from aggregator.web.views import Json
+from aggregator.web.views import Json, attainment_view
 from heartbeat.outages import FAILURES, Outage, explain
 from heartbeat.readings import Name
 
@@ -65,14 +63,15 @@ class HistoryRoutes:
 
     async def _report(self, snapshot: Snapshot, query: _Query, series: Mapping[str, OpenHistory]) -> Json:
         since, pools = snapshot.now - 3600 * query.hours, []
+
+        async def read(name: str) -> Sequence[Period]:
+            return await self._history.read(name, series.get(name), since=since, now=snapshot.now)
+
         for each in subjects_of(snapshot):
-            if periods := await self._history.read(
-                each.series, series.get(each.series), since=since, now=snapshot.now
-            ):
-                overdue = overdue_tasks(snapshot, each.queues)
-                found = await in_view_thread(partial(attainment, periods, overdue=overdue))
-                worst = [miss._asdict() for miss in found.worst_periods]
-                pools.append({**each._asdict(), **asdict(found), "worst_periods": worst})
+            if (
+                found := await read_attainment(each.series, each.queues, snapshot, read)
+            ).observed_hours or each.series in series:
+                pools.append(each._asdict() | attainment_view(found))
         return {"pools": pools, "since": round(since), "until": round(snapshot.now)}
 
     async def _queue_history(

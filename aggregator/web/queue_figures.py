@@ -13,12 +13,22 @@ class QueueFigures(NamedTuple):
     queued: float | None
     reserved: float | None
     scheduled: float | None
-    running: int | None
+    running: float | None
     publish_rate: float | None
     finish_rate: float | None
     wait_seconds: float | None
     pods: int
     wanted_pods: int | None
+
+
+def own_running(name: str, snapshot: Snapshot) -> float | None:
+    """A queue's own tasks that run on workers which are not draining."""
+    demand = snapshot.demand(frozenset([name]))
+    if demand.running is None:
+        return None
+    # A worker that does not tell is taken to be full while work waits.
+    assumed = demand.running - sum(each.running or 0 for each in demand.groups if each.setup.is_ready)
+    return round(snapshot.queues[name].running + assumed, 1)
 
 
 def figures_of(name: str, snapshot: Snapshot) -> QueueFigures:
@@ -31,7 +41,7 @@ def figures_of(name: str, snapshot: Snapshot) -> QueueFigures:
         queued=tasks.queued if is_read else None,
         reserved=tasks.reserved if is_read else None,
         scheduled=tasks.scheduled if is_read else None,
-        running=demand.running,
+        running=own_running(name, snapshot),
         publish_rate=queue.flow.publish_rate,
         finish_rate=queue.finish_rate,
         wait_seconds=queue.mean_wait_seconds,

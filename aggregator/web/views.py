@@ -5,6 +5,7 @@ from dataclasses import asdict
 from typing import Any
 
 from aggregator.fleet.reports import detail_of
+from aggregator.history.attainment import Attainment
 from aggregator.model.account import Incident
 from aggregator.model.ordering import UNORDERED
 from aggregator.model.pod import Pod, Pool
@@ -12,9 +13,11 @@ from aggregator.model.queue import NEVER_SEEN
 from aggregator.model.snapshot import Snapshot
 from aggregator.model.trigger import Registration
 from aggregator.model.worker import BLOCKED, Worker
+from aggregator.planner.inputs import Estimates
 from aggregator.planner.planner import Plan
 from aggregator.scaling import modes
 from aggregator.scaling.sizing import queue_size
+from aggregator.web.queue_figures import own_running
 from heartbeat.encoding import in_full
 from heartbeat.errors import HeadroomError
 from heartbeat.models import Outcome, PodIdentity, State, WorkerReport
@@ -45,6 +48,18 @@ def _incident(incident: Incident) -> Json:
     return fields | {"summary": str(incident)}
 
 
+def attainment_view(found: Attainment) -> Json:
+    """A pool's waits and cost, for the report and the dashboard."""
+    waits = ("target_wait_seconds", "tasks", "within_target", "p95_wait_seconds", "met", "estimated")
+    queues = [
+        {"queue": name} | {key: getattr(each, key) for key in waits} for name, each in found.by_queue.items()
+    ]
+    return asdict(found) | {
+        "worst_periods": [miss._asdict() for miss in found.worst_periods],
+        "by_queue": queues,
+    }
+
+
 def workers_view(snapshot: Snapshot) -> Json:
     """The answer of /api/workers."""
     pods = sorted(snapshot.fleet.pods.values(), key=lambda pod: pod.id)
@@ -69,6 +84,7 @@ def queue_view(name: str, snapshot: Snapshot) -> Json:
     blocked, states = sum(each.size for each in demand.groups if each.setup.is_blocked), Counter[State]()
     for group in groups:
         states[group.setup.state] += group.size
+    is_shared_out = any(len(each.setup.queues) > 1 and each.unnamed for each in demand.groups)
     warnings = (
         demand.doubt,
         queue.warning,
@@ -80,8 +96,8 @@ def queue_view(name: str, snapshot: Snapshot) -> Json:
         "name": name,
         "load": None if demand.doubt else _rounded(demand.load),
         "slots": demand.slots,
-        "running": demand.running,
-        "running_with_draining": total([each.running for each in groups]),
+        "running": _rounded(running := own_running(name, snapshot)),
+        "running_with_draining": _rounded(total([running, queue.running_draining])),
         "throttled": queue.is_throttled,
         **{kind: None if queue.unread else _rounded(count) for kind, count in counts.items()},
         "publish_rate": _rounded(queue.flow.publish_rate),
@@ -96,7 +112,7 @@ def queue_view(name: str, snapshot: Snapshot) -> Json:
         "reason": size.reason,
         "rates_estimated": not queue.flow.by_broker and any(len(each.queues) > 1 for each in inexact),
         "workers": states,
-        "estimated": demand.estimated or (queue.tasks.reserved > 0 and bool(inexact)),
+        "estimated": demand.estimated or (queue.tasks.reserved > 0 and bool(inexact)) or is_shared_out,
         "ordering": asdict(snapshot.orderings.get(name, UNORDERED)),
         "warnings": list(filter(None, warnings)),
     }
@@ -111,6 +127,7 @@ def _trigger(registration: Registration, snapshot: Snapshot) -> Json:
         "queues": trigger.queue,
         "matched_queues": sorted(snapshot.expand(trigger.queue)),
         "pool": trigger.pool,
+        "queue_targets": dict(trigger.queue_targets),
         "metric": name,
         "target": _rounded(target),
         "value": None,
@@ -132,15 +149,19 @@ def _plan(plan: Plan, now: float) -> Json:
     return {
         "replicas": plan.replicas,
         "reason": plan.reason,
-        **{
-            name: value if isinstance(value, bool) else _rounded(value)
-            for name, value in asdict(plan.estimates).items()
-        },
+        **_estimates(plan.estimates),
+        "queues": {name: _estimates(each) for name, each in plan.queues},
         "assumed": plan.assumed,
         "saturated": plan.saturated,
         "expects": plan.expects,
         "shortfall": plan.shortfall,
         "age_seconds": _rounded(max(0, now - plan.at)),
+    }
+
+
+def _estimates(known: Estimates) -> Json:
+    return {
+        name: value if isinstance(value, bool) else _rounded(value) for name, value in asdict(known).items()
     }
 
 

@@ -67,8 +67,9 @@ extraEnv: []
 extraVolumes: []
 extraVolumeMounts: []
 
-# By name. Each takes any of scaledObjectDefaults, and `namespace`, `target`, `pool` and `queues`.
+# By name. Each takes any of scaledObjectDefaults, and `namespace`, `target`, `pool`, `queues` and `queueTargets`.
 #   mail-worker: {queues: [mail], targetWaitSeconds: 5, maxReplicas: 20}
+#   worker: {targetWaitSeconds: 30, queueTargets: {mail: 5, reports: 300}}
 scaledObjects: {}
 scaledObjectDefaults:
   # Or StatefulSet, or Rollout.

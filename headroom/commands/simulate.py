@@ -14,31 +14,46 @@ from pydantic import Field, field_validator, model_validator
 from rich.console import Console
 from rich.progress import Progress
 
+from aggregator.model.trigger import QueueNumbers, number_for, require_among
+from aggregator.planner.sharing import QueueOrder
 from headroom.autoscaler import SCALE_DOWN_SECONDS, Behaviour
 from headroom.flags import JsonFlag, read_settings
 from headroom.logs import printable
-from headroom.simulation.comparison import OURS, POLICIES, Comparison, Result
-from headroom.simulation.fleet import Arrival, PodShape
+from headroom.simulation.comparison import OURS, POLICIES, SEPARATE, Comparison, Result
+from headroom.simulation.fleet import PodShape
 from headroom.simulation.plot import plot
+from headroom.simulation.queues import Arrival
 from headroom.simulation.replay import Setup
 from headroom.simulation.trace import MAX_DAYS, MAX_TASK_SECONDS, TIME_UNITS, read_trace, unit_doubt
 from headroom.simulation.workloads import SCENARIOS, SIGMA, Scenario, trace_arrivals
 from headroom.terminal import table
 from heartbeat.errors import UsageError
-from heartbeat.settings import CommandSettings, Lowered
+from heartbeat.settings import CommandSettings, Lowered, Names
 
+_POLICIES = (*POLICIES, SEPARATE)
+_SCENARIOS_OWN = {"target_wait", "queue_targets", "start_seconds", "slots_per_pod", "warm_up_seconds"}
+"""The flags that a scenario has its own defaults for."""
 _DEFAULT_PLOT = Path("headroom-simulation.svg")
 
 
 class SimulateSettings(CommandSettings):
     """The flags of `headroom simulate`."""
 
-    trace: Path | None = Field(None, description="a CSV file: timestamp, and optionally duration and task")
+    trace: Path | None = Field(
+        None, description="a CSV file: timestamp, and optionally duration, task and queue"
+    )
     time_unit: str | None = Field(
         None, description=f"of its timestamps that are numbers: {', '.join(TIME_UNITS)} (default: seconds)"
     )
     scenario: str | None = Field(None, description=f"instead of a trace: {', '.join(SCENARIOS)}")
     target_wait: float = Field(5, ge=0.001, le=86400, description="the p95 wait to keep under, in seconds")
+    queue_targets: QueueNumbers = Field(
+        (), description="other waits for some queues, like reports=300,mail=5"
+    )
+    queue_priority: Names = Field((), description="the queues in strict priority (default: taken in turn)")
+    queue_weights: QueueNumbers = Field(
+        (), description="the queues' weights in Sidekiq, like default=8,push=6"
+    )
     json_: JsonFlag = False
     plot: Path | None = Field(
         None, description=f"the SVG file to write (default, without --json: {_DEFAULT_PLOT})"
@@ -56,7 +71,9 @@ class SimulateSettings(CommandSettings):
         None, ge=0, le=3600, description="the HPA's window for our row (default: 300, or 30 with --tap)"
     )
     warm_up_seconds: float = Field(0, ge=0, le=MAX_DAYS * 86400, description="how much the figures leave out")
-    policy: Annotated[str | None, Lowered] = Field(None, description=f"run only one of {', '.join(POLICIES)}")
+    policy: Annotated[str | None, Lowered] = Field(
+        None, description=f"run only one of {', '.join(_POLICIES)}"
+    )
     timeline: Path | None = Field(None, description="a CSV file to write our row's replicas to")
     max_pods: int = Field(100, ge=1, le=10_000, description="maxReplicaCount")
     initial_pods: int | None = Field(
@@ -75,8 +92,8 @@ class SimulateSettings(CommandSettings):
     @classmethod
     def _is_a_policy(cls, name: str | None) -> str | None:
         name = name and re.sub(r"[\s_]+", "-", name)
-        if name is not None and name not in POLICIES:
-            raise ValueError(f"should be one of {', '.join(POLICIES)}")
+        if name is not None and name not in _POLICIES:
+            raise ValueError(f"should be one of {', '.join(_POLICIES)}")
         return name
 
     @field_validator("time_unit")
@@ -95,6 +112,10 @@ class SimulateSettings(CommandSettings):
         for flag, path in (("--plot", self.plot), ("--timeline", self.timeline)):
             if self.trace and path and self.trace.resolve() == path.resolve():
                 raise ValueError(f"{flag} would overwrite the trace: name another file")
+        if self.queue_priority and self.queue_weights:
+            raise ValueError("give --queue-priority or --queue-weights, not both")
+        if any(weight != int(weight) for _, weight in self.queue_weights):
+            raise ValueError("--queue-weights should be whole numbers")
         if self.timeline and self.policy not in (None, OURS):
             raise ValueError(f"--timeline is of the policy {OURS}: leave out --policy, or name that one")
         return self
@@ -104,17 +125,12 @@ def main(parser: ArgumentParser, arguments: list[str]) -> int:
     """Print the comparison, and write its plot."""
     settings = read_settings(SimulateSettings, parser, arguments)
     if scenario := SCENARIOS.get(settings.scenario or ""):
-        unset = {
-            "target_wait",
-            "start_seconds",
-            "slots_per_pod",
-            "warm_up_seconds",
-        } - settings.model_fields_set
+        unset = _SCENARIOS_OWN - settings.model_fields_set
         settings = settings.model_copy(update={name: getattr(scenario, name) for name in unset})
     seeds, clock_offset = _arrivals(settings, scenario)
     if (span := min(each[-1].at - each[0].at for each in seeds)) < settings.warm_up_seconds:
         raise UsageError(f"--warm-up-seconds leaves no task: the arrivals last {span:,.0f} s")
-    rivals = _setup(settings, scenario, seeds[0])
+    targets, rivals = _targets(settings, seeds), _setup(settings, scenario, seeds[0])
     policies = [settings.policy] if settings.policy else POLICIES
     errors = Console(stderr=True)
     with Progress(console=errors, transient=True, disable=not errors.is_terminal) as progress:
@@ -122,7 +138,7 @@ def main(parser: ArgumentParser, arguments: list[str]) -> int:
             seeds,
             ours=_our_setup(settings, rivals),
             rivals=rivals,
-            target_wait=settings.target_wait,
+            targets=targets,
             clock_offset=clock_offset,
             on_replay=lambda: progress.advance(bar),
         )
@@ -138,14 +154,14 @@ def main(parser: ArgumentParser, arguments: list[str]) -> int:
             f"from {rivals.initial_pods} pods of {rivals.shape.slots} slots; "
             f"the mean of {len(seeds)} run(s)\n"
         )
-        _print_table(results, settings.target_wait)
-    if comparison.shortfall and results[0].p95_wait_seconds > settings.target_wait:
+        _print_table(results, targets)
+    if comparison.shortfall and results[0].share_of(targets) > 1:
         print(f"headroom: {comparison.shortfall}", file=sys.stderr)
     if settings.timeline and (run := comparison.first_run):
         rows = (f"{clock_offset + at:.3f},{wanted},{replicas}\n" for at, wanted, replicas in run.timeline)
         _write(settings.timeline, "timestamp,wanted,replicas\n" + "".join(rows), flag="--timeline")
     if path := settings.plot or (None if settings.json_ else _DEFAULT_PLOT):
-        _write(path, plot(results, title=name, target_wait=settings.target_wait), flag="--plot")
+        _write(path, plot(results, title=name, targets=targets), flag="--plot")
         errors.print(f"\nwrote {path}", markup=False, highlight=False, soft_wrap=True)
     return 0
 
@@ -172,6 +188,33 @@ def _arrivals(settings: SimulateSettings, scenario: Scenario | None) -> tuple[li
     ], rows[0].at
 
 
+def _targets(settings: SimulateSettings, seeds: list[list[Arrival]]) -> dict[str, float]:
+    """Each queue's wait target. Raises UsageError if a flag names a queue that has no tasks."""
+    queues = sorted({task.queue for arrivals in seeds for task in arrivals})
+    flags = {
+        "--queue-targets": settings.queue_targets,
+        "--queue-priority": tuple((name, 1.0) for name in settings.queue_priority),
+        "--queue-weights": settings.queue_weights,
+    }
+    for flag, numbers in flags.items():
+        try:
+            require_among(numbers, queues)
+        except ValueError as error:
+            raise UsageError(f"{flag}: {error}: a trace names them in its column `queue`") from None
+    return {name: number_for(name, settings.queue_targets) or settings.target_wait for name in queues}
+
+
+def _order(settings: SimulateSettings, scenario: Scenario | None, queues: list[str]) -> QueueOrder:
+    """How the workers pick among the queues. One that no flag names comes last, or has the weight 1."""
+    if settings.queue_weights:
+        return tuple((name, int(number_for(name, settings.queue_weights) or 1)) for name in queues)
+    if ranks := tuple((name, float(rank)) for rank, name in enumerate(settings.queue_priority, 1)):
+        return tuple(
+            (name, 0) for name in sorted(queues, key=lambda name: number_for(name, ranks) or math.inf)
+        )
+    return scenario.order if scenario else ()
+
+
 def _setup(settings: SimulateSettings, scenario: Scenario | None, arrivals: list[Arrival]) -> Setup:
     from_zero = bool(scenario and scenario.from_zero) or settings.initial_pods == 0
     pods = settings.initial_pods
@@ -180,8 +223,9 @@ def _setup(settings: SimulateSettings, scenario: Scenario | None, arrivals: list
         busy_slots = sum(task.seconds for task in arrivals) / max(arrivals[-1].at, 600)
         pods = 0 if from_zero else max(1, math.ceil(busy_slots / settings.slots_per_pod))
     start_seconds = settings.start_seconds or PodShape().start_seconds
+    order = _order(settings, scenario, sorted({task.queue for task in arrivals}))
     return Setup(
-        PodShape(settings.slots_per_pod, start_seconds, settings.prefetch_multiplier),
+        PodShape(settings.slots_per_pod, start_seconds, settings.prefetch_multiplier, order=order),
         Behaviour(min_replicas=0 if from_zero else 1, max_replicas=settings.max_pods),
         initial_pods=min(pods, settings.max_pods),
         shared_slots=scenario.shared_slots if scenario else None,
@@ -189,19 +233,25 @@ def _setup(settings: SimulateSettings, scenario: Scenario | None, arrivals: list
     )
 
 
-def _print_table(results: list[Result], target_wait: float) -> None:
+def _print_table(results: list[Result], targets: dict[str, float]) -> None:
     rows = [
         (
             each.policy,
             each.setting,
             each.pod_hours,
-            f"{each.p95_wait_seconds:.1f} s",
-            "met" if each.p95_wait_seconds <= target_wait else "missed",
+            _wait_text(each, targets),
+            "met" if each.share_of(targets) <= 1 else "missed",
             f"{each.tasks_per_second:.2f}",
         )
         for each in results
     ]
     Console(width=120).print(table(["POLICY", "SETTING", "POD-HOURS", "P95 WAIT", "TARGET", "TASKS/S"], rows))
+
+
+def _wait_text(result: Result, targets: dict[str, float]) -> str:
+    """The p95 wait, and with several queues that of the one which is worst off beside its target."""
+    name = max(result.queues, key=lambda name: result.queues[name] / targets[name])
+    return f"{result.queues[name]:.1f} s" + f" of {targets[name]:g} on {printable(name)}" * (len(targets) > 1)
 
 
 def _write(path: Path, text: str, *, flag: str) -> None:

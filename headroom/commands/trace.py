@@ -1,10 +1,13 @@
-"""`headroom trace`: a queue's history, as a CSV file for `headroom simulate`."""
+"""`headroom trace`: the history of a queue or a pool, as a CSV file for `headroom simulate`."""
 
 import csv
+import heapq
+import shlex
 import signal
 import sys
 from argparse import ArgumentParser
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from random import Random
 
 from pydantic import Field, TypeAdapter
@@ -18,6 +21,7 @@ from headroom.simulation.drawn_trace import draw_tasks, mean_task_seconds, repla
 from headroom.simulation.trace import COLUMNS
 from heartbeat.errors import HeadroomError, UsageError
 
+_PERIODS = TypeAdapter(list[Period])
 _QUEUES_NAMED = 10
 """The most queues to name in a message that lists those to choose from."""
 _LEAST_GAP_SECONDS = 60
@@ -28,37 +32,80 @@ class TraceSettings(AggregatorUrl):
     """The flags of `headroom trace`."""
 
     queue: str | None = Field(None, description="the queue to export (default: the only one)")
+    pool: str | None = Field(None, description="export all the queues of this pool (default: the only one)")
     hours: float = Field(168, gt=0, le=KEEP_SECONDS // 3600, description="how far back to look")
 
 
 def main(parser: ArgumentParser, arguments: list[str]) -> int:
     """Write the CSV to standard output, and what is exact in it to standard error."""
     settings = read_settings(TraceSettings, parser, arguments)
-    queue = _chosen(settings.queue, fetch(settings, "history", key="queues")["queues"])
-    answer = fetch(settings, "history", queue=queue, hours=settings.hours)
-    asked = TypeAdapter(list[Period]).validate_python(answer["history"])
-    periods = replayable(asked)
-    if not round(sum(sum_of(periods).arrivals.values())):
-        raise HeadroomError(f"no task came to {queue!r} in the last {settings.hours:g} hours: raise --hours")
-    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # So that `| head` ends it quietly.
-    print(",".join(COLUMNS))
-    csv.writer(sys.stdout, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n").writerows(
-        (round(at, 3), seconds and round(seconds, 3), _as_text(name))
-        for at, seconds, name in draw_tasks(periods, Random(0))
+    targets = _chosen(settings, fetch(settings, "history", key="queues")["queues"])
+    answers = {name: fetch(settings, "history", queue=name, hours=settings.hours) for name in targets}
+    asked = {name: _PERIODS.validate_python(each["history"]) for name, each in answers.items()}
+    kept = set(map(id, replayable(sorted(chain(*asked.values()), key=lambda period: period.start))))
+    histories = {name: [each for each in periods if id(each) in kept] for name, periods in asked.items()}
+    if not (
+        filled := {
+            name: each for name, each in histories.items() if round(sum(sum_of(each).arrivals.values()))
+        }
+    ):
+        names = ", ".join(map(repr, targets))
+        raise HeadroomError(f"no task came to {names} in the last {settings.hours:g} hours: raise --hours")
+    is_pool = bool(settings.pool) or len(targets) > 1
+    columns, random = COLUMNS[: None if is_pool else -1], Random(0)
+    rows = heapq.merge(
+        *(draw_tasks(each, random, name) for name, each in filled.items()), key=lambda row: row.at
     )
-    for note in _notes(periods, is_cut=len(periods) < len(asked)):
-        print(f"headroom: {note}", file=sys.stderr)
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # So that `| head` ends it quietly.
+    print(",".join(columns))
+    csv.writer(sys.stdout, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n").writerows(
+        (round(at, 3), seconds and round(seconds, 3), _as_text(name), _as_text(queue))[: len(columns)]
+        for at, seconds, name, queue in rows
+    )
+    for name, periods in filled.items():
+        for note in _notes(periods, is_cut=len(periods) < len(asked[name])):
+            print(f"headroom: {f'{printable(name)}: ' * is_pool}{note}", file=sys.stderr)
+    if is_pool and (
+        given := ",".join(f"{_as_text(name)}={targets[name]:g}" for name in filled if targets[name])
+    ):
+        print(
+            f"headroom: to replay it with its targets, add --queue-targets {shlex.quote(given)}",
+            file=sys.stderr,
+        )
     return 0
 
 
-def _chosen(queue: str | None, queues: Sequence[str]) -> str:
+def _chosen(settings: TraceSettings, queues: Sequence[str]) -> dict[str, float | None]:
+    """The queues to export, and if they are a pool's, each one's target."""
+    if settings.queue is not None and settings.pool is not None:
+        raise UsageError("give --queue or --pool, not both")
     if not queues:
         raise HeadroomError("there is no history yet: it begins when a worker or a trigger is seen")
-    if queue in queues or (queue is None and len(queues) == 1):
-        return queue or queues[0]
-    problem = "there are several queues" if queue is None else f"the queue {queue!r} has no history"
-    some = ", ".join(map(repr, queues[:_QUEUES_NAMED])) + ", ..." * (len(queues) > _QUEUES_NAMED)
-    raise UsageError(f"{problem}: set --queue to one of {some}")
+    if settings.pool is None and (settings.queue in queues or (settings.queue is None and len(queues) == 1)):
+        return {settings.queue or queues[0]: None}
+    if settings.queue is not None:
+        raise UsageError(
+            f"the queue {settings.queue!r} has no history: set --queue to one of {_some(queues)}"
+        )
+    state = fetch(settings, "queues", key="pools")
+    pools = {each["name"]: each["queues"] for each in state["pools"] if each["queues"]}
+    names = [name for name in pools if settings.pool in (None, name, name.rpartition("/")[2])]
+    if len(names) != 1:
+        problem = (
+            "there are several queues"
+            if settings.pool is None
+            else f"{settings.pool!r} is not one known pool"
+        )
+        choices = f"--queue to one of {_some(queues)}" + f", or --pool to one of {_some(list(pools))}" * bool(
+            pools
+        )
+        raise UsageError(f"{problem}: set {choices}")
+    targets = {each["name"]: each["target_wait_seconds"] for each in state["queues"]}
+    return {name: targets.get(name) for name in pools[names[0]]}
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(map(repr, names[:_QUEUES_NAMED])) + ", ..." * (len(names) > _QUEUES_NAMED)
 
 
 def _as_text(name: str) -> str:

@@ -6,6 +6,7 @@ from contextlib import suppress
 from hashlib import sha256
 from typing import Any
 
+from aggregator.model.trigger import is_among
 from headroom.autoscaler import SCALE_DOWN_SECONDS
 from headroom.inject.changes import RECORD
 from headroom.inject.documents import Manifest
@@ -48,6 +49,11 @@ def scaled_object(
         warn("its command names no queue, and nor does --queues: the trigger will learn them from its pods")
     if workload.kind == "StatefulSet":
         warn("a StatefulSet always scales in from its last pod, busy or not. That pod is still drained")
+    # One run may be for several workloads, each of which has only some of the queues.
+    own = [each for each in settings.queue_targets if not queues or is_among(each[0], queues)]
+    if unused := [name for name, seconds in settings.queue_targets if (name, seconds) not in own]:
+        warn(f"--queue-targets names {', '.join(unused)}, but its queues are {', '.join(queues)}")
+    targets = ",".join(f"{name}={seconds:.10g}" for name, seconds in own)
     authentication = settings.scaler_authentication
     trigger = {
         "type": "external-push",
@@ -58,6 +64,7 @@ def scaled_object(
             **({"queue": ",".join(queues)} if queues else {}),
             "pool": pool,
             "targetWaitSeconds": f"{settings.target_wait:g}",
+            **({"queueTargets": targets} if targets else {}),
         },
         **({"authenticationRef": {"name": authentication}} if authentication else {}),
     }

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 from pydantic import BeforeValidator, Field, SecretStr, field_validator, model_validator
 from pydantic_settings import NoDecode
 
-from aggregator.model.trigger import Duration
+from aggregator.model.trigger import Duration, QueueNumbers
 from headroom.inject.documents import parse
 from headroom.inject.resources import Quantity
 from heartbeat.errors import UsageError
@@ -23,7 +23,14 @@ ASSIGNED = "assigned"
 _OBJECT_NAME = r"[a-z0-9](?:[a-z0-9.-]{0,251}[a-z0-9])?"
 _LARGEST_ID = 2**31 - 1
 """Of a user or group, as Kubernetes has it."""
-FOR_SCALED_OBJECT = {"target_wait", "min_replicas", "max_replicas", "scaler_authentication", "triggers"}
+FOR_SCALED_OBJECT = {
+    "target_wait",
+    "queue_targets",
+    "min_replicas",
+    "max_replicas",
+    "scaler_authentication",
+    "triggers",
+}
 
 Verdict = Annotated[Literal["keep", "replace"], Lowered]
 
@@ -147,6 +154,9 @@ class InjectSettings(FleetSettings):
         "", description="add a ScaledObject that asks the aggregator at this HOST:PORT"
     )
     target_wait: Duration = Field(10, description="its p95 wait, in seconds")
+    queue_targets: QueueNumbers = Field(
+        (), description="other waits for some queues, like reports=300,mail=5"
+    )
     min_replicas: int = Field(0, ge=0, description="its fewest pods (default: 0)")
     max_replicas: int = Field(10, ge=1, description="its most pods")
     scaler_authentication: str = Field("", description="its TriggerAuthentication, for TLS")

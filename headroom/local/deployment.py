@@ -1,6 +1,7 @@
 """Local pods, kept at a number of replicas."""
 
 import time
+from collections.abc import Sequence
 from threading import Thread
 
 from headroom.local.ledger import Ledger
@@ -16,9 +17,15 @@ class LocalDeployment:
     """Starts and deletes local pods, and counts their time."""
 
     def __init__(
-        self, processes: Processes, ledger: Ledger, redis_url: str, *, is_tapped: bool = False
+        self,
+        processes: Processes,
+        ledger: Ledger,
+        redis_url: str,
+        *,
+        is_tapped: bool = False,
+        flags: Sequence[str] = (),
     ) -> None:
-        self._is_tapped = is_tapped
+        self._is_tapped, self._flags = is_tapped, flags
         self._processes = processes
         self._ledger = ledger
         self._redis_url = redis_url
@@ -40,7 +47,7 @@ class LocalDeployment:
         self._counted_at = now
         while len(self.pods) < replicas:
             name, self._created = f"worker-{self._created}", self._created + 1
-            command = self._ledger.worker_command(name, SLOTS)
+            command = [*self._ledger.worker_command(name, SLOTS), *self._flags]
             flags = [f"--redis-url={self._redis_url}", f"--kind={self._ledger.kind}"]
             env = self._ledger.worker_env()
             if self._is_tapped:

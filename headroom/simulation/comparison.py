@@ -1,17 +1,21 @@
 """Ours beside the alternatives, each of which is also given the benefit of hindsight."""
 
+import math
 from bisect import bisect_left
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 
+from aggregator.model.grouping import grouped
 from aggregator.planner.inputs import Goal
-from headroom.simulation.fleet import Arrival
 from headroom.simulation.policies import ListLength, LoadFormula, Policy, TargetWait
-from headroom.simulation.replay import Run, Setup, percentile, replay
+from headroom.simulation.queues import Arrival
+from headroom.simulation.replay import Run, Setup, percentile, replay, side_by_side
 
 OURS = "headroom"
 POLICIES = (OURS, "keda-list-length", "load-formula", "load-formula-best", "fixed-fleet-best")
+SEPARATE = "separate-pools"
+"""Our policy, with a pool for each queue. It is no rival on one pool, and is run only if asked for."""
 DOCUMENTED_LIST_LENGTH = 5
 DOCUMENTED_LOAD = 70
 _LOADS = (150, 120, 100, 95, 90, 85, 80, 75, 70, 65, 60, 50, 40, 30, 20)
@@ -26,6 +30,12 @@ class Result:
     pod_hours: float
     p95_wait_seconds: float
     tasks_per_second: float
+    queues: Mapping[str, float]
+    """Each queue's p95 wait."""
+
+    def share_of(self, targets: Mapping[str, float]) -> float:
+        """The largest of the queues' p95 waits, each as a share of its target. Above 1, one is missed."""
+        return max(wait / targets[name] for name, wait in self.queues.items())
 
 
 class Comparison:
@@ -37,7 +47,7 @@ class Comparison:
         *,
         ours: Setup,
         rivals: Setup,
-        target_wait: float,
+        targets: Mapping[str, float],
         clock_offset: float,
         on_replay: Callable[[], None],
     ) -> None:
@@ -48,14 +58,18 @@ class Comparison:
         """The first seed's replay of our own policy, once that has been made."""
         self.shortfall: str | None = None
         """What the planner last said in that run about a target that it could not meet."""
-        self._target_wait = target_wait
+        self._targets = targets
         self._on_replay = on_replay
         self._sizes = range(1, rivals.behaviour.max_replicas + 1)
 
     def most_replays(self, policies: Sequence[str]) -> int:
         """How many replays these policies may take, for a progress bar."""
         searches = {"load-formula-best": len(_LOADS), "fixed-fleet-best": len(self._sizes)}
-        return len(self._seeds) * sum(searches.get(each, 1).bit_length() for each in policies)
+        counts = (
+            len(self._targets) if each == SEPARATE else searches.get(each, 1).bit_length()
+            for each in policies
+        )
+        return len(self._seeds) * sum(counts)
 
     def result(self, policy: str) -> Result:
         """The result of one of POLICIES."""
@@ -69,11 +83,31 @@ class Comparison:
                 return self._best(self._load, _LOADS)
             case "fixed-fleet-best":
                 return self._best(self._fixed, self._sizes)
-        goal = Goal(self._target_wait)
-        policies = [TargetWait(goal, clock_offset=self._clock_offset) for _ in self._seeds]
+            case "separate-pools":
+                return self._separate()
+        goal = Goal(min(self._targets.values()))
+        policies = [TargetWait(goal, self._targets, clock_offset=self._clock_offset) for _ in self._seeds]
         runs = self._replays(iter(policies).__next__, self._ours)
         self.first_run, self.shortfall = runs[0], policies[0].shortfall
-        return _summary(OURS, f"targetWaitSeconds {goal.wait_seconds:g}", runs)
+        is_one = len(set(self._targets.values())) == 1
+        return _summary(OURS, f"targetWaitSeconds {goal.wait_seconds:g}" if is_one else "queueTargets", runs)
+
+    def _separate(self) -> Result:
+        """Each queue on a pool of its own, which starts with the queue's share of the pods."""
+        runs, work = [], sum(task.seconds for task in self._seeds[0]) or 1
+        for arrivals in self._seeds:
+            pools = []
+            for queue, own in grouped((task.queue, task) for task in arrivals).items():
+                pods = math.ceil(self._ours.initial_pods * sum(task.seconds for task in own) / work)
+                policy = TargetWait(Goal(self._targets[queue]), clock_offset=self._clock_offset)
+                warm_up = max(0, arrivals[0].at + self._ours.warm_up_seconds - own[0].at)
+                setup = replace(
+                    self._ours, initial_pods=pods, warm_up_seconds=warm_up, seconds=arrivals[-1].at
+                )
+                pools.append(replay(own, policy, setup))
+                self._on_replay()
+            runs.append(side_by_side(pools))
+        return _summary(SEPARATE, f"{len(self._targets)} pools", runs)
 
     def _load(self, target: int) -> Result:
         return _summary(
@@ -97,12 +131,11 @@ class Comparison:
 
         def meets(setting: int) -> bool:
             tried.append(measure(setting))
-            return tried[-1].p95_wait_seconds <= self._target_wait
+            return tried[-1].share_of(self._targets) <= 1
 
         bisect_left(settings, True, key=meets)
-        good_enough = max(self._target_wait, 1.05 * min(each.p95_wait_seconds for each in tried))
-        meeting = [each for each in tried if each.p95_wait_seconds <= self._target_wait]
-        near = meeting or [each for each in tried if each.p95_wait_seconds <= good_enough]
+        least = min(each.share_of(self._targets) for each in tried)
+        near = [each for each in tried if each.share_of(self._targets) <= (1 if least <= 1 else 1.05 * least)]
         best = min(near, key=lambda each: each.pod_hours)
         return replace(best, policy=f"{best.policy}-best")
 
@@ -112,4 +145,10 @@ def _summary(policy: str, setting: str, runs: Sequence[Run]) -> Result:
         (run.pod_seconds / 3600, percentile(run.waits, 0.95), run.finished / max(run.seconds, 1))
         for run in runs
     )
-    return Result(policy, setting, *(round(fmean(column), 3) for column in zip(*figures, strict=True)))
+    hours, wait, rate = (round(fmean(column), 3) for column in zip(*figures, strict=True))
+    waits = grouped(
+        (name, percentile(each, 0.95)) for run in runs for name, each in run.waits_by_queue.items()
+    )
+    return Result(
+        policy, setting, hours, wait, rate, {name: round(fmean(waits[name]), 3) for name in sorted(waits)}
+    )

@@ -11,6 +11,7 @@ from aggregator.queues.periods import Period, sum_of
 from headroom.simulation.trace import MAX_DAYS, MAX_ROWS, MAX_TASK_SECONDS, Row
 from headroom.simulation.workloads import SIGMA
 from heartbeat.histogram import seconds_of
+from heartbeat.readings import DEFAULT_QUEUE
 
 T = TypeVar("T")
 
@@ -31,7 +32,7 @@ def mean_task_seconds(whole: Period) -> float | None:
     return whole.busy_seconds / started if started and whole.busy_seconds else None
 
 
-def draw_tasks(periods: Sequence[Period], random: Random) -> Iterator[Row]:
+def draw_tasks(periods: Sequence[Period], random: Random, queue: str = DEFAULT_QUEUE) -> Iterator[Row]:
     """One task for each arrival, in order.
 
     The nth task to arrive takes its duration from those that ended with the nth to end, so a burst keeps its
@@ -55,7 +56,7 @@ def draw_tasks(periods: Sequence[Period], random: Random) -> Iterator[Row]:
         by_length = sorted(min(each, MAX_TASK_SECONDS) for each in islice(durations, len(times)))
         tasks = list(zip(chain(by_length, repeat(None)), by_name, strict=False))
         random.shuffle(tasks)
-        yield from (Row(at, *task) for at, task in zip(times, tasks, strict=True))
+        yield from (Row(at, *task, queue) for at, task in zip(times, tasks, strict=True))
 
 
 def _time_within(period: Period, step: int, random: Random) -> float:

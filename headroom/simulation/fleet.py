@@ -1,12 +1,14 @@
 """Pods, their slots and their prefetch, event by event."""
 
 import heapq
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import count
 from operator import attrgetter
-from typing import NamedTuple
+
+from aggregator.planner.sharing import QueueOrder
+from headroom.simulation.queues import Arrival, Queues
 
 TASK_OVERHEAD_SECONDS = 0.01
 """What Celery and the broker add to each task, for which its slot is taken."""
@@ -14,13 +16,6 @@ POLL_SECONDS = 1.05
 """kombu's wait for a message ends after about this long, and begins again behind the other workers'."""
 EXIT_SECONDS = 2.0
 """From the end of a draining pod's last task until the pod has gone."""
-
-
-class Arrival(NamedTuple):
-    """A task: when it is sent, and how long it runs."""
-
-    at: float
-    seconds: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +27,8 @@ class PodShape:
     prefetch_multiplier: int = 4
     is_tapped: bool = False
     """Whether it has the tap, which returns its prefetched tasks as a drain begins, and tells durations."""
+    order: QueueOrder = ()
+    """How it picks among its queues."""
 
     @property
     def prefetch(self) -> int:
@@ -42,6 +39,7 @@ class PodShape:
 @dataclass(eq=False, slots=True)
 class _Pod:
     ready_at: float
+    turns: list[str]
     running: int = 0
     reserved: deque[Arrival] = field(default_factory=deque)
     draining: bool = False
@@ -58,27 +56,35 @@ class Fleet:
     def __init__(
         self, arrivals: Sequence[Arrival], shape: PodShape, *, pods: int, shared_slots: float | None = None
     ) -> None:
-        self._arrivals = arrivals
+        self.arrivals = arrivals
         self.shape = shape
         self.shared_slots = shared_slots
-        self._queue: deque[Arrival] = deque()
-        self._ready = [_Pod(0) for _ in range(pods)]
+        self.queues = Queues(sorted({each.queue for each in arrivals}), shape.order)
+        self._ready = [_Pod(0, list(self.queues.tasks)) for _ in range(pods)]
         self._starting: deque[_Pod] = deque()
         self._draining = 0
         self._consumers = deque(self._ready)
         """The ready pods with room to prefetch, in the order of their polls."""
-        self._ends: list[tuple[float, int, _Pod, float]] = []
+        self._ends: list[tuple[float, int, _Pod, float, Arrival]] = []
         self._progress = 0.0
         """The seconds of work that a task running since the start would have done."""
         self._order = count()
         self.now = self.pod_seconds = 0.0
+        self.ends_at = 0.0
+        """It runs until this time at least."""
         self.arrived = 0
+        self.running_by_queue = Counter[str]()
         self.has_started_a_pod = False
         self.waits: list[float] = []
         self.started: list[Arrival] = []
         """The tasks that have started, in the order of `waits`."""
-        self.durations: list[float] = []
-        """The durations of the tasks that have finished."""
+        self.ended: list[tuple[Arrival, float]] = []
+        """The tasks that have finished, each with how long it took."""
+
+    @property
+    def is_done(self) -> bool:
+        """Whether its time is up, and every task has started."""
+        return len(self.waits) == len(self.arrivals) and self.now >= self.ends_at
 
     @property
     def ready_pods(self) -> int:
@@ -93,23 +99,22 @@ class Fleet:
     @property
     def queued(self) -> int:
         """The tasks in the broker."""
-        return len(self._queue)
+        return self.queues.size
 
     @property
     def finished(self) -> int:
         """How many tasks have finished."""
-        return len(self.durations)
+        return len(self.ended)
 
     @property
-    def oldest_seconds(self) -> float:
-        """How long the longest-waiting task has waited."""
-        firsts = [each[0].at for each in (self._queue, *(pod.reserved for pod in self._ready)) if each]
-        return self.now - min(firsts, default=self.now)
-
-    @property
-    def reserved(self) -> int:
+    def reserved(self) -> list[Arrival]:
         """The tasks that ready pods have prefetched, as the aggregator counts them."""
-        return sum(len(pod.reserved) for pod in self._ready)
+        return [task for pod in self._ready for task in pod.reserved] if self.shape.prefetch else []
+
+    @property
+    def running_on_draining(self) -> list[Arrival]:
+        """The tasks that run on draining pods."""
+        return [task for _, _, pod, _, task in self._ends if pod.draining] if self._draining else []
 
     @property
     def running_on_ready(self) -> int:
@@ -124,7 +129,7 @@ class Fleet:
     def scale_to(self, replicas: int) -> None:
         """Add or remove pods. Unready ones go first, and then the newest, busy or not."""
         while self.ready_pods + self.starting_pods < replicas:
-            self._starting.append(_Pod(self.now + self.shape.start_seconds))
+            self._starting.append(_Pod(self.now + self.shape.start_seconds, list(self.queues.tasks)))
         while self.ready_pods + self.starting_pods > replicas:
             if self._starting:
                 self._starting.pop()
@@ -141,8 +146,8 @@ class Fleet:
 
     def run_until(self, until: float) -> None:
         """Run until this time, or until the last task has started."""
-        arrivals, ends, starting, never = self._arrivals, self._ends, self._starting, float("inf")
-        while len(self.waits) < len(arrivals):
+        arrivals, ends, starting, never = self.arrivals, self._ends, self._starting, float("inf")
+        while not self.is_done:
             speed = min(1.0, self.shared_slots / len(ends)) if self.shared_slots and ends else 1.0
             next_arrival = arrivals[self.arrived].at if self.arrived < len(arrivals) else never
             next_end = self.now + (ends[0][0] - self._progress) / speed if ends else never
@@ -154,7 +159,7 @@ class Fleet:
             if at == next_end:
                 self._finish(*heapq.heappop(ends)[2:])
             elif at == next_arrival:
-                self._queue.append(arrivals[self.arrived])
+                self.queues.put(arrivals[self.arrived])
                 self.arrived += 1
             elif at == next_ready:
                 self._ready.append(starting.popleft())
@@ -166,14 +171,14 @@ class Fleet:
 
     def unstarted(self) -> list[Arrival]:
         """The tasks that have arrived and not started."""
-        pods = {*self._ready, *(pod for _, _, pod, _ in self._ends)}
-        return [*self._queue, *(task for pod in pods for task in pod.reserved)]
+        pods = {*self._ready, *(pod for _, _, pod, *_ in self._ends)}
+        return [*self.queues, *(task for pod in pods for task in pod.reserved)]
 
     def _deliver(self) -> None:
-        if self._queue:
+        if self.queues.size:
             self._renew_polls()
-        while self._queue and self._consumers:
-            pod, task = self._consumers.popleft(), self._queue.popleft()
+        while self.queues.size and self._consumers:
+            task = self.queues.take((pod := self._consumers.popleft()).turns)
             if pod.running < self.shape.slots:
                 self._start(pod, task)
             else:
@@ -197,19 +202,21 @@ class Fleet:
 
     def _start(self, pod: _Pod, task: Arrival) -> None:
         pod.running += 1
+        self.running_by_queue[task.queue] += 1
         self.waits.append(self.now - task.at)
         self.started.append(task)
         ends_at = self._progress + task.seconds + TASK_OVERHEAD_SECONDS
-        heapq.heappush(self._ends, (ends_at, next(self._order), pod, self.now))
+        heapq.heappush(self._ends, (ends_at, next(self._order), pod, self.now, task))
 
     def _hand_back(self, pod: _Pod) -> None:
-        self._queue.extendleft(reversed(pod.reserved))
-        pod.reserved.clear()
+        while pod.reserved:
+            self.queues.put(pod.reserved.pop(), is_returned=True)
 
-    def _finish(self, pod: _Pod, started_at: float) -> None:
+    def _finish(self, pod: _Pod, started_at: float, task: Arrival) -> None:
         had_room = self._has_room(pod)
         pod.running -= 1
-        self.durations.append(self.now - started_at)
+        self.running_by_queue[task.queue] -= 1
+        self.ended.append((task, self.now - started_at))
         if pod.draining:
             if not pod.running:
                 self._draining -= 1

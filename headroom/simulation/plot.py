@@ -1,7 +1,8 @@
 """The results as an SVG picture: wait against pod-hours."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from html import escape
 
 from headroom.simulation.comparison import OURS, Result
@@ -12,8 +13,11 @@ _OPENING = '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 800 440" font-f
 _COLOURS = ("#0b6e4f", "#b3261e", "#b26a00", "#6a4fb3", "#1f6feb")
 
 
-def plot(results: Sequence[Result], *, title: str, target_wait: float) -> str:
-    """The SVG text of the picture."""
+def plot(results: Sequence[Result], *, title: str, targets: Mapping[str, float]) -> str:
+    """The SVG text of the picture. Of several queues it has the worst, scaled to the shortest target."""
+    target_wait = min(targets.values())
+    results = [replace(each, p95_wait_seconds=each.share_of(targets) * target_wait) for each in results]
+    title += ": the worst queue, scaled to the shortest target" * (len(targets) > 1)
     step = _round_step(max(each.pod_hours for each in results) / 5)
     widest = step * (max(each.pod_hours for each in results) // step + 1)
     waits = [

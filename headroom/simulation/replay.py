@@ -1,12 +1,14 @@
 """One policy over one list of arrivals."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from aggregator.model.grouping import grouped
 from headroom.autoscaler import Autoscaler, Behaviour
-from headroom.simulation.fleet import Arrival, Fleet, PodShape
+from headroom.simulation.fleet import Fleet, PodShape
 from headroom.simulation.policies import Policy
+from headroom.simulation.queues import Arrival
 
 _MOST_OVERTIME_SECONDS = 86400
 
@@ -21,6 +23,8 @@ class Setup:
     shared_slots: float | None = None
     warm_up_seconds: float = 0
     """The figures leave out this long after the first arrival."""
+    seconds: float = 0
+    """The pool is paid for until this time, if its last task starts sooner."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +32,7 @@ class Run:
     """What one replay gave."""
 
     waits: Sequence[float]
+    waits_by_queue: Mapping[str, Sequence[float]]
     pod_seconds: float
     seconds: float
     finished: int
@@ -38,12 +43,13 @@ class Run:
 def replay(arrivals: Sequence[Arrival], policy: Policy | None, setup: Setup) -> Run:
     """Replay arrivals until the last task has started. With no policy, the fleet stays as it begins."""
     fleet = Fleet(arrivals, setup.shape, pods=setup.initial_pods, shared_slots=setup.shared_slots)
+    fleet.ends_at = setup.seconds
     autoscaler, timeline = Autoscaler(setup.behaviour, replicas=setup.initial_pods), []
     period, last_arrival = policy.period_seconds if policy else 15, arrivals[-1].at
     warm_at = arrivals[0].at + setup.warm_up_seconds if setup.warm_up_seconds else 0.0
     now = next_sync = warm_pod_seconds = 0.0
     warm_finished = 0
-    while len(fleet.waits) < len(arrivals) and now < last_arrival + _MOST_OVERTIME_SECONDS:
+    while not fleet.is_done and now < last_arrival + _MOST_OVERTIME_SECONDS:
         if now < warm_at <= now + period:
             fleet.run_until(warm_at)
             warm_pod_seconds, warm_finished = fleet.pod_seconds, fleet.finished
@@ -59,12 +65,26 @@ def replay(arrivals: Sequence[Arrival], policy: Policy | None, setup: Setup) -> 
         *zip(fleet.started, fleet.waits, strict=True),
         *((each, now - each.at) for each in fleet.unstarted()),
     ]
+    waits = [(task, wait) for task, wait in waits if task.at >= warm_at]
     return Run(
-        [wait for task, wait in waits if task.at >= warm_at],
+        [wait for _, wait in waits],
+        grouped((task.queue, wait) for task, wait in waits),
         fleet.pod_seconds - warm_pod_seconds,
         fleet.now - warm_at,
         fleet.finished - warm_finished,
         timeline,
+    )
+
+
+def side_by_side(runs: Sequence[Run]) -> Run:
+    """The runs of several pools, as one."""
+    return Run(
+        [wait for run in runs for wait in run.waits],
+        {name: waits for run in runs for name, waits in run.waits_by_queue.items()},
+        sum(run.pod_seconds for run in runs),
+        max(run.seconds for run in runs),
+        sum(run.finished for run in runs),
+        (),
     )
 
 

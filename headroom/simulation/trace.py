@@ -10,16 +10,18 @@ from pathlib import Path
 from typing import NamedTuple, TextIO
 
 from heartbeat.errors import UsageError
+from heartbeat.readings import DEFAULT_QUEUE
 from heartbeat.settings import unquote
 
 MAX_BYTES = 256 * 2**20
 MAX_ROWS = 2_000_000
 MAX_DAYS = 8
+MAX_QUEUES = 500
 MAX_TASK_SECONDS = 86400
 _MAX_HEADER_CHARACTERS = 64 * 1024
 _END = "\x1f"
 """A last line that is blank by itself, and shows up in a cell only if a quote has swallowed it."""
-COLUMNS = ("timestamp", "duration", "task")
+COLUMNS = ("timestamp", "duration", "task", "queue")
 
 
 TIME_UNITS = {
@@ -45,6 +47,7 @@ class Row(NamedTuple):
     at: float
     seconds: float | None
     task: str
+    queue: str = DEFAULT_QUEUE
 
 
 def read_trace(path: Path, unit: str | None = None) -> list[Row]:
@@ -59,6 +62,8 @@ def read_trace(path: Path, unit: str | None = None) -> list[Row]:
             rows = sorted(_rows(file, unit), key=lambda row: row.at)
         if not rows:
             raise ValueError("it has no arrivals: give it one row for each task")
+        if len({row.queue for row in rows}) > MAX_QUEUES:
+            raise ValueError(f"it has more than {MAX_QUEUES} queues: give those that are alike one name")
         first, last = rows[0].at, rows[-1].at
         if not unit and _DAY_NUMBERS[0] < first < last < min(_DAY_NUMBERS[1], first + 366):
             raise ValueError(
@@ -101,7 +106,7 @@ def _rows(file: TextIO, unit: str | None) -> Iterator[Row]:
     names = [unquote(name).lower() for name in next(reader, [])]
     if names.count("timestamp") != 1 or any(names.count(column) > 1 for column in COLUMNS):
         raise ValueError(
-            "its first row should name the column timestamp, and optionally duration and task, once each"
+            "its first row should name the column timestamp, once, and may name duration, task and queue"
         )
     for count, cells in enumerate(cells for cells in reader if any(map(str.strip, cells))):
         if count == MAX_ROWS:
@@ -113,7 +118,8 @@ def _rows(file: TextIO, unit: str | None) -> Iterator[Row]:
                 raise ValueError("it has more cells than the first row: quote any that holds a separator")
             given = dict(zip(names, map(unquote, cells), strict=False))
             at, seconds = _timestamp(given.get("timestamp", ""), delimiter, unit), given.get("duration")
-            yield Row(at, _duration(seconds, delimiter) if seconds else None, given.get("task", ""))
+            names_given = given.get("task", ""), given.get("queue") or DEFAULT_QUEUE
+            yield Row(at, _duration(seconds, delimiter) if seconds else None, *names_given)
         except ValueError as error:
             raise ValueError(f"line {reader.line_num + skipped}: {error}") from None
 

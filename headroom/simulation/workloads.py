@@ -6,8 +6,10 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from random import Random
 
-from headroom.simulation.fleet import Arrival
+from aggregator.planner.sharing import QueueOrder
+from headroom.simulation.queues import Arrival
 from headroom.simulation.trace import Row
+from heartbeat.readings import DEFAULT_QUEUE
 
 SIGMA = 0.6
 _HOUR = 3600
@@ -24,6 +26,7 @@ class Stream:
     task_seconds: float | None = None
     sigma: float | None = None
     """With `task_seconds`, its lognormal durations. None leaves each to the flags."""
+    queue: str = DEFAULT_QUEUE
 
     def times(self, random: Random, seconds: float) -> Iterator[float]:
         """Draw its arrivals, as a Poisson process."""
@@ -43,14 +46,16 @@ class Beat:
     """The time that it takes to send them."""
     task_seconds: float
     sigma: float | None = None
+    queue: str = DEFAULT_QUEUE
+    is_punctual: bool = True
+    """Otherwise each run comes at any time in its period."""
 
     def times(self, random: Random, seconds: float) -> Iterator[float]:
         """Draw its arrivals. A run has up to 15% more or fewer tasks."""
         for run in range(1, math.ceil(seconds / self.period_seconds)):
             count = round(self.tasks * random.uniform(0.85, 1.15))
-            yield from (
-                run * self.period_seconds + random.uniform(0, self.spread_seconds) for _ in range(count)
-            )
+            at = (run - (0 if self.is_punctual else random.random())) * self.period_seconds
+            yield from (at + random.uniform(0, self.spread_seconds) for _ in range(count))
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,12 +70,19 @@ class Scenario:
     warm_up_seconds: float = 0
     from_zero: bool = False
     shared_slots: float | None = None
+    queue_targets: tuple[tuple[str, float], ...] = ()
+    order: QueueOrder = ()
 
     def arrivals(self, random: Random, mean_seconds: float = 10, sigma: float = SIGMA) -> list[Arrival]:
-        """Draw its tasks."""
+        """Draw its tasks. Those of each source have a name of their own."""
         return sorted(
-            Arrival(at, _duration(random, each.task_seconds or mean_seconds, each.sigma or sigma))
-            for each in self.sources
+            Arrival(
+                at,
+                _duration(random, each.task_seconds or mean_seconds, each.sigma or sigma),
+                each.queue,
+                name,
+            )
+            for name, each in ((f"task-{number}", source) for number, source in enumerate(self.sources))
             for at in each.times(random, self.seconds)
         )
 
@@ -91,6 +103,39 @@ SCENARIOS = {
     ),
     "heavy-tail": Scenario(4 * _HOUR, [Stream(2, task_seconds=10, sigma=1.5)], 10, 30, 4, 1800),
     "tiny": Scenario(_HOUR, [Stream(60, task_seconds=0.2)], 2, 30, 4, 600),
+    "quick-and-slow": Scenario(
+        4 * _HOUR,
+        [Stream(5, task_seconds=0.5, queue="mail"), Stream(0.3, task_seconds=60, queue="reports")],
+        warm_up_seconds=1800,
+        queue_targets=(("mail", 5), ("reports", 300)),
+    ),
+    "priority": Scenario(
+        3 * _HOUR,
+        [
+            Stream(2, task_seconds=1, queue="high"),
+            Stream(2, task_seconds=5, queue="default"),
+            Stream(0.5, task_seconds=30, queue="low"),
+        ],
+        warm_up_seconds=1800,
+        queue_targets=(("high", 2), ("default", 30), ("low", 600)),
+        order=(("high", 0), ("default", 0), ("low", 0)),
+    ),
+    "weighted": Scenario(
+        3 * _HOUR,
+        [
+            Stream(3, task_seconds=1, queue="default"),
+            Stream(1, task_seconds=2, queue="push"),
+            Beat(600, 600, 10, 2, queue="push", is_punctual=False),
+            Stream(4, task_seconds=1.5, queue="ingress"),
+            Stream(0.1, task_seconds=2, queue="mailers"),
+            Stream(0.5, task_seconds=10, queue="pull"),
+            Stream(0.02, task_seconds=20, queue="scheduler"),
+        ],
+        target_wait=60,
+        warm_up_seconds=1800,
+        queue_targets=(("default", 5), ("ingress", 15), ("mailers", 30), ("pull", 300)),
+        order=(("default", 8), ("push", 6), ("ingress", 4), ("mailers", 2), ("pull", 1), ("scheduler", 1)),
+    ),
 }
 
 
@@ -104,14 +149,15 @@ def trace_arrivals(
     known = defaultdict(list)
     for row in rows:
         if row.seconds is not None:
-            known[row.task].append(row.seconds)
+            known[row.queue, row.task].append(row.seconds)
 
     def seconds(row: Row) -> float:
         if row.seconds is not None:
             return row.seconds
-        return random.choice(known[row.task]) if row.task in known else _duration(random, mean_seconds, sigma)
+        alike = known.get((row.queue, row.task))
+        return random.choice(alike) if alike else _duration(random, mean_seconds, sigma)
 
-    return [Arrival(row.at - rows[0].at, seconds(row)) for row in rows]
+    return [Arrival(row.at - rows[0].at, seconds(row), row.queue, row.task) for row in rows]
 
 
 def _duration(random: Random, mean_seconds: float, sigma: float) -> float:

@@ -57,12 +57,14 @@ class Status(BaseModel, defer_build=True):
     concurrency: Count
     prefetch: Total
     runs_beat: bool = False
+    recycles: bool = False
     broker: Clipped = ""
     broker_id: Clipped = ""
     fits: bool = False
     hands_back: bool = False
     why_unfitted: Clipped = ""
     slots_starting: Count = 0
+    by_priority: tuple[Clipped, ...] = ()
     unpolled: tuple[Clipped, ...] = ()
     rate_limited: tuple[Clipped, ...] = ()
     phase: Literal["starting", "loading", "consuming", "disconnected", "draining"]

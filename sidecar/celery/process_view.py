@@ -97,7 +97,11 @@ class ProcessView:
         self.reading = merge(
             reading_from(Source.PROCESS_TABLE, running=running, pool_type="prefork" if slots else None),
             self._launched,
-            reading_from(Source.PROCESS_TABLE, concurrency=self.slots.most or None),
+            reading_from(
+                Source.PROCESS_TABLE,
+                concurrency=self.slots.most or None,
+                recycles=self.slots.recycles or None,
+            ),
             reading_from(Source.ASSUMED, concurrency=os.cpu_count()),
         )
         waits = self._awaits_last_tasks(pool_type, before)

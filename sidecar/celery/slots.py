@@ -66,7 +66,8 @@ class Slots:
         self._others: set[Process] = set()
         self._gone: list[_Slot] = []
         """The children that have only just gone. A later look shows whether the worker went too."""
-        self._expects_exits = False
+        self.recycles = False
+        """Whether a child has been seen to go that may only have been replaced."""
         self._idle_exits = 0
         """How many children exited with 0 after being seen idle: by a shutdown, or a task's sys.exit."""
         self._cut = Cut()
@@ -180,10 +181,10 @@ class Slots:
     def _judge_alone(self, slot: _Slot, *, is_stopping: bool) -> Cut:
         status = slot.exit.status()
         if status is None:  # Once is enough to say that we cannot tell: it may only be recycled.
-            is_news, self._expects_exits = not self._expects_exits, True
+            is_news, self.recycles = not self.recycles, True
             return Cut(perhaps=int(is_news and not is_stopping))
         if _is_voluntary(status):
-            self._expects_exits |= status != 0
+            self.recycles |= status != 0
             # Only a shutdown has a child exit with 0, unless its task does so.
             self._idle_exits += status == 0 and not slot.is_busy
             return Cut(perhaps=int(status == 0 and bool(slot.is_busy) and not is_stopping))

@@ -40,6 +40,8 @@ class Flags(NamedTuple):
     timeout: int | None = None
     config: str | None = None
     require: str | None = None
+    weights: tuple[int, ...] = ()
+    """Those of its queues: all 0 for strict priority."""
 
 
 def title_of(command: Sequence[str]) -> Title | None:
@@ -68,7 +70,12 @@ def launches(words: Sequence[str], *, is_certain: bool = False) -> list[Flags]:
 def _flags(words: Sequence[str]) -> Flags:
     with suppress(argparse.ArgumentError):
         given = _FLAGS.parse_known_args([each.rstrip(";") for each in words])[0]
-        queues = tuple(dict.fromkeys(each.partition(",")[0] for each in given.queue or () if each))
+        pairs = (each.partition(",") for each in given.queue or () if each)
+        queues = {
+            name: int(weight) if re.fullmatch(r"\d{1,6}", weight, re.ASCII) else 0
+            for name, _, weight in pairs
+        }
         is_number = re.fullmatch(r"\d{1,9}", given.timeout or "", re.ASCII)
-        return Flags(queues, int(given.timeout) if is_number else None, given.config, given.require)
+        timeout = int(given.timeout) if is_number else None
+        return Flags(tuple(queues), timeout, given.config, given.require, tuple(queues.values()))
     return Flags()

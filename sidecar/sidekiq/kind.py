@@ -95,6 +95,7 @@ class SidekiqKind:
             process,
             socket.gethostname(),
             queues=queues_of(flags),
+            weights=flags.weights if flags else (),
             timeout=timeout,
             window_seconds=self._window_seconds,
         )

@@ -42,6 +42,7 @@ class SidekiqWorker:
         hostname: str,
         *,
         queues: tuple[str, ...],
+        weights: tuple[int, ...],
         timeout: int | None,
         window_seconds: float,
     ) -> None:
@@ -59,7 +60,8 @@ class SidekiqWorker:
         self.reading = self._given = reading_from(
             Source.PROCESS_TABLE,
             node=f"{hostname}:{process.pid}"[-MAX_NAME_LENGTH:],
-            queues=tuple(each[:MAX_NAME_LENGTH] for each in queues) or None,
+            queues=(names := tuple(each[:MAX_NAME_LENGTH] for each in queues)) or None,
+            queue_order=tuple(zip(names, weights, strict=False)) if len(weights) == len(names) > 1 else None,
             ack=Ack.EARLY,
             lists_running=True,
         )

@@ -56,13 +56,14 @@ def test_each_versions_heartbeat_jobs_and_metrics_are_read(stage, version, threa
     assert aggregator.queue("slots", name="default") == [0]
 
 
-def test_a_deep_schedule_hides_no_due_job_and_garbage_is_skipped(stage):
-    def jobs(queue, count, at):
-        return {
-            json.dumps({"class": "Work", "queue": queue, "jid": f"{at}-{each}"}): at + each / 1000
-            for each in range(count)
-        }
+def jobs(queue, count, at):
+    return {
+        json.dumps({"class": "Work", "queue": queue, "jid": f"{at}-{each}"}): at + each / 1000
+        for each in range(count)
+    }
 
+
+def test_a_deep_schedule_hides_no_due_job_and_garbage_is_skipped(stage):
     now = time.time()
     stage.redis.zadd(
         "schedule", jobs("a", 3000, now - 100) | jobs("b", 1, now - 50) | jobs("b", 500, now + 9000)
@@ -75,6 +76,17 @@ def test_a_deep_schedule_hides_no_due_job_and_garbage_is_skipped(stage):
     aggregator = stage.aggregator("--kind=sidekiq")
     eventually(lambda: [aggregator.value(queue=name) for name in "ab"], [300100, 300])
     assert aggregator.queue("scheduled", name="b") == [500]
+
+
+def test_jobs_that_fall_due_before_many_later_ones_are_soon_counted_on_their_own_queues(stage):
+    now = time.time()
+    stage.redis.zadd("retry", jobs("a", 100_000, now + 9000))
+    aggregator = stage.aggregator("--kind=sidekiq", "--watch=a=5,b=5").ready()
+    stage.redis.zadd("retry", jobs("a", 5000, now - 100))
+    stage.redis.zadd("retry", jobs("b", 1, now - 50))
+    # Sooner than a round of the later ones, which takes 50 samples.
+    eventually(lambda: [aggregator.queue("queued", name=name) for name in "ab"], [[5000], [1]], seconds=30)
+    assert aggregator.active(queue="b") is True
 
 
 def test_what_sidekiq_cannot_have_is_refused_by_name():

@@ -1,11 +1,14 @@
 """A release's wait history, incidents, revocations and schedules all open whole after an upgrade."""
 
 import json
+from copy import deepcopy
 
 import pytest
 from pydantic import TypeAdapter
 
-from aggregator.planner.planner import Planner
+from aggregator.planner.inputs import Goal, Observation, QueueObservation
+from aggregator.planner.planner import WHOLE_TRIGGER
+from aggregator.scaling.plans import StoredPlanner
 from headroom.local.processes import wait_until
 from tests.released.shapes import gone, values
 from tests.support.stage import eventually
@@ -68,9 +71,12 @@ def test_a_learned_schedule_is_read_whole_and_its_next_run_is_still_expected(lat
     stored = later_writer.evaluate(LEARN_A_SCHEDULE)
     assert len(stored["forecast"]["schedules"]["known"]) == 1
 
-    adapter = TypeAdapter(Planner)
+    adapter = TypeAdapter(StoredPlanner)
     planner = adapter.validate_json(json.dumps(stored))
 
-    assert gone(values(stored), values(adapter.dump_python(planner, mode="json"))) == []
-    [run] = planner.forecast.next_runs(planner.plan.estimates, 30, planner.plan.at)
-    assert run.at == pytest.approx(5 * 600 + 100, abs=10)
+    opened = adapter.dump_python(planner, mode="json")
+    assert gone(values(stored), values(opened["learners"][WHOLE_TRIGGER] | opened["caps"] | opened)) == []
+    for queues in (["q"], ["q", "another"]):
+        seen = Observation(planner.plan.at + 5, dict.fromkeys(queues, QueueObservation()))
+        [run] = deepcopy(planner).step(Goal(30), seen).coming
+        assert run.at == pytest.approx(5 * 600 + 100, abs=10)

@@ -21,3 +21,18 @@ Sidekiq.configure_server do |config|
     end
   end
 end
+
+# As sidekiq-limit_fetch does: only so many threads may fetch, and with 0 the queue is paused.
+if ENV["APP_FETCH_LIMIT"]
+  require "sidekiq/fetch"
+  FETCHERS = Array.new(Integer(ENV["APP_FETCH_LIMIT"]), true)
+  Sidekiq::BasicFetch.prepend(Module.new do
+    def retrieve_work
+      Thread.current[:may_fetch] ||= FETCHERS.pop
+      return super if Thread.current[:may_fetch]
+
+      sleep 0.5
+      nil
+    end
+  end)
+end

@@ -13,6 +13,8 @@ from aggregator.fleet.reports import decoded
 from aggregator.fleet.roster import Roster
 from aggregator.model.queue import Queue, Tasks
 from aggregator.model.snapshot import Snapshot
+from aggregator.planner.inputs import Capacity, Observation, QueueObservation
+from aggregator.queues.running import RunningTasks
 from aggregator.runtime.malformed import MalformedInput
 from heartbeat.encoding import encode
 from heartbeat.models import VERSION, Heartbeat, PodIdentity, State, WorkerReport
@@ -115,5 +117,13 @@ def fleet_of(*workers, now=NOW, pods=(), transport="redis"):
 
 
 def snapshot(*workers, tasks=None, flow=None, pods=(), now=NOW, **fields):
-    queue = Queue(tasks or Tasks(), known=True, **{"flow": flow} if flow else {})
-    return Snapshot(now, {"q": queue}, fleet_of(*workers, now=now, pods=pods), **fields)
+    fleet, running = fleet_of(*workers, now=now, pods=pods), RunningTasks()
+    running.update(fleet, {}, 1)
+    counts = {"running": running.staying["q"], "running_draining": running.draining["q"]}
+    queue = Queue(tasks or Tasks(), known=True, **counts, **{"flow": flow} if flow else {})
+    return Snapshot(now, {"q": queue}, fleet, **fields)
+
+
+def seen_at(now, capacity=None, **counts):
+    """What the planner is told of one queue."""
+    return Observation(now, {"q": QueueObservation(**counts)}, capacity or Capacity())

@@ -4,6 +4,7 @@ Messages are numbered in the order of their arrival. Producers push at the head 
 so finding last time's newest message again tells how many came, and the length how many went.
 """
 
+import sys
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
@@ -23,6 +24,8 @@ PAGE_BYTES = 256 * 1024
 """A call stops reading once it has passed this size."""
 READING_SECONDS = 0.3
 """The most that one sample spends on reading lists. The rest waits for the next sample."""
+MAX_NAMES = 200
+"""The most task names to tell apart in one list."""
 _SEARCH_DEPTH = 50_000
 """How far to look for the last sample's newest message: more than arrive between two samples."""
 _CHEAP_BYTES, _IDLE_BYTES_A_SECOND = 128 * 1024, 16 * 1024
@@ -202,3 +205,24 @@ def keys_in(numbers: range, known: Collection[int]) -> list[int]:
         if len(numbers) < len(known)
         else sorted(filter(numbers.__contains__, known))
     )
+
+
+class NameCounts:
+    """How many of a list's messages have each task name."""
+
+    def __init__(self) -> None:
+        self.counts: dict[str, int] = {}
+        self._names: dict[int, str] = {}
+
+    def add(self, number: int, name: str) -> None:
+        """Count the message in this place. Past the limit, further names count as the empty one."""
+        self._names[number] = name = (
+            sys.intern(name) if name in self.counts or len(self.counts) < MAX_NAMES else ""
+        )
+        self.counts[name] = self.counts.get(name, 0) + 1
+
+    def drop(self, numbers: range) -> None:
+        """Cease to count the messages in these places."""
+        for name in map(self._names.pop, keys_in(numbers, self._names)):
+            if left := self.counts.pop(name) - 1:
+                self.counts[name] = left

@@ -5,7 +5,15 @@ from bisect import bisect_left, bisect_right, insort
 from typing import NamedTuple
 
 from aggregator.brokers.protocols import MalformedError
-from aggregator.brokers.redis.list_follower import ListFollower, ListScripts, Movement, keys_in, overlap
+from aggregator.brokers.redis.list_follower import (
+    MAX_NAMES,
+    ListFollower,
+    ListScripts,
+    Movement,
+    NameCounts,
+    keys_in,
+    overlap,
+)
 from aggregator.brokers.redis.messages import TaskHeaders, queued_task
 from aggregator.brokers.samples import Imminent, QueueSample
 from aggregator.brokers.sightings import BEFORE_WE_LOOKED, Sighting, Sightings
@@ -17,8 +25,6 @@ MAX_FOLLOWED = 20_000
 """Messages to follow in one list. The waits of any more are estimated, as if first in were first out."""
 MAX_SIGHTINGS = 100_000
 """Messages to follow in all lists together, which bounds the memory at about 30 MB."""
-_MAX_NAMES = 200
-"""In one list. Further scheduled tasks are counted without their names."""
 _REST_SECONDS = 3.0
 """A list whose tail has been still for this long has no worker, and is checked once more."""
 _MOST_READING_SECONDS = 60.0
@@ -68,6 +74,8 @@ class TaskList(ListFollower):
         """The messages that have left their places, for the sample to take."""
         self._sightings = sightings
         self._followed: dict[int, Sighting] = {}
+        self._names = NameCounts()
+        """Of the followed messages that were due when they were read."""
         self._since: dict[float, int] = {}
         """How many of the followed messages began to wait at each time."""
         self._timed: dict[int, _Timed] = {}
@@ -104,6 +112,8 @@ class TaskList(ListFollower):
         sample.queued_expired += scale * expired
         imminent = self._scheduled(now, now + lead_seconds).items()
         sample.imminent += [Imminent(name, scale * count, False, lead_seconds) for name, count in imminent]
+        for name, count in self._names.counts.items():
+            sample.queued_names[name] = sample.queued_names.get(name, 0) + count
         sample.published += self.pushed
         sample.delivered += self.popped
         sample.dequeued += self.dequeued
@@ -160,7 +170,7 @@ class TaskList(ListFollower):
         if task.expires > now:
             self._follow(number, task, task.eta if task.eta > now else (after + by) / 2)
         if task.eta > now or task.expires < math.inf:
-            name = task.name if task.name in self._etas or len(self._etas) < _MAX_NAMES else ""
+            name = task.name if task.name in self._etas or len(self._etas) < MAX_NAMES else ""
             # One that expires first never falls due.
             timed = self._timed[number] = _Timed(
                 name, min(task.eta * (task.eta > now), task.expires), task.expires
@@ -183,11 +193,14 @@ class TaskList(ListFollower):
         by_key = self._sightings.by_key
         if (len(self._followed) < MAX_FOLLOWED and len(by_key) < MAX_SIGHTINGS) or task.key in by_key:
             self._followed[number] = sighting = self._sightings.enter(task.key, task.tag, since)
+            if task.eta <= self._now:
+                self._names.add(number, task.name)
             sighting.has_started = False  # It may have been restored from a dead worker.
             self._since[sighting.since] = self._since.get(sighting.since, 0) + 1
 
     def _unfollow(self, numbers: range) -> int:
         """Note that these places have been emptied. Returns how many of their messages were followed."""
+        self._names.drop(numbers)
         gone = list(map(self._followed.pop, keys_in(numbers, self._followed)))
         for sighting in gone:
             sighting.places -= 1

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from aggregator.brokers.redis.list_follower import ListFollower, ListScripts, keys_in
+from aggregator.brokers.redis.list_follower import ListFollower, ListScripts, NameCounts, keys_in
 from aggregator.brokers.sidekiq.jobs import job_of
 from aggregator.runtime.store import StateStore
 
@@ -27,6 +27,7 @@ class JobList(ListFollower):
         super().__init__(key, scripts, store)
         self.left: list[Waiting] = []
         """The jobs that the last refresh found gone, of those that had been read."""
+        self.names = NameCounts()
         self._jobs: dict[int, Waiting] = {}
 
     @property
@@ -39,8 +40,10 @@ class JobList(ListFollower):
 
     def _note(self, number: int, text: bytes, after: float, by: float) -> None:
         job = job_of(text)
+        self.names.add(number, job.name)
         # Where we saw it come, a producer's clock can be wrong by no more than a sample.
         self._jobs[number] = Waiting(job.name, job.jid, min(max(job.enqueued_at or by, after), by))
 
     def _drop(self, numbers: range) -> None:
+        self.names.drop(numbers)
         self.left = list(map(self._jobs.pop, keys_in(numbers, self._jobs)))

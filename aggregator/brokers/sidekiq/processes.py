@@ -15,7 +15,7 @@ from pydantic import BaseModel, Field, Json
 from aggregator.brokers.redis.typed_reads import unless_wrong_type
 from aggregator.brokers.sidekiq.jobs import Job, job_of
 from aggregator.runtime.store import StateStore
-from heartbeat.readings import Count, Name, Seconds, is_at_least
+from heartbeat.readings import Count, Name, OrNone, Seconds, is_at_least, own_queues
 from heartbeat.store import batches
 
 MAX_PROCESSES = 50_000
@@ -34,7 +34,7 @@ _WORK_HASHES = ("work", "workers")
 
 class _Capsule(BaseModel):
     concurrency: Count
-    weights: dict[Name, Any]
+    weights: dict[Name, Count]
 
 
 class _Info(BaseModel):
@@ -43,7 +43,8 @@ class _Info(BaseModel):
     concurrency: Count | None = None
     queues: list[Name] = []
     capsules: dict[Name, _Capsule] = {}
-    weights: Any = None
+    weights: Annotated[list[dict[Name, Count]] | dict[Name, Count] | None, OrNone] = None
+    """Those of each capsule, or before Sidekiq 7.0.2 of the only one."""
     version: Name | None = None
 
 
@@ -68,6 +69,8 @@ class Capsule(NamedTuple):
     name: str
     queues: tuple[str, ...]
     threads: int
+    order: tuple[tuple[str, int], ...] = ()
+    """Its queues with their weights, all 0 for strict priority. Sidekiq 6 does not tell."""
 
 
 class Running(NamedTuple):
@@ -96,6 +99,8 @@ class Process:
     jobs: tuple[Running, ...]
     beat_at: float
     first_heard_at: float
+    own_queues: frozenset[str] = frozenset()
+    """The queues that are for its pod alone. Its capsules and jobs leave them out."""
     left_at: float | None = None
     """When it was found to have exited in order, which takes it out of `processes`."""
 
@@ -207,13 +212,12 @@ class Processes:
                 for work, job, _ in self._works(hashes)
             )
             info, first_heard_at = beat.info, known[name].first_heard_at if name in known else now
-            capsules = tuple(
-                Capsule(key, tuple(each.weights), each.concurrency) for key, each in info.capsules.items()
-            )
-            whole = Capsule("", tuple(dict.fromkeys(info.queues)), beat.concurrency or info.concurrency or 0)
-            hides = not capsules and isinstance(info.weights, list) and len(info.weights) > 1
-            about = name, info.hostname, info.pid, info.version, capsules or (whole,), hides
-            read[name] = Process(*about, beat.busy, bool(beat.quiet), jobs, at, first_heard_at)
+            capsules, own = _capsules_of(info, beat.concurrency or info.concurrency or 0)
+            hides = not info.capsules and isinstance(info.weights, list) and len(info.weights) > 1
+            shared = tuple(each for each in jobs if each.queue not in own)
+            about = name, info.hostname, info.pid, info.version, capsules, hides
+            busy = max(0, beat.busy - len(jobs) + len(shared))
+            read[name] = Process(*about, busy, bool(beat.quiet), shared, at, first_heard_at, own)
         return read
 
     def _works(self, hashes: Sequence[Any]) -> list[tuple[_Work, Job, str]]:
@@ -226,3 +230,19 @@ class Processes:
             except ValueError:
                 self._malformed.note("message", "in the work hash of a Sidekiq process")
         return works
+
+
+def _capsules_of(info: _Info, threads: int) -> tuple[tuple[Capsule, ...], frozenset[str]]:
+    """A process's capsules, and apart from them the queues that are for its pod alone."""
+    weights = (info.weights[0] if isinstance(info.weights, list) else info.weights) if info.weights else {}
+    found = [
+        (name, list(each.weights), each.concurrency, each.weights) for name, each in info.capsules.items()
+    ]
+    found = found or [("", list(dict.fromkeys(info.queues)), threads, weights)]
+    own = own_queues([queue for _, queues, *_ in found for queue in queues], info.hostname)
+    capsules = (
+        Capsule(name, shared, threads, tuple(each for each in weights.items() if each[0] not in own))
+        for name, queues, threads, weights in found
+        if (shared := tuple(each for each in queues if each not in own)) or not own
+    )
+    return tuple(capsules), own

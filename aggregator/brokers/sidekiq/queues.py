@@ -73,11 +73,17 @@ class SidekiqQueues:
                 at = (self._sampled_at + now) / 2
                 self.starts.add_left(queue, jobs.left, jobs.popped - len(jobs.left), at=at, now=now)
             sample.queued, sample.queued_since = jobs.length, jobs.oldest_since
+            sample.queued_names = jobs.names.counts
             sample.published = jobs.pushed * (queue in self._sampled)
             sample.declared |= bool(jobs.length)
         self.backed_up_since = {
             queue: self.backed_up_since.get(queue, now) for queue in names if samples[queue].queued
         }
+        own = set[str]().union(*(each.own_queues for each in self._processes.by_identity.values()))
+        for timed in self._sets:
+            await timed.refresh(now, max(map(horizon.lead_seconds, samples), default=0))
+            timed.add_to(samples, horizon)
+            self.starts.add_own((job.queue, job.name) for job in timed.left if job.queue in own)
         running = [job for each in live for job in each.jobs]
         self.starts.add_running(running, now)
         by_class = bool(live) and all(is_at_least(each.version, 7) for each in live)
@@ -89,9 +95,6 @@ class SidekiqQueues:
         self.started_at |= {
             queue: now for queue, _, started, *_ in self.starts.rows if started and queue in samples
         }
-        for each in self._sets:
-            await each.refresh(now)
-            each.add_to(samples, horizon)
         self._sampled, self._sampled_at = set(samples), now
         return samples
 

@@ -66,6 +66,13 @@ class Starts:
                 queue, ANY, unread, [(now - at, max(0, at - jobs[-1].since), "", False)] if jobs else []
             )
 
+    def add_own(self, jobs: Iterable[tuple[str, str]]) -> None:
+        """Note jobs that pods have run for themselves, by queue and class. No other queue gets them."""
+        for queue, name in jobs:
+            self._unfinished[name] += 1
+            self._recent[-1][1][name] += 1
+            self._learn(name, queue)
+
     def add_running(self, running: Iterable[Running], now: float) -> None:
         """Count the running jobs that were not seen to leave a list."""
         for job, queue, started_at, waited in running:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from functools import lru_cache
+from typing import Any
 
 from msgspec.structs import astuple, replace
 from pydantic import AliasPath, BaseModel, Field, TypeAdapter
@@ -53,6 +54,7 @@ class Inspection(Record, frozen=True):
     quorum_queues: tuple[str, ...] = ()
     """Its queues that drop a task which comes back too often, and keep it nowhere."""
     transport: Name | None = None
+    recycles: bool | None = None
 
     @property
     def complete(self) -> bool:
@@ -90,6 +92,7 @@ class _Queue(BaseModel):
 
 
 class _ExecutionPool(BaseModel):
+    most_tasks: Any = Field(None, alias="max-tasks-per-child")
     implementation: Name = "unknown"
     concurrency: Count | None = Field(None, alias="max-concurrency")
 
@@ -134,6 +137,7 @@ def with_reply(inspection: Inspection, reply: Reply, *, scheduled_tasks: int) ->
         pool_type=_POOL_TYPES.get(module, module),
         concurrency=concurrency,
         prefetch=prefetch,
+        recycles=isinstance(stats.pool.most_tasks, int) or None,
         transport=stats.transport and ("amqp" if stats.transport in AMQP_SCHEMES else "redis"),
     )
 
@@ -160,7 +164,7 @@ def _with_tasks(inspection: Inspection, lines: list[str]) -> Inspection:
 def reading_of(inspection: Inspection) -> Reading:
     """What an inspection says about its worker."""
     # Only the reply to "stats" has a pid, to show that this worker and no namesake replied.
-    facts = "queues", "pool_type", "concurrency", "prefetch", "ack", "early_builtins", "transport"
+    facts = "queues", "pool_type", "concurrency", "prefetch", "ack", "early_builtins", "transport", "recycles"
     if not inspection.pool_type:
         return Reading()
     return reading_from(

@@ -18,6 +18,7 @@ from aggregator.model.worker import (
     RunningTask,
     Setup,
     Worker,
+    counts_of,
 )
 from heartbeat.models import BEAT_SECONDS, LOADING, Finding, State
 from heartbeat.readings import (
@@ -28,6 +29,7 @@ from heartbeat.readings import (
     Source,
     is_at_least,
     merge,
+    own_queues,
     reading_from,
     strongest,
 )
@@ -67,6 +69,7 @@ class _Facts(Record, frozen=True):
     is_frozen: bool
     is_blocked: bool
     sends_events: bool
+    own_queues: frozenset[str]
 
 
 class Told(NamedTuple):
@@ -91,6 +94,7 @@ def worker_of(match: Match, told: Told, transport: str, now: float) -> Worker:
     if heard and not is_exact:
         own_count = _own_count(heard, merged, now)
         node, running = strongest(Fact(heard.node, Source.CELERY), node), strongest(own_count, running)
+    host = pod.heartbeat.pod.hostname if pod else match.node_pid[0].rpartition("@")[2]
     facts = _Facts(
         *(settings, answers, declared, version, transport),
         pod.heartbeat.pool if pod else heard.pool if heard else None,
@@ -104,13 +108,15 @@ def worker_of(match: Match, told: Told, transport: str, now: float) -> Worker:
         is_frozen=bool(report and report.is_frozen),
         is_blocked=match.is_blocked,
         sends_events=told.tasks is not None,
+        own_queues=own_queues(queues, host) if len(queues := merged.queues.value or ()) > 1 else frozenset(),
     )
     about = match.key, match.pod_id, match.node_pid, node.value or match.key, _setup(facts), running.value
     worker = Worker(
         *about, match.started_at, heard.took_at if heard else None, report_id=report.id if report else None
     )
     if not (pod and report):
-        return replace(worker, tasks=_tasks(told, running, None))
+        tasks = _tasks(told, running, None)
+        return replace(worker, tasks=tasks, counts=counts_of(tasks)) if tasks else worker
     if is_exact:
         return with_counts(worker, report, pod.written_at)
     took_at = (
@@ -120,7 +126,12 @@ def worker_of(match: Match, told: Told, transport: str, now: float) -> Worker:
     )
     tasks, finding = _tasks(told, running, took_at), _finding(match, heard, said, own_count, told, now)
     return replace(
-        worker, took_at=took_at, tasks=tasks, slots_starting=report.slots_starting, finding=finding
+        worker,
+        took_at=took_at,
+        tasks=tasks,
+        counts=counts_of(tasks),
+        slots_starting=report.slots_starting,
+        finding=finding,
     )
 
 
@@ -147,7 +158,7 @@ def _setup(facts: _Facts) -> Setup:
     said, reading = _merged(facts.reported, facts.answers, facts.declared, facts.version)
     running = Fact(0 if facts.is_counted else None, facts.running_source)
     reading = replace(reading, node=Fact(None, facts.node_source), running=running)
-    queues = frozenset(reading.queues.value or ()).difference(reading.unpolled.value or ())
+    queues = frozenset(reading.queues.value or ()).difference(reading.unpolled.value or (), facts.own_queues)
     execution_pool, version, answers = reading.pool_type.value, reading.celery_version.value, facts.answers
     is_exact, is_heard = facts.is_exact, facts.period is not None
     is_being_placed = facts.is_new and not (is_exact or reading.queues.observed)
@@ -187,6 +198,8 @@ def _setup(facts: _Facts) -> Setup:
         reads_while_full=execution_pool not in _BLOCKING_POOLS,
         # No source tells worker_eta_task_limit, which came with Celery 5.6.
         may_limit_scheduled=not version or is_at_least(version, 5, 6),
+        is_slow_to_refill=bool(reading.recycles.value) or execution_pool in _BLOCKING_POOLS,
+        may_stop_fetching=True,
         is_frozen=facts.is_frozen,
         is_blocked=facts.is_blocked,
         has_given_up=facts.is_staying and (is_paused or facts.state is State.DRAINING),

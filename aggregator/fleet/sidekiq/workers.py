@@ -8,9 +8,9 @@ from msgspec.structs import replace
 from aggregator.brokers.sidekiq.processes import Capsule, Process
 from aggregator.fleet.matching import Match
 from aggregator.fleet.reports import settings_in
-from aggregator.model.worker import REPORT_LAG_SECONDS, OwnHeartbeat, RunningTask, Setup, Worker
+from aggregator.model.worker import REPORT_LAG_SECONDS, OwnHeartbeat, RunningTask, Setup, Worker, counts_of
 from heartbeat.models import BEAT_SECONDS, Finding, State, WorkerReport
-from heartbeat.readings import Ack, Fact, Reading, Source, merge, reading_from
+from heartbeat.readings import Ack, Fact, Reading, Source, merge, own_queues, reading_from
 
 _NO_SIDECAR = "it has no sidecar, and is known from Sidekiq's heartbeats"
 _UNHEARD_SECONDS = 30.0
@@ -47,11 +47,12 @@ def workers_of(match: Match, process: Process | None, traffic: Traffic, now: flo
         said = _settings(process, capsule)
         reading = replace(merge(said, reported) if is_whole else said, running=running)
         key = match.key if is_whole else f"{match.key}/{capsule.name}"
-        tasks = (RunningTask(each.started_at, each.queue, each.job.name, each.job.jid) for each in jobs)
+        tasks = [RunningTask(each.started_at, each.queue, each.job.name, each.job.jid) for each in jobs]
         workers.append(
             replace(
                 _worker(match, key, reading, process, traffic, now),
                 tasks=tuple(sorted(tasks, key=lambda each: each.started_at)),
+                counts=counts_of(tasks),
                 listed_until=process.beat_at,  # Any of them may have ended a moment later.
                 finding=Finding(said) if pod and is_whole else None,
             )
@@ -76,6 +77,7 @@ def _worker(
     match: Match, key: str, reading: Reading, process: Process | None, traffic: Traffic, now: float
 ) -> Worker:
     pod, report, queues = match.pod, match.report, frozenset(reading.queues.value or ())
+    queues -= own_queues(queues, pod.heartbeat.pod.name) if pod else set()
     (state, reason), running = _state_of(report, process, now), reading.running
     is_paused = state is State.READY and reading.queues.value == ()
     setup = Setup(
@@ -117,6 +119,7 @@ def _settings(process: Process, capsule: Capsule) -> Reading:
         Source.SIDEKIQ,
         node=f"{process.hostname}:{process.pid}" + f" ({capsule.name})" * (len(process.capsules) > 1),
         queues=capsule.queues,
+        queue_order=capsule.order or None,
         concurrency=capsule.threads,
         prefetch=capsule.threads,
         fits=True,

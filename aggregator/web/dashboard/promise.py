@@ -3,12 +3,11 @@
 import math
 import time
 from collections.abc import Mapping, Sequence
-from functools import partial
 
-from aggregator.history.attainment import Attainment, attainment, overdue_tasks
+from aggregator.history.attainment import Attainment, read_attainment
 from aggregator.history.store import History
 from aggregator.model.snapshot import Snapshot
-from aggregator.runtime.view_thread import in_view_thread
+from aggregator.queues.periods import Period
 from aggregator.scaling.sizing import pods_in, queue_size
 from aggregator.web.dashboard.query import RANGES, Query, by_field, page_of
 from aggregator.web.subjects import Subject
@@ -43,16 +42,16 @@ class Days:
             each.series: began_at - known[each.series][0] if each.series in known else math.inf
             for each in subjects
         }
+
+        async def read(series: str) -> Sequence[Period]:
+            present = (await self._history.open.read_some([series])).get(series)
+            return await self._history.read_coarsely(series, present, since=now - RANGES["day"], now=now)
+
         fresh = max(_FRESH_SECONDS, _FRESH_SECONDS_FOR_EACH * len(subjects))
         for each in sorted(subjects, key=lambda each: -ages[each.series]):
             if ages[each.series] < fresh or time.monotonic() - began_at > _READING_SECONDS:
                 break
-            present = (await self._history.open.read_some([each.series])).get(each.series)
-            periods = await self._history.read_coarsely(
-                each.series, present, since=now - RANGES["day"], now=now
-            )
-            summary = partial(attainment, periods, overdue=overdue_tasks(snapshot, each.queues))
-            known[each.series] = began_at, await in_view_thread(summary)
+            known[each.series] = began_at, await read_attainment(each.series, each.queues, snapshot, read)
         return {series: day for series, (_, day) in known.items()}
 
 
@@ -108,7 +107,12 @@ def _row(subject: Subject, day: Attainment | None, snapshot: Snapshot) -> Json:
         "name": subject.queues[0] if pool is None else pool,
         "queues": subject.queues,
         "standing": _standing(wait, day),
-        "within_target": day and day.within_target,
+        "within_target": min(
+            (each.within_target for each in (day, *day.by_queue.values()) if each.within_target is not None),
+            default=None,
+        )
+        if day
+        else None,
         "pod_hours": day and day.pod_hours,
         "pods": queue_size(subject.queues[0], snapshot).pods if pool is None else pods_in([pool], snapshot),
     }

@@ -1,9 +1,8 @@
 """Why a queue or a pool has the pods that it has, what comes next, and what has happened."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
 
-from aggregator.history.attainment import attainment, overdue_tasks, worst_misses
+from aggregator.history.attainment import Attainment, worst_misses
 from aggregator.model.history import WAIT_SHARE
 from aggregator.model.snapshot import Snapshot
 from aggregator.model.trigger import Trigger
@@ -11,7 +10,7 @@ from aggregator.queues.periods import Period
 from aggregator.scaling.sizing import NO_TRIGGER, Size, pods_in, queue_size, rank, trigger_size
 from aggregator.web.dashboard.promise import present_wait
 from aggregator.web.subjects import Subject
-from aggregator.web.views import Json, queue_view
+from aggregator.web.views import Json, attainment_view, queue_view
 from heartbeat.histogram import percentiles
 
 _MOST_MISSES = 100
@@ -45,16 +44,16 @@ def present_view(subject: Subject, snapshot: Snapshot) -> Json:
     }
 
 
-def past_view(subject: Subject, periods: Sequence[Period], snapshot: Snapshot) -> Json:
+def past_view(periods: Sequence[Period], summary: Attainment) -> Json:
     """A queue's or pool's history for the page: chart points, missed stretches and a summary."""
-    summary = asdict(attainment(periods, overdue=overdue_tasks(snapshot, subject.queues)))
+    queues = summary.by_queue.items()
+    misses = [miss._replace(queue=name) for name, each in queues for miss in each.worst_periods]
+    misses = misses if queues else worst_misses(periods, _MOST_MISSES)
     return {
         "periods": [_point(each, before) for each, before in zip(periods, [None, *periods], strict=False)],
-        "misses": [
-            each._asdict()
-            for each in sorted(worst_misses(periods, _MOST_MISSES), key=lambda each: each.start)
-        ],
-        "summary": summary | {"worst_periods": None},
+        "misses": [each._asdict() for each in sorted(misses, key=lambda each: each.start)],
+        "summary": attainment_view(summary) | {"worst_periods": None},
+        "has_one_target": len({each.target_wait_seconds for _, each in queues}) < 2,
     }
 
 

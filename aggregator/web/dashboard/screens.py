@@ -1,14 +1,16 @@
 """The data for each of the page's views. All that one screen says of the present is from one snapshot."""
 
 import time
-from collections.abc import Awaitable, Callable, Hashable
+from collections.abc import Awaitable, Callable, Hashable, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 from aggregator.diagnoses.diagnosis import Diagnosis
 from aggregator.diagnoses.doctor import Doctor
+from aggregator.history.attainment import read_attainment
 from aggregator.history.store import History
 from aggregator.model.snapshot import Snapshot
+from aggregator.queues.periods import Period
 from aggregator.recovery.parking import Parking
 from aggregator.runtime.store import StateStore
 from aggregator.runtime.view_thread import in_view_thread
@@ -108,9 +110,15 @@ class Screens:
         seconds, now, series = RANGES[query.range or "hour"], snapshot.now, subject.series
 
         async def read_past() -> Json:
-            present = (await self._history.open.read_some([series])).get(series)
-            periods = await self._history.read(series, present, since=now - seconds, now=now)
-            return await in_view_thread(past_view, subject, periods, snapshot)
+            known: dict[str, Sequence[Period]] = {}
+
+            async def read(name: str) -> Sequence[Period]:
+                present = (await self._history.open.read_some([name])).get(name)
+                known[name] = await self._history.read(name, present, since=now - seconds, now=now)
+                return known[name]
+
+            summary = await read_attainment(series, subject.queues, snapshot, read)
+            return await in_view_thread(past_view, known[series], summary)
 
         screen = {
             "screen": "scaling",

@@ -6,6 +6,20 @@
 {{- with $it.queues }}
 {{- $_ := set $trigger "queue" (join "," .) }}
 {{- end }}
+{{- with $it.queueTargets }}
+{{- $targets := . }}
+{{- if kindIs "map" . }}
+{{- $pairs := list }}
+{{- range $queue, $seconds := . }}
+{{- $pairs = append $pairs (printf "%s=%s" $queue (toJson $seconds | trimAll "\"")) }}
+{{- if and $it.queues (not (has $queue $it.queues)) (not (regexMatch "[*?]" (join "," (append $it.queues $queue)))) }}
+{{- fail (printf "scaledObjects.%s has a target for %q, which is not among its queues" $name $queue) }}
+{{- end }}
+{{- end }}
+{{- $targets = join "," $pairs }}
+{{- end }}
+{{- $_ := set $trigger "queueTargets" $targets }}
+{{- end }}
 {{- $trigger = mergeOverwrite $trigger $it.metadata }}
 {{- $behavior := $it.behavior | default dict }}
 {{- $ownWindow := dig "behavior" "scaleDown" "stabilizationWindowSeconds" "" ($given | default dict) }}

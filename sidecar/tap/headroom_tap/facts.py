@@ -36,6 +36,7 @@ def lasting_facts(worker: Any) -> dict[str, Any]:
         "celery_version": celery.__version__,
         "transport": transport.driver_type,
         "pool_type": "threads" if pool == "thread" else pool,
+        "recycles": pool == "prefork" and bool(worker.max_tasks_per_child or worker.max_memory_per_child),
         "ack": "mixed" if len(late) == 2 else "late" if True in late else "early",
         "term_is_warm": not REMAP_SIGTERM,
         "runs_beat": bool(getattr(worker, "beat", None)),
@@ -61,12 +62,19 @@ def changing_facts(worker: Any, pool_type: str, transport: str, *, fits: bool) -
     limited = [name for name, bucket in list(worker.consumer.task_buckets.items()) if bucket]
     return {
         "queues": list(queues),
+        "by_priority": _by_priority(consumer and consumer.channel),
         "concurrency": slots,
         "prefetch": slots * multiplier,
         "fits": is_off,
         "unpolled": [name for name in queues if name in fanouts],
         "rate_limited": limited[:MOST_LIMITED],
     }
+
+
+def _by_priority(channel: Any) -> list[str]:
+    """The queues in the order of their priority. None, if the worker takes them in turn."""
+    strategy, cycle = getattr(channel, "queue_order_strategy", None), getattr(channel, "_queue_cycle", None)
+    return list(cycle.consume(len(cycle.items))) if cycle and strategy in ("priority", "sorted") else []
 
 
 def _lineage_ticks() -> list[int]:

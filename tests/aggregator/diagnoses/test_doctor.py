@@ -15,12 +15,12 @@ from aggregator.model.ordering import OrderingReport, OrderMode
 from aggregator.model.pod import PastDrain, Pool
 from aggregator.model.queue import Durations, Tasks
 from aggregator.model.trigger import Registration, parse_trigger
-from aggregator.planner.inputs import Capacity, Observation
+from aggregator.planner.inputs import Capacity
 from aggregator.planner.planner import Planner
 from heartbeat.kinds import SIDEKIQ
 from heartbeat.models import Outcome, State
 from heartbeat.readings import Ack, Task
-from tests.support.records import NOW, seen_pod, snapshot, worker
+from tests.support.records import NOW, seen_at, seen_pod, snapshot, worker
 
 ORDERED = {"q": OrderingReport(OrderMode.ACTIVE, "flag", ("tap",))}
 SCALED = [Registration(parse_trigger({"queue": "q"}), "it", NOW)]
@@ -105,7 +105,9 @@ def test_prefetch_that_escapes_ordering_is_counted_as_status_counts_it(ack, wait
 def test_the_cost_of_prefetch_is_told_with_the_best_setting_for_that_worker(facts, remedy):
     trigger, planner = parse_trigger({"queue": "q", "targetWaitSeconds": "1"}), Planner()
     for now in range(100):
-        plan = planner.step(trigger.goal, Observation(now, 5, 5, 50, capacity=Capacity(18, 0, 4, True)))
+        plan = planner.step(
+            trigger.goal, seen_at(now, arrived=5, started=5, running=50, capacity=Capacity(18, 0, 4, True))
+        )
     fields = {"registrations": [Registration(trigger, "it", NOW)], "plans": {trigger.plan_id: plan}}
     [found] = of_prefetch(snapshot(worker(prefetch=16, **facts), **fields))
     pods, without = map(int, re.findall(r"\d+", found.problem))

@@ -115,7 +115,7 @@ def take_through_everything(text):
             {"q": QueueSample(queued=5, held={"work": 3})},
         )
         pools = remember(pools, fleet, PoolChanges(edge.reshaped(), done.longest_seconds), now)
-        StuckDetector(patience_seconds=1).update(fleet, samples, now)
+        StuckDetector(patience_seconds=1).update(fleet, samples, {}, now)
         queues = records.update(Sample(now, now, fleet, done, samples))
         seen = Snapshot(now, queues, fleet, pools, [registration], durations=records.durations)
         if observation := observe(seen, trigger, trigger.goal, planner, counters):

@@ -12,7 +12,7 @@ WAITING = {"q": QueueSample(queued=5)}
 
 
 def verdicts(detector, fleet, seconds, samples=WAITING):
-    return len(detector.update(fleet, samples, NOW + seconds))
+    return len(detector.update(fleet, samples, {}, NOW + seconds))
 
 
 def test_a_verdict_takes_the_whole_time_and_an_outage_starts_it_again():

@@ -88,3 +88,46 @@ def test_any_metadata_gives_a_trigger_that_can_be_stored_or_is_refused(metadata)
     with suppress(BadTriggerError):
         trigger = parse_trigger(metadata)
         assert Trigger.model_validate_json(trigger.model_dump_json()) == trigger
+
+
+@pytest.mark.parametrize(
+    "text", ["reports=300,mail=5", ' "reports" = 300 , mail=5.0, ', "reports=300\nmail=5\n"]
+)
+def test_each_queue_has_its_own_target_or_else_the_triggers(text):
+    trigger = parse_trigger({"queue": "mail,reports,other", "targetWaitSeconds": "30", "queueTargets": text})
+    assert [trigger.target_of(name) for name in trigger.queue] == [5, 300, 30]
+    assert (
+        trigger.plan_id != parse_trigger({"queue": "mail,reports,other", "targetWaitSeconds": "30"}).plan_id
+    )
+
+
+def test_targets_alone_make_a_trigger_for_their_queues():
+    trigger = parse_trigger({"queueTargets": "tenant-*=60,tenant-vip=5"})
+    assert (trigger.mode, trigger.queue) == ("TargetWait", ("tenant-*", "tenant-vip"))
+    assert [trigger.target_of(name) for name in ("tenant-7", "tenant-vip")] == [60, 5]
+
+
+@pytest.mark.parametrize(
+    ("metadata", "cause"),
+    [
+        ({"queueTargets": "mail:5"}, "queueTargets: 'mail:5' should be a queue and a number"),
+        ({"queueTargets": "mail=5m"}, "should be a queue and a number"),
+        ({"queueTargets": "mail=0"}, "above 0"),
+        ({"queueTargets": "mail=5,mail=6"}, "given twice"),
+        ({"queue": "mail,reports", "queueTargets": "report=5,mail=1"}, "did you mean 'reports'"),
+        ({"queue": "mail,reports", "queueTargets": "mail=5"}, "targetWaitSeconds: is required"),
+        ({"pool": "worker", "queueTargets": "mail=5"}, "targetWaitSeconds: is required"),
+        ({"queueTarget": "mail=5"}, "did you mean queueTargets"),
+        ({"mode": "QueueLength", "queueLength": "5", "value": "6"}, "value: given twice"),
+    ],
+)
+def test_a_target_or_a_length_that_could_be_ignored_is_refused(metadata, cause):
+    with pytest.raises(BadTriggerError, match=cause):
+        parse_trigger(metadata)
+
+
+@pytest.mark.parametrize("mode", [{}, {"mode": "QueueLength"}, {"mode": "queuelength", "value": "5"}])
+@pytest.mark.parametrize("key", ["queueLength", "listLength"])
+def test_a_length_from_kedas_own_scalers_counts_with_or_without_the_mode(mode, key):
+    trigger = parse_trigger({key: "5", "activationListLength": "2"} | mode)
+    assert (trigger.mode, trigger.value, trigger.activation_value) == ("QueueLength", 5, 2)

@@ -7,15 +7,18 @@ from random import Random
 import pytest
 from pydantic import TypeAdapter
 
+from aggregator.planner.arrivals import BUCKET_SECONDS
 from aggregator.planner.bursts import Burst
-from aggregator.planner.inputs import Goal, Observation
+from aggregator.planner.inputs import Goal
 from aggregator.planner.planner import Planner
 from aggregator.planner.schedules import Schedules
 from headroom.autoscaler import SCALE_DOWN_SECONDS, Behaviour
-from headroom.simulation.fleet import Arrival, PodShape
+from headroom.simulation.fleet import PodShape
 from headroom.simulation.policies import TargetWait
+from headroom.simulation.queues import Arrival
 from headroom.simulation.replay import Setup, percentile, replay
 from headroom.simulation.workloads import Scenario, Stream
+from tests.support.records import seen_at
 
 WAIT = 30
 SHAPE = PodShape(start_seconds=60, prefetch_multiplier=0, is_tapped=True)
@@ -74,13 +77,22 @@ def test_a_burst_is_met_once_it_has_shown_its_period_and_its_pods_go_just_after(
     assert set(outcome.pods(times[-2] + 130, times[-1] - 100)) == {1}
 
 
+@pytest.mark.parametrize("period", [60, 120, 240])
+def test_a_short_period_is_learned_as_one_schedule(period):
+    times = [200 + period * run for run in range(12)]
+    outcome = Outcome(bursts(times, 60, 3) + trickle(times[-1]), wait=20)
+    [schedule] = outcome.policy.planner.learners["celery"].forecast.schedules.known
+    assert schedule.period_seconds == pytest.approx(period, abs=BUCKET_SECONDS)
+    assert outcome.p95(times[6]) <= 20
+
+
 def test_a_daily_burst_wakes_a_pool_from_zero_and_is_announced():
     times = [14 * 3600 + 86400 * day for day in range(3)]
     planner, goal = Planner(), Goal(WAIT, task_seconds=5, start_seconds=90, slots_per_pod=4)
     for at in times[:2]:
         for now in range(at - 300, at + 300):
-            planner.step(goal, Observation(now, arrived=600 * (now == at + 1)))
-    plans = {now: planner.step(goal, Observation(now)) for now in range(times[2] - 300, times[2])}
+            planner.step(goal, seen_at(now, arrived=600 * (now == at + 1)))
+    plans = {now: planner.step(goal, seen_at(now)) for now in range(times[2] - 300, times[2])}
     early, due = plans[times[2] - 200], plans[times[2] - 100]
     assert (early.replicas, 20 <= due.replicas <= 30) == (0, True)
     assert early.expects == f"about 600 tasks at 14:00 UTC; starting {due.replicas} pods at 13:57 UTC"
@@ -130,7 +142,7 @@ def test_bursts_at_random_times_rarely_pass_for_a_schedule():
     for _ in range(300):
         burst = Burst(at := at + 60 + random.expovariate(1 / 900), 5, [random.uniform(50, 500)])
         before = len([each for each in schedules.known if not each.has_lapsed(at)])
-        schedules.add(burst, shortest_period=270)
+        schedules.add(burst, short_period=270)
         found += len(schedules.known) > before
     assert found < 45
 

@@ -8,14 +8,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import TypeAdapter
 
-from aggregator.planner.inputs import Capacity, Estimates, Goal, Observation
-from aggregator.planner.planner import FIRST_PODS, Planner
+from aggregator.planner.caps import FIRST_PODS
+from aggregator.planner.inputs import Capacity, Estimates, Goal
+from aggregator.planner.planner import Planner
 from aggregator.planner.staffing import slots_for_load
 from headroom.autoscaler import Behaviour
-from headroom.simulation.fleet import Arrival, PodShape
+from headroom.simulation.fleet import PodShape
 from headroom.simulation.policies import TargetWait
+from headroom.simulation.queues import Arrival
 from headroom.simulation.replay import Setup, percentile, replay
 from headroom.simulation.workloads import SCENARIOS, Scenario, Stream
+from tests.support.records import seen_at
 
 GOAL = Goal(wait_seconds=5)
 GIVEN = replace(GOAL, task_seconds=10, slots_per_pod=4)
@@ -44,7 +47,7 @@ def run(scenario, *, pods=1, policy=None, arrivals=None):
 def steadily(goal, seconds, planner=None, **seen):
     planner, seen = planner or Planner(), {"arrived": 2, "started": 2, "running": 20} | seen
     start = planner.plan.at + 1 if planner.plan else 0
-    return [planner.step(goal, Observation(start + now, **seen)) for now in range(seconds)]
+    return [planner.step(goal, seen_at(start + now, **seen)) for now in range(seconds)]
 
 
 @pytest.mark.parametrize(("rate", "wait"), [(5, 5), (5, 1), (1, 5)])
@@ -195,9 +198,8 @@ SEEN = st.tuples(st.floats(-20, 600), AMOUNT, AMOUNT, AMOUNT, AMOUNT, AMOUNT, st
 def test_any_history_gives_a_plan_with_pods_for_waiting_work(wait, history):
     planner, now = Planner(), 0
     for gap, arrived, started, running, queued, reserved, pods in history:
-        seen = Observation(
-            now := now + gap, arrived, started, running, 0, queued, reserved, 0, Capacity(pods, 0, 4)
-        )
+        counts = {"arrived": arrived, "started": started, "running": running, "reserved": reserved}
+        seen = seen_at(now := now + gap, Capacity(pods, 0, 4), queued=queued, **counts)
         assert planner.step(Goal(wait), seen).replicas >= (queued >= 1)
 
 

@@ -40,13 +40,13 @@ def test_a_pool_is_told_its_own_pods_from_its_peers_and_from_those_that_nobody_p
     ]
     seen = seen_by(trigger(pool="spot"), *workers)
     assert seen.capacity == Capacity(1, 1, 4, True, 40, fixed_slots=3, peers=1, peer_slots=6)
-    assert (seen.running, seen.running_draining) == (3, 2)
+    assert (seen.queues["q"].running, seen.queues["q"].running_draining) == (3, 2)
     assert seen_by(trigger(queue="q"), *workers).capacity == Capacity(3, 1, 4, True, 40)
 
 
 def test_at_zero_pods_the_pools_memory_gives_their_size():
     seen = seen_by(trigger(pool="spot"), tasks=Tasks(queued=9))
-    assert (seen.queued, seen.capacity.slots_per_pod) == (9, 8)
+    assert (seen.queues["q"].queued, seen.capacity.slots_per_pod) == (9, 8)
 
 
 def test_the_planner_is_told_nothing_that_is_in_doubt():

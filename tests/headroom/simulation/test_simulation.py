@@ -6,7 +6,8 @@ import pytest
 import yaml
 
 from headroom.autoscaler import Autoscaler, Behaviour, Metric
-from headroom.simulation.fleet import EXIT_SECONDS, Arrival, Fleet, PodShape
+from headroom.simulation.fleet import EXIT_SECONDS, Fleet, PodShape
+from headroom.simulation.queues import Arrival
 from headroom.simulation.replay import Setup, replay
 from headroom.simulation.trace import Row, read_trace
 from headroom.simulation.workloads import SCENARIOS, trace_arrivals
@@ -33,7 +34,7 @@ def test_a_prefetched_task_waits_for_its_own_pod_and_returns_only_when_that_has_
     tasks = [Arrival(0, 1), Arrival(0, 20), Arrival(0, 1), Arrival(0, 1)]
     fleet = Fleet(tasks, PodShape(slots=1), pods=2)
     fleet.run_until(5)
-    assert (fleet.running, fleet.reserved) == (1, 1)
+    assert (fleet.running, len(fleet.reserved)) == (1, 1)
     fleet.scale_to(1)
     fleet.run_until(60)
     assert [*fleet.waits, fleet.pod_seconds] == pytest.approx([0, 0, 1, 20, 40 + EXIT_SECONDS], abs=0.05)
@@ -45,6 +46,18 @@ def test_a_shared_limit_slows_every_task_alike():
     assert fleet.finished == 0
     fleet.run_until(20.1)
     assert fleet.finished == 4
+
+
+@pytest.mark.parametrize(
+    ("order", "first"),
+    [((), "abab"), ((("b", 0), ("a", 0)), "bbbb"), ((("a", 10**6), ("b", 1)), "aaaa")],
+    ids=["in turn", "by priority", "by weight"],
+)
+def test_a_worker_picks_among_its_queues_in_its_order(order, first):
+    tasks = [Arrival(0, 1, "c"), *(Arrival(0.5, 1, queue) for queue in "aaaabbbb")]
+    fleet = Fleet(tasks, PodShape(slots=1, prefetch_multiplier=0, order=order), pods=1)
+    fleet.run_until(60)
+    assert "".join(task.queue for task in fleet.started[1:5]) == first
 
 
 def trace(tmp_path, content):
@@ -89,7 +102,7 @@ def test_a_bad_trace_gets_its_cause(tmp_path, content, cause):
 
 def test_a_missing_duration_is_borrowed_from_a_task_of_that_name():
     rows = [Row(5, 7, "a"), Row(6, 99, "b"), Row(8, None, "a")]
-    assert trace_arrivals(rows, Random(0), 10)[2] == (3, 7)
+    assert trace_arrivals(rows, Random(0), 10)[2][:2] == (3, 7)
 
 
 class Recipe:
@@ -108,7 +121,7 @@ class Recipe:
         self.starts.append(len(fleet.waits))
         self.rates.append((self.starts[-1] - self.starts[0]) / 30)
         self.pods.append(fleet.ready_pods + fleet.starting_pods)
-        demand = fleet.running_on_ready + fleet.queued + fleet.reserved
+        demand = fleet.running_on_ready + fleet.queued + len(fleet.reserved)
         values = {"Load": 100 * demand / max(1, 4 * fleet.ready_pods), "DeliverGetRate": self.rates[-1]}
         value = eval(self.modifiers["formula"], {name: values[mode] for name, mode in self.modes.items()})
         return Metric(value, float(self.modifiers["target"]), self.modifiers["metricType"] == "AverageValue")

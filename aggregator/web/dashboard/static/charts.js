@@ -31,7 +31,7 @@ export function charts(view) {
     series: [
       series("p95", "first", periods("p95"), undefined, true),
       series("oldest", "second", periods("oldest")),
-      targets.length ? series("target", "aim", targets, subject.target) : level("target", subject.target),
+      past.has_one_target && (targets.length ? series("target", "aim", targets, subject.target) : level("target", subject.target)),
     ],
   };
   const all = timeline

@@ -8,7 +8,7 @@ import { badge, choice, link, name, numbers, prose, section, stat, table } from 
 
 const RANGES = { hour: "Hour", day: "Day", week: "Week", month: "30 days" };
 
-export const scaling = (view) => [why(view), summary(view), misses(view), view.subject.queue && ordering(view.subject.queue.ordering)];
+export const scaling = (view) => [why(view), summary(view), byQueue(view), misses(view), view.subject.queue && ordering(view.subject.queue.ordering)];
 
 export function why(view) {
   const { pool, queues, queue, pods, wanted_pods: wanted, reason, shortfall, coming, planned_at: plannedAt } = view.subject;
@@ -34,28 +34,41 @@ function aside(pods, wanted) {
   return wanted > pods ? "The HPA adds pods at its next sync, up to the ScaledObject's maximum." : "The HPA waits out its window, and keeps the ScaledObject's minimum.";
 }
 
-function summary({ past: { summary: sum }, subject: { pool, queues } }) {
+function summary({ past: { summary: sum, has_one_target: hasOneTarget }, subject: { pool, queues } }) {
   const others = pool === null
     ? [link({ view: "tasks", queue: queues[0] }, own("Its tasks")), link({ view: "pods", filter: queues[0] }, "Its pods")]
     : [link({ view: "pods", pool }, "Its pods"), queues.slice(0, 10).map((queue) => link({ queue }, name(queue)))];
   const stats = [
     stat("Started in time", sum.within_target === null ? "–" : share(sum.within_target), `of ${plural(sum.tasks, "task")}; the aim is 95%`),
-    stat("p95 wait", [sum.estimated && "~", duration(sum.p95_wait_seconds)], sum.target_wait_seconds ? `target ${duration(sum.target_wait_seconds)}` : "no target"),
+    stat("p95 wait", [sum.estimated && "~", duration(sum.p95_wait_seconds)], hasOneTarget ? target(sum) : "each queue has its own target"),
     stat("Pod-hours", precise(sum.pod_hours), `${precise(sum.fixed_fleet_pod_hours)} at its peak of ${plural(sum.peak_pods, "pod")}`),
     stat("Slots in use", percent(sum.use === null ? null : 100 * sum.use), `over ${duration(sum.observed_hours * 3600)} observed`),
   ];
   return section("summary", "Over this range", h("div.stats", stats), h("div.links", others));
 }
 
+const target = ({ target_wait_seconds: seconds }) => (seconds ? `target ${duration(seconds)}` : "no target");
+
+function byQueue({ past: { summary: { by_queue: rows } } }) {
+  const columns = [
+    { title: "Queue", cell: ({ queue }) => link({ queue }, name(queue)) },
+    { title: "Promise", cell: ({ met }) => badge(met === null ? "unknown" : met ? "met" : "missed") },
+    numbers("Target", null, (row) => row.target_wait_seconds, duration),
+    numbers("p95 wait", null, (row) => row.p95_wait_seconds, duration),
+    numbers("Started in time", null, (row) => row.within_target, (value) => (value === null ? "–" : share(value))),
+  ];
+  return rows.length > 0 && section("by-queue", "Each queue, by its own target", table(columns, rows, (row) => row.queue));
+}
+
 function misses({ past: { misses: rows }, now }) {
   const columns = [
     { title: "When", cell: (miss) => [moment(miss.start, now), h("small", `for ${duration(miss.until - miss.start)}`)] },
-    { title: "Cause", cell: (miss) => miss.cause ?? "unknown" },
+    { title: "Cause", cell: (miss) => [miss.cause ?? "unknown", miss.queue && h("small", "on ", name(miss.queue))] },
     numbers("Late tasks", null, (miss) => miss.late_tasks, count),
     numbers("p95 wait", null, (miss) => miss.p95_wait_seconds, duration),
     numbers("Oldest", null, (miss) => miss.oldest_wait_seconds, duration),
   ];
-  return rows.length > 0 && section("misses", "Misses", table(columns, rows.toReversed(), (miss) => miss.start));
+  return rows.length > 0 && section("misses", "Misses", table(columns, rows.toReversed(), (miss) => `${miss.start} ${miss.queue}`));
 }
 
 function ordering({ mode, gain, warnings }) {

@@ -1,0 +1,53 @@
+"""The reasons why more pods would be of no use. Each gives the most slots to plan for, and says why."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from aggregator.planner.inputs import Capacity, Goal, Need, counted
+from aggregator.planner.learner import Load
+from aggregator.planner.sharing import beside_others, together
+
+FIRST_PODS = 4
+"""The most pods to ask for on assumptions alone: the HPA's first step."""
+
+
+def beside_free_slots(tasks: float, slots: float) -> str:
+    """What is seen of a throttled queue."""
+    seen = f"it has {counted(tasks, 'task')} waiting beside {counted(slots, 'free slot')}"
+    return f"{seen}, as under a rate_limit or on a paused queue, so more pods would not help"
+
+
+@dataclass(slots=True)
+class Caps:
+    """Finds the limits on a plan. Stored data."""
+
+    was_throttled: bool = False
+    """Whether the last backlog waited beside free slots, as the next may."""
+
+    def find(self, goal: Goal, loads: Sequence[Load], capacity: Capacity) -> Iterator[Need]:
+        """Each limit that holds just now."""
+        ready, slots_per_pod = capacity.ready_slots, capacity.slots_per_pod or 1
+        waiting = [
+            each.seen for each in loads if each.has_target and each.seen.queued + each.seen.reserved >= 1
+        ]
+        is_throttled = bool(waiting) and all(each.is_throttled for each in waiting)
+        free = ready - sum(each.running for each in loads)
+        if is_throttled or (waiting and ready and free <= 0):
+            self.was_throttled = is_throttled
+        if is_throttled:
+            tasks = sum(each.queued + each.reserved for each in waiting)
+            yield Need(max(ready, 1), beside_free_slots(tasks, max(free, 1)))
+        elif self.was_throttled and not ready:
+            yield Need(slots_per_pod, "one pod will show whether a rate limit still holds these tasks back")
+        if not (capacity.slots_per_pod and any(each.is_measured for each in loads)):
+            slots = ready + max(0, FIRST_PODS - capacity.ready_pods) * slots_per_pod
+            yield Need(slots, "work is waiting, and these first pods will show how much one can do")
+        for load in loads:
+            if limit := load.learner.guard.limit:
+                yield beside_others(limit.cap(slots_per_pod), load, loads)
+        if rate := goal.max_deliver_rate:
+            pods = max(1, math.floor(rate * together(loads).task_seconds / slots_per_pod))
+            yield Need(
+                pods * slots_per_pod, f"more slots would take over {rate:g} tasks a second (maxDeliverRate)"
+            )

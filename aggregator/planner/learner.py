@@ -1,0 +1,180 @@
+"""What the planner learns of one queue: its arrivals, its durations, its bursts and its limits."""
+
+import math
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import starmap
+from operator import mul
+from statistics import fmean
+from typing import NamedTuple
+
+from aggregator.planner.arrivals import Arrivals, Rate
+from aggregator.planner.correction import Correction
+from aggregator.planner.durations import DurationMoments
+from aggregator.planner.forecast import Forecast
+from aggregator.planner.inputs import (
+    ASSUMED_VARIABILITY,
+    Capacity,
+    Estimates,
+    Goal,
+    Observation,
+    QueueObservation,
+)
+from aggregator.planner.saturation import SaturationGuard
+from aggregator.planner.standing import INSURED_SECONDS, standing_rate, standing_slots
+
+ASSUMED_START_SECONDS = 30.0
+"""A pod's start time until one has been seen: an ordinary app on a node that has its image."""
+ASSUMED_TASK_SECONDS = 1.0
+"""A task's duration until one has been seen. It is low, so that the first plan is small."""
+_SILENCE_SECONDS = 60.0
+"""With no arrival for this long, or for two tasks' or targets' time if that is more, the rate is zero."""
+_DEVIATIONS = 1.0
+"""Standard deviations of a count of arrivals that are put down to chance."""
+_SMOOTHING_SECONDS = 20.0
+"""The time over which running and reserved tasks are smoothed, since they jump with each heartbeat."""
+_FADED = 0.01
+"""A smoothed count of fewer tasks than this is none. It would otherwise never reach zero."""
+
+
+class Load(NamedTuple):
+    """One queue as the plan is made from it: what is seen, what is believed, and what is asked for."""
+
+    name: str
+    seen: QueueObservation
+    known: Estimates
+    wait_seconds: float
+    busy_slots: float
+    """The slots that its arrivals keep busy."""
+    is_measured: bool
+    """Whether its durations are known, and not assumed."""
+    learner: "Learner"
+
+    @property
+    def has_target(self) -> bool:
+        """Whether the plan is to keep its waits short."""
+        return self.wait_seconds < math.inf
+
+    @property
+    def running(self) -> float:
+        """Its tasks that run on pods which are staying."""
+        return self.seen.running - self.seen.running_draining
+
+    def occupied(self, busy_slots: float, seconds: float) -> float:
+        """The slots that it will have after some time, as its running tasks give way to so busy a stream."""
+        kept = math.exp(-seconds / self.known.remaining_seconds)
+        return kept * self.running + (1 - kept) * busy_slots
+
+    def task_seconds(self, within: float = math.inf) -> float:
+        """The mean time for which one of its queued tasks will take a slot, within so long of its start."""
+        mix = self.seen.queued_mix or ((1, self.known.task_seconds),)
+        return sum(share * min(seconds, within) for share, seconds in mix)
+
+
+@dataclass(slots=True)
+class Learner:
+    """Turns the observations of one queue into estimates. Stored data."""
+
+    arrivals: Arrivals = field(default_factory=Arrivals)
+    durations: DurationMoments = field(default_factory=DurationMoments)
+    guard: SaturationGuard = field(default_factory=SaturationGuard)
+    correction: Correction = field(default_factory=Correction)
+    forecast: Forecast = field(default_factory=Forecast)
+    variability: float = ASSUMED_VARIABILITY
+    weight: float = 1
+    reserved: float = 0
+    lasting: float = 0
+    """The running tasks, followed at once as they fall and slowly as they rise."""
+    standing_rate: float = 0
+    crowding_rate: float = 0
+    """The standing rate that keeps its bursts from making a stricter queue late."""
+    burst_task_seconds: float = 0
+
+    def learn(self, goal: Goal, seen: QueueObservation, pool: Observation, seconds: float) -> bool:
+        """Take in one observation, so long after the last. Returns whether a bucket of arrivals closed."""
+        if pool.follows_gap:
+            seen, self.durations.running = seen._replace(arrived=0, started=0), seen.running
+        finished = seen.started - (seen.running - self.durations.running) if seconds else 0
+        self.variability = self.variability if seen.variability is None else seen.variability
+        self.weight = seen.weight or self.weight
+        self.durations.add(seen, seconds, finished=finished, variability=self.variability)
+        closed = self.arrivals.add(seen.arrived, seconds, memory_seconds=goal.memory_seconds)
+        for count in closed:
+            self.forecast.add_bucket(count, self.arrivals, self.durations, goal, pool.now)
+        if self.forecast.rise:
+            self.forecast.rise.add_work(seen, pool.capacity, seconds, finished=finished)
+        self.guard.observe(seen, pool.capacity, seconds, finished=finished)
+        running, share = seen.running - seen.running_draining, min(1, seconds / _SMOOTHING_SECONDS)
+        self.lasting = min(running, self.lasting + (running - self.lasting) * share) if seconds else running
+        self.reserved += (seen.reserved - self.reserved) * share
+        self.reserved = self.reserved if seen.reserved or (seen.running and self.reserved > _FADED) else 0
+        return bool(closed)
+
+    def correct(self, load: Load, capacity: Capacity, seconds: float, *, is_excused: bool) -> None:
+        """Move the margin by the measured waits, unless more room in the steady plan would not mend them."""
+        seen, known, rise = load.seen, load.known, self.forecast.rise
+        is_deep = (
+            seen.queued * known.task_seconds
+            > max(known.lead_seconds, load.wait_seconds) * capacity.ready_slots
+        )
+        if is_excused or is_deep or self.guard.limit or (rise and rise.is_steep):
+            self.correction.pause()
+        self.correction.observe(seen, seconds, arrival_rate=known.arrival_rate, wait=load.wait_seconds)
+
+    def load(
+        self, name: str, goal: Goal, pool: Observation, seen: QueueObservation, *, hpa_holds: bool
+    ) -> Load:
+        """The queue as the plan is made from it."""
+        measured = goal.task_seconds or self.durations.mean_seconds
+        task_seconds = measured or sum(starmap(mul, seen.queued_mix)) or ASSUMED_TASK_SECONDS
+        wait, capacity, now = seen.wait_seconds or goal.wait_seconds, pool.capacity, pool.now
+        given = goal.arrival_rate
+        if given is None and self.forecast.accounts_for(now):
+            given = self.forecast.usual_rate
+        shortest = max(task_seconds, wait if wait < math.inf else 0)
+        rate, sure_rate = self._rates(shortest) if given is None else (given, given)
+        known = Estimates(
+            arrival_rate=rate,
+            sure_rate=sure_rate,
+            task_seconds=task_seconds,
+            start_seconds=capacity.start_seconds or ASSUMED_START_SECONDS,
+            slots_per_pod=capacity.slots_per_pod or 1,
+            prefetching=capacity.prefetching is not False,
+            reserved=self.reserved,
+            burst_slots=self.standing_rate and self.slots_for(self.standing_rate, goal),
+            margin=self.correction.margin,
+            variability=self.variability,
+            hpa_holds=hpa_holds,
+        )
+        return Load(name, seen, known, wait, rate * task_seconds, bool(measured or seen.queued_mix), self)
+
+    def slots_for(self, standing_rate: float, goal: Goal) -> float:
+        """The slots that start this many of its bursts' tasks a second."""
+        task_seconds = goal.task_seconds or self.burst_task_seconds or self.durations.mean_seconds or 0
+        return standing_slots(self.arrivals.counts, rate=standing_rate, task_seconds=task_seconds)
+
+    def review_bursts(self, load: Load, strictest: float, goal: Goal, now: float) -> None:
+        """Work out the standing rates afresh. `strictest` is the shortest target of a queue in use."""
+        forecast, known = self.forecast, load.known
+        if forecast.rise and forecast.accounts_for(now):
+            return
+        strays = forecast.strays(now - goal.memory_seconds)
+        bursts = len(strays) + forecast.is_in_large_burst
+        if bursts == 1 and strays and now - strays[0].at - strays[0].seconds > INSURED_SECONDS:
+            bursts = 0
+        replayed = partial(standing_rate, self.arrivals.counts, bursts, known.lead_seconds)
+        self.standing_rate = replayed(load.wait_seconds) if load.has_target else 0
+        self.crowding_rate = replayed(strictest, by_time=True) if strictest < load.wait_seconds else 0
+        self.burst_task_seconds = fmean([each.task_seconds or known.task_seconds for each in strays] or [0])
+
+    def _rates(self, shortest: float) -> tuple[float, float]:
+        """The arrival rate, and the part of it that is sure. A burst shorter than `shortest` is no rate."""
+        if not (calmer := self.arrivals.over(max(_SILENCE_SECONDS, 2 * shortest))).tasks:
+            return 0, 0
+        tasks, seconds = self.arrivals.rate
+        # Pods ordered for a burst that is already provided for would come after it.
+        if self.standing_rate > calmer.value / 2:
+            tasks, seconds = min(calmer, Rate(tasks, seconds), key=lambda each: each.value)
+        if seconds < shortest:
+            return tasks / shortest, tasks / shortest / 2
+        return tasks / seconds, max(tasks / 2, tasks - _DEVIATIONS * math.sqrt(tasks)) / seconds

@@ -1,0 +1,113 @@
+"""Queues that share a pool's slots: how much of one queue's work starts ahead of another's.
+
+Every way of picking among queues is taken as weights. While two queues both have tasks, they start them in
+the ratio of their weights: one for one in turn, and nearly all from the first in strict priority.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import groupby
+
+from aggregator.planner.inputs import Estimates, Need
+from aggregator.planner.learner import Load
+
+QueueOrder = tuple[tuple[str, int], ...]
+"""A worker's queues with their weights, as Sidekiq has them: all 0 for strict priority. Empty for in turn."""
+MAX_PLANNED_QUEUES = 24
+"""The most queues that a pool is planned for one by one, since each is weighed against each."""
+_PRIORITY = 0.001
+"""In strict priority, the weight of a queue beside the one before it."""
+_FREED_SLOTS = 3.0
+"""Slots come free at random. If this many are expected to in some time, one does 95% of the time."""
+
+
+def planned_as(targets: Mapping[str, float]) -> dict[str, tuple[Sequence[str], float]]:
+    """By the name that they are planned under: some queues and their target.
+
+    Past the limit, those whose targets are within a factor of two count as one, with the shortest.
+    """
+    if len(targets) <= MAX_PLANNED_QUEUES:
+        return {name: ([name], target) for name, target in targets.items()}
+    ordered = sorted(targets, key=targets.__getitem__)
+    parts = [
+        list(names) for _, names in groupby(ordered, lambda name: math.frexp(min(targets[name], 1e9))[1])
+    ]
+    return {f"any queue with a target of {targets[each[0]]:g} s": (each, targets[each[0]]) for each in parts}
+
+
+def is_strict(order: QueueOrder) -> bool:
+    """Whether a worker takes from a queue only while all before it are empty."""
+    return bool(order) and not any(weight for _, weight in order)
+
+
+def weights_of(order: QueueOrder) -> dict[str, float]:
+    """Each queue's weight."""
+    if is_strict(order):
+        return {name: _PRIORITY ** min(rank, 50) for rank, (name, _) in enumerate(order)}
+    return {name: max(1, weight) for name, weight in order}
+
+
+def ahead(load: Load, other: Load, loads: Sequence[Load], tasks: float, seconds: float) -> float:
+    """The tasks of another queue's backlog that must start, for this queue to start so many over some time.
+
+    Even the first in priority gets a slot only as one comes free, so enough tasks must end in any case.
+    The other queues' arrivals in that time are left out, as part of the steady load.
+    """
+    ending = sum(each.known.arrival_rate for each in loads if each is not load)
+    in_turn = tasks * _ratio(load, other) - other.known.arrival_rate * seconds
+    return max(0, in_turn, (_FREED_SLOTS / load.wait_seconds - ending) * seconds)
+
+
+def competing_slots(load: Load, other: Load) -> float:
+    """The most slots that another queue's arrivals need to have, for this one to meet its target."""
+    rate = load.known.arrival_rate * _ratio(load, other) + _FREED_SLOTS / load.wait_seconds
+    return rate * other.known.task_seconds
+
+
+def overtaking(load: Load, loads: Sequence[Load]) -> tuple[float, float]:
+    """The tasks a second that a queue overtakes, and the share of all the work that overtakes it.
+
+    Of two queues, the one with fewer arrivals for its weight goes first. Prefetched tasks keep their order.
+    """
+    overtakes = overtaken = 0.0
+    for other in loads if not load.known.prefetching else ():
+        rate, ratio = other.known.arrival_rate, _ratio(load, other)
+        if rate > (fair := load.known.arrival_rate * ratio):
+            overtakes += (rate - fair) / (1 + ratio)
+        elif rate:
+            overtaken += other.busy_slots * (1 - rate / fair)
+    return overtakes, overtaken and overtaken / sum(each.busy_slots for each in loads)
+
+
+def _ratio(load: Load, other: Load) -> float:
+    """The other queue's starts for each of this one's, while both have tasks."""
+    return other.learner.weight / load.learner.weight
+
+
+def together(loads: Sequence[Load]) -> Estimates:
+    """The estimates of some queues, as if their tasks were all in one."""
+    first, rate = loads[0].known, sum(each.known.arrival_rate for each in loads)
+    if len(loads) == 1 or not rate:
+        return first
+    busy = sum(each.busy_slots for each in loads)
+    squares = sum(each.busy_slots * each.known.task_seconds * (1 + each.known.variability) for each in loads)
+    return replace(
+        first,
+        arrival_rate=rate,
+        sure_rate=sum(each.known.sure_rate for each in loads),
+        task_seconds=busy / rate,
+        reserved=sum(each.known.reserved for each in loads),
+        burst_slots=max(each.known.burst_slots for each in loads),
+        variability=max(0, squares * rate / busy**2 - 1),
+    )
+
+
+def strictest_of(loads: Sequence[Load]) -> Load:
+    """The queue with the shortest target, of those that have arrivals if any has."""
+    return min(loads, key=lambda each: (not each.known.arrival_rate, each.wait_seconds))
+
+
+def beside_others(need: Need, load: Load, loads: Sequence[Load]) -> Need:
+    """A number of slots for one queue, with those added that the other queues keep busy."""
+    return need._replace(slots=need.slots + sum(each.busy_slots for each in loads if each is not load))

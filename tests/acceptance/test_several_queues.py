@@ -1,0 +1,73 @@
+"""Real workers that serve several queues, each with its own figures and its own target."""
+
+import csv
+import json
+
+import pytest
+
+from tests.support.forking import headroom
+from tests.support.stage import eventually, throughout
+from tests.support.traffic import Traffic
+
+
+@pytest.mark.every_broker
+@pytest.mark.parametrize("is_tapped", [True, False], ids=["tapped", "untapped"])
+@pytest.mark.parametrize("queues", ["idle", "busy,idle"])
+@pytest.mark.slow
+def test_tiny_tasks_beside_a_busy_queue_are_not_planned_at_its_durations(stage, is_tapped, queues):
+    (stage.fitted_pod if is_tapped else stage.pod)("-c 4 -Q busy,idle").ready()
+    aggregator, trigger = stage.aggregator().ready(), {"queue": queues, "targetWaitSeconds": "10"}
+    stage.enter_context(Traffic(stage.ledger, 1, 3, queue="busy"))
+    eventually(lambda: aggregator.value(**trigger) in (1, 2) and stage.count("finished") > 10, True)
+    if is_tapped:
+        assert aggregator.queue("running", name="idle") == [0]
+    stage.send(0.01, 200, queue="idle")
+    throughout(12, lambda: aggregator.value(**trigger) in (1, 2, 3), True)
+
+
+def test_a_tapped_worker_tells_the_priority_of_its_queues(stage):
+    stage.configure(broker_transport_options={"queue_order_strategy": "sorted"})
+    assert stage.fitted_pod("-Q b,a").values("queue_order") == [[[["a", 0], ["b", 0]]]]
+
+
+@pytest.mark.slow
+def test_each_queue_is_judged_by_its_own_target_and_its_pool_is_exported_and_replayed(stage):
+    stage.fitted_pod("-c 1 -Q mail,reports")
+    aggregator = stage.aggregator().ready()
+    trigger = {"pool": "pod", "targetWaitSeconds": "1", "queueTargets": "reports=300"}
+    eventually(lambda: aggregator.value(**trigger), 0)
+    stage.send(0.05, 100, queue="reports")
+    stage.wait_for("finished", 100)
+    stage.send(2, 3, queue="mail")
+
+    def verdicts():
+        [pool] = aggregator.api("report")["pools"]
+        return pool["met"], [(each["queue"], each["tasks"], each["met"]) for each in pool["by_queue"]]
+
+    eventually(verdicts, (False, [("mail", 3, False), ("reports", 100, True)]))
+    assert [aggregator.queue("target_wait_seconds", name=name) for name in ("mail", "reports")] == [
+        [1],
+        [300],
+    ]
+    url = f"--url=localhost:{aggregator.http_port}"
+    assert ["queue", "reports", "300", "s", "100"] in [
+        line.split()[:5] for line in headroom("report", url).stdout.splitlines()
+    ]
+
+    exported = headroom("trace", url, "--pool=pod")
+    queues = [row["queue"] for row in csv.DictReader(exported.stdout.splitlines())]
+    assert sorted(queues) == ["mail"] * 3 + ["reports"] * 100
+    assert "--queue-targets mail=1,reports=300" in exported.stderr
+    (path := stage.folder / "pool.csv").write_text(exported.stdout)
+    flags = f"--trace={path}", "--queue-targets=mail=1,reports=300", "--policy=headroom", "--json"
+    assert json.loads(headroom("simulate", *flags).stdout)[0]["queues"].keys() == {"mail", "reports"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["fitted_pod", "pod", "bare_worker"])
+def test_a_worker_that_replaces_its_children_after_every_task_is_not_throttled(stage, kind):
+    getattr(stage, kind)("-c 2 --max-tasks-per-child 1")
+    aggregator = stage.aggregator().ready()
+    stage.send(1, 200)
+    eventually(lambda: stage.count("finished") > 5, True)
+    throughout(15, lambda: aggregator.queue("throttled"), [False])

@@ -1,0 +1,120 @@
+"""Pools that serve several queues, on supplied time: alone, and closed over the simulator's fleet."""
+
+import math
+from random import Random
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from aggregator.planner.inputs import Capacity, Goal, Observation
+from aggregator.planner.inputs import QueueObservation as Seen
+from aggregator.planner.planner import Planner
+from aggregator.planner.sharing import MAX_PLANNED_QUEUES, planned_as
+from headroom.autoscaler import SCALE_DOWN_SECONDS, Behaviour
+from headroom.simulation.fleet import PodShape
+from headroom.simulation.policies import TargetWait
+from headroom.simulation.replay import Setup, percentile, replay
+from headroom.simulation.workloads import Beat, Scenario, Stream
+
+PODS = Capacity(3, 0, 4, prefetching=False, start_seconds=30)
+
+
+def stream(rate, seconds, **more):
+    return Seen(arrived=rate, started=rate, running=rate * seconds, **more)
+
+
+def plan_after(usual, then):
+    """The plan after ten steady minutes, at one more look in which some counts have changed."""
+    planner = Planner()
+    for now in range(600):
+        planner.step(Goal(5), Observation(now, usual, PODS))
+    changed = {name: each._replace(**then.get(name, {})) for name, each in usual.items()}
+    return planner.step(Goal(5), Observation(600, changed, PODS))
+
+
+def test_a_backlog_is_worth_its_own_tasks_and_not_those_that_hold_the_slots():
+    usual = {"default": stream(0.2, 2, wait_seconds=30), "reports": stream(0.2, 55, wait_seconds=300)}
+    plan = plan_after(usual, {"default": {"queued": 80}})
+    assert plan.replicas <= PODS.ready_pods + 2
+    assert [each.task_seconds for _, each in plan.queues] == pytest.approx([2, 55], rel=0.1)
+
+
+def test_a_backlog_is_worth_the_durations_of_the_names_in_it():
+    quick, slow = (
+        plan_after({"q": stream(2, 5)}, {"q": {"queued": 500, "queued_mix": [(1, seconds)]}}).replicas
+        for seconds in (0.01, 30)
+    )
+    assert (quick <= 4, slow > 50) == (True, True)
+
+
+def test_a_lax_backlog_orders_few_pods_unless_it_would_hold_the_slots_of_a_strict_queue():
+    def plan(mail):
+        usual = {"mail": mail, "reports": stream(0.5, 10, wait_seconds=600, weight=1)}
+        return plan_after(usual, {"reports": {"queued": 300}})
+
+    idle, first, in_turn = map(plan, [stream(0, 0), stream(4, 0.5, weight=1000), stream(4, 0.5, weight=1)])
+    assert (idle.replicas <= 3, first.replicas <= 4, in_turn.replicas >= 10) == (True, True, True)
+    assert in_turn.reason.startswith('for "mail"')
+    assert '"reports"' in in_turn.reason and "sharing the pool makes that dear" in in_turn.reason
+    assert "dear" not in idle.reason
+
+
+def test_a_queue_that_only_shares_the_workers_takes_its_slots_and_orders_none():
+    usual = {"mine": stream(0.1, 0.01), "other": stream(1, 3, wait_seconds=math.inf)}
+    plan = plan_after(usual, {"mine": {"queued": 200}})
+    assert plan.replicas <= 2
+    assert dict(plan.queues)["mine"].task_seconds < 0.1
+    assert plan_after(usual, {"other": {"queued": 100_000}}).replicas <= 2
+
+
+def test_a_new_queue_on_a_full_pool_gets_one_slot_to_show_its_durations():
+    plan = plan_after({"new": Seen(), "old": stream(0.2, 60, wait_seconds=600)}, {"new": {"queued": 9000}})
+    assert plan.replicas == PODS.ready_pods + 1
+
+
+@pytest.mark.parametrize(
+    "order",
+    [(), (("mail", 0), ("reports", 0)), (("reports", 0), ("mail", 0)), (("mail", 5), ("reports", 1))],
+    ids=["in turn", "mail first", "mail last", "by weight"],
+)
+def test_each_queue_meets_its_own_target_however_the_worker_picks(order):
+    sources = [Stream(2, task_seconds=1, queue="mail"), Beat(900, 150, 5, 10, queue="reports")]
+    shape, targets = PodShape(4, 30, 0, is_tapped=True, order=order), {"mail": 5, "reports": 300}
+    behaviour = Behaviour(stabilization_seconds=SCALE_DOWN_SECONDS, min_replicas=1, scale_up_pods=100)
+    setup = Setup(shape, behaviour, 2, warm_up_seconds=2000)
+    run = replay(Scenario(4400, sources).arrivals(Random(0)), TargetWait(Goal(5), targets), setup)
+    assert all(percentile(waits, 0.95) <= targets[name] for name, waits in run.waits_by_queue.items())
+    assert run.pod_seconds / run.seconds < max(pods for at, _, pods in run.timeline if at > 2000) * 0.7
+
+
+@given(st.lists(st.floats(0.001, 30 * 86400) | st.just(math.inf), min_size=1, max_size=200))
+def test_any_number_of_queues_is_planned_as_a_few_with_no_target_loosened(seconds):
+    targets = {str(number): each for number, each in enumerate(seconds)}
+    parts = planned_as(targets).values()
+    assert sorted(name for names, _ in parts for name in names) == sorted(targets)
+    assert all(target <= targets[name] <= 2 * target for names, target in parts for name in names)
+    assert len(parts) <= 1.5 * MAX_PLANNED_QUEUES
+
+
+AMOUNT = st.just(0) | st.floats(0.001, 1e6)
+SEEN = st.builds(
+    lambda counts, wait, weight: Seen(*counts, wait_seconds=wait, weight=weight),
+    st.tuples(AMOUNT, AMOUNT, AMOUNT, st.just(0), AMOUNT, AMOUNT, AMOUNT),
+    st.sampled_from([0.001, 5, 1e6, math.inf]),
+    st.sampled_from([1e-150, 0.001, 1, 8]),
+)
+
+
+@given(
+    st.lists(
+        st.tuples(st.floats(0, 12), st.dictionaries(st.sampled_from("abc"), SEEN, min_size=1)), max_size=20
+    )
+)
+def test_any_history_of_any_queues_gives_a_plan_with_pods_for_waiting_work(history):
+    planner, now = Planner(), 0
+    for gap, queues in history:
+        plan = planner.step(Goal(5), Observation(now := now + gap, queues, PODS))
+        assert plan.replicas >= any(
+            each.queued >= 1 and each.wait_seconds < math.inf for each in queues.values()
+        )

@@ -1,0 +1,84 @@
+"""Whose tasks fill a worker's slots, and backlogs that wait beside free ones. On supplied time."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from aggregator.brokers.samples import QueueSample
+from aggregator.fleet.activity import Done
+from aggregator.fleet.stuck import StuckDetector
+from aggregator.queues.records import QueueRecords, Sample
+from aggregator.queues.running import SharedSlots
+from heartbeat.readings import Tally, own_queues
+from tests.support.records import NOW, fleet_of, worker
+
+
+def queues_after(seconds, workers, samples, starts=None):
+    """The queues after so many samples, and whether any worker was called stuck."""
+    records, detector, queues, stuck = QueueRecords(), StuckDetector(patience_seconds=20), {}, False
+    for now in range(int(NOW), int(NOW) + seconds):
+        fleet = fleet_of(*workers, now=now)
+        stuck |= bool(detector.update(fleet, samples, queues, now))
+        queues = records.update(Sample(now, now, fleet, Done(starts or {}, [], {}), samples))
+    return queues, stuck
+
+
+def test_a_tapped_workers_tasks_are_those_of_the_queue_that_they_came_from():
+    busy = worker(queues=("busy", "idle"), running=3, tallies={"busy": Tally(running=3)})
+    queues, _ = queues_after(1, [busy], {"busy": QueueSample(), "idle": QueueSample()})
+    assert (queues["busy"].running, queues["idle"].running) == (3, 0)
+
+
+def test_without_the_tap_a_flood_of_quick_tasks_does_not_take_over_the_slots_of_slow_ones():
+    slots = SharedSlots(["quick", "slow"])
+    for second in range(300):
+        slots.update(4, {"slow": 4 * (second % 60 == 0)}, 1)
+    for _ in range(10):
+        slots.update(4, {"quick": 50}, 1)
+    assert slots.running["slow"] > 3
+
+
+@given(st.lists(st.tuples(*[st.integers(0, 5000)] * 3, st.floats(0, 5)), max_size=30))
+def test_the_queues_shares_add_up_to_the_running_tasks(history):
+    slots = SharedSlots("ab")
+    for running, a, b, seconds in history:
+        slots.update(running, {"a": a, "b": b}, seconds)
+        assert min(slots.running.values()) >= 0
+        assert sum(slots.running.values()) == pytest.approx(running, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("running", "starts", "seconds", "is_throttled", "is_stuck"),
+    [
+        pytest.param([1, 0, 0], 1, 30, True, False, id="a limit on the whole queue"),
+        pytest.param([1, 1], 1, 3, False, False, id="slots that may just have been filled"),
+        pytest.param([4, 4], 1, 30, False, False, id="full workers"),
+        pytest.param([1, 1], 400, 30, False, False, id="tiny tasks, fetched flat out"),
+        pytest.param([4, 0, 0], 1, 30, False, True, id="stuck workers beside a full one"),
+        pytest.param([0], 0, 30, True, True, id="a lone worker that takes nothing"),
+    ],
+)
+def test_a_backlog_beside_free_slots_is_throttled_and_restarts_nothing(
+    running, starts, seconds, is_throttled, is_stuck
+):
+    workers = [worker(running=each, idle=0 if each else 900, rate_limited=(), age=900) for each in running]
+    queues, stuck = queues_after(seconds, workers, {"q": QueueSample(queued=500)}, {("q",): starts})
+    assert (queues["q"].is_throttled, stuck) == (is_throttled, is_stuck)
+
+
+@pytest.mark.parametrize(
+    ("queue", "host", "is_own"),
+    [
+        ("sidekiq-alive-web-7d9f-x2x", "web-7d9f-x2x", True),
+        ("sidekiq_alive-web", "web", True),
+        ("celery@web-0.dq2", "web-0", True),
+        ("web-0", "web-0", True),
+        ("mail", "mail", False),
+        ("bulk-mail", "mail", False),
+        ("myweb-0", "web-0", False),
+        ("web-01", "web-0", False),
+    ],
+)
+def test_a_queue_that_is_named_after_its_pod_is_that_pods_own_unless_it_has_no_other(queue, host, is_own):
+    assert own_queues(["default", queue], host) == ({queue} if is_own else set())
+    assert not own_queues([queue], host)
