@@ -1,166 +1,56 @@
-"""Wires the aggregator's parts together, gives each its settings, and runs them until SIGTERM."""
+"""Runs one replica: its two ports and its apps, until SIGTERM."""
 
 import asyncio
 import logging
-from collections import deque
-from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, aclosing
 from functools import partial
 from signal import SIGTERM
 
-from aiohttp import web
-
-from aggregator.brokers.protocols import Broker
-from aggregator.diagnoses.doctor import Doctor
-from aggregator.fleet.strangers import Strangers
-from aggregator.history.job import HISTORY_SECONDS, HistoryJob
-from aggregator.history.store import History
+from aggregator.apps import Apps
 from aggregator.keda.peers import PEER_CHECK_SECONDS, open_or_close_port
+from aggregator.keda.routing import Router
 from aggregator.keda.scaler import Scaler
 from aggregator.keda.server import KedaPort
 from aggregator.keda.tls import server_credentials
-from aggregator.kinds import open_kind
-from aggregator.kubernetes.gone_pods import ASK_SECONDS, GonePods
-from aggregator.kubernetes.jobs import KubernetesJobs, KubernetesSettings
-from aggregator.model.account import Success
-from aggregator.model.snapshot import Snapshot
-from aggregator.ordering.job import OrderingJob
-from aggregator.ordering.orderer import OrderingSettings
-from aggregator.queues.records import QueueRecords
-from aggregator.recovery.account_store import AccountStore
-from aggregator.recovery.accountant import ACCOUNT_SECONDS, Accountant
-from aggregator.recovery.parking import Parking
-from aggregator.recovery.recoverer import RECOVER_SECONDS, Recoverer
-from aggregator.recovery.revocations import RELISTEN_SECONDS, STORE_SECONDS, RevocationKeeper
-from aggregator.recovery.settling import RecoverySettings
-from aggregator.runtime.eviction import EVICTION_CHECK_SECONDS, EvictionPolicy
+from aggregator.model.apps import MAX_APPS
 from aggregator.runtime.jobs import Jobs
-from aggregator.runtime.malformed import MalformedInput
-from aggregator.runtime.replica import Replica
-from aggregator.runtime.store import StateStore
-from aggregator.sampling.extras import Extra, Extras
-from aggregator.sampling.loops import SAMPLE_SECONDS, WATCH_SECONDS, keep_sampling, watch_for_first_tasks
-from aggregator.sampling.sampler import SamplingSettings, Sources
-from aggregator.scaling.registry import Registry
-from aggregator.settings import AggregatorSettings
-from aggregator.web.dashboard.routes import Dashboard
-from aggregator.web.dashboard.timelines import STEP_SECONDS, Timelines
-from aggregator.web.history_routes import HistoryRoutes
-from aggregator.web.metrics.drains import DrainCounts
-from aggregator.web.metrics.exporter import Exporter
+from aggregator.settings import SharedSettings
 from aggregator.web.routes import application
-from heartbeat.connection import connect
-from heartbeat.keys import Keys
+from aggregator.web.site import Site
 from heartbeat.outages import Outage
-from heartbeat.serving import cancel, closed_to_others, serve_http
+from heartbeat.serving import closed_to_others, serve_http
 
 log = logging.getLogger(__name__)
+_THREADS = 8 * MAX_APPS
+"""Threads are made only when all are busy. With too few, one app's hung name lookups would stall all."""
 
 
-async def run(settings: AggregatorSettings) -> None:
+async def run(settings: SharedSettings) -> None:
     """Run one replica."""
-    stop = asyncio.Event()
-    asyncio.get_running_loop().add_signal_handler(SIGTERM, stop.set)
+    stop, loop = asyncio.Event(), asyncio.get_running_loop()
+    loop.add_signal_handler(SIGTERM, stop.set)
+    loop.set_default_executor(ThreadPoolExecutor(_THREADS))
     credentials = server_credentials(
         settings.grpc_cert_file, settings.grpc_key_file, settings.grpc_client_ca_file
     )
+    apps = Apps(settings)
+    router, why_unready = Router(apps.shown), apps.why_unready
+    site = application(Site(apps.shown, router.nobody, apps.outage), why_unready)
+    site.middlewares.extend(() if settings.expose_api else [closed_to_others])
     async with AsyncExitStack() as stack:
-        enter = stack.enter_async_context
-        store = StateStore(await enter(connect(settings.redis)), Keys(settings.key_prefix), MalformedInput())
-        replica, registry, jobs = Replica(store), Registry(store), Jobs()
-        broker, kind, check = await enter(open_kind(settings, replica))
-        scaler = Scaler(replica, registry, default_queue=kind.terms.default_queue)
-        kubernetes = KubernetesJobs(settings.part(KubernetesSettings), replica, jobs)
-        servers = _start_eviction_checks(jobs, settings, store, broker)
-        app = _start_web(
-            jobs, replica, Doctor(replica, check, jobs, scaler.refusals, kubernetes, servers), scaler
-        )
-        app.add_routes(HistoryRoutes(replica, kind.following_tasks).routes())
-        app.middlewares.extend(() if settings.expose_api else [closed_to_others])
-        stack.push_async_callback(replica.lease.release)
-        await enter(serve_http(app, host=settings.host, port=settings.http_port, flag="--http-port"))
-        port = await enter(
-            KedaPort(scaler, host=settings.host, port=settings.grpc_port, credentials=credentials)
-        )
-        ordering = OrderingJob(
-            settings.part(OrderingSettings), replica, broker.reorderer, kind.roster.activity
-        )
-        history = HistoryJob(replica, records := QueueRecords())
-        await enter(aclosing(jobs))
+        enter, stop_apps = stack.enter_async_context, asyncio.Event()
+        running = asyncio.create_task(apps.run(stop_apps))
+        running.add_done_callback(lambda _: stop.set())
+        # The ports close first, so that no call finds an app that has stopped.
+        stack.push_async_callback(asyncio.wait_for, running, None)
+        stack.callback(stop_apps.set)
+        await enter(serve_http(site, host=settings.host, port=settings.http_port, flag="--http-port"))
+        port = KedaPort(Scaler(router), host=settings.host, port=settings.grpc_port, credentials=credentials)
+        await enter(port)
         log.info("serving KEDA on port %d, and HTTP on port %d", settings.grpc_port, settings.http_port)
-        sources = Sources(kind, broker, registry, records, _extras(replica, broker, ordering))
-        kind.start(jobs)
-        watch = partial(watch_for_first_tasks, broker.queues, replica.latest)
-        jobs.start(Outage(log, "watch idle queues"), watch, pause_seconds=WATCH_SECONDS)
-        _start_recovery(jobs, settings, replica, broker, stack.enter_context(kind.roster.activity.reading()))
-        jobs.start(history.outage, history.run, pause_seconds=HISTORY_SECONDS)
-        jobs.start(ordering.outage, ordering.run, pause_seconds=SAMPLE_SECONDS)
         if settings.peers:
-            step = partial(open_or_close_port, port, replica.latest, settings.peers)
+            step = partial(open_or_close_port, port, why_unready, settings.peers)
+            jobs = await enter(aclosing(Jobs()))
             jobs.start(Outage(log, "open or close KEDA's port"), step, pause_seconds=PEER_CHECK_SECONDS)
-        async with asyncio.TaskGroup() as group:
-            sampling = group.create_task(keep_sampling(settings.part(SamplingSettings), replica, sources))
-            await stop.wait()
-            await cancel(sampling)
-
-
-def _extras(replica: Replica, broker: Broker, ordering: OrderingJob) -> Extras:
-    store, look = replica.store, broker.has_schedule
-    return Extras(
-        parked=Extra("count the parked tasks", Parking(store).count),
-        account=Extra("read the account of lost tasks", partial(AccountStore(store).read, replica.clock)),
-        orderings=Extra("read the queues' order", ordering.reports.read, otherwise={}),
-        recent_waits=Extra("read the measured waits", History(store).recent_waits.read, otherwise={}),
-        **{"has_schedule": Extra("look for periodic tasks", look, otherwise=False)} if look else {},
-    )
-
-
-def _start_recovery(
-    jobs: Jobs, settings: AggregatorSettings, replica: Replica, broker: Broker, successes: deque[Success]
-) -> None:
-    store = replica.store
-    recoverer = Recoverer(settings.part(RecoverySettings), store, broker)
-    for doing, work, seconds in (
-        ("recover dead workers' tasks", recoverer.work, RECOVER_SECONDS),
-        (
-            "keep the account of lost tasks",
-            Accountant(store, Strangers(store, broker.identity), successes).work,
-            ACCOUNT_SECONDS,
-        ),
-        ("ask Kubernetes about silent pods", GonePods(AccountStore(store).gone).work, ASK_SECONDS),
-    ):
-        jobs.start(Outage(log, doing), partial(_if_leading, replica, work), pause_seconds=seconds)
-    keeper = RevocationKeeper(replica, broker)
-    jobs.start(keeper.listening, keeper.listen, pause_seconds=RELISTEN_SECONDS)
-    jobs.start(Outage(log, "store revocations"), keeper.store, pause_seconds=STORE_SECONDS)
-
-
-def _start_web(jobs: Jobs, replica: Replica, doctor: Doctor, scaler: Scaler) -> web.Application:
-    timelines, drains = Timelines(replica.store), DrainCounts()
-    outage = Outage(log, "record the charts")
-    jobs.start(outage, lambda: timelines.record(replica.snapshot_if_leading()), pause_seconds=STEP_SECONDS)
-    jobs.start(
-        Outage(log, "count drains"), partial(drains.update, replica.latest), pause_seconds=SAMPLE_SECONDS
-    )
-    app = application(replica, doctor, Exporter(replica, doctor, drains, scaler.calls))
-    app.add_routes(Dashboard(replica, doctor, timelines).routes())
-    return app
-
-
-async def _if_leading(replica: Replica, work: Callable[[Snapshot], Awaitable[None]]) -> None:
-    await work(replica.snapshot_if_leading())
-
-
-def _start_eviction_checks(
-    jobs: Jobs, settings: AggregatorSettings, store: StateStore, broker: Broker
-) -> list[EvictionPolicy]:
-    servers = [EvictionPolicy("the state Redis", partial(store.redis.info, "memory"))]
-    if broker.memory_info and not settings.broker_is_state_redis:
-        servers.append(EvictionPolicy("the broker", broker.memory_info))
-    for each in servers:
-        jobs.start(
-            Outage(log, f"ask {each.subject} whether it evicts"),
-            each.check,
-            pause_seconds=EVICTION_CHECK_SECONDS,
-        )
-    return servers
+        await stop.wait()

@@ -23,7 +23,15 @@ from heartbeat.kinds import KindName
 from heartbeat.models import STALE_SECONDS
 from heartbeat.readings import Name
 from heartbeat.redis_address import RedisAddress
-from heartbeat.settings import FromJson, Names, PasswordFile, Port, ServiceSettings, split_names
+from heartbeat.settings import (
+    FromJson,
+    Names,
+    PasswordFile,
+    Port,
+    ServerSettings,
+    ServiceSettings,
+    split_names,
+)
 from heartbeat.urls import Server, scheme_of, split_url
 
 HTTP_PORT = 8080
@@ -68,8 +76,62 @@ def _parse_broker_url(url: SecretStr, options: TransportOptions) -> RedisAddress
     )
 
 
-class AggregatorSettings(ServiceSettings):
-    """The flags and variables of `headroom aggregator`."""
+class ProcessSettings(ServerSettings):
+    """The flags of `headroom aggregator` that are for the whole process."""
+
+    apps: Path | None = Field(
+        None, description="a YAML file of several apps, each with its flags and namespaces"
+    )
+    app: Name | None = Field(None, description="serve only this one of those apps")
+    grpc_port: Port = Field(6000, description="the port for KEDA")
+    grpc_cert_file: Path | None = Field(None, description="a certificate, to serve KEDA over TLS")
+    grpc_key_file: Path | None = Field(None, description="that certificate's private key")
+    grpc_client_ca_file: Path | None = Field(
+        None, description="a CA, to require a client certificate from it"
+    )
+    http_port: Port = Field(HTTP_PORT, description="the port for the API and the probes")
+    peers: Annotated[tuple[Server, ...], NoDecode, BeforeValidator(_http_servers)] = Field(
+        (), description="HOST:PORT of every replica's HTTP port, or their headless Service; with commas"
+    )
+    expose_api: bool = Field(False, description=ServiceSettings.model_fields["expose_api"].description)
+
+    @model_validator(mode="after")
+    def _has_a_whole_certificate(self) -> Self:
+        pair = self.grpc_cert_file, self.grpc_key_file
+        if (any(pair) or self.grpc_client_ca_file) and not all(pair):
+            raise ValueError("TLS for KEDA needs both --grpc-cert-file and --grpc-key-file")
+        return self
+
+
+class SharedSettings(ProcessSettings):
+    """The flags that go with --apps: the process's own, and defaults that each app may override."""
+
+    ask_workers: bool = Field(
+        True, description="ask each new worker for its queues and ack modes, by remote control"
+    )
+    stale_seconds: float = Field(
+        STALE_SECONDS,
+        gt=0,
+        le=86400,
+        description="how long a worker with no sidecar counts once it is silent",
+    )
+    schedule_lead_seconds: float = Field(
+        60, ge=0, le=86400, description="how long before it is due a scheduled task becomes demand"
+    )
+    stuck_seconds: float = Field(
+        300, ge=0, le=30 * 86400, description="how long a free worker may ignore waiting work; 0 for ever"
+    )
+    protect_seconds: float = Field(
+        6 * 3600, gt=0, le=30 * 86400, description="the longest that a pod stays marked against eviction"
+    )
+    overtake_seconds: float = Field(
+        60, gt=0, le=86400, description="a task that has waited this long is overtaken no more"
+    )
+    ranker: bool = Field(True, description="order by a learned ranker, where it is installed and does better")
+
+
+class AggregatorSettings(SharedSettings, ServiceSettings):
+    """The flags and variables of `headroom aggregator` for one app."""
 
     kind: KindName = Field("celery", description="the kind of the workers: celery or sidekiq")
     broker_url: SecretStr | None = Field(None, description="the workers' broker (default: the same Redis)")
@@ -87,37 +149,12 @@ class AggregatorSettings(ServiceSettings):
     )
     event_exchange: str = Field("celeryev", description="Celery's event_exchange")
     control_exchange: str = Field("celery", description="Celery's control_exchange")
-    grpc_port: Port = Field(6000, description="the port for KEDA")
-    grpc_cert_file: Path | None = Field(None, description="a certificate, to serve KEDA over TLS")
-    grpc_key_file: Path | None = Field(None, description="that certificate's private key")
-    grpc_client_ca_file: Path | None = Field(
-        None, description="a CA, to require a client certificate from it"
-    )
-    http_port: Port = Field(HTTP_PORT, description="the port for the API and the probes")
-    peers: Annotated[tuple[Server, ...], NoDecode, BeforeValidator(_http_servers)] = Field(
-        (), description="HOST:PORT of every replica's HTTP port, or their headless Service; with commas"
-    )
-    ask_workers: bool = Field(
-        True, description="ask each new worker for its queues and ack modes, by remote control"
-    )
     queue_map: Annotated[tuple[QueueMapEntry, ...], NoDecode, BeforeValidator(parse_queue_map)] = Field(
         default_factory=tuple,
         description="ID:QUEUE,QUEUE:CONCURRENCY, with semicolons: places workers that have no sidecar",
     )
-    stale_seconds: float = Field(
-        STALE_SECONDS,
-        gt=0,
-        le=86400,
-        description="how long a worker with no sidecar counts once it is silent",
-    )
-    schedule_lead_seconds: float = Field(
-        60, ge=0, le=86400, description="how long before it is due a scheduled task becomes demand"
-    )
     watch: Annotated[tuple[Trigger, ...], NoDecode, BeforeValidator(_wait_targets)] = Field(
         (), description="QUEUE=SECONDS, comma-separated: show TargetWait's plan with no ScaledObject"
-    )
-    stuck_seconds: float = Field(
-        300, ge=0, le=30 * 86400, description="how long a free worker may ignore waiting work; 0 for ever"
     )
     requeue_parked: Names = Field(
         (), description="requeue tasks as soon as they are parked: all, or names and patterns with commas"
@@ -126,19 +163,12 @@ class AggregatorSettings(ServiceSettings):
         (), description="where to have idle pods go first, protect long tasks and find missed pods; * for all"
     )
     deletion_cost_namespaces: Names = Field((), description="where only to have idle pods go first")
-    protect_seconds: float = Field(
-        6 * 3600, gt=0, le=30 * 86400, description="the longest that a pod stays marked against eviction"
-    )
     order: Annotated[tuple[tuple[Name, OrderMode], ...], NoDecode, BeforeValidator(parse_modes)] = Field(
         (), description="QUEUE=MODE, comma-separated: fifo, shadow, or active for shortest job first"
-    )
-    overtake_seconds: float = Field(
-        60, gt=0, le=86400, description="a task that has waited this long is overtaken no more"
     )
     seed_durations: Annotated[dict[str, float], NoDecode, BeforeValidator(read_seeds)] = Field(
         {}, description="a JSON file of task names and seconds, for ordering to start from"
     )
-    ranker: bool = Field(True, description="order by a learned ranker, where it is installed and does better")
 
     @model_validator(mode="before")
     @classmethod
@@ -170,13 +200,6 @@ class AggregatorSettings(ServiceSettings):
             mode is not OrderMode.FIFO for _, mode in self.order
         ):
             raise ValueError(f"--order cannot be followed: {REFUSAL}")
-        return self
-
-    @model_validator(mode="after")
-    def _has_a_whole_certificate(self) -> Self:
-        pair = self.grpc_cert_file, self.grpc_key_file
-        if (any(pair) or self.grpc_client_ca_file) and not all(pair):
-            raise ValueError("TLS for KEDA needs both --grpc-cert-file and --grpc-key-file")
         return self
 
     @cached_property

@@ -1,6 +1,7 @@
 """How the operator's commands reach an aggregator."""
 
 import json
+from http import HTTPStatus
 from http.client import HTTPException
 from typing import Any
 from urllib.error import HTTPError
@@ -10,7 +11,7 @@ from urllib.request import urlopen
 from pydantic import Field, field_validator
 
 from headroom.flags import JsonFlag
-from heartbeat.errors import HeadroomError
+from heartbeat.errors import HeadroomError, UsageError
 from heartbeat.settings import CommandSettings
 
 _TIMEOUT_SECONDS = 10
@@ -23,6 +24,7 @@ class AggregatorUrl(CommandSettings):
     """The settings of a command that asks an aggregator."""
 
     url: str = Field("http://localhost:8080", description="the aggregator's HTTP address")
+    app: str = Field("", description="the app to ask about, where the aggregator serves several")
 
     @field_validator("url")
     @classmethod
@@ -42,13 +44,17 @@ class ApiSettings(AggregatorUrl):
 def fetch(settings: AggregatorUrl, name: str, *, key: str | None = None, **query: object) -> dict[str, Any]:
     """GET /api/NAME from the aggregator. Raises HeadroomError unless the answer has `key`, or else NAME."""
     url, seconds = f"{settings.url}/api/{name}", _HISTORY_TIMEOUT_SECONDS if query else _TIMEOUT_SECONDS
+    query |= {"app": settings.app} if settings.app else {}
     try:
         try:
             with urlopen(f"{url}?{urlencode(query)}" if query else url, timeout=seconds) as response:
                 answer = dict(json.load(response))
                 return answer | {key or name: answer[key or name]}
         except HTTPError as refusal:
-            raise HeadroomError(f"the aggregator has no answer: {json.load(refusal)['error']}") from None
+            cause = json.load(refusal)["error"]
+            if refusal.code in (HTTPStatus.BAD_REQUEST, HTTPStatus.NOT_FOUND):
+                raise UsageError(cause) from None
+            raise HeadroomError(f"the aggregator has no answer: {cause}") from None
     except (OSError, HTTPException, ValueError, TypeError, KeyError) as error:
         cause = getattr(error, "reason", "it does not answer as an aggregator does")
         raise HeadroomError(f"cannot read {url} ({cause}): set --url, or port-forward to it") from None

@@ -1,14 +1,15 @@
 """Turns a settings class into flags, and its validation errors into one line."""
 
 import argparse
-from collections.abc import Callable, Sequence
-from typing import Annotated, TypeVar
+import os
+from collections.abc import Sequence
+from typing import Annotated, Any, TypeVar
 
 from pydantic import Field, ValidationError
 from pydantic.fields import FieldInfo
 
 from heartbeat.errors import UsageError
-from heartbeat.settings import ENV_PREFIX, CommandSettings
+from heartbeat.settings import ENV_PREFIX, CommandSettings, describe, unquote
 
 S = TypeVar("S", bound=CommandSettings)
 
@@ -30,8 +31,10 @@ def _action(field: FieldInfo) -> str | type[argparse.Action]:
     return _Join if field.default == () else "store"
 
 
-def read_settings(settings: type[S], parser: argparse.ArgumentParser, arguments: Sequence[str]) -> S:
-    """Read a command's settings from its flags, and then from the environment. Raises UsageError."""
+def read_settings(
+    settings: type[S], parser: argparse.ArgumentParser, arguments: Sequence[str], **usual: Any
+) -> S:
+    """Read a command's settings: from its flags, then `usual`, then the environment. Raises UsageError."""
     parser.epilog = f"Every flag is also a variable: --some-flag is {ENV_PREFIX}SOME_FLAG."
     names = {str(field.validation_alias or name) for name, field in settings.model_fields.items()}
     for name, field in settings.model_fields.items():
@@ -46,27 +49,20 @@ def read_settings(settings: type[S], parser: argparse.ArgumentParser, arguments:
         )
     given = {name: value for name, value in vars(parser.parse_args(arguments)).items() if name in names}
     try:
-        return settings(**given)
+        return settings(**usual | given)
     except ValidationError as error:
         raise UsageError(
             describe(error, lambda name: f"{_flag(name)} ({ENV_PREFIX}{name.upper()})")
         ) from None
 
 
+def value_of(flag: str, arguments: Sequence[str], *, or_variable: bool = True) -> str | None:
+    """One flag's value, before the others are read, since it decides which others there are."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument(_flag(flag), nargs="?")
+    variable = os.environ.get(f"{ENV_PREFIX}{flag.upper()}", "") if or_variable else ""
+    return unquote(getattr(parser.parse_known_args(arguments)[0], flag) or variable) or None
+
+
 def _flag(name: str) -> str:
     return "--" + name.rstrip("_").replace("_", "-")
-
-
-def describe(error: ValidationError, spelt: Callable[[str], str]) -> str:
-    """The errors in one line, with each setting as `spelt`. No value is in it, as one may hold a password."""
-    lines = []
-    for each in error.errors():
-        problem = each["msg"].removeprefix("Value error, ").removeprefix("Input ")
-        if not each["loc"]:
-            lines.append(problem)
-            continue
-        name, *inner = map(str, each["loc"])
-        name = name.removeprefix(ENV_PREFIX).lower()
-        problem = "is required" if each["type"] == "missing" else problem[0].lower() + problem[1:]
-        lines.append(" ".join([spelt(name), *inner, problem]))
-    return "; ".join(lines)

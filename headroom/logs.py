@@ -5,6 +5,7 @@ import logging
 import math
 from datetime import UTC, datetime
 
+from heartbeat.apps import CURRENT_APP
 from heartbeat.settings import ServerSettings
 
 _REQUEST_ERRORS = ("HttpProcessingError", "RequestPayloadError", "DecodeError")
@@ -20,9 +21,11 @@ class _Formatter(logging.Formatter):
 
     def format(self, record: logging.LogRecord) -> str:
         time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
-        level, message = record.levelname.lower(), super().format(record)
+        level, message, app = record.levelname.lower(), super().format(record), CURRENT_APP.get()
         if self._as_json:
-            return json.dumps({"time": time, "level": level, "logger": record.name, "message": message})
+            line = {"time": time, "level": level, "logger": record.name, "message": message}
+            return json.dumps(line | ({"app": app} if app else {}))
+        message = f"{app}: {message}" if app else message
         return f"{time} {level:7} {message if record.exc_info else printable(message)}"
 
 

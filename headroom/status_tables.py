@@ -52,7 +52,9 @@ def diagnosed(diagnoses: Sequence[Json], *, most: int | None = None) -> Text:
     text = Text()
     for each in diagnoses[:most]:
         text.append(f"{each['severity'].upper():9}", "bold red" if each["severity"] == "fault" else "yellow")
-        text.append(printable(f"{each['subject']}: {each['problem']}") + "\n")
+        text.append(
+            printable(": ".join(filter(None, (each.get("app"), each["subject"], each["problem"])))) + "\n"
+        )
         text.append(f"{'  fix':9}{printable(each['fix'])}\n\n")
     faults = sum(each["severity"] == "fault" for each in diagnoses)
     if not diagnoses:

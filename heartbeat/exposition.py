@@ -14,6 +14,8 @@ class Families:
     def __init__(self, prefix: str) -> None:
         self._prefix = prefix
         self._families: dict[str, Metric] = {}
+        self.labels: dict[str, str] = {}
+        """Those that every sample gets from now on."""
 
     def add(self, name: str, meaning: str, value: float | None, **labels: str) -> None:
         """Add a sample, unless its value is None. A name that ends in _total is a counter's."""
@@ -22,13 +24,13 @@ class Families:
             kind = "counter" if name.endswith("_total") else "gauge"
             self._families[name] = Metric(name.removesuffix("_total"), meaning, kind)
         if value is not None:
-            self._families[name].add_sample(name, labels, value)
+            self._families[name].add_sample(name, self.labels | labels, value)
 
     def add_histogram(
         self, name: str, meaning: str, buckets: Iterable[tuple[float, float]], total: float, **labels: str
     ) -> None:
         """Add a histogram, from each bucket's upper bound and own count. The last bound is infinity."""
-        name, count = f"{self._prefix}_{name}", 0.0
+        name, count, labels = f"{self._prefix}_{name}", 0.0, self.labels | labels
         family = self._families.setdefault(name, Metric(name, meaning, "histogram"))
         for bound, more in buckets:
             count += more
@@ -36,15 +38,22 @@ class Families:
         family.add_sample(f"{name}_count", labels, round(count))
         family.add_sample(f"{name}_sum", labels, total)
 
+    def add_all(self, registry: CollectorRegistry) -> None:
+        """Add the metrics that prometheus_client keeps in a registry."""
+        for each in registry.collect():
+            family = self._families.setdefault(each.name, Metric(each.name, each.documentation, each.type))
+            for sample in each.samples:
+                family.add_sample(sample.name, self.labels | sample.labels, sample.value)
+
     def collect(self) -> Iterable[Metric]:
         """The metrics, as prometheus_client asks a collector for them."""
         return self._families.values()
 
 
-def exposition(families: Families, *others: CollectorRegistry) -> web.Response:
+def exposition(families: Families) -> web.Response:
     """The answer to a scrape: these metrics, and the process's own."""
     ProcessCollector(registry=(process := CollectorRegistry()))
-    body = generate_latest(families) + b"".join(map(generate_latest, (*others, process)))
+    body = generate_latest(families) + generate_latest(process)
     response = web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
     response.enable_compression()
     return response

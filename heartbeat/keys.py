@@ -27,6 +27,7 @@ class Keys:
         self.recorded_at = f"{prefix}:recorded-at"
         self.silences = f"{prefix}:silences"
         self.gone = f"{prefix}:gone"
+        self.sighted = f"{prefix}:sighted"
         self.incidents = f"{prefix}:incidents"
         self.revoked = f"{prefix}:revoked"
         self.in_flight = f"{prefix}:in-flight"

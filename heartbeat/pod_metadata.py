@@ -16,6 +16,8 @@ LEFT_OUT = f"{PREFIX}left-out"
 """What an injected pod has not been given, and why."""
 KIND, DEFAULT_KIND = f"{PREFIX}kind", "celery"
 """The kind of a pod's workers, by which each aggregator in a namespace knows its own pods."""
+APP = f"{PREFIX}app"
+"""The app that a pod belongs to, where a release has several."""
 YES, NO = ("true", "yes", "on", "enabled"), ("false", "no", "off", "disabled")
 
 _HASH_LABELS = ("pod-template-hash", "rollouts-pod-template-hash")
@@ -38,6 +40,7 @@ class PodMetadata(BaseModel):
     name: str = ""
     generate_name: str = ""
     namespace: str = ""
+    uid: str = ""
     resource_version: str = ""
     creation_timestamp: str | None = None
     deletion_timestamp: str | None = None

@@ -1,6 +1,7 @@
 """The settings that both sides share, and the leniency that all settings get."""
 
 import json
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -10,6 +11,7 @@ from pydantic import (
     BeforeValidator,
     Field,
     SecretStr,
+    ValidationError,
     ValidationInfo,
     field_validator,
     model_validator,
@@ -128,3 +130,18 @@ class ServiceSettings(ServerSettings, StoreSettings):
 
 Prefetch = Annotated[Literal["keep", "fit"], Lowered]
 """Whether a tapped worker prefetches as Celery is set to, or holds only what it is about to start."""
+
+
+def describe(error: ValidationError, spelt: Callable[[str], str]) -> str:
+    """The errors in one line, with each setting as `spelt`. No value is in it, as one may hold a password."""
+    lines = []
+    for each in error.errors():
+        problem = each["msg"].removeprefix("Value error, ").removeprefix("Input ")
+        if not each["loc"]:
+            lines.append(problem)
+            continue
+        name, *inner = map(str, each["loc"])
+        name = name.removeprefix(ENV_PREFIX).lower()
+        problem = "is required" if each["type"] == "missing" else problem[0].lower() + problem[1:]
+        lines.append(" ".join([spelt(name), *inner, problem]))
+    return "; ".join(lines)

@@ -8,6 +8,7 @@ from aggregator.diagnoses.fleet import of_long_tasks, of_pods, of_pools, of_work
 from aggregator.diagnoses.kubernetes import of_kubernetes_jobs, of_replicas, of_unprotected_pools
 from aggregator.diagnoses.queues import of_queues, of_triggers
 from aggregator.diagnoses.safety import of_eviction, of_safety
+from aggregator.diagnoses.scaled_objects import of_scaled_objects
 from aggregator.diagnoses.waits import of_waits
 from aggregator.diagnoses.wiring import of_keda, of_wiring
 from aggregator.keda.refusals import Refusals
@@ -60,6 +61,19 @@ def diagnose(snapshot: Snapshot, of_kind: Check) -> Iterator[Diagnosis]:
         )
 
 
+def unreachable(why: str) -> Diagnosis:
+    """The diagnosis of an app that has no snapshot."""
+    fix = "check --redis-url and --broker-url, their passwords, and any NetworkPolicy"
+    return fault("unreachable", "aggregator", why, fix)
+
+
+def of_refusals(refusals: Refusals) -> Iterator[Diagnosis]:
+    """Diagnoses of the triggers that have been refused lately."""
+    for scaled_object, reason in refusals.current().items():
+        fix = "mend its metadata; this is shown for five minutes after KEDA last sent it"
+        yield fault("bad-trigger", f"trigger {scaled_object}", reason, fix)
+
+
 @dataclass(frozen=True)
 class Doctor:
     """Diagnoses the latest snapshot, and this replica's own jobs."""
@@ -77,10 +91,10 @@ class Doctor:
         try:
             snapshot = snapshot or self.replica.latest.current()
             found = [*diagnose(snapshot, self.of_kind), *of_unprotected_pools(snapshot, self.kubernetes)]
+            found += of_scaled_objects(snapshot, self.kubernetes)
             found = [replace(each, fix=snapshot.kind.fixes.get(each.kind, each.fix)) for each in found]
         except UnavailableError as error:
-            fix = "check --redis-url and --broker-url, their passwords, and any NetworkPolicy"
-            found = [fault("unreachable", "aggregator", str(error), fix)]
+            found = [unreachable(str(error))]
         return sorted(
             [*found, *self._of_this_replica()], key=lambda each: each.severity is not Severity.FAULT
         )
@@ -92,9 +106,7 @@ class Doctor:
             yield fault(
                 "crashed", "aggregator", problem, "this is a bug: report it, with the log's traceback"
             )
-        for scaled_object, reason in self.refusals.current().items():
-            fix = "mend its metadata; this is shown for five minutes after KEDA last sent it"
-            yield fault("bad-trigger", f"trigger {scaled_object}", reason, fix)
+        yield from of_refusals(self.refusals)
         yield from of_kubernetes_jobs(self.kubernetes)
         malformed = self.replica.store.malformed
         for kind, where in malformed.recent(_SKIPPED_SECONDS).items():

@@ -3,15 +3,17 @@
 from collections.abc import Iterator
 
 from aggregator.diagnoses.diagnosis import Diagnosis, fault, some, split_fix, warning
-from aggregator.kubernetes.api import is_among
 from aggregator.kubernetes.costs import heeds_cost
 from aggregator.kubernetes.jobs import KubernetesJobs
 from aggregator.kubernetes.marks import NODE_DRAIN_SECONDS
+from aggregator.model.apps import is_listed
 from aggregator.model.grouping import grouped
 from aggregator.model.snapshot import Snapshot
 from heartbeat.models import State
 
-_ADD_NAMESPACE = "list the namespace in the chart's workerNamespaces, which adds the Role"
+_ADD_NAMESPACE = (
+    "list the namespace in the chart's workerNamespaces, or in its app's namespaces, which adds the Role"
+)
 
 
 def of_kubernetes_jobs(jobs: KubernetesJobs) -> Iterator[Diagnosis]:
@@ -36,12 +38,12 @@ def of_unprotected_pools(snapshot: Snapshot, jobs: KubernetesJobs) -> Iterator[D
     """Diagnoses of pools in namespaces where the aggregator marks no pod."""
     for name, pool in snapshot.pools.items():
         namespaces = {shape.namespace for shape, _ in snapshot.fleet.shapes_of([name]) if shape.namespace}
-        uncosted = {each for each in namespaces if not is_among(each, jobs.patcher.namespaces)}
+        uncosted = {each for each in namespaces if not is_listed(each, jobs.patcher.namespaces)}
         pods = snapshot.fleet.pods_of(name) if uncosted and snapshot.is_scaled(name) else ()
         if any(each.shape.namespace in uncosted and heeds_cost(each) for each in pods):
             problem = "a scale-in may take a busy pod while others are idle"
             yield warning("deletion-cost", f"pool {name}", problem, _ADD_NAMESPACE)
-        is_marked = all(is_among(each, jobs.namespaces) for each in namespaces)
+        is_marked = all(is_listed(each, jobs.namespaces) for each in namespaces)
         if pool.longest_seconds > NODE_DRAIN_SECONDS and not is_marked:
             problem = (
                 f"a {snapshot.kind.task} has taken {pool.longest_seconds:.0f} s, "

@@ -8,6 +8,7 @@ from aggregator.model.snapshot import Snapshot
 
 _FIXES = {
     Cause.MAXIMUM: "raise maxReplicaCount, or see why its new pods are not scheduled",
+    Cause.PAUSED: "take the annotation that pauses it off its ScaledObject",
     Cause.STARTING: "keep more pods with minReplicaCount or burstSlots, or have them start sooner",
     Cause.SATURATED: "look at the database or service that the tasks use",
     Cause.PREFETCH: "have the workers prefetch less",

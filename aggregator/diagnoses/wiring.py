@@ -7,7 +7,7 @@ from aggregator.model.snapshot import Snapshot
 from aggregator.model.trigger import WATCH
 from heartbeat.models import UNSEEN_SECONDS
 
-_KEDA_SECONDS = 180.0
+KEDA_SECONDS = 180.0
 """KEDA asks every 30 s by default, and that is noted once a minute."""
 _FIRST_CALL_SECONDS = 60.0
 _TO_BE_SEEN = (
@@ -27,7 +27,7 @@ def of_wiring(snapshot: Snapshot) -> Iterator[Diagnosis]:
             "other-broker",
             pods,
             problem,
-            "correct --broker-url, or give that app an aggregator and a --key-prefix of its own",
+            "correct --broker-url, or make it an app of its own, with its own --key-prefix",
         )
     blind = snapshot.fleet.pods_where(lambda shape: shape.is_blind and not shape.is_silent)
     if blind := [each for each in blind if each.at - each.born_at > UNSEEN_SECONDS and not each.drain]:
@@ -50,6 +50,6 @@ def of_keda(snapshot: Snapshot) -> Iterator[Diagnosis]:
     ):
         fix = "add a ScaledObject when you are ready, or see that KEDA runs and reaches port 6000"
         yield warning("not-scaled", "aggregator", "KEDA has not called, so nothing is scaled", fix)
-    elif asked and min(listened, *(snapshot.now - each.asked_at for each in asked)) > _KEDA_SECONDS:
+    elif asked and min(listened, *(snapshot.now - each.asked_at for each in asked)) > KEDA_SECONDS:
         fix = "unless the ScaledObjects were deleted or paused, see that KEDA runs and reaches port 6000"
         yield warning("not-scaled", "aggregator", "KEDA has stopped calling, so nothing is scaled", fix)

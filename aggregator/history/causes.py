@@ -36,8 +36,14 @@ class Causes:
         plans = (snapshot.plans.get(trigger.plan_id) for trigger in snapshot.triggers_on(queue))
         if any(plan and plan.saturated for plan in plans):
             return Cause.SATURATED
+        known = list(map(snapshot.scaled_object_of, snapshot.triggers_on(queue)))
+        if known and all(each and each.is_paused for each in known):
+            return Cause.PAUSED
+        if (short := self._short_since.get(queue)) and known and all(known):
+            most = sum(each.most for each in set(known) if each)
+            return Cause.MAXIMUM if short[0] >= most else Cause.STARTING
         if snapshot.fleet.pod_states(snapshot.pools_serving([queue]))[State.STARTING]:
             return Cause.STARTING
-        if short := self._short_since.get(queue):
+        if short:
             return Cause.MAXIMUM if snapshot.now - short[1] > GROWING_SECONDS else Cause.STARTING
         return Cause.TOO_FEW

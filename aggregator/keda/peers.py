@@ -7,13 +7,12 @@ unready replica of two would fail every query. With none ready, all stay: the fa
 import asyncio
 import logging
 import socket
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 import aiohttp
 
 from aggregator.keda.server import KedaPort
-from aggregator.runtime.latest_snapshot import LatestSnapshot
 from heartbeat.urls import Server
 
 log = logging.getLogger(__name__)
@@ -22,10 +21,12 @@ PEER_CHECK_SECONDS = 1.0
 """The pause between checks of the other replicas, and the limit on each. KEDA's queries fail meanwhile."""
 
 
-async def open_or_close_port(port: KedaPort, latest: LatestSnapshot, peers: Sequence[Server]) -> None:
+async def open_or_close_port(
+    port: KedaPort, why_unready: Callable[[], str | None], peers: Sequence[Server]
+) -> None:
     """Close KEDA's port if this replica is unready and a peer is ready. Otherwise open it."""
     # Asked twice, since the one that is ready may be this replica, by now.
-    is_spare = latest.why_unready and await _any_is_ready(peers) and latest.why_unready
+    is_spare = why_unready() and await _any_is_ready(peers) and why_unready()
     if is_spare and port.is_open:
         log.warning("this replica is not ready and another is, so it closes KEDA's port for now")
         await port.close()

@@ -1,10 +1,13 @@
 """The few calls that are made to Kubernetes, from inside a pod. A full client would double our memory."""
 
+import json
 import os
 import re
 import ssl
+from base64 import b64decode, urlsafe_b64decode
 from collections.abc import AsyncIterator, Collection, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
+from hashlib import sha256
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any
@@ -12,6 +15,7 @@ from urllib.parse import urlencode
 
 import aiohttp
 
+from aggregator.model.apps import EVERYWHERE
 from heartbeat.models import PodIdentity
 from heartbeat.pod_metadata import PodMetadata
 from heartbeat.urls import Server
@@ -19,8 +23,6 @@ from heartbeat.urls import Server
 ANNOTATION = "controller.kubernetes.io/pod-deletion-cost"
 ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
-EVERYWHERE = "*"
-"""In a list of namespaces: all of them."""
 
 _TIMEOUT = aiohttp.ClientTimeout(total=5)
 """The limit on one call to Kubernetes. A patch that takes longer is out of date."""
@@ -59,16 +61,19 @@ class KubernetesApi:
         path = f"api/v1/namespaces/{pod.namespace}/pods/{pod.name}"
         await self._call("PATCH", path, {"metadata": metadata}, "merge-patch+json")
 
-    async def is_gone(self, pod: PodIdentity) -> bool:
-        """Whether a pod has been deleted or replaced, or has ended for good."""
-        # A UID with dashes is from the downward API, and shows that the name is a real pod's.
-        if not (are_names((pod.namespace, pod.name)) and "-" in pod.uid):
-            return False
-        found = await self._call("GET", f"api/v1/namespaces/{pod.namespace}/pods/{pod.name}", None, "json")
-        if found.get("kind") == "Status":
-            return found.get("reason") == "NotFound"
-        is_another = found.get("metadata", {}).get("uid", pod.uid) != pod.uid
-        return is_another or found.get("status", {}).get("phase") in ("Failed", "Succeeded")
+    async def find(self, pod: PodIdentity, *, may_list: bool) -> bool:
+        """Whether this very pod is in the cluster, and has not ended for good."""
+        if may_list:
+            selector = f"metadata.name={pod.name},status.phase!=Failed,status.phase!=Succeeded"
+            return pod.uid in [each.uid async for each in self.pods(pod.namespace, fieldSelector=selector)]
+        found = await self.look(f"api/v1/namespaces/{pod.namespace}/pods/{pod.name}") or {}
+        has_ended = found.get("status", {}).get("phase") in ("Failed", "Succeeded")
+        return found.get("metadata", {}).get("uid") == pod.uid and not has_ended
+
+    async def secret(self, namespace: str, name: str) -> dict[str, str]:
+        """A Secret's values, by key."""
+        data = (await self.get(f"api/v1/namespaces/{namespace}/secrets/{name}")).get("data") or {}
+        return {key: b64decode(text).decode(errors="replace") for key, text in data.items()}
 
     async def pods(self, namespace: str, **selectors: str) -> AsyncIterator[PodMetadata]:
         """The metadata of a namespace's pods, or of all. Their specs are never fetched."""
@@ -89,9 +94,14 @@ class KubernetesApi:
             path, {"metadata": {"resourceVersion": pod.resource_version}}, {"metadata": changes}
         )
 
+    async def look(self, path: str) -> dict[str, Any] | None:
+        """An object, or None if there is none."""
+        found = await self._call("GET", path, None, "json")
+        return None if found.get("kind") == "Status" else found
+
     async def get(self, path: str) -> dict[str, Any]:
         """An object that must exist."""
-        if (found := await self._call("GET", path, None, "json")).get("kind") == "Status":
+        if (found := await self.look(path)) is None:
             raise OSError(f"Kubernetes has no {path}")
         return found
 
@@ -124,7 +134,7 @@ class KubernetesApi:
             async with self._session.request(
                 method, f"https://{server}/{path}", json=body, headers=headers, ssl=self._tls
             ) as response:
-                answer = dict(await response.json())
+                answer = {"kind": "Status"} if response.status == 404 else dict(await response.json())
         except (aiohttp.ClientError, ValueError) as error:
             raise OSError(f"Kubernetes cannot be reached ({type(error).__name__})") from None
         message = str(answer.get("message"))[:300]
@@ -147,11 +157,6 @@ def are_names(texts: Collection[str]) -> bool:
     return all(map(_NAME.fullmatch, texts))
 
 
-def is_among(namespace: str, namespaces: Collection[str]) -> bool:
-    """Whether a list of namespaces has this one, or all."""
-    return bool(namespace) and (namespace in namespaces or EVERYWHERE in namespaces)
-
-
 def _trusting(ca_file: Path) -> ssl.SSLContext:
     context = ssl.create_default_context(cafile=ca_file)
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # From Python 3.13, it refuses the CA of an older EKS.
@@ -161,3 +166,12 @@ def _trusting(ca_file: Path) -> ssl.SSLContext:
 def has_token() -> bool:
     """Whether this process has a service account with which to call Kubernetes."""
     return (ACCOUNT / "token").exists()
+
+
+def cluster_id() -> str:
+    """What tells this cluster from any other: its CA, and the UID that it gave our service account."""
+    uid = ""
+    with suppress(ValueError, LookupError):
+        claims = (ACCOUNT / "token").read_text("utf-8").split(".")[1]
+        uid = json.loads(urlsafe_b64decode(f"{claims}=="))["kubernetes.io"]["serviceaccount"]["uid"]
+    return sha256((ACCOUNT / "ca.crt").read_bytes() + uid.encode()).hexdigest()[:16]

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Collection
 
-from aggregator.kubernetes.api import is_among
+from aggregator.model.apps import is_listed
 from aggregator.model.grouping import grouped
 from aggregator.model.pod import Pod
 from aggregator.model.snapshot import Snapshot
@@ -67,7 +67,7 @@ class PatchScheduler:
         for (pool, _), since in self._shrinking.items():
             pause = SLOW_POD_SECONDS if now - since > PATIENCE_SECONDS else POD_SECONDS
             for each in filter(heeds_cost, snapshot.fleet.pods_of(pool)):
-                if not (pod := each.identity) or not is_among(pod.namespace, self._namespaces):
+                if not (pod := each.identity) or not is_listed(pod.namespace, self._namespaces):
                     continue
                 cost = cost_of(each)
                 # An earlier lease holder may have left any cost.

@@ -1,12 +1,13 @@
 """Finds the running pods that should have a sidecar and have none that is heard from, or lack a part."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence, Set
 from datetime import datetime
 
 from aggregator.kubernetes.api import connect_to_kubernetes
 from aggregator.model.snapshot import Snapshot
 from aggregator.runtime.replica import Replica
 from heartbeat.pod_metadata import (
+    APP,
     DEFAULT_KIND,
     INJECT,
     INJECTED,
@@ -31,8 +32,10 @@ _PASSED_OVER = "it was made before its label, or while the webhook was down: res
 class MissedPods:
     """The job that lists the pods, and what it last found."""
 
-    def __init__(self, replica: Replica, namespaces: Sequence[str]) -> None:
-        self._replica, self._namespaces = replica, namespaces
+    def __init__(self, replica: Replica, namespaces: Sequence[str], app: str = "") -> None:
+        self._replica, self.namespaces, self._app = replica, namespaces, app
+        self.uids: Set[str] = set()
+        """Those of the running pods whose sidecars are heard."""
         self.found: Mapping[str, str] = {}
         """Why each pod has no sidecar that is heard, by NAMESPACE/NAME, in the form "cause: fix"."""
         self.notes: Mapping[str, str] = {}
@@ -43,20 +46,26 @@ class MissedPods:
         snapshot, found, failures = self._replica.latest.current(), {}, []
         if snapshot.warming_up:  # Sidecars may be about to be heard again.
             return
-        notes, heard = {}, {each.address for each in snapshot.fleet.pods.values() if each.identity}
+        uids, notes, heard = (
+            set(),
+            {},
+            {each.address for each in snapshot.fleet.pods.values() if each.identity},
+        )
         pools = {(each.namespace, each.pool or "") for each in snapshot.fleet.shapes if each.is_ours}
         async with connect_to_kubernetes() as api:
-            for namespace in self._namespaces:
+            for namespace in self.namespaces:
                 try:
                     async for pod in api.pods(namespace, fieldSelector="status.phase=Running"):
                         is_heard = (pod.namespace, pod.name) in heard
-                        if not is_heard and (why := why_missed(pod, pools, snapshot)):
+                        uids.update([pod.uid] * is_heard)
+                        is_ours = not self._app or pod.annotations.get(APP, self._app) == self._app
+                        if is_ours and not is_heard and (why := why_missed(pod, pools, snapshot)):
                             found[f"{pod.namespace}/{pod.name}"] = why
                         elif is_heard and (note := pod.annotations.get(LEFT_OUT)):
                             notes[f"{pod.namespace}/{pod.name}"] = str(note)
                 except OSError as error:  # One namespace must not hide the others.
                     failures.append(error)
-        self.found, self.notes = found, notes
+        self.found, self.notes, self.uids = found, notes, uids
         if failures:
             raise failures[0]
 

@@ -5,9 +5,10 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
-from aggregator.kubernetes.api import KubernetesApi, are_names, connect_to_kubernetes, is_among
+from aggregator.kubernetes.api import KubernetesApi, are_names, connect_to_kubernetes
 from aggregator.kubernetes.costs import PATCHES_PER_SECOND
 from aggregator.kubernetes.marks import RECORD, next_changes, runs_long_task
+from aggregator.model.apps import is_listed
 from aggregator.model.errors import UnavailableError
 from aggregator.model.snapshot import Snapshot
 from aggregator.runtime.replica import Replica
@@ -72,7 +73,7 @@ class Protector:
             unmarked = [
                 key
                 for key, need in (needs or {}).items()
-                if need and key not in pods and is_among(key[0], [namespace])
+                if need and key not in pods and is_listed(key[0], [namespace])
             ]
             for key in filter(are_names, unmarked[:most]):
                 async for pod in api.pods(key[0], fieldSelector=f"metadata.name={key[1]}"):

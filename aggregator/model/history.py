@@ -21,6 +21,7 @@ class Cause(StrEnum):
     """Why tasks were waiting."""
 
     MAXIMUM = "at its maximum"
+    PAUSED = "scaling paused"
     STARTING = "pods starting"
     SATURATED = "saturated"
     PREFETCH = "held in prefetch"

@@ -16,6 +16,7 @@ from aggregator.model.history import MeasuredWait, RecentWaits
 from aggregator.model.ordering import OrderingReport
 from aggregator.model.pod import Pool
 from aggregator.model.queue import Demand, Durations, Queue, Tasks
+from aggregator.model.scaled_object import ScaledObject
 from aggregator.model.trigger import Registration, Trigger, deciding
 from aggregator.model.worker import Group
 from aggregator.planner.planner import Plan
@@ -36,6 +37,8 @@ class Snapshot:
     fleet: Fleet = field(default_factory=Fleet)
     pools: Mapping[str, Pool] = field(default_factory=dict)
     registrations: Sequence[Registration] = ()
+    scaled_objects: Mapping[str, ScaledObject] = field(default_factory=dict)
+    """By NAMESPACE/NAME, where they may be read."""
     vanished: Sequence[Vanished] = ()
     has_schedule: bool = False
     """Whether the broker holds periodic tasks that any pool's workers may be the ones to send."""
@@ -126,6 +129,10 @@ class Snapshot:
         """The pool that a trigger names, or else those that serve its queues."""
         return {trigger.pool} if trigger.pool else self.pools_serving(self.expand(trigger.queue))
 
+    def scaled_object_of(self, trigger: Trigger) -> ScaledObject | None:
+        """The ScaledObject that has a trigger, if it may be read."""
+        return self._scaled_objects_by_trigger.get(trigger.id) if self.scaled_objects else None
+
     def runs_beat(self, trigger: Trigger) -> bool:
         """Whether the pods that a trigger scales send the periodic schedule, as only one should."""
         names = self.pools_of(trigger)
@@ -142,6 +149,11 @@ class Snapshot:
 
     def _named_by(self, trigger: Trigger) -> Sequence[str]:
         return trigger.queue or (pool.queues if (pool := self.pools.get(trigger.pool or "")) else ())
+
+    @cached_property
+    def _scaled_objects_by_trigger(self) -> Mapping[str, ScaledObject | None]:
+        found = {each.trigger.id: self.scaled_objects.get(each.scaled_object) for each in self.registrations}
+        return MappingProxyType(found)
 
     @cached_property
     def _pools_by_queue(self) -> Mapping[str, Sequence[str]]:

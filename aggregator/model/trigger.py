@@ -112,6 +112,7 @@ class Trigger(BaseModel):
     mode: Mode = Mode.LOAD
     queue: Annotated[Names, Field(max_length=MAX_QUEUES)] = ()
     pool: Name | None = None
+    app: Name | None = None
     scale_load_value: Positive = 100
     activation_load_value: Number = 0
 
@@ -219,7 +220,7 @@ def parse_trigger(metadata: Mapping[str, str], default_queue: str = DEFAULT_QUEU
 
     KEDA sends its own keys along, so one that we do not know is an error only if it looks like ours.
     """
-    given, lengths = _read_keys(metadata)
+    given, lengths = read_keys(metadata)
     mode = given.get("mode") or (Mode.QUEUE_LENGTH if _OTHER_MODES.isdisjoint(given) else "")
     for key, value in lengths if mode.lower() == Mode.QUEUE_LENGTH.lower() else ():
         given["mode"] = mode
@@ -233,7 +234,7 @@ def parse_trigger(metadata: Mapping[str, str], default_queue: str = DEFAULT_QUEU
         raise BadTriggerError("; ".join(map(_describe, error.errors()))) from None
 
 
-def _read_keys(metadata: Mapping[str, str]) -> tuple[dict[str, str], list[tuple[str, str]]]:
+def read_keys(metadata: Mapping[str, str]) -> tuple[dict[str, str], list[tuple[str, str]]]:
     """The values of our own keys, and those of the keys for a length, each under our own spelling."""
     if len(metadata) > MAX_KEYS:
         raise BadTriggerError(f"the trigger has more than {MAX_KEYS} metadata keys")
@@ -264,13 +265,18 @@ def _give(given: dict[str, str], key: str, value: str) -> None:
         raise BadTriggerError(f"{key}: given twice, with different values")
 
 
+def app_named_by(metadata: Mapping[str, str]) -> str | None:
+    """The app that a trigger names, whatever else is wrong with it."""
+    return next((unquote(text) for key, text in metadata.items() if _own_key(key) == "app"), None)
+
+
+def _own_key(spelling: str) -> str | None:
+    return _KEYS.get(spelling[:100].strip().lower().removesuffix("fromenv"))
+
+
 def names_no_queue(metadata: Mapping[str, str]) -> bool:
     """Whether a trigger has the default queue. KEDA leaves out a `queueFromEnv` that it cannot resolve."""
-    keys = (
-        _KEYS.get(key[:100].strip().lower().removesuffix("fromenv"))
-        for key, text in metadata.items()
-        if unquote(text)
-    )
+    keys = (_own_key(key) for key, text in metadata.items() if unquote(text))
     return {"queue", "pool", "queueTargets"}.isdisjoint(keys)
 
 

@@ -49,6 +49,8 @@ class Capacity(NamedTuple):
     peer_slots: int = 0
     failed_pods: int = 0
     """The pods that take no tasks and are not about to, though Kubernetes counts them as replicas."""
+    most_pods: int | None = None
+    """The pool's maxReplicaCount, where that may be read. 0 while its scaling is paused."""
 
     @property
     def ready_slots(self) -> int:

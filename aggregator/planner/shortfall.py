@@ -11,7 +11,7 @@ _SAID_FOR_SECONDS = 3600.0
 GROWING_SECONDS = 3 * HPA_SYNC_SECONDS
 """A pool that is short of pods, and gets none for this long, is taken to be at its maximum.
 
-KEDA does not tell a scaler the maximum, so a pool whose new pods cannot be scheduled looks the same.
+Unless its ScaledObject may be read, a pool whose new pods cannot be scheduled looks the same.
 """
 
 
@@ -49,7 +49,7 @@ class Shortfall:
         stays_short = is_short(wanted=asked, pods=pods) and pods == self.pods > 0
         self.pods, self.short_seconds = pods, (self.short_seconds + seconds) * stays_short
         self.most_needed = max(self.most_needed, needed) * stays_short
-        if self.short_seconds > GROWING_SECONDS and is_late:
+        if self.short_seconds > GROWING_SECONDS and is_late and capacity.most_pods in (None, pods):
             self.maximum = now, pods, self.most_needed if self.most_needed > pods else asked
         self.batch = max(self.batch, batch) * (not capacity.ready_slots)
         if is_late and not capacity.ready_slots:

@@ -20,6 +20,8 @@ class LatestSnapshot:
         self._snapshot: Snapshot | None = None
         self._posted_at = time.monotonic()
         self._failure = "the aggregator has not read Redis yet"
+        self.is_starting = True
+        """It has had neither a warm snapshot nor a failure."""
         self._posted = asyncio.Event()
         self.sample_wanted = asyncio.Event()
         """Set this to bring the next sample forward."""
@@ -49,11 +51,12 @@ class LatestSnapshot:
     def post(self, snapshot: Snapshot) -> None:
         """Serve this snapshot from now on."""
         self._snapshot, self._posted_at = snapshot, time.monotonic()
+        self.is_starting &= snapshot.warming_up
         self._announce()
 
     def withdraw(self, failure: str) -> None:
         """Serve no snapshot, and give this reason."""
-        self._snapshot, self._failure = None, failure
+        self._snapshot, self._failure, self.is_starting = None, failure, False
         self._announce()
 
     async def wait_for_news(self, seconds: float) -> None:

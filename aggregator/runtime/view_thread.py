@@ -3,15 +3,21 @@
 import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from typing import TypeVar, TypeVarTuple
+
+from heartbeat.apps import CURRENT_APP
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
 
-# One thread, and not one of the sampler's: many viewers only wait for each other.
-_THREAD = ThreadPoolExecutor(1, "views")
+
+@cache
+def _thread_of(app: str) -> ThreadPoolExecutor:
+    """One thread for each app, and not one of a sampler's: an app's viewers only wait for each other."""
+    return ThreadPoolExecutor(1, f"views {app}")
 
 
 async def in_view_thread(job: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
     """Run a function in that thread, and return its result."""
-    return await asyncio.get_running_loop().run_in_executor(_THREAD, job, *arguments)
+    return await asyncio.get_running_loop().run_in_executor(_thread_of(CURRENT_APP.get()), job, *arguments)

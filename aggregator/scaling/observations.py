@@ -204,6 +204,9 @@ def _capacity(
         fixed_slots=demand.slots - sum([slots * pods for slots, pods in ready.values()]) - peer_slots,
         peers=len(peers),
         peer_slots=peer_slots,
+        most_pods=known.most * (not known.is_paused)
+        if (known := snapshot.scaled_object_of(trigger))
+        else None,
     )
 
 

@@ -12,6 +12,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator
 
+from aggregator.model.pod import Pool
 from aggregator.model.snapshot import Snapshot
 from aggregator.model.trigger import Mode, Trigger
 from aggregator.planner.inputs import Goal, Observation
@@ -64,7 +65,9 @@ class Plans:
             self._planned = set(self._planners)
         wanted = {each.trigger.plan_id: each.trigger for each in snapshot.registrations if each.trigger.goal}
         known = self._planners
-        planners = {name: known.get(name) or _successor(trigger, known) for name, trigger in wanted.items()}
+        planners = {
+            name: known.get(name) or _successor(trigger, known, snapshot) for name, trigger in wanted.items()
+        }
         self._planners = _retired(known, planners, snapshot.now) | planners
         removed = known.keys() - self._planners.keys()
         await asyncio.to_thread(self._step, planners, wanted, snapshot)
@@ -104,9 +107,13 @@ def _subject(trigger: Trigger) -> str:
     return json.dumps([sorted(trigger.queue), trigger.pool])
 
 
-def _successor(trigger: Trigger, planners: Mapping[str, Planner]) -> Planner:
+def _successor(trigger: Trigger, planners: Mapping[str, Planner], snapshot: Snapshot) -> Planner:
     """A new trigger's planner, which carries on from the latest for the same queues and pool."""
-    alike = (each for each in planners.values() if each.subject == _subject(trigger))
+    alike = [each for each in planners.values() if each.subject == _subject(trigger)]
+    if trigger.pool and not alike:  # Until its ScaledObject could be read, it may have had no pool.
+        queues = trigger.queue or snapshot.pools.get(trigger.pool, Pool()).queues
+        subject = json.dumps([sorted(queues), None])
+        alike = [each for each in planners.values() if each.subject == subject]
     return max(alike, key=_planned_at, default=Planner()).for_another_goal()
 
 

@@ -22,6 +22,7 @@ class Registry:
         self._known: dict[str, Registration] = {}
         self._queues: set[str] = set()
         self._unsaved: set[str] = set()
+        self._replaced: set[str] = set()
 
     def register(
         self, trigger: Trigger, scaled_object: str, now: float, *, has_default_queue: bool = False
@@ -43,6 +44,11 @@ class Registry:
             self._known[trigger.id] = Registration(trigger, scaled_object, now, has_default_queue)
             self._unsaved.add(trigger.id)
 
+    def forget(self, trigger: Trigger, scaled_object: str) -> None:
+        """Drop a trigger at the next sync, since its ScaledObject now has a fuller one in its place."""
+        if (known := self._known.get(trigger.id)) and known.scaled_object == scaled_object:
+            self._replaced.add(trigger.id)
+
     async def sync(self, now: float) -> list[Registration]:
         """Exchange registrations with Redis, and return those that have not expired."""
         unsaved, self._unsaved = self._unsaved, set()
@@ -52,8 +58,11 @@ class Registry:
             if known is None or each.asked_at > known.asked_at:
                 self._known[each.trigger.id] = each
         self._known = {
-            name: each for name, each in self._known.items() if now - each.asked_at < EXPIRY_SECONDS
+            name: each
+            for name, each in self._known.items()
+            if now - each.asked_at < EXPIRY_SECONDS and name not in self._replaced
         }
+        self._replaced = set()
         self._queues = {queue for each in self._known.values() for queue in each.trigger.queue}
         registrations = list(self._known.values())
         # What Redis lacks is written again, after a failed write as after a flush.

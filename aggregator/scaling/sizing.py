@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from aggregator.model.pod import Shape
+from aggregator.model.scaled_object import ScaledObject
 from aggregator.model.snapshot import Snapshot
 from aggregator.model.trigger import Mode, Trigger
 from aggregator.model.worker import Setup
@@ -27,11 +28,13 @@ class Size:
     wanted: int | None
     """What the HPA would ask for, before its bounds and delays. None if that is unknown."""
     reason: str
+    is_held: bool = False
+    """Its ScaledObject is known to let no pod go."""
 
     @property
     def would_shrink(self) -> bool:
-        """Whether fewer pods are wanted than there are."""
-        return self.wanted is not None and self.wanted < self.pods
+        """Whether fewer pods are wanted than there are, and some may go."""
+        return self.wanted is not None and self.wanted < self.pods and not self.is_held
 
 
 def pods_in(pools: Collection[str], snapshot: Snapshot) -> int:
@@ -51,7 +54,22 @@ def trigger_size(trigger: Trigger, snapshot: Snapshot) -> Size:
     size = _size_for_demand(trigger, pods, snapshot)
     plan = snapshot.plans.get(trigger.plan_id) if trigger.mode is Mode.TARGET_WAIT else None
     is_idle = size.wanted is not None and not (plan.replicas if plan else size.wanted)
-    return Size(pods, 1, _SCHEDULE) if snapshot.has_schedule and is_idle else size
+    size = Size(pods, 1, _SCHEDULE) if snapshot.has_schedule and is_idle else size
+    return _within(size, known) if (known := snapshot.scaled_object_of(trigger)) else size
+
+
+def _within(size: Size, scaled_object: ScaledObject) -> Size:
+    """A size that also says if its ScaledObject will not follow it."""
+    if size.wanted is None:
+        return size
+    if scaled_object.is_paused:
+        return replace(size, reason=f"{size.reason}; but its ScaledObject is paused", is_held=True)
+    if size.wanted > scaled_object.most:
+        return replace(size, reason=f"{size.reason}; but its maxReplicaCount is {scaled_object.most}")
+    if size.wanted < scaled_object.least:
+        reason = f"{size.reason}; but its minReplicaCount is {scaled_object.least}"
+        return replace(size, reason=reason, is_held=size.pods <= scaled_object.least)
+    return size
 
 
 def _size_for_demand(trigger: Trigger, pods: int, snapshot: Snapshot) -> Size:

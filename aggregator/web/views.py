@@ -120,7 +120,7 @@ def queue_view(name: str, snapshot: Snapshot) -> Json:
 
 def _trigger(registration: Registration, snapshot: Snapshot) -> Json:
     trigger = registration.trigger
-    name, target = modes.spec(trigger)
+    (name, target), known = modes.spec(trigger), snapshot.scaled_objects.get(registration.scaled_object)
     view: Json = {
         "scaled_object": registration.scaled_object,
         "mode": trigger.mode,
@@ -128,6 +128,9 @@ def _trigger(registration: Registration, snapshot: Snapshot) -> Json:
         "matched_queues": sorted(snapshot.expand(trigger.queue)),
         "pool": trigger.pool,
         "queue_targets": dict(trigger.queue_targets),
+        "min_replicas": known and known.least,
+        "max_replicas": known and known.most,
+        "paused": known and known.is_paused,
         "metric": name,
         "target": _rounded(target),
         "value": None,

@@ -1,15 +1,15 @@
-# Every replica reports the whole fleet, so each rule takes the highest. `job` keeps aggregators apart.
+# Every replica reports the whole fleet, so each rule takes the highest. `job` and `app` keep fleets apart.
 groups:
   - name: headroom
     rules:
       - alert: HeadroomQueueHasNoWorker
         expr: |
-          max by (job, queue) (headroom_queue_tasks{state="queued"}) > 0
-          and max by (job, queue) (headroom_queue_slots) == 0
+          max by (job, app, queue) (headroom_queue_tasks{state="queued"}) > 0
+          and max by (job, app, queue) (headroom_queue_slots) == 0
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: "Tasks wait on {{ $labels.queue }}, and no worker is ready."
+          summary: "{{ with $labels.app }}{{ . }}: {{ end }}Tasks wait on {{ $labels.queue }}, and no worker is ready."
           action: Check the ScaledObject, and why its pods do not start.
 
       # The target lets 5% of tasks be late. These fire when that allowance goes three times too fast for an
@@ -17,60 +17,60 @@ groups:
       - alert: HeadroomWaitTargetMissed
         expr: |
           (
-            max by (job, queue) (rate(headroom_late_tasks_total[1h]) / rate(headroom_task_wait_seconds_count[1h])) > 0.15
-            and max by (job, queue) (rate(headroom_late_tasks_total[5m]) / rate(headroom_task_wait_seconds_count[5m])) > 0.15
+            max by (job, app, queue) (rate(headroom_late_tasks_total[1h]) / rate(headroom_task_wait_seconds_count[1h])) > 0.15
+            and max by (job, app, queue) (rate(headroom_late_tasks_total[5m]) / rate(headroom_task_wait_seconds_count[5m])) > 0.15
           ) or (
-            max by (job, queue) (rate(headroom_late_tasks_total[6h]) / rate(headroom_task_wait_seconds_count[6h])) > 0.05
-            and max by (job, queue) (rate(headroom_late_tasks_total[30m]) / rate(headroom_task_wait_seconds_count[30m])) > 0.05
+            max by (job, app, queue) (rate(headroom_late_tasks_total[6h]) / rate(headroom_task_wait_seconds_count[6h])) > 0.05
+            and max by (job, app, queue) (rate(headroom_late_tasks_total[30m]) / rate(headroom_task_wait_seconds_count[30m])) > 0.05
           )
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $value | humanizePercentage }} of the tasks on {{ $labels.queue }} start later than its target."
+          summary: "{{ with $labels.app }}{{ . }}: {{ end }}{{ $value | humanizePercentage }} of the tasks on {{ $labels.queue }} start later than its target."
           action: "`headroom report` says when and why."
 
       - alert: HeadroomQueueStalled
         # A task that never starts is never counted as late.
-        expr: max by (job, queue) (headroom_queue_stalled_seconds - headroom_queue_target_wait_seconds) > 0
+        expr: max by (job, app, queue) (headroom_queue_stalled_seconds - headroom_queue_target_wait_seconds) > 0
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: "Tasks on {{ $labels.queue }} are past their target, and none is starting."
+          summary: "{{ with $labels.app }}{{ . }}: {{ end }}Tasks on {{ $labels.queue }} are past their target, and none is starting."
           action: Run `headroom doctor`.
 
       - alert: HeadroomWorkerStuck
         # Its liveness probe soon restarts it, so the state does not last.
-        expr: max by (job, pool) (max_over_time(headroom_workers{state="stuck"}[10m])) > 0
+        expr: max by (job, app, pool) (max_over_time(headroom_workers{state="stuck"}[10m])) > 0
         labels: {severity: warning}
         annotations:
-          summary: "A worker of {{ $labels.pool }} had free slots and took no work."
+          summary: "{{ with $labels.app }}{{ . }}: {{ end }}A worker of {{ $labels.pool }} had free slots and took no work."
           action: Read the log of the container from before its restart.
 
       - alert: HeadroomTaskCutOff
-        expr: max by (job, pool) (increase(headroom_drain_tasks_total{outcome=~"cut_off|parked"}[15m])) > 0
+        expr: max by (job, app, pool) (increase(headroom_drain_tasks_total{outcome=~"cut_off|parked"}[15m])) > 0
         labels: {severity: critical}
         annotations:
-          summary: "A drain in {{ $labels.pool }} ran out of time, and cut a task off."
+          summary: "{{ with $labels.app }}{{ . }}: {{ end }}A drain in {{ $labels.pool }} ran out of time, and cut a task off."
           action: See `headroom parked list`, and lengthen the grace period.
 
       - alert: HeadroomTaskLost
-        expr: time() - max by (job, pool) (headroom_last_loss_timestamp_seconds) < 900
+        expr: time() - max by (job, app, pool) (headroom_last_loss_timestamp_seconds) < 900
         labels: {severity: critical}
         annotations:
-          summary: "A worker of {{ $labels.pool }} has lost a task."
+          summary: "{{ with $labels.app }}{{ . }}: {{ end }}A worker of {{ $labels.pool }} has lost a task."
           action: "`headroom status` says which pod, when and why."
 
       - alert: HeadroomSnapshotStale
-        expr: max by (job) (headroom_snapshot_age_seconds) > 10
+        expr: max by (job, app) (headroom_snapshot_age_seconds) > 10
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: An aggregator cannot read Redis or the broker, so KEDA gets errors.
+          summary: "{{ with $labels.app }}{{ . }}: {{ end }}An aggregator cannot read Redis or the broker, so KEDA gets errors."
           action: Run `headroom doctor`.
 
       - alert: HeadroomAggregatorDown
         expr: |
-          max by (job) (max_over_time(headroom_snapshot_age_seconds[6h])) unless max by (job) (headroom_snapshot_age_seconds)
+          max by (job, service) (max_over_time(headroom_snapshot_age_seconds[6h])) unless max by (job, service) (headroom_snapshot_age_seconds)
           or absent_over_time(headroom_snapshot_age_seconds[6h])
         for: 2m
         labels: {severity: critical}
@@ -79,17 +79,17 @@ groups:
           action: See why its pods do not run, or why Prometheus does not reach them.
 
       - alert: HeadroomTasksParked
-        expr: max by (job) (headroom_parked_tasks) > 0
+        expr: max by (job, app) (headroom_parked_tasks) > 0
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: Tasks that were cut off are parked, and wait for a decision.
+          summary: "{{ with $labels.app }}{{ . }}: {{ end }}Tasks that were cut off are parked, and wait for a decision."
           action: See `headroom parked list`, and requeue or drop them.
 
       - alert: HeadroomKedaNotCalling
-        expr: max by (job) (headroom_snapshot_age_seconds) unless sum by (job) (increase(headroom_rpcs_total[5m])) > 0
+        expr: max by (job, app) (headroom_snapshot_age_seconds) unless sum by (job, app) (increase(headroom_rpcs_total[5m])) > 0
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: KEDA does not call the aggregator, so nothing is scaled.
+          summary: "{{ with $labels.app }}{{ . }}: {{ end }}KEDA does not call the aggregator, so nothing is scaled."
           action: See that there is a ScaledObject, that KEDA runs, and that it reaches port 6000.

@@ -3,7 +3,23 @@ image: ""
 imagePullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# The workers': celery or sidekiq. A fleet of both takes two releases, each with its own keyPrefix.
+# Several apps, by name, in place of kind, redis, broker, workerNamespaces, transportOptions and keyPrefix below.
+#   shop:
+#     namespaces: [shop]
+#     # As `redis` and `broker` below, but each Secret stays in the app's first namespace, or in secretNamespace.
+#     redis: {secretName: redis, urlKey: url}
+#   forum:
+#     namespaces: [forum]
+#     kind: sidekiq
+#     redis: {url: "redis://redis.forum.svc:6379/0"}
+#     # Optional, as are keyPrefix and transportOptions: more flags for the aggregator and the webhook, as keys.
+#     flags: {stuck-seconds: 600}
+#     webhook: {graceSeconds: 900}
+#     # Aggregators of its own, for an app too large to share them. They may have their own `resources`.
+#     dedicated: true
+apps: {}
+
+# For one app. Its workers': celery or sidekiq.
 kind: celery
 
 # The Redis that holds Headroom's state. Give `url`, or `urlKey` in the Secret.
@@ -32,12 +48,13 @@ broker:
   managementUrlKey: ""
 
 # The workers' namespaces, or ["*"] for all. There, idle pods go first in a scale-in, pods with long tasks
-# are marked against eviction, and `doctor` names pods that were missed. Each gets a Role to list and patch
-# pods, which Kubernetes cannot narrow to their metadata.
+# are marked against eviction, a lost node's tasks are recovered, and ScaledObjects are read. Each gets a Role
+# to list ScaledObjects, and to list and patch pods, which Kubernetes cannot narrow to their metadata.
 workerNamespaces: []
 
 # Within workerNamespaces, injects the workers of a namespace, and the pods, that have the label
-# celery-headroom/inject: "true". It may list the LimitRanges there.
+# celery-headroom/inject: "true", and checks the ScaledObjects. It may list the LimitRanges there, and get
+# Deployments and StatefulSets.
 webhook:
   enabled: false
   # The sidecars' Redis, if `redis.url` does not resolve from their namespaces or has $(VARIABLES).
@@ -67,7 +84,8 @@ extraEnv: []
 extraVolumes: []
 extraVolumeMounts: []
 
-# By name. Each takes any of scaledObjectDefaults, and `namespace`, `target`, `pool`, `queues` and `queueTargets`.
+# By name. Each takes any of scaledObjectDefaults, and `namespace`, `target`, `pool`, `queues`,
+# `queueTargets` and `app`.
 #   mail-worker: {queues: [mail], targetWaitSeconds: 5, maxReplicas: 20}
 #   worker: {targetWaitSeconds: 30, queueTargets: {mail: 5, reports: 300}}
 scaledObjects: {}
@@ -96,8 +114,7 @@ scaledObjectDefaults:
 deletionCost:
   namespaces: []
 
-# The tasks of a pod that vanishes in these namespaces are restored once Kubernetes says that it is gone.
-# Each gets a Role to get pods. Leave it empty if pods in another cluster share this Redis and key prefix.
+# Namespaces in which only a lost node's tasks are recovered, with a Role only to get pods.
 recovery:
   namespaces: []
 

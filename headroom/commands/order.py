@@ -5,9 +5,8 @@ from argparse import ArgumentParser
 
 from aggregator.model.ordering import OrderMode
 from aggregator.ordering.modes import MAX_ORDERED_QUEUES, REFUSAL, Overrides
-from headroom.flags import read_settings
 from headroom.logs import printable
-from headroom.store import open_store
+from headroom.store import open_store, read_store_settings
 from heartbeat.errors import HeadroomError, UsageError
 from heartbeat.readings import MAX_NAME_LENGTH
 from heartbeat.settings import StoreSettings, unquote
@@ -25,7 +24,7 @@ def main(parser: ArgumentParser, arguments: list[str]) -> int:
         choices=[*map(str, OrderMode), _DEFAULT],
         help=f"fifo, shadow or active; or {_DEFAULT}, to leave it to the aggregator's --order again",
     )
-    settings = read_settings(StoreSettings, parser, arguments)
+    settings = read_store_settings(StoreSettings, parser, arguments)
     chosen = parser.parse_args(arguments)
     if not 0 < len(chosen.queue) <= MAX_NAME_LENGTH or "," in chosen.queue or not chosen.queue.isprintable():
         raise UsageError(f"QUEUE should be one queue's name, of at most {MAX_NAME_LENGTH} characters")

@@ -7,6 +7,7 @@ import time
 from argparse import ArgumentParser
 from collections.abc import Collection, Sequence
 from contextlib import suppress
+from copy import deepcopy
 from dataclasses import asdict
 from datetime import UTC, datetime
 
@@ -17,9 +18,9 @@ from aggregator.model.account import OPERATOR
 from aggregator.recovery.account_store import AccountStore
 from aggregator.recovery.parking import Parked, Parking
 from aggregator.runtime.store import StateStore
-from headroom.flags import JsonFlag, read_settings
+from headroom.flags import JsonFlag, value_of
 from headroom.logs import printable
-from headroom.store import open_store
+from headroom.store import listed_apps, open_store, read_store_settings
 from headroom.terminal import show, table
 from heartbeat.errors import HeadroomError, UsageError
 from heartbeat.settings import StoreSettings, split_names
@@ -41,7 +42,9 @@ def main(parser: ArgumentParser, arguments: list[str]) -> int:
         "ids", nargs="*", metavar="TASK_ID", help="for requeue and drop; for gone, pods' names"
     )
     parser.add_argument("--all", action="store_true", help="every parked task; this one has no variable")
-    settings = read_settings(ParkedSettings, parser, arguments)
+    if "check" in arguments and not value_of("app", arguments) and len(apps := listed_apps(arguments)) > 1:
+        return max(_check_app(name, deepcopy(parser), arguments) for name in apps)
+    settings = read_store_settings(ParkedSettings, parser, arguments)
     chosen = parser.parse_args(arguments)
     has_ids = any(map(str.strip, chosen.ids))
     if chosen.action == "gone" and (chosen.all or not has_ids):
@@ -49,6 +52,17 @@ def main(parser: ArgumentParser, arguments: list[str]) -> int:
     if chosen.action not in ("list", "check") and has_ids == chosen.all:
         raise UsageError(f"{chosen.action} takes either task ids or --all (see headroom parked list)")
     asyncio.run(_run(settings, chosen.action, chosen.ids if has_ids else ()))
+    return 0
+
+
+def _check_app(name: str, parser: ArgumentParser, arguments: list[str]) -> int:
+    """Say whether one of several apps has parked tasks. Returns 1 if it has, or if that is unknown."""
+    print(f"{name}: ", end="", flush=True)
+    try:
+        asyncio.run(_run(read_store_settings(ParkedSettings, parser, arguments, app=name), "check", ()))
+    except HeadroomError as error:
+        print(error)
+        return 1
     return 0
 
 

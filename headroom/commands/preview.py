@@ -10,6 +10,7 @@ from headroom.flags import JsonFlag, read_settings
 from headroom.inject.documents import read_documents, read_input
 from headroom.inject.workloads import manifests_in
 from headroom.logs import printable
+from headroom.webhook.apps import WebhookApps
 from headroom.webhook.preview import Preview, previews, restart_commands
 from headroom.webhook.settings import WebhookSettings
 from heartbeat.errors import UsageError
@@ -40,7 +41,7 @@ def main(parser: ArgumentParser, arguments: list[str]) -> int:
     )
     settings = read_settings(PreviewSettings, parser, arguments)
     documents = read_documents(read_input(parser.parse_args(arguments).file))
-    found = previews([one for each in documents for one in manifests_in(each.content)], settings.for_pods)
+    found = previews([one for each in documents for one in manifests_in(each.content)], WebhookApps(settings))
     if not found:
         raise UsageError("the input has no workload: give manifests, or the output of kubectl get -o yaml")
     if settings.json_:

@@ -9,6 +9,7 @@ from signal import SIGTERM
 from aggregator.runtime.jobs import Jobs
 from headroom.flags import read_settings
 from headroom.logs import set_up_logging
+from headroom.webhook.apps import WebhookApps
 from headroom.webhook.routes import application
 from headroom.webhook.self_signed import CHECK_SECONDS, SelfSigned
 from headroom.webhook.settings import WebhookSettings
@@ -32,6 +33,7 @@ def main(parser: ArgumentParser, arguments: list[str]) -> int:
 async def _run(settings: WebhookSettings) -> None:
     stop = asyncio.Event()
     asyncio.get_running_loop().add_signal_handler(SIGTERM, stop.set)
+    apps = WebhookApps(settings)
     async with aclosing(Jobs()) as jobs:
         if settings.self_signed:
             certificate = SelfSigned(settings)
@@ -40,7 +42,9 @@ async def _run(settings: WebhookSettings) -> None:
                 await asyncio.sleep(_POLL_SECONDS)
                 if stop.is_set():
                     return
-        app = application(settings.for_pods, spared_namespaces={"kube-system", settings.pod_namespace} - {""})
+        app = application(
+            apps, settings.aggregator_host, spared_namespaces={"kube-system", settings.pod_namespace} - {""}
+        )
         tls = server_context(settings.cert_file, settings.key_file)
         async with serve_http(app, host=settings.host, port=settings.port, flag="--port", tls=tls):
             log.info("serving the API server on port %d", settings.port)

@@ -7,12 +7,11 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from headroom.flags import describe
 from headroom.inject.settings import InjectSettings
 from heartbeat.errors import UsageError
 from heartbeat.kinds import KINDS
 from heartbeat.pod_metadata import NO, PREFIX, YES
-from heartbeat.settings import unquote
+from heartbeat.settings import describe, unquote
 
 _FOR_ALL_WORKLOADS = {
     *(

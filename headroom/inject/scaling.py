@@ -21,7 +21,7 @@ _MAX_NAME = 54
 """The longest name of a ScaledObject. KEDA puts keda-hpa- before it, and that must fit in a label."""
 _DECLARED = f"{PREFIX}triggers"
 """On a ScaledObject: its triggers that came from the settings, and so are not kept on the next run."""
-_FIRST_COOLDOWN_SECONDS = 300
+FIRST_COOLDOWN_SECONDS = 300
 """KEDA would otherwise take a new, idle workload to zero at once."""
 _FAILURES_BORNE = 6
 """Failed calls before KEDA falls back, which outlasts a failover of Redis or a restart of the aggregator."""
@@ -62,17 +62,12 @@ def scaled_object(
             "scalerAddress": settings.scaled_object,
             "mode": "TargetWait",
             **({"queue": ",".join(queues)} if queues else {}),
+            **({"app": settings.app} if settings.app else {}),
             "pool": pool,
             "targetWaitSeconds": f"{settings.target_wait:g}",
             **({"queueTargets": targets} if targets else {}),
         },
         **({"authenticationRef": {"name": authentication}} if authentication else {}),
-    }
-    # The planner does its own holding, and a forecast needs all of its pods at once.
-    at_once = {"type": "Pods", "value": settings.max_replicas, "periodSeconds": 15}
-    behaviour = {
-        "scaleUp": {"stabilizationWindowSeconds": 0, "policies": [at_once]},
-        "scaleDown": {"stabilizationWindowSeconds": SCALE_DOWN_SECONDS},
     }
     return {
         "apiVersion": "keda.sh/v1alpha1",
@@ -88,16 +83,12 @@ def scaled_object(
             },
             "minReplicaCount": settings.min_replicas,
             "maxReplicaCount": settings.max_replicas,
-            "initialCooldownPeriod": _FIRST_COOLDOWN_SECONDS,
-            "fallback": {
-                "failureThreshold": _FAILURES_BORNE,
-                "replicas": min(max(_FALLBACK_PODS, settings.min_replicas), settings.max_replicas),
-                "behavior": "currentReplicasIfHigher",
-            },
+            "initialCooldownPeriod": FIRST_COOLDOWN_SECONDS,
+            "fallback": fallback(settings.min_replicas, settings.max_replicas),
             "advanced": {
                 # Deleting it leaves the pods that there are, whatever there were when it was made.
                 "restoreToOriginalReplicaCount": False,
-                "horizontalPodAutoscalerConfig": {"behavior": behaviour},
+                "horizontalPodAutoscalerConfig": {"behavior": behaviour(settings.max_replicas)},
             },
             "triggers": [
                 trigger,
@@ -105,6 +96,21 @@ def scaled_object(
                 *(each for each in kept if each not in settings.triggers),
             ],
         },
+    }
+
+
+def fallback(least: int, most: int) -> dict[str, Any]:
+    """The fallback for a pool of this size: while the aggregator gives no answers, it keeps its pods."""
+    replicas = min(max(_FALLBACK_PODS, least), most)
+    return {"failureThreshold": _FAILURES_BORNE, "replicas": replicas, "behavior": "currentReplicasIfHigher"}
+
+
+def behaviour(most: int) -> dict[str, Any]:
+    """The HPA's behaviour for TargetWait, which does its own holding, and needs all its pods at once."""
+    at_once = {"type": "Pods", "value": most, "periodSeconds": 15}
+    return {
+        "scaleUp": {"stabilizationWindowSeconds": 0, "policies": [at_once]},
+        "scaleDown": {"stabilizationWindowSeconds": SCALE_DOWN_SECONDS},
     }
 
 

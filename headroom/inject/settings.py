@@ -145,6 +145,7 @@ class InjectSettings(FleetSettings):
 
     workload: Names = Field((), description="names or patterns (default: the annotated, or a lone worker)")
     container: Names = Field((), description="the containers that run workers (default: the obvious one)")
+    app: Name = Field("", description="the workload's app, where its namespace has several")
     pool: Name = Field("", description="the pool's name, for one workload (default: its own)")
     queues: Names = Field((), description="the workers' queues (default: learned)")
     port: Port = Field(DEFAULT_PORT, description="the sidecar's")

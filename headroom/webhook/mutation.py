@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from headroom.inject.annotations import in_terms_of_annotations, misspellings, settings_of
@@ -17,6 +17,7 @@ from headroom.inject.wiring import DEFAULT_GRACE_SECONDS, Wiring
 from headroom.inject.workloads import Workload
 from heartbeat.errors import UsageError
 from heartbeat.pod_metadata import (
+    APP,
     DEFAULT_KIND,
     INJECT,
     INJECTED,
@@ -37,6 +38,10 @@ _UNSURE = (
 _LONGEST_NOTE = 2000
 
 
+Defaults = Callable[[Workload], InjectSettings]
+"""Gives the settings of a pod's app. Raises UsageError."""
+
+
 class Decision(NamedTuple):
     """A pod as it is to be made, and the warnings for whoever makes it."""
 
@@ -45,7 +50,7 @@ class Decision(NamedTuple):
 
 
 def decide(
-    pod: Manifest, defaults: InjectSettings, *, in_labelled_namespace: bool, limits: Sequence[Limit] = ()
+    pod: Manifest, defaults_for: Defaults, *, in_labelled_namespace: bool, limits: Sequence[Limit] = ()
 ) -> Decision:
     """Wire a pod that asks for it. One that cannot be wired gets only a note, of all that it needs."""
     workload = Workload(pod)
@@ -59,7 +64,7 @@ def decide(
             if not any(each.may_run_worker(metadata.workload) for each in containers):
                 return Decision(pod, warnings)
             needs.append(_UNSURE)
-        settings = _settings(workload, defaults)
+        settings = _settings(workload, defaults := defaults_for(workload))
         needs += _needs(workload, metadata, settings, defaults)
         wired = Workload(_copy(pod))
         wiring = Wiring(wired, workers_of(wired, (), settings), settings, more.append, limits)
@@ -74,6 +79,7 @@ def decide(
     marks = {
         STATUS: INJECTED,
         KIND: settings.kind * (settings.kind != DEFAULT_KIND),
+        APP: defaults.app,
         LEFT_OUT: in_terms_of_annotations("; ".join(wiring.left_out))[:_LONGEST_NOTE],
     }
     return _noted(wired.manifest, [*warnings, *map(in_terms_of_annotations, more)], marks)
@@ -108,7 +114,7 @@ def _needs(
         yield "on the host's network the sidecar's port may be taken: choose one with --port"
     if settings.kind != defaults.kind and not workload.annotations.keys() & _NAMING_AN_AGGREGATOR:
         yield (
-            f"this webhook's aggregator serves {defaults.kind}: install a release for {settings.kind}, "
+            f"its aggregator serves {defaults.kind}: list a {settings.kind} app for its namespace, "
             "or name an aggregator of that kind with --key-prefix"
         )
 

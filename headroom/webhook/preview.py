@@ -2,14 +2,15 @@
 
 import shlex
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from headroom.inject.documents import Manifest
 from headroom.inject.limit_ranges import limits_in
 from headroom.inject.other_kinds import JOB_KINDS
-from headroom.inject.settings import InjectSettings
 from headroom.inject.sidecar import TAP_VOLUME, secrets_of
 from headroom.inject.workloads import Workload
+from headroom.webhook.apps import WebhookApps
 from headroom.webhook.mutation import decide, has_sidecar
 from heartbeat.errors import UsageError
 from heartbeat.pod_metadata import INJECT, PREFIX, PodMetadata
@@ -33,7 +34,7 @@ class Preview(NamedTuple):
     is_changed: bool = False
 
 
-def previews(manifests: Sequence[Manifest], defaults: InjectSettings) -> list[Preview]:
+def previews(manifests: Sequence[Manifest], apps: WebhookApps) -> list[Preview]:
     """A preview of each workload. A Pod, ReplicaSet or Job stands for an owner that is not given."""
     found: dict[tuple[str, str], Preview] = {}
     pods = [(each, pod) for each in manifests if (pod := _pod_of(each))]
@@ -42,7 +43,7 @@ def previews(manifests: Sequence[Manifest], defaults: InjectSettings) -> list[Pr
         kind, name = _owner_of(manifest)
         namespace = manifest["metadata"].get("namespace")
         if kind == manifest["kind"] or (namespace, kind, name) not in given:
-            each = _preview(f"{kind}/{name}", manifest, pod, manifests, defaults)
+            each = _preview(f"{kind}/{name}", manifest, pod, manifests, apps)
             found.setdefault((each.namespace, each.workload), each)
     return list(found.values())
 
@@ -99,14 +100,19 @@ def _metadata(manifest: Manifest) -> PodMetadata:
 
 
 def _preview(
-    name: str, manifest: Manifest, pod: Manifest, manifests: Sequence[Manifest], defaults: InjectSettings
+    name: str, manifest: Manifest, pod: Manifest, manifests: Sequence[Manifest], apps: WebhookApps
 ) -> Preview:
     namespace = str(manifest["metadata"].get("namespace") or "")
     try:
         had_sidecar = has_sidecar(Workload(pod))
     except UsageError as error:
         raise UsageError(f"{name}{str(error).removeprefix(str(Workload(pod)))}") from None
-    made, warnings = decide(pod, defaults, in_labelled_namespace=True, limits=limits_in(manifests, namespace))
+    made, warnings = decide(
+        pod,
+        partial(apps.defaults_for, namespace),
+        in_labelled_namespace=True,
+        limits=limits_in(manifests, namespace),
+    )
     wired = Workload(made)
     sidecar, tap = has_sidecar(wired), any(each.name == TAP_VOLUME for each in wired.pod.volumes)
     notes = [each.replace("no sidecar was added", "no sidecar would be added") for each in warnings]

@@ -10,11 +10,14 @@ from typing import Any, Literal
 from aiohttp import web
 from pydantic import BaseModel, Field, ValidationError
 
+from aggregator.model.apps import App
+from aggregator.model.scaled_object import MALFORMED
 from headroom.inject.json_patch import edits
 from headroom.inject.limit_ranges import Limit
-from headroom.inject.settings import InjectSettings
+from headroom.webhook.apps import WebhookApps
 from headroom.webhook.limits import NamespaceLimits
-from headroom.webhook.mutation import decide
+from headroom.webhook.mutation import Defaults, decide
+from headroom.webhook.scaled_objects import problems_of_target, review_of
 from heartbeat.errors import UsageError
 from heartbeat.serving import verdict
 
@@ -32,6 +35,7 @@ class _Request(BaseModel):
     operation: str = "CREATE"
     namespace: str = ""
     object: dict[str, Any] | None = None
+    old_object: dict[str, Any] | None = Field(None, alias="oldObject")
 
 
 class _Review(BaseModel):
@@ -39,7 +43,7 @@ class _Review(BaseModel):
     request: _Request
 
 
-def application(defaults: InjectSettings, *, spared_namespaces: Collection[str]) -> web.Application:
+def application(apps: WebhookApps, host: str, *, spared_namespaces: Collection[str]) -> web.Application:
     """The routes. A review does not show its namespace's labels, so a labelled one has a path of its own."""
     limits = NamespaceLimits()
 
@@ -50,8 +54,13 @@ def application(defaults: InjectSettings, *, spared_namespaces: Collection[str])
         if asked.object and is_new_pod and asked.namespace not in spared_namespaces:
             read_limits = partial(limits.of, asked.namespace)
             response |= await _answer(
-                asked.object, defaults, read_limits, in_labelled_namespace=request.path != "/mutate"
+                asked.object,
+                partial(apps.defaults_for, asked.namespace),
+                read_limits,
+                in_labelled_namespace=request.path != "/mutate",
             )
+        elif asked.object and asked.object.get("kind") == "ScaledObject":
+            response |= await _answer_for_scaled_object(asked, asked.object, apps.apps, host)
         return web.json_response(
             {"apiVersion": review.api_version, "kind": "AdmissionReview", "response": response}
         )
@@ -61,7 +70,10 @@ def application(defaults: InjectSettings, *, spared_namespaces: Collection[str])
 
     app = web.Application(client_max_size=MAX_REVIEW_BYTES)
     app.add_routes(
-        [web.post("/mutate", mutate), web.post("/mutate/namespace", mutate), web.get("/healthz", health)]
+        [
+            *(web.post(f"/mutate{each}", mutate) for each in ("", "/namespace", "/scaledobject")),
+            web.get("/healthz", health),
+        ]
     )
     return app
 
@@ -79,7 +91,7 @@ async def _read(request: web.Request) -> _Review:
 
 async def _answer(
     pod: dict[str, Any],
-    defaults: InjectSettings,
+    defaults: Defaults,
     read_limits: Callable[[], Awaitable[Sequence[Limit]]],
     *,
     in_labelled_namespace: bool,
@@ -104,7 +116,27 @@ async def _answer(
     except (ValueError, TypeError, LookupError, AttributeError) as error:
         log.warning("let a pod through that could not be read (%s)", type(error).__name__)
         patch, warnings = [], ["no sidecar was added: the pod could not be read"]
-    answer = {"warnings": [f"headroom: {each}"[:_LONGEST_WARNING] for each in warnings]} if warnings else {}
-    return answer | (
+    return _patched(patch) | (
+        {"warnings": [f"headroom: {each}"[:_LONGEST_WARNING] for each in warnings]} if warnings else {}
+    )
+
+
+async def _answer_for_scaled_object(
+    asked: _Request, manifest: dict[str, Any], apps: Sequence[App], host: str
+) -> dict[str, Any]:
+    """The patch, or the refusal. One that cannot be read is let through, for KEDA to judge."""
+    try:
+        if not (found := review_of(manifest, asked.old_object, asked.namespace, apps, host)):
+            return {}
+        if problems := [*found.problems, *await problems_of_target(found, asked.namespace)]:
+            return {"allowed": False, "status": {"code": 422, "message": f"headroom: {'; '.join(problems)}"}}
+        return _patched(edits(manifest, found.manifest))
+    except MALFORMED as error:
+        log.warning("let a ScaledObject through that could not be read (%s)", type(error).__name__)
+        return {}
+
+
+def _patched(patch: Sequence[object]) -> dict[str, Any]:
+    return (
         {"patchType": "JSONPatch", "patch": b64encode(json.dumps(patch).encode()).decode()} if patch else {}
     )

@@ -6,10 +6,9 @@ from typing import Self
 
 from pydantic import Field, ValidationError, model_validator
 
-from headroom.flags import describe
 from headroom.inject.settings import FleetSettings, InjectSettings
 from heartbeat.kinds import KINDS
-from heartbeat.settings import Port, ServerSettings
+from heartbeat.settings import Port, ServerSettings, describe
 
 
 class WebhookSettings(ServerSettings, FleetSettings):
@@ -19,6 +18,12 @@ class WebhookSettings(ServerSettings, FleetSettings):
     cert_file: Path = Field(description="its certificate, which may be rotated")
     key_file: Path = Field(description="its key")
     tap: bool = Field(True, description="load the tap into each worker")
+    apps: Path | None = Field(
+        None, description="the aggregator's file of apps, in place of the flags for Redis"
+    )
+    aggregator_host: str = Field(
+        "", description="the aggregator's Service, by which it knows the ScaledObjects to check"
+    )
     pod_namespace: str = Field("", description="its own namespace, whose pods it leaves alone")
     self_signed: str = Field(
         "",
@@ -34,7 +39,7 @@ class WebhookSettings(ServerSettings, FleetSettings):
         if self.self_signed and not self.pod_namespace:
             raise ValueError("--self-signed needs --pod-namespace")
         try:
-            _ = self.for_pods
+            _ = self.apps or self.for_pods
         except ValidationError as error:
             raise ValueError(describe(error, str)) from None
         return self

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from aggregator.apps_file import read_apps
 from aggregator.model.trigger import parse_trigger
 from aggregator.settings import AggregatorSettings
 from headroom.flags import read_settings
@@ -284,3 +285,84 @@ def test_transformers_give_what_inject_gives_and_fail_once_stale(tmp_path, kind)
         stale = base()
         pod_of(stale)["containers"][0][key] = value
         assert f"containers/0/{key} failed" in build(stale)
+
+
+APPS = {
+    "shop": {"namespaces": ["shop"], "redis": {"secretName": "redis", "urlKey": "url"}},
+    "forum": {
+        "namespaces": ["forum", "shop"],
+        "kind": "sidekiq",
+        "redis": {
+            "url": "redis://$(REDIS_HOST)/0",
+            "secretName": "redis",
+            "hostKey": "host",
+            "passwordKey": "pw",
+        },
+        "webhook": {"redisUrl": "redis://redis/0"},
+        "flags": {"stuck-seconds": 600},
+    },
+}
+
+
+def of_apps(**changes):
+    values = {
+        "image": "headroom:1",
+        "apps": APPS | changes,
+        "webhook": {"enabled": True},
+        "networkPolicy": {"enabled": True},
+    }
+    return {
+        (each["kind"], each["metadata"]["name"]): each
+        for each in objects(helm("template", "headroom", CHART, values=values))
+    }
+
+
+def test_apps_share_the_aggregators_and_their_secrets_stay_in_their_own_namespaces(tmp_path):
+    made = of_apps()
+    assert sorted(name for kind, name in made if kind == "Deployment") == ["headroom", "headroom-webhook"]
+    (path := tmp_path / "apps.yaml").write_text(made["ConfigMap", "headroom"]["data"]["apps.yaml"])
+    forum, shop = read_apps(path).values()
+    assert (shop.flags["redis_url"], shop.secret_namespace) == ("$(redis:url)", "shop")
+    assert (forum.flags["redis_url"], forum.flags["redis_password"]) == (
+        "redis://$(redis:host)/0",
+        "$(redis:pw)",
+    )
+    role = made["Role", "headroom.headroom.secrets.forum"]
+    assert (role["metadata"]["namespace"], role["rules"][0]["resourceNames"], role["rules"][0]["verbs"]) == (
+        "forum",
+        ["redis"],
+        ["get"],
+    )
+    assert not [name for kind, name in made if kind == "ClusterRole" and "webhook" not in name]
+
+
+def test_adding_an_app_restarts_no_aggregator_and_one_value_gives_it_its_own_at_the_same_address():
+    new = {"namespaces": ["big"], "redis": {"url": "redis://big"}}
+    before, shared, apart = of_apps(), of_apps(big=new), of_apps(big=new | {"dedicated": True})
+    assert (
+        shared["Deployment", "headroom"]
+        == before["Deployment", "headroom"]
+        != apart["Deployment", "headroom"]
+    )
+    for made, name in ((shared, "headroom"), (apart, "headroom-big")):
+        assert (
+            made["Service", "headroom-big"]["spec"]["selector"]
+            == made["Deployment", name]["spec"]["selector"]["matchLabels"]
+        )
+    assert {"Deployment", "Service", "PodDisruptionBudget", "NetworkPolicy"} == {
+        kind for kind, name in apart if name == "headroom-big"
+    }
+
+
+def test_apps_beside_the_values_for_one_app_are_refused():
+    assert "move those values under one of them" in helm(
+        "template", "headroom", CHART, values=LEAST | {"apps": APPS}
+    )
+
+
+def test_each_queues_target_reaches_the_trigger():
+    scaled = rendered(scaledObjects={"worker": {"queueTargets": {"mail": 5, "reports": 300}}})["ScaledObject"]
+    assert parse_trigger(scaled["spec"]["triggers"][0]["metadata"]).queue_targets == (
+        ("mail", 5),
+        ("reports", 300),
+    )

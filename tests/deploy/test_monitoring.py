@@ -17,7 +17,7 @@ pytestmark = pytest.mark.deploy
 
 FOLDER = ROOT / "deploy/monitoring"
 RULES = yaml.safe_load((FOLDER / "alerts.yaml").read_text())["groups"][0]["rules"]
-VARIABLES = {"$job": "demo", "$queue": ".*", "$__rate_interval": "1m", "$__range": "1h"}
+VARIABLES = {"$job": "demo", "$app": "", "$queue": ".*", "$__rate_interval": "1m", "$__range": "1h"}
 
 
 def queries():
@@ -26,7 +26,7 @@ def queries():
     lookups = (
         re.match(r"label_values\((.*), (\w+)\)", each["query"]) for each in grafana["templating"]["list"]
     )
-    texts += [f'label_replace({found[1]}, "it", "$1", "{found[2]}", "(.+)")' for found in lookups if found]
+    texts += [f'label_replace({found[1]}, "it", "$1", "{found[2]}", "(.*)")' for found in lookups if found]
     # A rule gives nothing until it fires. With `bool`, it gives 0, and with `and` it needs both sides.
     texts += [
         re.sub(r" (>|<|==) ", r" \1 bool ", rule["expr"].replace(" unless ", " and ")) for rule in RULES

@@ -29,7 +29,7 @@ def present_view(subject: Subject, snapshot: Snapshot) -> Json:
     ]
     size = queue_size(subject.queues[0], snapshot) if pool is None else _pool_size(pool, triggers, snapshot)
     plans = (snapshot.plans.get(each.plan_id) for each in triggers if each.goal)
-    plan = next((each for each in plans if each and each.reason == size.reason), None)
+    plan = next((each for each in plans if each and size.reason.startswith(each.reason)), None)
     return {
         **subject._asdict(),
         **present_wait(subject.queues, snapshot),

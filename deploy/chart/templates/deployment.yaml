@@ -1,28 +1,37 @@
-{{- if not (or .Values.redis.url .Values.redis.urlKey) }}
-{{- fail "set redis.url, or redis.secretName and redis.urlKey" }}
+{{- if not (or .Values.redis.url .Values.redis.urlKey .Values.apps) }}
+{{- fail "set redis.url, or redis.secretName and redis.urlKey, or apps" }}
 {{- end }}
 {{- if and .Values.tls.mutual (not .Values.tls.secretName) }}
 {{- fail "tls.mutual needs tls.secretName" }}
 {{- end }}
 {{- $servers := dict "redis" .Values.redis "broker" .Values.broker }}
+{{- /* KEDA keeps its connections, so those to the shared pods must end when an app has moved away or back. */}}
+{{- $dedicated := list }}
+{{- range include "headroom.aggregators" . | fromJsonArray | rest }}
+{{- $dedicated = append $dedicated .app }}
+{{- end }}
+{{- range $each := include "headroom.aggregators" . | fromJsonArray }}
+{{- with $ }}
+---
 apiVersion: apps/v1
 kind: Deployment
-metadata: {{- include "headroom.metadata" . | nindent 2 }}
+metadata: {{- include "headroom.metadataOf" (dict "root" $ "name" $each.name) | nindent 2 }}
 spec:
   replicas: {{ .Values.replicas }}
   strategy:
     rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
   selector:
-    matchLabels: {{- include "headroom.selector" . | nindent 6 }}
+    matchLabels: {{- toYaml $each.selector | nindent 6 }}
   template:
     metadata:
-      labels: {{- merge (include "headroom.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
-      {{- with .Values.podAnnotations }}
+      labels: {{- merge (deepCopy $each.selector) (include "headroom.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
+      {{- $moved := ternary dict (dict "headroom.dedicated-apps" (join "," $dedicated)) (or (empty $dedicated) (ne $each.app "")) }}
+      {{- with merge $moved .Values.podAnnotations }}
       annotations: {{- toYaml . | nindent 8 }}
       {{- end }}
     spec:
       serviceAccountName: {{ include "headroom.name" . }}
-      automountServiceAccountToken: {{ not (empty (or .Values.workerNamespaces .Values.deletionCost.namespaces (.Values.recovery).namespaces)) }}
+      automountServiceAccountToken: {{ not (empty (or .Values.apps .Values.workerNamespaces .Values.deletionCost.namespaces (.Values.recovery).namespaces)) }}
       # A Service's variables, such as REDIS_PORT, would only get in the way.
       enableServiceLinks: false
       {{- include "headroom.placement" . | nindent 6 }}
@@ -33,14 +42,21 @@ spec:
           whenUnsatisfiable: ScheduleAnyway
           matchLabelKeys: [pod-template-hash]
           labelSelector:
-            matchLabels: {{- include "headroom.selector" $ | nindent 14 }}
+            matchLabels: {{- toYaml $each.selector | nindent 14 }}
         {{- end }}
       containers:
         - name: aggregator
           {{- include "headroom.container" . | nindent 10 }}
           args: {{ prepend .Values.extraArgs "aggregator" | toJson }}
           env:
+            {{- if .Values.apps }}
+            - {name: HEADROOM_APPS, value: /etc/headroom/apps/apps.yaml}
+            {{- else }}
             - {name: HEADROOM_KEY_PREFIX, value: {{ quote .Values.keyPrefix }}}
+            {{- end }}
+            {{- with $each.app }}
+            - {name: HEADROOM_APP, value: {{ quote . }}}
+            {{- end }}
             {{- range $name, $server := $servers }}
             {{- with include "headroom.server" (dict "name" $name "server" $server) | trim }}
             {{- nindent 12 . }}
@@ -49,7 +65,7 @@ spec:
             {{- if eq (.Values.kind | default "celery") "sidekiq" }}
             - {name: HEADROOM_KIND, value: sidekiq}
             {{- end }}
-            - {name: HEADROOM_PEERS, value: "{{ include "headroom.host" . }}:8080"}
+            - {name: HEADROOM_PEERS, value: "{{ $each.name }}.{{ .Release.Namespace }}.svc:8080"}
             {{- if .Values.exposeApi }}
             - {name: HEADROOM_EXPOSE_API, value: "true"}
             {{- end }}
@@ -86,8 +102,11 @@ spec:
           livenessProbe:
             httpGet: {path: /healthz, port: http}
             timeoutSeconds: 5
-          resources: {{- toYaml .Values.resources | nindent 12 }}
+          resources: {{- toYaml ($each.resources | default .Values.resources) | nindent 12 }}
           volumeMounts:
+            {{- if .Values.apps }}
+            - {name: apps, mountPath: /etc/headroom/apps, readOnly: true}
+            {{- end }}
             {{- range $name, $server := $servers }}
             {{- if $server.passwordKey }}
             - {name: {{ $name }}, mountPath: /etc/headroom/{{ $name }}, readOnly: true}
@@ -100,6 +119,9 @@ spec:
             {{- toYaml . | nindent 12 }}
             {{- end }}
       volumes:
+        {{- if .Values.apps }}
+        - {name: apps, configMap: {name: {{ include "headroom.name" . }}}}
+        {{- end }}
         {{- range $name, $server := $servers }}
         {{- if $server.passwordKey }}
         - name: {{ $name }}
@@ -115,3 +137,5 @@ spec:
         {{- with .Values.extraVolumes }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
+{{- end }}
+{{- end }}

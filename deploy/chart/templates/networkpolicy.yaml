@@ -1,12 +1,14 @@
-{{- with .Values.networkPolicy }}
+{{- range $each := include "headroom.aggregators" . | fromJsonArray }}
+{{- with $.Values.networkPolicy }}
 {{- if .enabled }}
-{{- $replicas := dict "podSelector" (dict "matchLabels" (include "headroom.selector" $ | fromYaml)) }}
+{{- $replicas := dict "podSelector" (dict "matchLabels" $each.selector) }}
+---
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
-metadata: {{- include "headroom.metadata" $ | nindent 2 }}
+metadata: {{- include "headroom.metadataOf" (dict "root" $ "name" $each.name) | nindent 2 }}
 spec:
   podSelector:
-    matchLabels: {{- include "headroom.selector" $ | nindent 6 }}
+    matchLabels: {{- toYaml $each.selector | nindent 6 }}
   policyTypes: [Ingress{{ if .egress }}, Egress{{ end }}]
   # A rule with no peers would admit everyone.
   ingress:
@@ -22,5 +24,6 @@ spec:
     - {ports: [{port: http}], to: [{{ toJson $replicas }}]}
     {{- toYaml . | nindent 4 }}
   {{- end }}
+{{- end }}
 {{- end }}
 {{- end }}

@@ -22,6 +22,7 @@ spec:
     spec:
       restartPolicy: Never
       serviceAccountName: {{ include "headroom.name" . }}
+      automountServiceAccountToken: {{ not (empty .Values.apps) }}
       enableServiceLinks: false
       {{- include "headroom.placement" . | nindent 6 }}
       containers:
@@ -29,6 +30,9 @@ spec:
           {{- include "headroom.container" . | nindent 10 }}
           args: [parked, check]
           env:
+            {{- if .Values.apps }}
+            - {name: HEADROOM_APPS, value: /etc/headroom/apps/apps.yaml}
+            {{- end }}
             - {name: HEADROOM_KEY_PREFIX, value: {{ quote .Values.keyPrefix }}}
             {{- include "headroom.server" (dict "name" "redis" "server" $redis) | trim | nindent 12 }}
             {{- with .Values.transportOptions }}
@@ -39,6 +43,9 @@ spec:
             {{- end }}
           resources: {{- toYaml .Values.resources | nindent 12 }}
           volumeMounts:
+            {{- if .Values.apps }}
+            - {name: apps, mountPath: /etc/headroom/apps, readOnly: true}
+            {{- end }}
             {{- if $redis.passwordKey }}
             - {name: redis, mountPath: /etc/headroom/redis, readOnly: true}
             {{- end }}
@@ -46,6 +53,9 @@ spec:
             {{- toYaml . | nindent 12 }}
             {{- end }}
       volumes:
+        {{- if .Values.apps }}
+        - {name: apps, configMap: {name: {{ include "headroom.name" . }}}}
+        {{- end }}
         {{- if $redis.passwordKey }}
         - name: redis
           secret:

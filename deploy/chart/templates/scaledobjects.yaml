@@ -3,6 +3,19 @@
 {{- $namespace := $it.namespace | default $.Release.Namespace }}
 {{- $target := $it.target | default $name }}
 {{- $trigger := dict "scalerAddress" (include "headroom.address" $) "mode" "TargetWait" "pool" ($it.pool | default $target) "targetWaitSeconds" $it.targetWaitSeconds }}
+{{- $apps := list }}
+{{- range $app, $its := $.Values.apps }}
+{{- if and $its (or (has $namespace $its.namespaces) (has "*" $its.namespaces)) (has $it.app (list nil "" $app)) }}
+{{- $apps = append $apps $app }}
+{{- end }}
+{{- end }}
+{{- if $.Values.apps }}
+{{- if ne (len $apps) 1 }}
+{{- fail (printf "scaledObjects.%s needs the `app`, or one app alone, that lists its namespace %s" $name $namespace) }}
+{{- end }}
+{{- $service := include "headroom.app.name" (dict "root" $ "app" (first $apps)) }}
+{{- $trigger = merge (dict "app" (first $apps) "scalerAddress" (printf "%s.%s.svc:6000" $service $.Release.Namespace)) $trigger }}
+{{- end }}
 {{- with $it.queues }}
 {{- $_ := set $trigger "queue" (join "," .) }}
 {{- end }}

@@ -1,5 +1,5 @@
 {{- /* A mark against eviction would otherwise outlast the aggregator, for as long as its pod lives. */}}
-{{- with .Values.workerNamespaces }}
+{{- with include "headroom.namespaces" . | fromJsonArray }}
 apiVersion: batch/v1
 kind: Job
 metadata:

@@ -1,6 +1,7 @@
 // Asks the aggregator again and again for the view at the page's address, and draws its last answer.
 
-import { changed, chosen } from "./address.js";
+import { changed, chosen, href } from "./address.js";
+import { apps } from "./apps.js";
 import { cursor, followCharts } from "./cursor.js";
 import { h, update } from "./dom.js";
 import { clock, duration, own, sentence, useWords } from "./format.js";
@@ -14,10 +15,11 @@ import { pods, queues, tasks } from "./tables.js";
 const REFRESH_MS = 1500;
 const PATIENCE_MS = 5000;
 const STALE_SECONDS = 10;
-const SCREENS = { overview, scaling, queues, pods, pod, tasks, risks, none };
+const SCREENS = { apps, overview, scaling, queues, pods, pod, tasks, risks, none };
 const VIEWS = { overview: "Overview", queues: "Queues", pods: "Pods", tasks: "Tasks", risks: "Risks" };
 
 let view = null;
+let shownApp = chosen().app;
 let readAt = 0;
 let trouble = null;
 let request = null;
@@ -28,6 +30,8 @@ async function refresh() {
   try {
     const signal = AbortSignal.any([mine.signal, AbortSignal.timeout(PATIENCE_MS)]);
     const answer = await (await fetch(`view${location.search}`, { signal })).json();
+    // One app's figures must not stay on the page of another, which may be down.
+    if (shownApp !== chosen().app) [view, shownApp] = [null, chosen().app];
     trouble = answer.screen ? null : (answer.error ?? "something else answers in the aggregator's place");
     if (!trouble) {
       view = answer;
@@ -48,10 +52,15 @@ function draw() {
   const since = view ? `This is stale: it was read at ${clock(readAt)}, ${duration(Math.round(age))} ago.` : "There is no data.";
   document.body.classList.toggle("stale", Boolean(cause));
   fill("stale", cause ? [h("p", h("strong", since), " ", sentence(cause))] : []);
-  fill("status", cause ? [badge("stale")] : view ? [verdictBadge(view.verdict), badge("live")] : []);
-  if (!view) return;
-  fill("views", Object.entries(VIEWS).map(tab), cause);
-  fill("main", SCREENS[view.screen](view).filter(Boolean), cause);
+  fill("status", cause ? [badge("stale")] : view ? [view.verdict && verdictBadge(view.verdict), badge("live")].filter(Boolean) : []);
+  // The way back to the other apps stays open while this one is down.
+  fill("app", shownApp && !view?.is_only_app ? [link({ app: null }, "All apps"), h("b", name(shownApp))] : []);
+  fill("views", view?.verdict ? Object.entries(VIEWS).map(tab) : [], cause);
+  fill("main", view ? SCREENS[view.screen](view).filter(Boolean) : [], cause);
+  for (const each of document.querySelectorAll("footer a[data-of-app]")) {
+    each.hidden = view?.screen === "apps";
+    each.search = href({ app: shownApp }).replace("./", "");
+  }
 }
 
 function tab([key, label]) {

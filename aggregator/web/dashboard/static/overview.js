@@ -33,7 +33,7 @@ function poolName({ pool, name: text, queues }) {
   return [link({ pool }, name(pool)), h("small", name(queues.slice(0, 3).join(", ")), queues.length > 3 && ` and ${count(queues.length - 3)} more`)];
 }
 
-function wait({ p95, target, estimated, share_of_target: used }) {
+export function wait({ p95, target, estimated, share_of_target: used }) {
   const measured = p95 === null ? h("span.quiet", "none started") : h("b", estimated && "~", duration(p95));
   const bar = target !== null && h(used > 1 ? "progress.over" : "progress", { value: Math.min(1, used), "aria-hidden": "true" });
   return h("span.gauge", bar, h("span", measured, target !== null && h("span.quiet", ` / target ${duration(target)}`)));

@@ -7,7 +7,7 @@ import { count, own, sentence } from "./format.js";
 // Each has a shape and a word too, so that colour is never the only sign.
 const BADGES = {
   good: ["●", "ready", "live", "clean", "met", "none at risk"],
-  calm: ["○", "starting", "idle", "no target", "unknown", "stopped", "reserved", "scheduled", "running"],
+  calm: ["○", "starting", "idle", "no target", "unknown", "elsewhere", "stopped", "reserved", "scheduled", "running"],
   warn: ["▲", "draining", "warning", "unfinished", "silent", "missed", "at risk"],
 };
 
@@ -26,8 +26,8 @@ export const name = (text) => h("bdi.name", text);
 export const prose = (text) => message(sentence(text));
 /** A message of the aggregator's, with what it has between backticks as code. */
 export const message = (text) => h("bdi.name", text.split(/`([^`]+)`/).map((part, index) => (index % 2 ? h("code", part) : part)));
-/** A link to another view. */
-export const link = (address, ...contents) => h("a", { href: href(address), "data-link": "view" }, contents);
+/** A link to another view, of the same app unless it names one. */
+export const link = (address, ...contents) => h("a", { href: href({ app: chosen().app, ...address }), "data-link": "view" }, contents);
 /** A link to this view, with other choices. */
 export const choice = (changes, ...contents) => h("a", { href: changed(changes), "data-link": "choice" }, contents);
 export const stat = (label, value, detail) => h("div.stat", h("span", own(label)), h("strong", value), h("small", detail));

@@ -2,7 +2,7 @@
 {{- $name := include "headroom.webhook.name" . }}
 {{- $key := "celery-headroom/inject" }}
 {{- $yes := list "true" "enabled" }}
-{{- $namespaces := .Values.workerNamespaces }}
+{{- $namespaces := include "headroom.namespaces" . | fromJsonArray }}
 {{- if not $namespaces }}
 {{- fail "the webhook injects only this release's namespaces: list them in workerNamespaces, or give [\"*\"] if this is the cluster's only release" }}
 {{- end }}
@@ -15,7 +15,7 @@ metadata:
   annotations:
     cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/{{ $name }}
   {{- end }}
-# A pod matches at most one of these, so it waits for at most one timeout.
+# An object matches at most one of these, so it waits for at most one timeout.
 webhooks:
   {{- range $by := list "namespace" "label" "annotation" }}
   - name: {{ $by }}.celery-headroom.local
@@ -50,4 +50,22 @@ webhooks:
         expression: has(object.metadata.annotations) && object.metadata.annotations.exists(key, key.startsWith("celery-headroom/"))
     {{- end }}
   {{- end }}
+  - name: scaledobject.celery-headroom.local
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Ignore
+    timeoutSeconds: {{ .Values.webhook.timeoutSeconds | default 3 }}
+    clientConfig:
+      service: {name: {{ $name }}, namespace: {{ quote .Release.Namespace }}, path: /mutate/scaledobject, port: 443}
+    rules:
+      - {apiGroups: [keda.sh], apiVersions: [v1alpha1], resources: [scaledobjects], operations: [CREATE, UPDATE], scope: Namespaced}
+    {{- if not (has "*" $namespaces) }}
+    namespaceSelector:
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: In, values: {{ toJson $namespaces }}}
+    {{- end }}
+    # The chart's own are whole, and may have no fallback on purpose.
+    objectSelector:
+      matchExpressions:
+        - {key: app.kubernetes.io/name, operator: NotIn, values: [headroom]}
 {{- end }}

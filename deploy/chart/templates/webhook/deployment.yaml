@@ -18,10 +18,12 @@
   "kind" .Values.kind
   "image" .Values.image
   "image-pull-secrets" (join "," $pullSecrets)
+  "apps" (and .Values.apps "/etc/headroom/apps/apps.yaml")
+  "aggregator-host" (include "headroom.host" .)
   "pod-namespace" .Release.Namespace
   "self-signed" (ternary "" $name (eq $it.certManager true))
   "redis-url" $url
-  "redis-url-secret" (and (not $url) (printf "%s:%s" $redis.secretName $redis.urlKey))
+  "redis-url-secret" (and (not $url) $redis.urlKey (printf "%s:%s" $redis.secretName $redis.urlKey))
   "redis-password-secret" (and $redis.passwordKey (printf "%s:%s" $redis.secretName $redis.passwordKey))
   "transport-options" (and (hasKey .Values.transportOptions "master_name") (pick .Values.transportOptions "master_name" "sentinel_kwargs" | toJson))
   "key-prefix" (and (ne .Values.keyPrefix "headroom") .Values.keyPrefix)
@@ -45,7 +47,12 @@ spec:
   template:
     metadata:
       labels: {{- merge (include "headroom.webhook.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
-      {{- with .Values.podAnnotations }}
+      {{- $read := dict }}
+      {{- if .Values.apps }}
+      {{- /* It reads the file as it starts, which is sooner than the kubelet would bring a change. */}}
+      {{- $_ := set $read "checksum/apps" (include "headroom.appsFile" . | sha256sum) }}
+      {{- end }}
+      {{- with merge $read .Values.podAnnotations }}
       annotations: {{- toYaml . | nindent 8 }}
       {{- end }}
     spec:
@@ -75,7 +82,13 @@ spec:
           resources: {{- toYaml ($it.resources | default dict) | nindent 12 }}
           volumeMounts:
             - {name: tls, mountPath: /etc/headroom/tls}
+            {{- if .Values.apps }}
+            - {name: apps, mountPath: /etc/headroom/apps, readOnly: true}
+            {{- end }}
       volumes:
+        {{- if .Values.apps }}
+        - {name: apps, configMap: {name: {{ include "headroom.name" . }}}}
+        {{- end }}
         - name: tls
           {{- if $it.certManager }}
           secret: {secretName: {{ $name }}-tls}
@@ -96,7 +109,8 @@ spec:
   ports:
     - {name: https, port: 443, targetPort: https}
 {{- $rules := list (dict "apiGroups" (list "") "resources" (list "limitranges") "verbs" (list "list")) }}
-{{- range .Values.workerNamespaces }}
+{{- $rules = append $rules (dict "apiGroups" (list "apps") "resources" (list "deployments" "statefulsets") "verbs" (list "get")) }}
+{{- range include "headroom.namespaces" . | fromJsonArray }}
 {{- $role := printf "%s.%s.limits" $name $.Release.Namespace }}
 {{- include "headroom.grant" (dict "root" $ "account" $name "role" $role "namespace" . "rules" $rules) }}
 {{- end }}

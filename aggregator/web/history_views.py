@@ -1,15 +1,12 @@
-"""The routes that read the history in Redis: /api/tasks, /api/report and /api/history."""
+"""The answers that read the history in Redis: /api/tasks, /api/report and /api/history."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from functools import partial
+from collections.abc import Mapping, Sequence
 
-from aiohttp import web
-from pydantic import BaseModel, Field, TypeAdapter, ValidationError
+from pydantic import BaseModel, Field, TypeAdapter
 
 from aggregator.history.attainment import read_attainment
 from aggregator.history.store import History, OpenHistory, queue_series
-from aggregator.model.errors import UnavailableError
 from aggregator.model.history import KEEP_SECONDS
 from aggregator.model.snapshot import Snapshot
 from aggregator.queues.periods import Period
@@ -17,7 +14,7 @@ from aggregator.runtime.replica import Replica
 from aggregator.web.subjects import subjects_of
 from aggregator.web.task_figures import read_tasks
 from aggregator.web.views import Json, attainment_view
-from heartbeat.outages import FAILURES, Outage, explain
+from heartbeat.outages import Outage
 from heartbeat.readings import Name
 
 
@@ -27,10 +24,9 @@ class _Query(BaseModel):
 
 
 _PERIODS = TypeAdapter(list[Period])
-_View = Callable[[Snapshot, _Query, Mapping[str, OpenHistory]], Awaitable[Json]]
 
 
-class HistoryRoutes:
+class HistoryViews:
     """Answers from the stored history, which is the same on every replica."""
 
     def __init__(self, replica: Replica, task_outage: Outage) -> None:
@@ -39,23 +35,12 @@ class HistoryRoutes:
         self._task_outage = task_outage
         self._one_at_a_time = asyncio.Lock()
 
-    def routes(self) -> list[web.RouteDef]:
-        """Its routes, for the aggregator's HTTP server."""
-        views = {"tasks": self._tasks, "report": self._report, "history": self._queue_history}
-        return [web.get(f"/api/{name}", partial(self._answer, view)) for name, view in views.items()]
-
-    async def _answer(self, view: _View, request: web.Request) -> web.Response:
-        try:
-            query = _Query.model_validate(dict(request.query))
-            async with self._one_at_a_time:  # A report on a large fleet reads megabytes.
-                return web.json_response(
-                    await view(self._latest.current(), query, await self._history.open.read())
-                )
-        except ValidationError as error:
-            first = error.errors()[0]
-            return web.json_response({"error": f"{first['loc'][0]}: {first['msg']}"}, status=400)
-        except (UnavailableError, *FAILURES) as error:
-            return web.json_response({"error": explain(error)}, status=503)
+    async def read(self, name: str, query: Mapping[str, str]) -> Json:
+        """The answer of /api/NAME. Raises ValidationError, UnavailableError or one of FAILURES."""
+        view = {"tasks": self._tasks, "report": self._report, "history": self._queue_history}[name]
+        asked = _Query.model_validate(dict(query))
+        async with self._one_at_a_time:  # A report on a large fleet reads megabytes.
+            return await view(self._latest.current(), asked, await self._history.open.read())
 
     async def _tasks(self, snapshot: Snapshot, _: _Query, series: Mapping[str, OpenHistory]) -> Json:
         warnings = [self._task_outage.description] if self._task_outage.description else []
@@ -68,9 +53,8 @@ class HistoryRoutes:
             return await self._history.read(name, series.get(name), since=since, now=snapshot.now)
 
         for each in subjects_of(snapshot):
-            if (
-                found := await read_attainment(each.series, each.queues, snapshot, read)
-            ).observed_hours or each.series in series:
+            found = await read_attainment(each.series, each.queues, snapshot, read)
+            if found.observed_hours or found.worst_periods:
                 pools.append(each._asdict() | attainment_view(found))
         return {"pools": pools, "since": round(since), "until": round(snapshot.now)}
 

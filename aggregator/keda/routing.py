@@ -1,0 +1,115 @@
+"""Finds the app and the trigger that one of KEDA's calls is about."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import lru_cache
+from typing import NamedTuple
+
+from aggregator.keda import externalscaler_pb2 as wire
+from aggregator.keda.calls import Calls
+from aggregator.keda.refusals import Refusals
+from aggregator.model.apps import App, app_for, is_listed
+from aggregator.model.errors import BadTriggerError, UnavailableError
+from aggregator.model.pod import Pool
+from aggregator.model.trigger import Trigger, app_named_by, is_among, names_no_queue, parse_trigger
+from aggregator.runtime.replica import AppState
+from aggregator.scaling.registry import MAX_TRIGGERS, Registry
+from heartbeat.kinds import KINDS
+
+_MAX_NAME = 400
+"""The longest NAMESPACE/NAME of a ScaledObject that is kept, which is above Kubernetes' own limits."""
+
+
+class ScaledApp(AppState):
+    """An app, with what is kept of KEDA's calls about it."""
+
+    def __init__(self, about: App) -> None:
+        super().__init__(about)
+        self.calls, self.refusals = Calls(), Refusals()
+        self.registry: Registry | None = None
+        """None while the app's jobs do not run."""
+        self.streams = 0
+
+
+class Question(NamedTuple):
+    """A call's trigger."""
+
+    app: ScaledApp
+    ref: wire.ScaledObjectRef
+    trigger: Trigger
+    has_default_queue: bool
+
+    def register(self) -> None:
+        """Note that KEDA has asked. Raises LimitError."""
+        if registry := self.app.registry:
+            now = self.app.clock.now()
+            registry.register(self.trigger, name_of(self.ref), now, has_default_queue=self.has_default_queue)
+
+    async def with_its_pool(self) -> "Question":
+        """The same, with the pool that its ScaledObject scales, where the trigger names none.
+
+        Raises UnavailableError while that could yet tell its queues, and cannot be read.
+        """
+        app, ref, trigger, has_default_queue = self
+        if trigger.pool:
+            return self
+        if not (scaled_object := await app.scaled_objects.find(ref.namespace, ref.name)):
+            if has_default_queue and is_listed(ref.namespace, app.scaled_objects.pending):
+                raise UnavailableError("it names no queue, and its ScaledObject has not been read yet")
+            return self
+        queues = app.latest.current().pools.get(scaled_object.target, Pool()).queues
+        if queues and (has_default_queue or any(is_among(each, queues) for each in trigger.queue)):
+            with suppress(BadTriggerError):
+                fuller = _question(app, ref, {**ref.scalerMetadata, "pool": scaled_object.target})
+                if app.registry:
+                    app.registry.forget(trigger, name_of(ref))
+                return fuller
+        return self
+
+
+class Router:
+    """Gives each call to the app that its ScaledObject may reach."""
+
+    def __init__(self, apps: Mapping[str, ScaledApp]) -> None:
+        self._apps = apps
+        self.nobody = ScaledApp(App())
+        """Counts the calls that are about no app of this process."""
+
+    def app_of(self, ref: wire.ScaledObjectRef) -> tuple[ScaledApp, str | None]:
+        """A call's app, or `nobody` and why."""
+        name, known = app_named_by(ref.scalerMetadata), [each.about for each in self._apps.values()]
+        try:
+            app = app_for(ref.namespace, name, known, key="the trigger's `app`")
+        except ValueError as error:
+            return self.nobody, str(error)
+        if app.served_at:
+            return (
+                self.nobody,
+                f"the app {app.name} has other aggregators: set scalerAddress to {app.served_at}",
+            )
+        return self._apps[app.name], None
+
+    def question(self, ref: wire.ScaledObjectRef) -> Question:
+        """What a call asks, and of which app. Raises BadTriggerError."""
+        app, refusal = self.app_of(ref)
+        try:
+            if refusal:
+                raise BadTriggerError(refusal)
+            return _question(app, ref, ref.scalerMetadata)
+        except BadTriggerError as error:
+            app.refusals.note(name_of(ref), str(error))
+            raise
+
+
+def name_of(ref: wire.ScaledObjectRef) -> str:
+    """A call's ScaledObject, as NAMESPACE/NAME."""
+    return f"{ref.namespace}/{ref.name}"[:_MAX_NAME]
+
+
+def _question(app: ScaledApp, ref: wire.ScaledObjectRef, metadata: Mapping[str, str]) -> Question:
+    return Question(app, ref, *_parse(frozenset(metadata.items()), KINDS[app.about.kind].default_queue))
+
+
+@lru_cache(4 * MAX_TRIGGERS)
+def _parse(metadata: frozenset[tuple[str, str]], default_queue: str) -> tuple[Trigger, bool]:
+    return parse_trigger(dict(metadata), default_queue), names_no_queue(dict(metadata))

@@ -1,0 +1,49 @@
+"""Holds the ScaledObjects that were last listed, and lets a call about a new one wait for the next list."""
+
+import asyncio
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+
+from aggregator.model.apps import is_listed
+from aggregator.model.scaled_object import ScaledObject
+
+_PATIENCE_SECONDS = 1.5
+"""How long a call waits for the next list."""
+_MOST_SOUGHT = 1000
+"""The most names to remember that no list had."""
+
+
+class KnownScaledObjects:
+    """One app's ScaledObjects, where it may read them."""
+
+    def __init__(self) -> None:
+        self.by_name: Mapping[str, ScaledObject] = {}
+        self.readable: Collection[str] = ()
+        """The namespaces that have been listed."""
+        self.pending: Collection[str] = ()
+        """The namespaces about which Kubernetes has yet to answer."""
+        self.list_wanted = asyncio.Event()
+        self._listed = asyncio.Event()
+        self._sought: set[str] = set()
+
+    def post(
+        self, by_name: Mapping[str, ScaledObject], readable: Collection[str], pending: Collection[str]
+    ) -> None:
+        """Take in a new list."""
+        self.by_name, self.readable, self.pending = by_name, readable, pending
+        listed, self._listed = self._listed, asyncio.Event()
+        listed.set()
+
+    async def find(self, namespace: str, name: str) -> ScaledObject | None:
+        """A ScaledObject. The first call about an unknown one brings the next list forward."""
+        key, is_expected = f"{namespace}/{name}", is_listed(namespace, [*self.readable, *self.pending])
+        if is_expected and key not in self.by_name and key not in self._sought:
+            self.list_wanted.set()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._listed.wait(), _PATIENCE_SECONDS)
+            self._sought = {key, *self._sought} if len(self._sought) < _MOST_SOUGHT else {key}
+        return self.by_name.get(key)
+
+    async def read(self) -> Mapping[str, ScaledObject]:
+        """All of them, for a snapshot."""
+        return dict(self.by_name)
