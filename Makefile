@@ -86,7 +86,7 @@ releases: $(STORED_BY:%=.venv/released/%/.ready)
 # Needs KUBECONFIG, and HEADROOM_TEST_IMAGE loaded into that cluster.
 test-cluster: JOBS = 3
 test-cluster: bytecode .venv/tools/.ready
-	$(PYTEST) tests/cluster -m cluster
+	RELEASED=$(RELEASED) $(PYTEST) tests/cluster -m cluster
 
 BENCH ?= sidecar_cost fleet apps backlog hand_back reaction rates drains model_error tap_cost fit_cost wait_cost kills chaos ordering reorder_cost webhook
 bench: bytecode redis .venv/released/$(RELEASED)/.ready

@@ -14,7 +14,7 @@ from aggregator.history.job import HISTORY_SECONDS, HistoryJob
 from aggregator.history.store import History
 from aggregator.kinds import open_kind
 from aggregator.kubernetes.jobs import KubernetesJobs, KubernetesSettings
-from aggregator.model.account import Success
+from aggregator.model.account import Account, Success
 from aggregator.model.snapshot import Snapshot
 from aggregator.ordering.job import OrderingJob
 from aggregator.ordering.orderer import OrderingSettings
@@ -83,12 +83,16 @@ async def run_app(settings: AggregatorSettings, app: ShownApp, stop: asyncio.Eve
 
 
 def _extras(replica: Replica, broker: Broker, ordering: OrderingJob) -> Extras:
-    store, look = replica.store, broker.has_schedule
+    store, keys, look = replica.store, replica.store.keys, broker.has_schedule
+    parked = replica.unless_empty(Parking(store).count, int, keys.parked)
+    read_account = partial(AccountStore(store).read, replica.clock)
+    account = replica.unless_empty(read_account, Account, keys.incidents, keys.silences, keys.revoked)
+    orderings = replica.unless_empty(ordering.reports.read, dict, keys.order_reports)
     return Extras(
         scaled_objects=Extra("read the ScaledObjects", replica.app.scaled_objects.read, otherwise={}),
-        parked=Extra("count the parked tasks", Parking(store).count),
-        account=Extra("read the account of lost tasks", partial(AccountStore(store).read, replica.clock)),
-        orderings=Extra("read the queues' order", ordering.reports.read, otherwise={}),
+        parked=Extra("count the parked tasks", parked),
+        account=Extra("read the account of lost tasks", account),
+        orderings=Extra("read the queues' order", orderings, otherwise={}),
         recent_waits=Extra("read the measured waits", History(store).recent_waits.read, otherwise={}),
         **{"has_schedule": Extra("look for periodic tasks", look, otherwise=False)} if look else {},
     )

@@ -30,6 +30,9 @@ class OrderingJob:
         self._replica = replica
         self._reorderer, self._activity = reorderer, activity
         self._overrides = Overrides(store := replica.store)
+        self._read_overrides = replica.unless_empty(
+            self._overrides.read, dict[str, OrderMode], store.keys.orders
+        )
         self.reports = Records(store, store.keys.order_reports, OrderingReport, ttl_seconds=_REPORT_SECONDS)
         self.outage = Outage(log, "order the queues")
 
@@ -59,7 +62,7 @@ class OrderingJob:
         if not self._replica.lease.held:
             return {}
         flagged = {queue: OrderingReport(mode, "--order") for queue, mode in self._settings.order}
-        overrides = await self._overrides.read()
+        overrides = await self._read_overrides()
         return flagged | {queue: OrderingReport(mode, "headroom order") for queue, mode in overrides.items()}
 
     async def _publish(self, reports: Mapping[str, OrderingReport]) -> None:

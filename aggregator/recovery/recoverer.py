@@ -48,6 +48,8 @@ class Recoverer:
 
     async def work(self, snapshot: Snapshot) -> None:
         """Make one pass over the records, and requeue the parked tasks that are asked for."""
+        if not await self._has_work(snapshot.now):
+            return
         silences = await self._account.silences.read()
         headers = await self._read_headers(silences, snapshot.now)
         self._waiting_for_room &= headers.keys()
@@ -70,6 +72,13 @@ class Recoverer:
                 await self._act(case, silences.get(worker), snapshot)
         for ticket in await self._parking.asked_to_requeue():
             await self._requeue(ticket)
+
+    async def _has_work(self, now: float) -> bool:
+        """Whether any worker is dead, draining or silent, or a task is to be requeued. One round trip."""
+        keys, pipeline = self._keys, self._redis.pipeline(transaction=False)
+        pipeline.exists(keys.silences, keys.manifests, keys.to_requeue)
+        pipeline.zrangebyscore(keys.recorded_at, "-inf", now - VANISHED_SECONDS, start=0, num=1)
+        return any(await pipeline.execute())
 
     async def _read_headers(
         self, silences: Mapping[str, SilentWorker], now: float

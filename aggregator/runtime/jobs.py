@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Awaitable, Callable
 
 from aggregator.model.errors import UnavailableError
@@ -9,6 +10,14 @@ from heartbeat.outages import FAILURES, Outage
 from heartbeat.serving import cancel
 
 log = logging.getLogger(__name__)
+
+
+def on_the_tick(moment: float, tick_seconds: float) -> float:
+    """The tick of the clock that is nearest to a moment.
+
+    The jobs of all apps so wake together, which takes half the CPU of waking for each by itself.
+    """
+    return round(moment / tick_seconds) * tick_seconds if tick_seconds else moment
 
 
 class Jobs:
@@ -47,4 +56,4 @@ class Jobs:
                 self._crashes[outage] = outage.note(error)
             else:
                 outage.end()
-            await asyncio.sleep(pause)
+            await asyncio.sleep(on_the_tick(time.monotonic() + pause, min(pause, 1)) - time.monotonic())

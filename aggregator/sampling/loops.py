@@ -6,6 +6,7 @@ import time
 from contextlib import suppress
 
 from aggregator.brokers.protocols import QueueReader
+from aggregator.runtime.jobs import on_the_tick
 from aggregator.runtime.latest_snapshot import LatestSnapshot
 from aggregator.runtime.replica import Replica
 from aggregator.sampling.sampler import Sampler, SamplingSettings, Sources
@@ -45,8 +46,9 @@ async def keep_sampling(settings: SamplingSettings, replica: Replica, sources: S
             latest.withdraw(outage.note(error))
         else:
             outage.end()
-        period = (time.monotonic() - began_at) / _SAMPLING_SHARE
-        due_at = began_at + min(max(SAMPLE_SECONDS, period), _SLOWEST_SAMPLE_SECONDS)
+        period = min((time.monotonic() - began_at) / _SAMPLING_SHARE, _SLOWEST_SAMPLE_SECONDS)
+        next_tick = on_the_tick(began_at + SAMPLE_SECONDS / 2 + _LEAST_PAUSE_SECONDS, SAMPLE_SECONDS)
+        due_at = began_at + period if period > SAMPLE_SECONDS else next_tick
         await asyncio.sleep(_LEAST_PAUSE_SECONDS)
         pause = _REPLY_SECONDS if sources.kind.expects_replies else due_at - time.monotonic()
         with suppress(TimeoutError):

@@ -98,7 +98,7 @@ class Sampler:
     async def _begin(self) -> None:
         """Set the clock by Redis's, and take or keep the lease."""
         self._replica.clock.set(await self._store.now())
-        await set_aside_wrong_types(self._replica.store)
+        self._replica.empty_keys = await set_aside_wrong_types(self._replica.store)
         await self._replica.lease.renew(wanted=self._reads_broker)  # Otherwise another replica may do better.
 
     async def _read_fleet(self) -> tuple[Fleet, float]:

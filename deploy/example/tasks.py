@@ -13,7 +13,7 @@ from celery import Celery
 from redis import Redis
 
 app = Celery("tasks")
-ledger = Redis.from_url(os.environ["CELERY_BROKER_URL"])
+ledger = Redis.from_url(os.environ.get("LEDGER_URL") or os.environ["CELERY_BROKER_URL"])
 
 
 @app.task(name="work", bind=True)

@@ -1,13 +1,9 @@
 """The chart and injected workloads, under a real kubelet and the real HPA."""
 
-import json
-from base64 import b64encode
-from pathlib import Path
-
 import pytest
 
 from aggregator.kubernetes.api import ANNOTATION
-from tests.support.certificates import Certificates
+from tests.cluster.keda import define_kedas_kinds, stand_in_for_keda, store_certificates
 from tests.support.cluster import run
 from tests.support.stage import eventually, throughout
 
@@ -16,81 +12,6 @@ pytestmark = [pytest.mark.cluster, pytest.mark.timeout(600)]
 AGGREGATORS = "app.kubernetes.io/name=headroom"
 # So that the plan rests on the tasks alone, and not on how they happened to arrive.
 KNOWN = {"arrivalRate": 0, "burstSlots": 0, "taskSeconds": 3600, "slotsPerPod": 1, "memorySeconds": 8}
-
-
-def define_kedas_kinds(namespace):
-    for kind in ("ScaledObject", "TriggerAuthentication"):
-        schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
-        spec = {
-            "group": "keda.sh",
-            "scope": "Namespaced",
-            "names": {"kind": kind, "plural": f"{kind.lower()}s"},
-            "versions": [{"name": "v1alpha1", "served": True, "storage": True, "schema": schema}],
-        }
-        create_for_now(
-            namespace, "apiextensions.k8s.io/v1", "CustomResourceDefinition", f"{kind.lower()}s.keda.sh", spec
-        )
-        namespace.kubectl("wait", "--for=condition=Established", f"crd/{kind.lower()}s.keda.sh")
-
-
-def create_for_now(namespace, version, kind, name, spec):
-    """Never over a real KEDA's."""
-    manifest = {"apiVersion": version, "kind": kind, "metadata": {"name": name}, "spec": spec}
-    namespace.kubectl("create", "-f", "-", stdin=json.dumps(manifest))
-    namespace.callback(namespace.kubectl, "delete", kind, name, "--wait=false")
-
-
-def store_certificates(namespace):
-    made = Certificates(namespace.folder, f"headroom.{namespace.name}.svc")
-    for name, (cert, key) in {"server": made.server, "client": made.client}.items():
-        files = {"ca.crt": made.ca, "tls.crt": cert, "tls.key": key}
-        data = {name: b64encode(Path(path).read_bytes()).decode() for name, path in files.items()}
-        namespace.apply({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "data": data})
-
-
-def stand_in_for_keda(namespace):
-    """Makes of the chart's ScaledObject what KEDA would: an HPA, and a server of its metric."""
-    scaled = namespace.get("scaledobject/worker")["spec"]
-    [trigger] = scaled["triggers"]
-    secrets = namespace.get(f"triggerauthentication/{trigger['authenticationRef']['name']}")["spec"]
-    [secret] = {each["name"] for each in secrets["secretTargetRef"]}
-    adapter = namespace.bare_pod("adapter", ["python", "adapter.py", json.dumps(trigger["metadata"])])
-    adapter["spec"]["volumes"].append({"name": "tls", "secret": {"secretName": secret}})
-    adapter["spec"]["containers"][0]["volumeMounts"].append({"name": "tls", "mountPath": "/tls"})
-    adapter["spec"]["containers"][0]["readinessProbe"] = {"tcpSocket": {"port": 8443}, "periodSeconds": 1}
-    namespace.apply(adapter)
-    namespace.kubectl("expose", "pod/adapter", "--port=8443")
-    namespace.wait_for_pod("adapter")
-    service = {
-        "group": "external.metrics.k8s.io",
-        "version": "v1beta1",
-        "service": {"namespace": namespace.name, "name": "adapter", "port": 8443},
-        "insecureSkipTLSVerify": True,
-        "groupPriorityMinimum": 100,
-        "versionPriority": 100,
-    }
-    create_for_now(
-        namespace, "apiregistration.k8s.io/v1", "APIService", "v1beta1.external.metrics.k8s.io", service
-    )
-    metric = {
-        "metric": {"name": "s0-replicas"},
-        "target": {"type": trigger["metricType"], "averageValue": "1"},
-    }
-    spec = {
-        "scaleTargetRef": scaled["scaleTargetRef"],
-        "minReplicas": scaled["minReplicaCount"],
-        "maxReplicas": scaled["maxReplicaCount"],
-        "metrics": [{"type": "External", "external": metric}],
-        **scaled["advanced"]["horizontalPodAutoscalerConfig"],
-    }
-    namespace.apply(
-        {
-            "apiVersion": "autoscaling/v2",
-            "kind": "HorizontalPodAutoscaler",
-            "metadata": {"name": "worker"},
-            "spec": spec,
-        }
-    )
 
 
 def names(namespace):
@@ -114,7 +35,7 @@ def test_a_burst_scales_out_and_then_in_and_the_idle_pod_goes_first(namespace):
         scaledObjects={"worker": {"minReplicas": 1, "maxReplicas": 3, "metadata": KNOWN, "behavior": hold}},
     )
     namespace.apply(namespace.injected(namespace.plain_worker("-c 1 --disable-prefetch")))
-    stand_in_for_keda(namespace)
+    stand_in_for_keda(namespace, is_mutual=True)
     namespace.roll_out()
     oldest = namespace.only_pod()
 

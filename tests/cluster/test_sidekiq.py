@@ -1,7 +1,6 @@
 """Sidekiq's drain, under a real kubelet."""
 
 import json
-import os
 
 import pytest
 
@@ -9,43 +8,14 @@ from tests.support.stage import eventually
 
 pytestmark = [pytest.mark.cluster, pytest.mark.timeout(600)]
 
-APP = """
-class Work
-  include Sidekiq::Worker
-
-  def perform(seconds)
-    Sidekiq.redis { |redis| redis.rpush("started", jid) }
-    sleep seconds
-    Sidekiq.redis { |redis| redis.rpush("finished", jid) }
-  end
-end
-"""
-
 
 @pytest.mark.parametrize(
     ("key", "fate"), [("command", "requeued"), ("args", "unknown")], ids=["seen", "unseen"]
 )
 def test_a_job_that_fits_finishes_and_one_that_does_not_is_back_in_its_queue_once(namespace, key, fate):
-    def send(jid, seconds):
-        job = json.dumps({"class": "Work", "args": [seconds], "queue": "default", "jid": jid})
-        namespace.ask(f"ledger.lpush('queue:default', {job!r})")
-
-    def listed(key):
-        return namespace.ask(
-            f"[each if isinstance(each, str) else each.decode() for each in ledger.lrange({key!r}, 0, -1)]"
-        )
-
+    send, listed = namespace.send_job, namespace.listed
     namespace.install_chart(kind="sidekiq")
-    namespace.kubectl("create", "configmap", "ruby", f"--from-literal=app.rb={APP}")
-    worker = namespace.plain_worker("")
-    spec = worker["spec"]["template"]["spec"]
-    spec["volumes"][0]["configMap"]["name"] = "ruby"
-    spec["containers"][0] |= {
-        "image": os.environ["HEADROOM_TEST_SIDEKIQ_IMAGE"],
-        "command": None,
-        key: ["sh", "-c", "sidekiq -r ./app.rb -c 3 -t 2; echo stopped"],
-        "env": [{"name": "REDIS_URL", "value": namespace.redis_url}],
-    }
+    worker = namespace.plain_sidekiq("-c 3 -t 2", key)
     namespace.apply(namespace.injected(worker, "--kind=sidekiq", "--grace-seconds=25"))
     namespace.roll_out(), namespace.roll_out("deployment/headroom")
     pod = namespace.only_pod()

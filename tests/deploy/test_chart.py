@@ -195,7 +195,8 @@ def test_the_webhook_renders_the_same_twice_never_blocks_and_spares_two_namespac
     found = {(each["kind"], each["metadata"]["name"]): each for each in objects(first)}
     for hook in found["MutatingWebhookConfiguration", "headroom-webhook.headroom"]["webhooks"]:
         assert (hook["failurePolicy"], hook["sideEffects"], hook["timeoutSeconds"]) == ("Ignore", "None", 3)
-        assert hook["namespaceSelector"]["matchExpressions"][0]["values"] == ["kube-system", "headroom"]
+        if hook["rules"][0]["resources"] == ["pods"]:
+            assert hook["namespaceSelector"]["matchExpressions"][0]["values"] == ["kube-system", "headroom"]
     webhook = found["Deployment", "headroom-webhook"]["spec"]
     aggregators = found["Service", "headroom"]["spec"]["selector"].items()
     assert (webhook["replicas"], aggregators <= webhook["template"]["metadata"]["labels"].items()) == (
@@ -234,7 +235,7 @@ def test_the_chart_can_install_the_alerts_and_open_the_api():
     assert variables(pod_of(kinds["Deployment"])["containers"][0])["HEADROOM_EXPOSE_API"] == "true"
 
 
-def test_with_cert_manager_the_webhook_may_only_list_limit_ranges():
+def test_with_cert_manager_the_webhook_may_only_list_limit_ranges_and_get_workloads():
     values = LEAST | WEBHOOK | {"webhook": {"enabled": True, "certManager": True}}
     found = objects(helm("template", "headroom", CHART, values=values))
     kinds = {each["kind"]: each for each in found}
@@ -242,7 +243,9 @@ def test_with_cert_manager_the_webhook_may_only_list_limit_ranges():
         each["rules"] for each in found if each["kind"] == "Role" and "webhook" in each["metadata"]["name"]
     ]
     assert kinds.keys() & {"Secret", "ClusterRole"} == set()
-    assert roles == [[{"apiGroups": [""], "resources": ["limitranges"], "verbs": ["list"]}]]
+    assert [[(each["resources"], each["verbs"]) for each in rules] for rules in roles] == [
+        [(["limitranges"], ["list"]), (["deployments", "statefulsets"], ["get"])]
+    ]
     assert kinds["Certificate"]["spec"]["dnsNames"] == ["headroom-webhook.headroom.svc"]
 
 

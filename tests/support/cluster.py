@@ -2,9 +2,11 @@
 
 import json
 import os
+import signal
 import subprocess
+import time
 import uuid
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 
 import yaml
 
@@ -26,13 +28,16 @@ def run(*command, stdin=None, check=True):
 
 
 class Namespace(ExitStack):
-    def __init__(self, folder):
+    def __init__(self, folder, broker_url=None):
         super().__init__()
+        folder.mkdir(exist_ok=True)
         self.folder = folder
         self.name = f"headroom-test-{uuid.uuid4().hex[:8]}"
         self._processes = self.enter_context(Processes(folder))
         self._port = free_port()
         self.redis_url = f"redis://{HOST}:{self._port}/0" if HOST else "redis://redis:6379/0"
+        urls = {"CELERY_BROKER_URL": broker_url, "LEDGER_URL": self.redis_url}
+        self._env = urls if broker_url else {"CELERY_BROKER_URL": self.redis_url}
         run("kubectl", "create", "namespace", self.name)
         self.callback(self._delete)
         self.enforce("restricted")
@@ -72,6 +77,14 @@ class Namespace(ExitStack):
         else:
             self.kubectl("delete", "deployment/redis", "--cascade=foreground")
 
+    @contextmanager
+    def frozen_redis(self):
+        self._redis.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self._redis.send_signal(signal.SIGCONT)
+
     def pod_spec(self, name, command):
         """Runs a command beside the app. Headroom's image stands in for the user's, as it has Celery."""
         container = {
@@ -79,7 +92,7 @@ class Namespace(ExitStack):
             "image": IMAGE,
             "command": command,
             "workingDir": "/app",
-            "env": [{"name": "CELERY_BROKER_URL", "value": self.redis_url}],
+            "env": [{"name": name, "value": value} for name, value in self._env.items()],
             "volumeMounts": [{"name": "app", "mountPath": "/app"}],
             "securityContext": dict(CONFINED),
         }
@@ -107,6 +120,26 @@ class Namespace(ExitStack):
             "spec": {"replicas": 1, "selector": {"matchLabels": labels}, "template": template},
         }
 
+    def plain_sidekiq(self, flags, key="command"):
+        self.kubectl("create", "configmap", "ruby", f"--from-file={ROOT / 'tests/cluster/in_pods/app.rb'}")
+        worker = self.plain_worker("")
+        spec = worker["spec"]["template"]["spec"]
+        spec["volumes"][0]["configMap"]["name"] = "ruby"
+        spec["containers"][0] |= {
+            "image": os.environ["HEADROOM_TEST_SIDEKIQ_IMAGE"],
+            "command": None,
+            key: ["sh", "-c", f"sidekiq -r ./app.rb {flags}; echo stopped"],
+            "env": [{"name": "REDIS_URL", "value": self.redis_url}],
+        }
+        return worker
+
+    def send_job(self, jid, seconds):
+        job = {"class": "Work", "args": [seconds], "queue": "default", "jid": jid, "enqueued_at": time.time()}
+        self.ask(f"ledger.lpush('queue:default', {json.dumps(job)!r})")
+
+    def listed(self, key):
+        return self.ask(f"[each.decode() for each in ledger.lrange({key!r}, 0, -1)]")
+
     def injected(self, manifest, *flags):
         usual = f"--image={IMAGE}", f"--redis-url={self.redis_url}", "--grace-seconds=90"
         result = headroom("inject", "-", *usual, *flags, stdin=json.dumps(manifest))
@@ -126,21 +159,29 @@ class Namespace(ExitStack):
             stdin=json.dumps(values),
         )
 
-    def install_webhook(self, **values):
-        """A release for this namespace, in another. Returns that one's name."""
-        run("kubectl", "create", "namespace", home := f"{self.name}-home")
+    def another_namespace(self, suffix):
+        """An empty one, for a release named headroom. Returns its name."""
+        run("kubectl", "create", "namespace", home := f"{self.name}-{suffix}")
         self.callback(run, "kubectl", "delete", "namespace", home, "--wait=false")
         self.callback(run, "helm", "uninstall", "headroom", "-n", home, "--no-hooks", "--ignore-not-found")
+        return home
+
+    def install_webhook(self, **values):
+        """A release for this namespace, in another. Returns that one's name."""
+        home = self.another_namespace("home")
         url = self.redis_url.replace("//redis:", f"//redis.{self.name}:")
         webhook = {"enabled": True, "replicas": 1}
         self.install_chart(home, redis={"url": url}, webhook=webhook, workerNamespaces=[self.name], **values)
         for each in ("headroom-webhook", "headroom"):
             run("kubectl", "-n", home, "rollout", "status", f"deployment/{each}", "--timeout=200s")
+        self.wait_for_webhook()
+        return home
+
+    def wait_for_webhook(self):
         asks = self.plain_worker("")["spec"]["template"] | {"apiVersion": "v1", "kind": "Pod"}
         asks["metadata"] = {"name": "trial", "labels": {INJECT: "true"}}
         trial = "create", "--dry-run=server", "-oyaml", "-f-"
         eventually(lambda: "injected" in self.kubectl(*trial, stdin=json.dumps(asks)), True)
-        return home
 
     def roll_out(self, workload="deployment/worker"):
         self.kubectl("rollout", "status", workload, "--timeout=200s")

@@ -69,12 +69,13 @@ class Rabbit:
 class RabbitServer:
     """RABBITMQ_SERVER names a RabbitMQ 4, in place of the system's."""
 
-    def __init__(self, processes):
+    def __init__(self, processes, also_on=None):
         self._processes, folder = processes, processes.folder / "rabbitmq"
         certificates = Certificates.made_in(folder)
         self.rabbit = Rabbit(*(free_port() for _ in range(4)), certificates.options)
         cert, key = certificates.server
         text = _CONFIG.format(host=LOOPBACK, ports=self.rabbit, ca=certificates.ca, cert=cert, key=key)
+        text += f"listeners.tcp.2 = {also_on}:{self.rabbit.amqp}\n" * bool(also_on)
         if os.environ.get("RABBITMQ_SERVER"):
             # As RabbitMQ 4.3 does by default.
             text += "deprecated_features.permit.transient_nonexcl_queues = false\n"

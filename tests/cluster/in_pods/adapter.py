@@ -1,9 +1,13 @@
-"""In KEDA's place: serves the HPA one metric, from the aggregator's gRPC service over mutual TLS."""
+"""In KEDA's place: serves each namespace's HPA one metric, from the aggregator's gRPC service.
+
+Its arguments are each namespace's trigger as JSON, and "mutual" for mutual TLS.
+"""
 
 import json
 import ssl
 import sys
 from datetime import UTC, datetime
+from functools import cache
 from pathlib import Path
 
 import grpc
@@ -12,15 +16,23 @@ from aiohttp import web
 from aggregator.keda import externalscaler_pb2 as wire
 
 API = "external.metrics.k8s.io/v1beta1"
-METADATA, SECRET = json.loads(sys.argv[1]), Path("/tls")
+TRIGGERS, SECRET = json.loads(sys.argv[1]), Path("/tls")
 credentials = grpc.ssl_channel_credentials(
     *((SECRET / name).read_bytes() for name in ("ca.crt", "tls.key", "tls.crt"))
 )
-get_metrics = grpc.secure_channel(METADATA["scalerAddress"], credentials).unary_unary(
-    "/externalscaler.ExternalScaler/GetMetrics",
-    wire.GetMetricsRequest.SerializeToString,
-    wire.GetMetricsResponse.FromString,
-)
+
+
+@cache
+def get_metrics_at(address):
+    is_secure = "mutual" in sys.argv
+    channel = (
+        grpc.aio.secure_channel(address, credentials) if is_secure else grpc.aio.insecure_channel(address)
+    )
+    return channel.unary_unary(
+        "/externalscaler.ExternalScaler/GetMetrics",
+        wire.GetMetricsRequest.SerializeToString,
+        wire.GetMetricsResponse.FromString,
+    )
 
 
 async def resources(_):
@@ -30,11 +42,11 @@ async def resources(_):
 
 
 async def metric(request):
-    ref = wire.ScaledObjectRef(
-        namespace=request.match_info["namespace"], name="worker", scalerMetadata=METADATA
-    )
+    metadata = TRIGGERS[namespace := request.match_info["namespace"]]
+    ref = wire.ScaledObjectRef(namespace=namespace, name="worker", scalerMetadata=metadata)
+    get_metrics = get_metrics_at(metadata["scalerAddress"])
     try:
-        [answer] = get_metrics(wire.GetMetricsRequest(scaledObjectRef=ref), timeout=5).metricValues
+        [answer] = (await get_metrics(wire.GetMetricsRequest(scaledObjectRef=ref), timeout=5)).metricValues
     except grpc.RpcError as error:
         print(error.details(), flush=True)
         return web.Response(status=503, text=error.details())

@@ -25,7 +25,7 @@ def test_only_sidekiq_itself_is_a_worker(command, expected):
 def test_flags_and_titles_are_read():
     assert launches(
         ["exec", "sidekiq", "-q", "a,2", "--queue=b", "-t8", ";", "sidekiq", "-t", "$T", "-C", "c.yml"]
-    ) == [(("a", "b"), 8, None, None), ((), None, "c.yml", None)]
+    ) == [(("a", "b"), 8, None, None, (2, 0)), ((), None, "c.yml", None, ())]
     assert title_of(["sidekiq 6.4.1  [1 of 10 busy] stopping"]) == (1, 10, True)
 
 
