@@ -88,7 +88,7 @@ test-cluster: JOBS = 3
 test-cluster: bytecode .venv/tools/.ready
 	RELEASED=$(RELEASED) $(PYTEST) tests/cluster -m cluster
 
-BENCH ?= sidecar_cost fleet apps backlog hand_back reaction rates drains model_error tap_cost fit_cost wait_cost kills chaos ordering reorder_cost webhook
+BENCH ?= sidecar_cost fleet apps advice backlog hand_back reaction rates drains model_error tap_cost fit_cost wait_cost kills chaos ordering reorder_cost webhook
 bench: bytecode redis .venv/released/$(RELEASED)/.ready
 	@for name in $(BENCH); do echo "== $$name"; RELEASED=$(RELEASED) $(BIN)/python -m benchmarks.$$name || exit; done
 

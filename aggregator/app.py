@@ -2,11 +2,11 @@
 
 import asyncio
 import logging
-from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, aclosing
 from functools import partial
 
+from aggregator.advice.adviser import PAUSE_SECONDS, Adviser
 from aggregator.brokers.protocols import Broker
 from aggregator.diagnoses.doctor import Doctor
 from aggregator.fleet.strangers import Strangers
@@ -14,13 +14,14 @@ from aggregator.history.job import HISTORY_SECONDS, HistoryJob
 from aggregator.history.store import History
 from aggregator.kinds import open_kind
 from aggregator.kubernetes.jobs import KubernetesJobs, KubernetesSettings
-from aggregator.model.account import Account, Success
+from aggregator.model.account import Account
 from aggregator.model.snapshot import Snapshot
 from aggregator.ordering.job import OrderingJob
 from aggregator.ordering.orderer import OrderingSettings
 from aggregator.queues.records import QueueRecords
 from aggregator.recovery.account_store import AccountStore
 from aggregator.recovery.accountant import ACCOUNT_SECONDS, Accountant
+from aggregator.recovery.oom_kills import ASK_SECONDS, OomKills
 from aggregator.recovery.parking import Parking
 from aggregator.recovery.recoverer import RECOVER_SECONDS, Recoverer
 from aggregator.recovery.revocations import RELISTEN_SECONDS, STORE_SECONDS, RevocationKeeper
@@ -73,7 +74,19 @@ async def run_app(settings: AggregatorSettings, app: ShownApp, stop: asyncio.Eve
         kind.start(jobs)
         watch = partial(watch_for_first_tasks, broker.queues, replica.latest)
         jobs.start(Outage(log, "watch idle queues"), watch, pause_seconds=WATCH_SECONDS)
-        _start_recovery(jobs, settings, replica, broker, stack.enter_context(kind.roster.activity.reading()))
+        oom_kills, successes = (
+            OomKills(store, kubernetes.oom_kill_time),
+            stack.enter_context(kind.roster.activity.reading()),
+        )
+        recoverer = Recoverer(settings.part(RecoverySettings), store, broker, oom_kills)
+        accountant = Accountant(store, Strangers(store, broker.identity), successes)
+        for doing, work, seconds in (
+            ("recover dead workers' tasks", recoverer.work, RECOVER_SECONDS),
+            ("keep the account of lost tasks", accountant.work, ACCOUNT_SECONDS),
+            ("look for OOM kills", oom_kills.work, ASK_SECONDS),
+        ):
+            jobs.start(Outage(log, doing), partial(_if_leading, replica, work), pause_seconds=seconds)
+        _start_revocations(jobs, replica, broker)
         jobs.start(history.outage, history.run, pause_seconds=HISTORY_SECONDS)
         jobs.start(ordering.outage, ordering.run, pause_seconds=SAMPLE_SECONDS)
         async with asyncio.TaskGroup() as group:
@@ -98,20 +111,7 @@ def _extras(replica: Replica, broker: Broker, ordering: OrderingJob) -> Extras:
     )
 
 
-def _start_recovery(
-    jobs: Jobs, settings: AggregatorSettings, replica: Replica, broker: Broker, successes: deque[Success]
-) -> None:
-    store = replica.store
-    recoverer = Recoverer(settings.part(RecoverySettings), store, broker)
-    for doing, work, seconds in (
-        ("recover dead workers' tasks", recoverer.work, RECOVER_SECONDS),
-        (
-            "keep the account of lost tasks",
-            Accountant(store, Strangers(store, broker.identity), successes).work,
-            ACCOUNT_SECONDS,
-        ),
-    ):
-        jobs.start(Outage(log, doing), partial(_if_leading, replica, work), pause_seconds=seconds)
+def _start_revocations(jobs: Jobs, replica: Replica, broker: Broker) -> None:
     keeper = RevocationKeeper(replica, broker)
     jobs.start(keeper.listening, keeper.listen, pause_seconds=RELISTEN_SECONDS)
     jobs.start(Outage(log, "store revocations"), keeper.store, pause_seconds=STORE_SECONDS)
@@ -124,8 +124,10 @@ def _start_views(jobs: Jobs, replica: Replica, doctor: Doctor, following_tasks: 
     jobs.start(
         Outage(log, "count drains"), partial(drains.update, replica.latest), pause_seconds=SAMPLE_SECONDS
     )
-    screens = Screens(replica.store, doctor, timelines)
-    return Views(replica, doctor, drains, HistoryViews(replica, following_tasks), screens)
+    adviser = Adviser(replica)
+    jobs.start(adviser.outage, adviser.work, pause_seconds=PAUSE_SECONDS)
+    screens = Screens(replica.store, doctor, timelines, adviser)
+    return Views(replica, doctor, drains, HistoryViews(replica, following_tasks), screens, adviser)
 
 
 async def _if_leading(replica: Replica, work: Callable[[Snapshot], Awaitable[None]]) -> None:

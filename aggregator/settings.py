@@ -93,6 +93,9 @@ class ProcessSettings(ServerSettings):
     peers: Annotated[tuple[Server, ...], NoDecode, BeforeValidator(_http_servers)] = Field(
         (), description="HOST:PORT of every replica's HTTP port, or their headless Service; with commas"
     )
+    own_pods: int = Field(
+        1, ge=0, le=1000, description="how many pods Headroom itself runs, for the report's costs"
+    )
     expose_api: bool = Field(False, description=ServiceSettings.model_fields["expose_api"].description)
 
     @model_validator(mode="after")

@@ -9,14 +9,14 @@ from typing import NamedTuple
 
 from aggregator.model.grouping import grouped
 from aggregator.planner.inputs import Goal
+from aggregator.simulation.autoscaler import Behaviour
+from aggregator.simulation.fleet import PodShape
+from aggregator.simulation.policies import TargetWait
+from aggregator.simulation.replay import Setup, percentile, replay
 from benchmarks.bench import fresh_stage, show
-from headroom.autoscaler import Behaviour
 from headroom.local.controller import Controller
 from headroom.local.deployment import LocalDeployment
 from headroom.local.processes import wait_until
-from headroom.simulation.fleet import PodShape
-from headroom.simulation.policies import TargetWait
-from headroom.simulation.replay import Setup, percentile, replay
 from headroom.simulation.workloads import Beat, Scenario, Stream
 
 SECONDS = 300

@@ -58,3 +58,11 @@ def fetch(settings: AggregatorUrl, name: str, *, key: str | None = None, **query
     except (OSError, HTTPException, ValueError, TypeError, KeyError) as error:
         cause = getattr(error, "reason", "it does not answer as an aggregator does")
         raise HeadroomError(f"cannot read {url} ({cause}): set --url, or port-forward to it") from None
+
+
+def of_each_app(settings: AggregatorUrl) -> list[AggregatorUrl]:
+    """The settings for asking about the app that --app names, or else about each that is served there."""
+    apps = [] if settings.app else fetch(settings, "apps")["apps"]
+    return [settings.model_copy(update={"app": each["name"]}) for each in apps if not each["served_at"]] or [
+        settings
+    ]

@@ -3,7 +3,7 @@
 import time
 from random import Random
 
-from headroom.autoscaler import Behaviour
+from aggregator.simulation.autoscaler import Behaviour
 from headroom.local.aggregator import LocalAggregator
 from headroom.local.controller import Controller
 from headroom.local.deployment import LocalDeployment

@@ -7,12 +7,14 @@ from datetime import UTC, datetime
 from rich.console import Group, RenderableType
 from rich.text import Text
 
+from aggregator.model.grouping import grouped
 from headroom.logs import printable
 from headroom.status_tables import Json
 from headroom.terminal import seconds_text, table
 
 _WELL_OBSERVED = 0.95
 """A pool that was observed for less than this share of the report's time gets a note."""
+_PARTS = {"idle": "(idle capacity)", "headroom": "(Headroom's own pods)"}
 
 
 def render_report(report: Json) -> Group:
@@ -27,6 +29,7 @@ def render_report(report: Json) -> Group:
     sections: list[RenderableType] = [
         table(["POOL", "TARGET", "TASKS", "WITHIN TARGET", "P95 WAIT", "PROMISE"], _wait_rows(pools)),
         table(cost_headers.split("|"), map(_cost, pools)),
+        _bill(report["costs"]),
     ]
     if misses := [_miss(pool, each) for pool in pools for each in pool["worst_periods"]]:
         sections.append(table(["POOL", "MISSED FROM", "FOR", "LATE", "P95 WAIT", "LONGEST", "WHY"], misses))
@@ -36,7 +39,29 @@ def render_report(report: Json) -> Group:
 
 
 def _name(pool: Json) -> str:
-    return str(pool["pool"] or f"queue {pool['queues'][0]}")
+    return _app(pool) + str(pool["pool"] or f"queue {pool['queues'][0]}")
+
+
+def _app(row: Json) -> str:
+    return f"{row['app']}: " if "app" in row else ""
+
+
+def _bill(costs: Sequence[Json]) -> RenderableType:
+    """What each task name, idle capacity and Headroom itself took, with the sum of each app and of all."""
+    figures, hours = ["pod_hours", *["cost"] * ("cost" in costs[0])], sum(each["pod_hours"] for each in costs)
+
+    def row(labels: Sequence[str], rows: Sequence[Json]) -> Sequence[str]:
+        sums = [sum(each[name] for each in rows) for name in figures]
+        return *labels, f"{sums[0] / (hours or 1):.0%}", *(f"{each:,.2f}" for each in sums)
+
+    lines, apps = [], grouped((_app(each), each) for each in costs)
+    for app, own in apps.items():
+        for each in own:
+            what = _PARTS.get(each["part"]) or each["name"] or "(names unknown)"
+            lines.append(row((app + (each["pool"] or ""), each["queue"] or "", what), [each]))
+        lines += [row((f"{app}in all", "", ""), own)] * (len(apps) > 1)
+    headers = ["POOL", "QUEUE", "SPENT ON", "SHARE", *(each.upper().replace("_", "-") for each in figures)]
+    return table(headers, [*lines, row(("in all", "", ""), costs)])
 
 
 def _time(at: float) -> str:

@@ -40,6 +40,7 @@ def _timeless(beat: Heartbeat) -> Heartbeat:
                 each,
                 memory_bytes=None,
                 cpu_millicores=None,
+                strain=None,
                 reading=replace(each.reading, longest_seconds=UNKNOWN),
             )
             for each in workers

@@ -52,6 +52,7 @@ class Keys:
         self.recent_waits = f"{prefix}:recent-waits"
         self.open_history = f"{prefix}:open-history"
         self.history = f"{prefix}:history"
+        self.advice = f"{prefix}:advice"
         self.unorderable = f"{prefix}:unorderable"
 
     def types(self) -> dict[str, str]:
@@ -65,6 +66,7 @@ class Keys:
             self.incidents,
             self.served,
             self.broker_ids,
+            self.advice,
         )
         return {
             **dict.fromkeys(account, "hash"),

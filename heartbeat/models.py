@@ -11,6 +11,7 @@ from typing import Literal
 
 from heartbeat.activity import Batch
 from heartbeat.readings import Count, Name, Reading, Record, Seconds, Total
+from heartbeat.usage import Resources, Strain
 
 BEAT_SECONDS = 2.0
 """Between heartbeats: the same as Celery's own, and about 2 millicores of the sidecar's."""
@@ -67,6 +68,7 @@ class WorkerReport(Record, frozen=True):
     idle_seconds: Seconds | None = None
     """The time since a task last started or ended, where the sidecar can tell."""
     memory_bytes: Total | None = None
+    """That of all its processes, with each shared page counted once."""
     cpu_millicores: Count | None = None
     hints: tuple[str, ...] = ()
     unlisted: tuple[tuple[Name, Name, Count], ...] = ()
@@ -75,6 +77,7 @@ class WorkerReport(Record, frozen=True):
     """Its processes show that it cannot be at work, whatever its counts say."""
     slots_starting: Count = 0
     """The slots whose processes are still starting, and so are neither busy nor free."""
+    strain: Strain | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -175,6 +178,9 @@ class Heartbeat(Record, frozen=True):
     """Whether the messages of its workers' tasks may be put in the state Redis."""
     is_blind: bool = False
     """The sidecar sees no other container's processes, and no tap has reported to it."""
+    usage: tuple[str, ...] = ()
+    """For each batch of `activity`: its rows of usage, as JSON."""
+    resources: Resources | None = None
 
 
 class Finding(Record, frozen=True):

@@ -5,8 +5,12 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from msgspec import to_builtins
+from msgspec.structs import replace
+
 from heartbeat.models import UNSEEN_SECONDS, VERSION, Finding, Findings, Heartbeat, PodIdentity, State
 from heartbeat.readings import Reading
+from heartbeat.usage import Resources
 from sidecar.drain.drain import Drain
 from sidecar.drain.unseen import unseen_drain
 from sidecar.proc.processes import ProcessTable
@@ -32,6 +36,7 @@ class PodSettings(NamedTuple):
     """The queues and concurrency of every worker, where flags give them."""
     keeps_messages: bool = True
     runs_beat: bool = False
+    resources: Resources = Resources()
 
 
 class Pod:
@@ -191,6 +196,8 @@ class Pod:
             runs_scheduler=self._settings.runs_beat or self._kind.runs_scheduler,
             keeps_messages=self._settings.keeps_messages,
             is_blind=self._is_blind,
+            usage=self._activity.usage,
+            resources=self._resources,
         )
         have_consumed = all(worker.view.has_consumed for worker in self._workers.values())
         self.probes = probes(
@@ -199,6 +206,13 @@ class Pod:
             all_have_consumed=have_consumed,
             cannot_tell=self._cannot_tell(now),
         )
+
+    @property
+    def _resources(self) -> Resources | None:
+        """What the flags say, with the limits that are really in force if a lone worker can tell them."""
+        given, seen = self._settings.resources, [each.view.limits for each in self._workers.values()]
+        known = replace(given, **to_builtins(seen[0])) if len(seen) == 1 else given
+        return known if known != Resources() else None
 
     @property
     def _is_blind(self) -> bool:

@@ -79,6 +79,7 @@ async def run(settings: SidecarSettings) -> None:
         given,
         settings.keep_messages,
         settings.runs_beat,
+        settings.resources,
     )
     kind = _kind_of(settings, run_dir)
     pod = Pod(about, kind, ProcessTable(under=settings.under), run_dir, clock.now())

@@ -10,8 +10,9 @@ from pydantic import Field, field_validator, model_validator
 
 from heartbeat.credentials import check_password_file
 from heartbeat.kinds import KindName
-from heartbeat.readings import MAX_COUNT, Name
+from heartbeat.readings import MAX_COUNT, Name, Total
 from heartbeat.settings import Names, Port, Prefetch, ServiceSettings
+from heartbeat.usage import Resources
 from sidecar.run_dir import DEFAULT_PORT
 
 # What a Deployment (hash, then five characters), a DaemonSet or a StatefulSet adds to its own name.
@@ -53,6 +54,10 @@ class SidecarSettings(ServiceSettings):
         "", description="the optional Secret that this file comes from: if it is missing, wait for it"
     )
     runs_beat: bool = Field(False, description="the pod runs Celery's beat, so it must be the only one")
+    worker_memory_request: Total = Field(0, description="the worker's container's memory request, in bytes")
+    worker_memory_limit: Total = Field(0, description="the worker's container's memory limit, in bytes")
+    worker_cpu_request: Total = Field(0, description="the worker's container's CPU request, in millicores")
+    worker_cpu_limit: Total = Field(0, description="the worker's container's CPU limit, in millicores")
     under: int | None = Field(None, ge=1, description="outside a pod: watch this pid and its descendants")
 
     @model_validator(mode="before")
@@ -79,6 +84,14 @@ class SidecarSettings(ServiceSettings):
         if pid is not None and not psutil.pid_exists(pid):
             raise ValueError(f"should be the pid of a running process, and there is no process {pid}")
         return pid
+
+    @property
+    def resources(self) -> Resources:
+        """The worker's requests and limits. Kubernetes gives 0 for a request that is not set."""
+        memory = self.worker_memory_request, self.worker_memory_limit
+        return Resources(
+            *(each or None for each in (*memory, self.worker_cpu_request, self.worker_cpu_limit))
+        )
 
     @property
     def pool_name(self) -> str:

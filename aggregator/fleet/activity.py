@@ -4,6 +4,7 @@ import math
 from collections import defaultdict, deque
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain, repeat
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -15,6 +16,7 @@ from aggregator.model.worker import PLACING_SECONDS, OwnHeartbeat, Setup, Worker
 from heartbeat.activity import ROWS, Row
 from heartbeat.models import WorkerReport
 from heartbeat.readings import Record
+from heartbeat.usage import USAGE_ROWS, UsageRow
 
 _SUCCESSES_KEPT = 20_000
 """For each reader: a few seconds of the largest fleet's."""
@@ -30,6 +32,7 @@ class Rows(Record, frozen=True):
     """The time to which the ages in the rows refer."""
     heard_at: float
     """When they reached Redis, which is the same for every replica."""
+    usage: Sequence[UsageRow] = ()
 
 
 class Done(NamedTuple):
@@ -117,10 +120,10 @@ class Activity:
 
 def new_rows(pod: SeenPod, last_batch: int) -> list[Rows]:
     """The batches of a pod's activity after this one. Heartbeats overlap, so the others are not decoded."""
-    at = pod.written_at
+    at, beat = pod.written_at, pod.heartbeat
     return [
-        Rows(ROWS.decode(text), at - age, at)
-        for number, age, text in pod.heartbeat.activity
+        Rows(ROWS.decode(text), at - age, at, USAGE_ROWS.decode(usage))
+        for (number, age, text), usage in zip(beat.activity, chain(beat.usage, repeat("[]")), strict=False)
         if number > last_batch
     ]
 

@@ -22,6 +22,7 @@ from aggregator.fleet.strangers import ReportedBrokers
 from aggregator.fleet.totals import Totals
 from aggregator.model.fleet import Fleet
 from aggregator.model.pod import Pod, Shape
+from aggregator.model.usage import usage_of
 from aggregator.model.worker import NodePid, OwnHeartbeat, Setup, Worker
 from heartbeat.fates import in_doubt
 from heartbeat.models import STALE_SECONDS, Ending, Heartbeat, State
@@ -163,7 +164,14 @@ class Roster:
             return False
         if old.shape.has_news or _shape_of(seen, old.shape.setups, (), now) != old.shape:
             return False
-        pod = replace(old, at=seen.at, text=seen.text, written_at=at, last_batch=_last_batch(beat, old))
+        pod = replace(
+            old,
+            at=seen.at,
+            text=seen.text,
+            written_at=at,
+            last_batch=_last_batch(beat, old),
+            usage=usage_of(beat),
+        )
         for place, (before, report) in enumerate(zip(old.workers, beat.workers, strict=True)):
             if (worker := with_counts(before, report, at)) is not before:
                 self.activity.add_report(report, worker, before, at)
@@ -204,6 +212,7 @@ class Roster:
             text=seen.text,
             written_at=at,
             last_batch=_last_batch(beat, old),
+            usage=usage_of(beat),
         )
         self._put(seen.id, pod)
         if old:

@@ -1,15 +1,21 @@
-"""Completes the queues' slices from a snapshot: targets, causes, pods and busy slots."""
+"""Completes the queues' slices from a snapshot: targets, causes, pods, busy slots and usage."""
 
+import zlib
 from collections.abc import Mapping
 from dataclasses import replace
+
+from msgspec import to_builtins
 
 from aggregator.history.store import pool_series, queue_series
 from aggregator.model.grouping import grouped
 from aggregator.model.history import Cause
+from aggregator.model.pod import Pod
 from aggregator.model.snapshot import Snapshot
+from aggregator.model.usage import PoolSettings, usage_over
 from aggregator.queues.periods import Period
 from aggregator.queues.records import MAX_METERED_QUEUES
 from heartbeat.histogram import count_over
+from heartbeat.models import State
 
 MAX_METERED_POOLS = MAX_METERED_QUEUES
 """The most pools that have a history: as many as there may be queues with one."""
@@ -35,7 +41,28 @@ def complete(
         _add_use(
             period, pods, sum(each.slots for each in workers), sum(each.running or 0 for each in workers)
         )
+        ready = [each for each in snapshot.fleet.pods_of(name) if each.shape.state is State.READY]
+        if used := [each.usage for each in ready if each.usage]:
+            period.usage = usage_over(seconds, used)
+        period.settings = _settings_of(max(ready, key=lambda each: each.born_at)) if ready else None
     return completed
+
+
+def _settings_of(pod: Pod) -> PoolSettings | None:
+    """A pool's settings, as its newest pod has them."""
+    if not (setups := [each for each in pod.shape.setups if each.is_placed]):
+        return None
+    first = setups[0]
+    return PoolSettings(
+        sum(each.slots for each in setups),
+        zlib.crc32(repr(sorted({queue for each in setups for queue in each.queues})).encode()),
+        first.reading.pool_type.value,
+        len(setups),
+        first.usual_prefetch // first.slots * first.prefetches,
+        bool(first.reading.recycles.value),
+        all(each.is_exact for each in setups),
+        **to_builtins(pod.usage.resources) if pod.usage else {},
+    )
 
 
 def _of_queue(name: str, measured: Period, snapshot: Snapshot, causes: Mapping[Cause, float]) -> Period:

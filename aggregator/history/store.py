@@ -9,6 +9,7 @@ import math
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter, ValidationError
@@ -26,7 +27,7 @@ MINUTE = 60
 MAX_ROW_BYTES = 1024
 """The largest stored period. A larger one gives up detail until it fits, which bounds the memory."""
 _NAMES_KEPT = 10
-"""Past the last few minutes, a period keeps only its commonest names, and those without their histograms."""
+"""Past the last few minutes, a period keeps only its foremost names, and those without their histograms."""
 _ROWS_AT_ONCE = 200
 """Periods to read in one command, so that none holds Redis up."""
 
@@ -169,7 +170,7 @@ class History:
             else Period(start, start, step_seconds=tier.step_seconds)
         )
         if minute.until > period.until:
-            names = {name: NameFigures(each.started, each.seconds) for name, each in minute.names.items()}
+            names = {name: _in_brief(each) for name, each in minute.names.items()}
             period.add(replace(minute, names=names))
         return _encode_to_fit(period)
 
@@ -206,7 +207,7 @@ def _encode_to_fit(period: Period) -> bytes:
     for names, width in ((_NAMES_KEPT, 1), (_NAMES_KEPT // 2, 1), (0, 1), (0, 3), (0, 12), (0, MAX_BUCKET)):
         smaller = replace(
             period,
-            names=_commonest(period.names, names),
+            names=_foremost(period.names, names),
             arrivals={step: round(count, 1) for step, count in period.arrivals.items() if count},
             waits=_coarser(period.waits, width),
             durations=_coarser(period.durations, width),
@@ -224,9 +225,21 @@ def _coarser(histogram: Histogram, width: int) -> Histogram:
     return merged
 
 
-def _commonest(names: Mapping[str, NameFigures], count: int) -> dict[str, NameFigures]:
-    """The figures of the `count` commonest task names, with the rest added up under OTHER."""
-    kept: dict[str, NameFigures] = {}
-    for place, name in enumerate(sorted(names, key=lambda name: (name == OTHER, -names[name].started))):
-        kept.setdefault(name if place < count else OTHER, NameFigures()).add(names[name])
-    return {name: NameFigures(round(each.started), round(each.seconds, 1)) for name, each in kept.items()}
+def _foremost(names: Mapping[str, NameFigures], count: int) -> dict[str, NameFigures]:
+    """The figures of `count` task names, with the rest added up under OTHER.
+
+    Names are taken in turn from the commonest, those with the most slot time, and the largest in memory.
+    """
+    own = sorted(names.keys() - {OTHER})
+    sizes = {name: (each.seconds, each.started, each.peak_bytes or 0) for name, each in names.items()}
+    ranks = ([name for _, name in sorted((-sizes[name][by], name) for name in own)] for by in range(3))
+    chosen, kept = list(dict.fromkeys(chain(*zip(*ranks, strict=True))))[:count], dict[str, NameFigures]()
+    for name, figures in names.items():
+        kept.setdefault(name if name in chosen else OTHER, NameFigures()).add(figures)
+    return {name: _in_brief(each) for name, each in kept.items()}
+
+
+def _in_brief(figures: NameFigures) -> NameFigures:
+    """A name's figures without its histograms and outcomes."""
+    sums = {name: round(getattr(figures, name), 2) for name in ("started", "seconds", "cpu_seconds")}
+    return replace(figures, outcomes={}, waits={}, durations={}, **sums)

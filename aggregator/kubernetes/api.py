@@ -7,6 +7,7 @@ import ssl
 from base64 import b64decode, urlsafe_b64decode
 from collections.abc import AsyncIterator, Collection, Mapping
 from contextlib import asynccontextmanager, suppress
+from datetime import datetime
 from hashlib import sha256
 from http import HTTPStatus
 from pathlib import Path
@@ -69,6 +70,23 @@ class KubernetesApi:
         found = await self.look(f"api/v1/namespaces/{pod.namespace}/pods/{pod.name}") or {}
         has_ended = found.get("status", {}).get("phase") in ("Failed", "Succeeded")
         return found.get("metadata", {}).get("uid") == pod.uid and not has_ended
+
+    async def oom_kill_time(self, pod: PodIdentity) -> float | None:
+        """When a container of this pod was last killed for memory."""
+        query = urlencode({"fieldSelector": f"metadata.name={pod.name}"})
+        found = await self.look(f"api/v1/namespaces/{pod.namespace}/pods?{query}") or {}
+        ends = (
+            container.get(state, {}).get("terminated", {})
+            for item in found.get("items") or ()
+            for container in item.get("status", {}).get("containerStatuses", ())
+            for state in ("state", "lastState")
+        )
+        times = (
+            each["finishedAt"]
+            for each in ends
+            if each.get("reason") == "OOMKilled" and each.get("finishedAt")
+        )
+        return max((datetime.fromisoformat(each).timestamp() for each in times), default=None)
 
     async def secret(self, namespace: str, name: str) -> dict[str, str]:
         """A Secret's values, by key."""

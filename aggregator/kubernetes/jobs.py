@@ -70,3 +70,10 @@ class KubernetesJobs:
                 ]
             return found[0] if found else None
         return None
+
+    async def oom_kill_time(self, pod: PodIdentity) -> float | None:
+        """When a pod in one of the namespaces last had a container killed for memory. Raises OSError."""
+        if has_token() and is_listed(pod.namespace, self.namespaces) and are_names((pod.namespace, pod.name)):
+            async with connect_to_kubernetes() as api:
+                return await api.oom_kill_time(pod)
+        return None

@@ -17,7 +17,7 @@ OPERATOR, KUBERNETES = "operator", "kubernetes"
 
 @dataclass(frozen=True, slots=True)
 class Incident:
-    """One event that has lost, delayed or repeated tasks, or may have. Stored data."""
+    """One event that has lost, delayed or repeated tasks, or may have, or an OOM kill. Stored data."""
 
     version: Literal[1]
     at: Seconds
@@ -36,6 +36,8 @@ class Incident:
     queue: str | None = None
     presumed_of: str | None = None
     """The pod or worker whose silence is all the evidence. Should it be heard again, this is withdrawn."""
+    oom_kills: Count = 0
+    """The processes that were killed for memory. `name` is then the task that most likely took it."""
 
     @property
     def tasks(self) -> int:
@@ -55,7 +57,7 @@ class Incident:
             if count
         ]
         task = f" ({self.name} {self.task_id})" if self.task_id else ""
-        return f"{', '.join(counts)}{task}: {self.cause}"
+        return f"{', '.join(counts) or 'out of memory'}{task}: {self.cause}"
 
 
 @dataclass(frozen=True, slots=True)

@@ -81,6 +81,12 @@ class Fleet:
         """A pool's present pods."""
         return [self.pods[pod_id] for shape, _ in self.shapes_of([pool]) for pod_id in self.shapes[shape]]
 
+    def share_of_memory_limit(self, pool: str) -> float | None:
+        """How much of its memory limit a pool's fullest pod has lately used, if any has a limit."""
+        return (
+            max((each.usage.share_of_limit for each in self.pods_of(pool) if each.usage), default=0) or None
+        )
+
     @property
     def has_sidecars(self) -> bool:
         """Whether any sidecar has been heard lately."""

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 from statistics import median_low
 
+from aggregator.model.usage import PodUsage
 from aggregator.model.worker import RunningTask, Setup, Worker
 from heartbeat.models import DrainReport, Ending, Outcome, PodIdentity, State
 from heartbeat.readings import Name, Record, Seconds
@@ -78,6 +79,7 @@ class Pod(Record, frozen=True):
     """The time to which the ages in that heartbeat refer."""
     last_batch: int = 0
     """The number of the latest batch of its activity that has been counted."""
+    usage: PodUsage | None = None
 
     @property
     def name(self) -> str:

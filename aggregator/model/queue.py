@@ -68,6 +68,8 @@ class Durations(NamedTuple):
     tasks: float
     mean_seconds: float
     longest_seconds: float
+    peak_bytes: int | None = None
+    """The most memory that one of them has added to its process."""
 
 
 class Flow(Record, frozen=True):

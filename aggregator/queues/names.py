@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from aggregator.model.history import RECENT_SECONDS
 from aggregator.model.queue import Durations
+from aggregator.queues.periods import larger
 from heartbeat.activity import OTHER
 
 MAX_NAMES = 2000
@@ -42,7 +43,8 @@ class TaskNames:
         before = self.durations.pop((queue, name), None) or Durations(0, 0, 0)
         weight, longest = min(before.tasks, _MEAN_TASKS), max(ended.longest_seconds, before.longest_seconds)
         mean = (weight * before.mean_seconds + ended.tasks * ended.mean_seconds) / (weight + ended.tasks or 1)
-        self.durations[queue, name] = Durations(before.tasks + ended.tasks, mean, longest)
+        peak = larger(before.peak_bytes, ended.peak_bytes)
+        self.durations[queue, name] = Durations(before.tasks + ended.tasks, mean, longest, peak)
         if len(self.durations) > MAX_NAMES:
             del self.durations[next(iter(self.durations))]
 

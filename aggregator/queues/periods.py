@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from aggregator.model.history import Cause
+from aggregator.model.usage import PoolSettings, PoolUsage
 from heartbeat.histogram import Histogram, add_counts
 
 
@@ -17,6 +18,20 @@ class NameFigures:
     outcomes: dict[str, float] = field(default_factory=dict)
     waits: Histogram = field(default_factory=dict)
     durations: Histogram = field(default_factory=dict)
+    measured: float = 0
+    """The runs whose usage is known."""
+    cpu_seconds: float = 0
+    peak_bytes: int | None = None
+    """The most memory that one run added to its process."""
+    growth_bytes: int = 0
+    """The memory that the runs left behind, in all."""
+
+    def add_usage(self, runs: float, cpu_seconds: float, peak_bytes: int | None, growth_bytes: int) -> None:
+        """Add what some more runs used."""
+        self.measured += runs
+        self.cpu_seconds += cpu_seconds
+        self.peak_bytes = larger(self.peak_bytes, peak_bytes)
+        self.growth_bytes += growth_bytes
 
     def add(self, other: "NameFigures") -> None:
         """Add another period's figures to these."""
@@ -25,6 +40,7 @@ class NameFigures:
         add_counts(self.outcomes, other.outcomes)
         add_counts(self.waits, other.waits)
         add_counts(self.durations, other.durations)
+        self.add_usage(other.measured, other.cpu_seconds, other.peak_bytes, other.growth_bytes)
 
 
 @dataclass(slots=True)
@@ -61,6 +77,9 @@ class Period:
     peak_pods: int = 0
     slot_seconds: float = 0
     busy_seconds: float = 0
+    usage: PoolUsage | None = None
+    settings: PoolSettings | None = None
+    """A pool's latest."""
 
     def add(self, other: "Period") -> None:
         """Add a period that lies within this one, or follows it."""
@@ -77,6 +96,8 @@ class Period:
         self.slot_seconds += other.slot_seconds
         self.busy_seconds += other.busy_seconds
         self.peak_pods = max(self.peak_pods, other.peak_pods)
+        self.usage = self.usage + other.usage if self.usage and other.usage else self.usage or other.usage
+        self.settings = other.settings or self.settings
 
     def add_waits(self, other: "Period") -> None:
         """Add just what another period says about waits."""
@@ -102,3 +123,8 @@ def sum_of(periods: Sequence[Period]) -> Period:
     for each in periods:
         whole.add(each)
     return whole
+
+
+def larger(one: int | None, other: int | None) -> int | None:
+    """The larger of two sizes, either of which may be unknown."""
+    return other if one is None else max(one, other or 0)

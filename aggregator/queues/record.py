@@ -19,10 +19,11 @@ from aggregator.queues.rates import RateMeter
 from aggregator.queues.scheduled import ScheduledTasks
 from aggregator.queues.throttling import Throttling
 from aggregator.queues.waits import QueueWaits, wait_bucket
-from heartbeat.activity import Row
+from heartbeat.activity import OTHER, Row
 from heartbeat.histogram import add_counts, seconds_of
 from heartbeat.models import State
 from heartbeat.readings import MAX_NAME_LENGTH
+from heartbeat.usage import UsageRow
 
 _UNTIMED_SECONDS = 10.0
 """Waits stay estimates for this long after the last worker that does not time its starts."""
@@ -122,6 +123,12 @@ class QueueRecord:
                 period.waits[bucket] = period.waits.get(bucket, 0) + size
                 period.estimated += size * is_estimate
 
+    def add_usage(self, row: UsageRow) -> None:
+        """Take in what the tasks of a row that has just been added used."""
+        _, name, runs, cpu_seconds, peak_bytes, growth_bytes = row
+        if figures := self.period.names.get(name) or self.period.names.get(OTHER):
+            figures.add_usage(runs, cpu_seconds, peak_bytes, growth_bytes)
+
     def seal(self, names: TaskNames, following: Period) -> Period:
         """End the slice that is being filled, and return it."""
         period, self.period = self.period, following
@@ -130,7 +137,9 @@ class QueueRecord:
                 add_counts(period.durations, figures.durations)
                 tasks, longest = sum(figures.durations.values()), seconds_of(max(figures.durations))
                 names.add_durations(
-                    self.name, name, Durations(tasks, figures.seconds / (tasks or 1), longest)
+                    self.name,
+                    name,
+                    Durations(tasks, figures.seconds / (tasks or 1), longest, figures.peak_bytes),
                 )
         return period
 

@@ -153,9 +153,14 @@ class QueueRecords:
     def _add_rows(self, batches: Iterable[Rows], seen: Sample) -> None:
         for batch in batches:
             # Those from before our start are in the history, if anyone was there to store them.
-            for row in batch.rows if batch.at >= self._began_at else ():
+            if batch.at < self._began_at:
+                continue
+            for row in batch.rows:
                 if record := self._records.get(row[0]):
                     record.add_row(row, batch.at, self._names, seen.sightings)
+            for used in batch.usage:
+                if record := self._records.get(used[0]):
+                    record.add_usage(used)
 
     def _seal(self, start: int, now: float) -> None:
         self._start = start

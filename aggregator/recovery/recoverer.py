@@ -14,6 +14,7 @@ from aggregator.fleet.strangers import Strangers
 from aggregator.model.account import INCIDENT_SECONDS, SilentWorker
 from aggregator.model.snapshot import Snapshot
 from aggregator.recovery.account_store import AccountStore
+from aggregator.recovery.oom_kills import OomKills
 from aggregator.recovery.parking import Parking
 from aggregator.recovery.proof import VANISHED_SECONDS, Proof, is_current, last_sign_of_life, proof_of
 from aggregator.recovery.settling import Case, Fate, RecoverySettings, Settler
@@ -33,9 +34,11 @@ _MOST_SILENT = 10_000
 class Recoverer:
     """The lease holder's job of settling the tasks that silent and dead workers had."""
 
-    def __init__(self, settings: RecoverySettings, store: StateStore, broker: Broker) -> None:
+    def __init__(
+        self, settings: RecoverySettings, store: StateStore, broker: Broker, oom_kills: OomKills
+    ) -> None:
         self._redis, self._keys, self._malformed = store
-        self._broker = broker
+        self._broker, self._oom_kills = broker, oom_kills
         self._at_risk = Records(store, store.keys.manifests, InFlightHeader, ttl_seconds=KEEP_SECONDS)
         self._in_service = Records(
             store, store.keys.running_manifests, InFlightHeader, ttl_seconds=KEEP_SECONDS
@@ -123,7 +126,9 @@ class Recoverer:
             await self._account.silences.write({worker: replace(silence, is_parked=True)})
 
     async def _recover(self, case: Case) -> None:
-        fates = await self._settler.settle(case, await self._settler.tasks_of(case))
+        tasks = await self._settler.tasks_of(case)
+        self._oom_kills.note(case.record.worker, case.header, tasks.values())
+        fates = await self._settler.settle(case, tasks)
         if any(counts := [fates[each] for each in (Fate.RESTORED, Fate.PARKED, Fate.LOST)]):
             log.warning(
                 "%s is dead: %d of its tasks restored, %d parked and %d lost", case.header.node, *counts

@@ -6,11 +6,13 @@ from collections.abc import Mapping, Sequence
 from pydantic import BaseModel, Field, TypeAdapter
 
 from aggregator.history.attainment import read_attainment
+from aggregator.history.costs import Billed, costs_of
 from aggregator.history.store import History, OpenHistory, queue_series
 from aggregator.model.history import KEEP_SECONDS
 from aggregator.model.snapshot import Snapshot
-from aggregator.queues.periods import Period
+from aggregator.queues.periods import Period, sum_of
 from aggregator.runtime.replica import Replica
+from aggregator.runtime.view_thread import in_view_thread
 from aggregator.web.subjects import subjects_of
 from aggregator.web.task_figures import read_tasks
 from aggregator.web.views import Json, attainment_view
@@ -47,16 +49,27 @@ class HistoryViews:
         return {"tasks": await read_tasks(self._history, series, snapshot), "warnings": warnings}
 
     async def _report(self, snapshot: Snapshot, query: _Query, series: Mapping[str, OpenHistory]) -> Json:
-        since, pools = snapshot.now - 3600 * query.hours, []
+        since, pools, billed = snapshot.now - 3600 * query.hours, [], []
+        wholes: dict[str, Period] = {}
 
         async def read(name: str) -> Sequence[Period]:
-            return await self._history.read(name, series.get(name), since=since, now=snapshot.now)
+            periods = await self._history.read(name, series.get(name), since=since, now=snapshot.now)
+            wholes[name] = await in_view_thread(sum_of, periods)
+            return periods
 
         for each in subjects_of(snapshot):
             found = await read_attainment(each.series, each.queues, snapshot, read)
             if found.observed_hours or found.worst_periods:
                 pools.append(each._asdict() | attainment_view(found))
-        return {"pools": pools, "since": round(since), "until": round(snapshot.now)}
+                billed.append(Billed(*each, wholes[each.series]))
+        names = {queue: queue_series(queue) for each in billed for queue in each.queues}
+        for name in set(names.values()) - wholes.keys():
+            await read(name)
+        costs = [
+            each._asdict()
+            for each in costs_of(billed, {queue: wholes[name] for queue, name in names.items()})
+        ]
+        return {"pools": pools, "costs": costs, "since": round(since), "until": round(snapshot.now)}
 
     async def _queue_history(
         self, snapshot: Snapshot, query: _Query, series: Mapping[str, OpenHistory]

@@ -6,6 +6,7 @@ from functools import partial
 from aiohttp import web
 from pydantic import ValidationError
 
+from aggregator.history.costs import Cost
 from aggregator.model.errors import UnavailableError
 from aggregator.model.snapshot import Snapshot
 from aggregator.runtime.view_thread import in_view_thread
@@ -19,6 +20,8 @@ from heartbeat.outages import FAILURES, explain
 from heartbeat.serving import verdict
 
 _View = Callable[[ShownApp, web.Request], Awaitable[Json]]
+_ADVICE_SECONDS = 8.0
+"""How long a request waits for advice that is being worked out: less than a client's usual timeout."""
 
 
 def application(site: Site, why_unready: Callable[[], str | None]) -> web.Application:
@@ -57,7 +60,9 @@ def application(site: Site, why_unready: Callable[[], str | None]) -> web.Applic
     views: dict[str, _View] = {
         "queues": partial(_of_snapshot, queues_view),
         "workers": partial(_of_snapshot, workers_view),
-        **{name: partial(_of_history, name) for name in ("tasks", "report", "history")},
+        **{name: partial(_of_history, name) for name in ("tasks", "history")},
+        "report": partial(_report, site),
+        "advice": _advice,
     }
     server, page = web.Application(), Page()
     server.add_routes([web.get(f"/api/{name}", partial(of_one_app, view)) for name, view in views.items()])
@@ -94,6 +99,18 @@ async def _of_snapshot(view: Callable[[Snapshot], Json], app: ShownApp, _: web.R
 
 async def _of_history(name: str, app: ShownApp, request: web.Request) -> Json:
     return await app.running().history.read(name, request.query)
+
+
+async def _report(site: Site, app: ShownApp, request: web.Request) -> Json:
+    report = await _of_history("report", app, request)
+    hours = max((each["observed_hours"] for each in report["pools"]), default=0)
+    own = Cost("headroom", round(hours * site.own_pods / len(site.served), 4))
+    return report | {"costs": [*report["costs"], own._asdict()]}
+
+
+async def _advice(app: ShownApp, _: web.Request) -> Json:
+    app.latest.current()  # With no snapshot, there is no advice to wait for.
+    return await app.running().adviser.read(_ADVICE_SECONDS)
 
 
 async def _screen(app: ShownApp, request: web.Request) -> Json:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from aiohttp import web
 
+from aggregator.advice.adviser import Adviser
 from aggregator.diagnoses.diagnosis import Diagnosis, Severity, fault
 from aggregator.diagnoses.doctor import Doctor, of_refusals, unreachable
 from aggregator.keda.routing import ScaledApp
@@ -29,6 +30,7 @@ class Views(NamedTuple):
     drains: DrainCounts
     history: HistoryViews
     screens: Screens
+    adviser: Adviser
 
 
 class ShownApp(ScaledApp):
@@ -62,6 +64,8 @@ class Site(NamedTuple):
     nobody: ScaledApp
     """Has the calls that were about no app."""
     file_outage: Outage
+    own_pods: int = 1
+    """Headroom's own, whose cost the apps share."""
 
     @property
     def served(self) -> list[ShownApp]:

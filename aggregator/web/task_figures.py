@@ -60,6 +60,11 @@ def tasks_view(snapshot: Snapshot, minutes: Mapping[str, Sequence[Period]]) -> l
                 },
                 "duration": _percentiles(each.durations),
                 "wait": _percentiles(each.waits),
+                "peak_memory_bytes": each.peak_bytes,
+                "cpu_seconds": round(each.cpu_seconds / each.measured, 4) if each.measured else None,
+                "memory_growth_bytes": None
+                if each.peak_bytes is None
+                else round(each.growth_bytes / (each.measured or 1)),
                 "slot_seconds": round(slot_seconds[name], 3),
                 "slot_share": round(slot_seconds[name] / total, 4) if total else None,
                 "seconds": round(whole.seconds),

@@ -93,3 +93,10 @@ groups:
         annotations:
           summary: "{{ with $labels.app }}{{ . }}: {{ end }}KEDA does not call the aggregator, so nothing is scaled."
           action: See that there is a ScaledObject, that KEDA runs, and that it reaches port 6000.
+
+      - alert: HeadroomPoolNearMemoryLimit
+        expr: max by (job, app, pool) (headroom_pool_memory_limit_ratio) >= 0.85
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ with $labels.app }}{{ . }}: {{ end }}A pod of the pool {{ $labels.pool }} is close to its memory limit."
+          action: Run `headroom advise` for the limit, or the concurrency, that would fit.

@@ -171,3 +171,17 @@ tests:
             exp_annotations:
               summary: KEDA does not call the aggregator, so nothing is scaled.
               action: See that there is a ScaledObject, that KEDA runs, and that it reaches port 6000.
+
+  - name: a pool comes close to its memory limit
+    interval: 1m
+    input_series:
+      - {series: 'headroom_pool_memory_limit_ratio{job="h", pool="worker"}', values: 0.5x5 0.9}
+    alert_rule_test:
+      - {alertname: HeadroomPoolNearMemoryLimit, eval_time: 5m}
+      - alertname: HeadroomPoolNearMemoryLimit
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {job: h, pool: worker, severity: warning}
+            exp_annotations:
+              summary: A pod of the pool worker is close to its memory limit.
+              action: Run `headroom advise` for the limit, or the concurrency, that would fit.

@@ -6,7 +6,7 @@ from argparse import ArgumentParser
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from headroom import demo, ordering_demo, recurring_demo
+from headroom import advice_demo, demo, ordering_demo, recurring_demo
 from headroom.local.aggregator import LocalAggregator
 from headroom.local.deployment import LocalDeployment
 from headroom.local.ledger import Ledger
@@ -19,21 +19,21 @@ _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 def main(parser: ArgumentParser, arguments: list[str]) -> int:
     """Run a demo. It fails if any task was lost or ran twice."""
-    parser.add_argument(
+    others = parser.add_mutually_exclusive_group()
+    others.add_argument(
         "--ordering", action="store_true", help="show fifo against shortest job first instead"
     )
-    parser.add_argument(
+    others.add_argument(
         "--recurring", action="store_true", help="show a recurring burst being learned instead"
     )
+    others.add_argument("--advice", action="store_true", help="show advice to split a pool instead")
     parser.add_argument("--keep-running", action="store_true", help="go on with waves of tasks until Ctrl-C")
     parser.add_argument("--kind", type=str.lower, choices=KINDS, default="celery", help="of the workers")
     flags = parser.parse_args(arguments)
     if is_sidekiq := flags.kind == "sidekiq":
-        if flags.ordering or flags.recurring:
-            parser.error("--ordering and --recurring are for Celery")
+        if flags.ordering or flags.recurring or flags.advice:
+            parser.error("--ordering, --recurring and --advice are for Celery")
         require_sidekiq()
-    if flags.ordering and flags.recurring:
-        parser.error("choose one of --ordering and --recurring")
     for number in _STOP_SIGNALS:
         signal.signal(number, _interrupt_once)
     with ExitStack() as stack:
@@ -53,7 +53,8 @@ def main(parser: ArgumentParser, arguments: list[str]) -> int:
                 signal.pause()
         else:
             deployment = LocalDeployment(processes, ledger, url, is_tapped=not is_sidekiq)
-            balance = (recurring_demo.run if flags.recurring else demo.run)(aggregator, deployment, ledger)
+            run = advice_demo.run if flags.advice else recurring_demo.run if flags.recurring else demo.run
+            balance = run(aggregator, deployment, ledger)
             if flags.keep_running:
                 demo.send_waves(aggregator, deployment, ledger)
     return int(bool(balance.lost or balance.duplicated))

@@ -2,11 +2,13 @@
 
 import json
 from argparse import ArgumentParser
+from collections.abc import Sequence
+from typing import Any
 
 from pydantic import Field
 
 from aggregator.model.history import KEEP_SECONDS
-from headroom.api import ApiSettings, fetch
+from headroom.api import ApiSettings, fetch, of_each_app
 from headroom.flags import read_settings
 from headroom.report_tables import render_report
 from headroom.terminal import show
@@ -24,13 +26,24 @@ class ReportSettings(ApiSettings):
 def main(parser: ArgumentParser, arguments: list[str]) -> int:
     """Print the report."""
     settings = read_settings(ReportSettings, parser, arguments)
-    report = fetch(settings, "report", key="pools", hours=settings.hours)
+    reports = [fetch(each, "report", key="pools", hours=settings.hours) for each in of_each_app(settings)]
+    report = reports[0] if len(reports) == 1 else _together(reports)
     if (price := settings.pod_hour_price) is not None:
+        for row in (*report["pools"], *report["costs"]):
+            row["cost"] = round(price * row["pod_hours"], 4)
         for pool in report["pools"]:
-            pool["cost"] = round(price * pool["pod_hours"], 4)
             pool["fixed_fleet_cost"] = round(price * pool["fixed_fleet_pod_hours"], 4)
     if settings.json_:
         print(json.dumps(report, indent=2))
     else:
         show(render_report(report))
     return 0
+
+
+def _together(reports: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """Several apps' reports as one, in which each pool and each cost names its app."""
+    rows = {
+        key: [{"app": each["app"]} | row for each in reports for row in each[key]]
+        for key in ("pools", "costs")
+    }
+    return rows | {key: reports[0][key] for key in ("since", "until")}

@@ -16,16 +16,17 @@ from rich.progress import Progress
 
 from aggregator.model.trigger import QueueNumbers, number_for, require_among
 from aggregator.planner.sharing import QueueOrder
-from headroom.autoscaler import SCALE_DOWN_SECONDS, Behaviour
+from aggregator.simulation.autoscaler import SCALE_DOWN_SECONDS, Behaviour
+from aggregator.simulation.drawn_trace import MAX_DAYS, MAX_TASK_SECONDS, SIGMA
+from aggregator.simulation.fleet import PodShape
+from aggregator.simulation.queues import Arrival
+from aggregator.simulation.replay import Setup
 from headroom.flags import JsonFlag, read_settings
 from headroom.logs import printable
 from headroom.simulation.comparison import OURS, POLICIES, SEPARATE, Comparison, Result
-from headroom.simulation.fleet import PodShape
 from headroom.simulation.plot import plot
-from headroom.simulation.queues import Arrival
-from headroom.simulation.replay import Setup
-from headroom.simulation.trace import MAX_DAYS, MAX_TASK_SECONDS, TIME_UNITS, read_trace, unit_doubt
-from headroom.simulation.workloads import SCENARIOS, SIGMA, Scenario, trace_arrivals
+from headroom.simulation.trace import TIME_UNITS, read_trace, unit_doubt
+from headroom.simulation.workloads import SCENARIOS, Scenario, trace_arrivals
 from headroom.terminal import table
 from heartbeat.errors import UsageError
 from heartbeat.settings import CommandSettings, Lowered, Names

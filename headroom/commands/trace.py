@@ -14,10 +14,10 @@ from pydantic import Field, TypeAdapter
 
 from aggregator.model.history import KEEP_SECONDS
 from aggregator.queues.periods import Period, sum_of
+from aggregator.simulation.drawn_trace import draw_tasks, mean_task_seconds, replayable
 from headroom.api import AggregatorUrl, fetch
 from headroom.flags import read_settings
 from headroom.logs import printable
-from headroom.simulation.drawn_trace import draw_tasks, mean_task_seconds, replayable
 from headroom.simulation.trace import COLUMNS
 from heartbeat.errors import HeadroomError, UsageError
 

@@ -7,7 +7,7 @@ from hashlib import sha256
 from typing import Any
 
 from aggregator.model.trigger import is_among
-from headroom.autoscaler import SCALE_DOWN_SECONDS
+from aggregator.simulation.autoscaler import SCALE_DOWN_SECONDS
 from headroom.inject.changes import RECORD
 from headroom.inject.documents import Manifest
 from headroom.inject.guards import scheduler_problem

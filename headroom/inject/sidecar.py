@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from headroom.inject.settings import InjectSettings
+from headroom.inject.workloads import Container
 from heartbeat.settings import ENV_PREFIX
 from sidecar.run_dir import DEFAULT_PORT, LAID_OUT, TAP
 from sidecar.tap.headroom_tap import POD_RUN_DIR
@@ -30,6 +31,7 @@ def sidecar(
     mounts: Sequence[dict[str, Any]],
     drains_itself: bool,
     runs_beat: bool,
+    workers: Sequence[Container],
 ) -> dict[str, Any]:
     """The sidecar's container."""
     container = _container(NAME, ["sidecar"], settings, user, resources)
@@ -41,7 +43,7 @@ def sidecar(
     return {
         **container,
         **({"restartPolicy": "Always"} if settings.native else {}),
-        "env": _variables(settings, pool, grace_seconds, runs_beat=runs_beat),
+        "env": _variables(settings, pool, grace_seconds, runs_beat=runs_beat) + _resources_of(workers),
         # No liveness probe: the kubelet would end the sidecar with SIGTERM, which starts a drain.
         "startupProbe": {
             # Not by HTTP, which Istio sends through a proxy that may start later.
@@ -160,4 +162,30 @@ def _variables(
             if text
         ),
         *({"name": ENV_PREFIX + name, "valueFrom": source} for name, source in sources.items()),
+    ]
+
+
+def _resources_of(workers: Sequence[Container]) -> list[dict[str, Any]]:
+    """Variables with the requests and limits that a lone worker's container has, as the pod is really made.
+
+    For a limit that is not set, Kubernetes would give the node's size.
+    """
+    return [
+        {
+            "name": f"{ENV_PREFIX}WORKER_{name}_{bound}".upper(),
+            "valueFrom": {
+                "resourceFieldRef": {
+                    "containerName": each.name,
+                    "resource": f"{bound}s.{name}",
+                    "divisor": unit,
+                }
+            },
+        }
+        for each in workers
+        for name, unit in (("memory", "1"), ("cpu", "1m"))
+        for bound, given in (
+            ("request", each.resources.requests | each.resources.limits),
+            ("limit", each.resources.limits),
+        )
+        if name in given and len(workers) == 1
     ]

@@ -88,6 +88,7 @@ class Wiring:
             mounts=self._mounts(),
             drains_itself=not (settings.shell and all(are_hooked)),
             runs_beat=bool(scheduler_problem(self._pod)),
+            workers=self._workers,
         )
         # Last, so that a mesh's proxy starts before it and outlives it.
         changes.put((*at, "initContainers" if settings.native else "containers", NAME), container)

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import grpc
 
-from headroom.autoscaler import Autoscaler, Behaviour, Metric
+from aggregator.simulation.autoscaler import Autoscaler, Behaviour, Metric
 from headroom.local.deployment import LocalDeployment
 from headroom.local.keda import KedaClient
 

@@ -1,7 +1,7 @@
 """Local pods, kept at a number of replicas."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from threading import Thread
 
 from headroom.local.ledger import Ledger
@@ -24,7 +24,10 @@ class LocalDeployment:
         *,
         is_tapped: bool = False,
         flags: Sequence[str] = (),
+        pool: str = "worker",
+        env: Mapping[str, str] | None = None,
     ) -> None:
+        self.slots, self.env, self._pool = SLOTS, dict(env or {}), pool
         self._is_tapped, self._flags = is_tapped, flags
         self._processes = processes
         self._ledger = ledger
@@ -46,10 +49,10 @@ class LocalDeployment:
         self.pod_seconds += (now - self._counted_at) * (len(self.pods) + self.terminating)
         self._counted_at = now
         while len(self.pods) < replicas:
-            name, self._created = f"worker-{self._created}", self._created + 1
-            command = [*self._ledger.worker_command(name, SLOTS), *self._flags]
+            name, self._created = f"{self._pool}-{self._created}", self._created + 1
+            command = [*self._ledger.worker_command(name, self.slots), *self._flags]
             flags = [f"--redis-url={self._redis_url}", f"--kind={self._ledger.kind}"]
-            env = self._ledger.worker_env()
+            env = self._ledger.worker_env() | self.env
             if self._is_tapped:
                 run_dir = self._processes.folder / f"{name}.run"
                 command = ["/bin/sh", "-c", _ONCE_LAID_OUT, str(run_dir), *command]

@@ -8,9 +8,9 @@ from statistics import fmean
 
 from aggregator.model.grouping import grouped
 from aggregator.planner.inputs import Goal
-from headroom.simulation.policies import ListLength, LoadFormula, Policy, TargetWait
-from headroom.simulation.queues import Arrival
-from headroom.simulation.replay import Run, Setup, percentile, replay, side_by_side
+from aggregator.simulation.policies import ListLength, LoadFormula, Policy, TargetWait
+from aggregator.simulation.queues import Arrival
+from aggregator.simulation.replay import Run, Setup, percentile, replay, side_by_side
 
 OURS = "headroom"
 POLICIES = (OURS, "keda-list-length", "load-formula", "load-formula-best", "fixed-fleet-best")

@@ -7,17 +7,15 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from itertools import chain
 from pathlib import Path
-from typing import NamedTuple, TextIO
+from typing import TextIO
 
+from aggregator.simulation.drawn_trace import MAX_DAYS, MAX_ROWS, MAX_TASK_SECONDS, Row
 from heartbeat.errors import UsageError
 from heartbeat.readings import DEFAULT_QUEUE
 from heartbeat.settings import unquote
 
 MAX_BYTES = 256 * 2**20
-MAX_ROWS = 2_000_000
-MAX_DAYS = 8
 MAX_QUEUES = 500
-MAX_TASK_SECONDS = 86400
 _MAX_HEADER_CHARACTERS = 64 * 1024
 _END = "\x1f"
 """A last line that is blank by itself, and shows up in a cell only if a quote has swallowed it."""
@@ -39,15 +37,6 @@ _UNIX_TIME = 1e8
 """Any later timestamp is a Unix time, whose size tells its unit."""
 _SPARSE_SECONDS = 100
 """Whole numbers this far apart on average, for more than a day, may well be milliseconds."""
-
-
-class Row(NamedTuple):
-    """One task of a trace."""
-
-    at: float
-    seconds: float | None
-    task: str
-    queue: str = DEFAULT_QUEUE
 
 
 def read_trace(path: Path, unit: str | None = None) -> list[Row]:

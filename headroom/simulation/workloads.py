@@ -7,11 +7,10 @@ from dataclasses import dataclass
 from random import Random
 
 from aggregator.planner.sharing import QueueOrder
-from headroom.simulation.queues import Arrival
-from headroom.simulation.trace import Row
+from aggregator.simulation.drawn_trace import SIGMA, Row
+from aggregator.simulation.queues import Arrival
 from heartbeat.readings import DEFAULT_QUEUE
 
-SIGMA = 0.6
 _HOUR = 3600
 _DAY = 24 * _HOUR
 

@@ -41,6 +41,19 @@ class Run(NamedTuple):
     """
 
 
+class TapUsage(BaseModel, frozen=True, defer_build=True):
+    """What a worker uses and may use, by its tap's last look."""
+
+    memory_bytes: Total | None = None
+    cpu_millicores: Annotated[Count | None, OrNone] = None
+    peak_memory_bytes: Total = 0
+    main_process_bytes: Total = 0
+    starved_millicores: Total = 0
+    throttled_percent: Total = 0
+    memory_limit_bytes: Total | None = None
+    cpu_limit_millicores: Total | None = None
+
+
 class Status(BaseModel, defer_build=True):
     """A journal's status file: the worker's facts and totals."""
 
@@ -71,7 +84,8 @@ class Status(BaseModel, defer_build=True):
     kinds: list[tuple[Clipped, Clipped]]
     totals: list[tuple[Clipped, Clipped, Total]]
     runs: list[Run]
-    batches: list[tuple[Seconds, str]] = []
+    batches: list[tuple[Seconds, str, str]] = []
+    usage: TapUsage | None = None
     longest_seconds: Seconds
     changed_at: Seconds
     slots_lost: Total = 0
@@ -166,10 +180,10 @@ class Journal:
             if older_than is None or each.delivered_at <= older_than
         }
 
-    def take_batches(self) -> list[tuple[float, str]]:
+    def take_batches(self) -> list[tuple[float, str, str]]:
         """The batches of activity that no earlier call has returned, each with when it was sealed."""
-        taken, self._batches_taken = self._batches_taken, {at for at, _ in self.status.batches}
-        return [(at, text) for at, text in self.status.batches if at not in taken]
+        taken, self._batches_taken = self._batches_taken, {at for at, *_ in self.status.batches}
+        return [each for each in self.status.batches if each[0] not in taken]
 
     def message_of(self, name: str) -> bytes | None:
         """The tap's copy of the message of one of the last `tasks()`, or None if it has ended since."""

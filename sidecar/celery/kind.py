@@ -33,7 +33,7 @@ class CeleryKind:
         self.revoked: dict[str, float] = {}
         self._run_dir = run_dir
         self._journals = Journals(run_dir.journals)
-        self.new_activity: Sequence[tuple[float, str]] = ()
+        self.new_activity: Sequence[tuple[float, str, str]] = ()
         self._owners: dict[Journal, Process | None] = {}
         self._workers: dict[Process | Journal, CeleryWorker] = {}
 

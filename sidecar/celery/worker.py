@@ -4,11 +4,13 @@ import dataclasses
 from collections.abc import Sequence
 from signal import SIGINT, SIGTERM, Signals
 
+from msgspec import convert
 from msgspec.structs import replace
 
 from heartbeat.fates import allow_for_early_builtins, if_killed_unseen
 from heartbeat.models import Finding, Outcome, State, WorkerReport
 from heartbeat.readings import Reading, hints, merge
+from heartbeat.usage import Resources, Strain
 from sidecar.celery.discovery import handles_shutdown
 from sidecar.celery.journals import Journal
 from sidecar.celery.outcomes import of_slots_alone, of_slots_with_worker
@@ -129,6 +131,8 @@ class CeleryWorker:
     def report(self, now: float) -> WorkerReport:
         """This worker's part of the pod's heartbeat."""
         outside = self.outside
+        tapped = self.journal.status.usage if self.journal else None
+        usage = tapped if tapped and tapped.memory_bytes else outside.usage if outside else None
         active_at = self.journal.status.changed_at if self.journal else outside.active_at if outside else None
         return WorkerReport(
             id=self.origin.id,
@@ -138,13 +142,19 @@ class CeleryWorker:
             age_seconds=round(now - self.origin.started_at, 2),
             reading=self.reading,
             idle_seconds=round(now - active_at, 2) if active_at else None,
-            memory_bytes=outside.usage.memory_bytes if outside else None,
-            cpu_millicores=outside.usage.cpu_millicores if outside else None,
+            memory_bytes=usage.memory_bytes if usage else None,
+            cpu_millicores=usage.cpu_millicores if usage else None,
+            strain=convert(tapped, Strain, from_attributes=True) if tapped else None,
             hints=hints(self.reading),
             unlisted=unlisted_running(self.journal.entries) if self.journal else (),
             slots_starting=self._slots_starting,
             is_frozen=bool(outside and outside.is_frozen and not outside.is_leaving),
         )
+
+    @property
+    def limits(self) -> Resources:
+        """Its container's limits, as its tap reads them."""
+        return convert((self.journal and self.journal.status.usage) or {}, Resources, from_attributes=True)
 
     @property
     def _slots_starting(self) -> int:

@@ -8,7 +8,9 @@ import psutil
 from sidecar.proc.processes import Process
 
 _INTERVAL_SECONDS = 10.0
-"""The time between measurements. They are only shown, and one at each look would cost the sidecar CPU."""
+"""The time between measurements. One at each look would cost the sidecar CPU."""
+_CHANGE = 0.05
+"""Which pages are shared is costly to read, so that waits until the memory has changed by this much."""
 
 
 class Usage:
@@ -18,7 +20,8 @@ class Usage:
         self._measured_at = started_at
         self._cpu_seconds = 0.0
         self.memory_bytes: int | None = None
-        """Resident sizes added up. Pages shared after a fork count more than once: PSS is costly to read."""
+        """A page that is shared after a fork counts once, unless the processes are another user's."""
+        self._resident_bytes = self._shared_bytes = 0
         self.cpu_millicores: int | None = None
 
     def look(self, processes: Sequence[Process], now: float) -> None:
@@ -31,6 +34,16 @@ class Usage:
             with suppress(psutil.Error):
                 memory += process.handle.memory_info().rss
                 cpu_seconds += sum(process.handle.cpu_times()[:4])  # With the children that it has reaped.
-        self.memory_bytes = memory
+        if len(processes) > 1 and abs(memory - self._resident_bytes) > _CHANGE * memory:
+            self._resident_bytes, self._shared_bytes = memory, sum(map(_counted_twice, processes))
+        self.memory_bytes = max(0, memory - self._shared_bytes * (len(processes) > 1))
         self.cpu_millicores = max(0, round(1000 * (cpu_seconds - self._cpu_seconds) / max(elapsed, 0.1)))
         self._measured_at, self._cpu_seconds = now, cpu_seconds
+
+
+def _counted_twice(process: Process) -> int:
+    """The part of a process's resident size that other processes have their share of."""
+    with suppress(psutil.Error):
+        sizes = process.handle.memory_full_info()
+        return int(sizes.rss - sizes.pss)
+    return 0

@@ -18,18 +18,24 @@ class RecentActivity:
     def __init__(self, now: float) -> None:
         self._began_at = now
         self._number = 0
-        self._batches: deque[tuple[int, float, str]] = deque()
+        self._batches: deque[tuple[int, float, str, str]] = deque()
 
-    def update(self, new: Iterable[tuple[float, str]], now: float) -> tuple[Batch, ...]:
+    @property
+    def usage(self) -> tuple[str, ...]:
+        """The rows of usage of each batch that the last update returned."""
+        return tuple(each[3] for each in self._batches)
+
+    def update(self, new: Iterable[tuple[float, str, str]], now: float) -> tuple[Batch, ...]:
         """Add the new batches and drop the old ones. Returns those for this heartbeat."""
-        for at, text in sorted(new):
+        for at, text, usage in sorted(new):
             if at >= self._began_at:  # An earlier run of this sidecar has sent the others.
                 # From the time, so that the numbers go on rising after a restart.
                 self._number = max(self._number + 1, round(1000 * now))
-                self._batches.append((self._number, at, text))
+                self._batches.append((self._number, at, text, usage))
         batches = self._batches
         while batches and (
-            abs(now - batches[0][1]) > _KEEP_SECONDS or sum(len(each[2]) for each in batches) > _MOST_BYTES
+            abs(now - batches[0][1]) > _KEEP_SECONDS
+            or sum(len(each[2]) + len(each[3]) for each in batches) > _MOST_BYTES
         ):
             batches.popleft()
-        return tuple((number, round(now - at, 2), text) for number, at, text in batches)
+        return tuple((number, round(now - at, 2), text) for number, at, text, _ in batches)

@@ -23,7 +23,7 @@ class SidekiqKind:
     """The WorkerKind for Sidekiq. It has no tap, and so keeps no journal."""
 
     name = "Sidekiq"
-    new_activity: Sequence[tuple[float, str]] = ()
+    new_activity: Sequence[tuple[float, str, str]] = ()
     taps_off: Sequence[str] = ()
     has_unseen_worker = runs_scheduler = False
 

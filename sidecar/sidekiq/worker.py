@@ -6,6 +6,7 @@ from signal import SIGTERM, SIGTSTP, SIGTTIN
 from heartbeat.fates import if_killed_unseen
 from heartbeat.models import Finding, Outcome, State, WorkerReport
 from heartbeat.readings import MAX_NAME_LENGTH, Ack, Reading, Source, merge, reading_from
+from heartbeat.usage import Resources
 from sidecar.proc import procfs
 from sidecar.proc.processes import Origin, Process
 from sidecar.proc.usage import Usage
@@ -35,6 +36,8 @@ class SidekiqWorker:
     """The WorkerView of a Sidekiq process."""
 
     journal = None
+
+    limits = Resources()
 
     def __init__(
         self,

@@ -9,6 +9,7 @@ from typing import Protocol, TypeVar
 from heartbeat.in_flight import InFlightTask
 from heartbeat.models import Finding, Outcome, State, WorkerReport
 from heartbeat.readings import Reading
+from heartbeat.usage import Resources
 from sidecar.proc.processes import Origin, Process, ProcessTable
 from sidecar.run_dir import DrainTerms
 
@@ -91,6 +92,10 @@ class WorkerView(Protocol):
         """Its journal, if it keeps one."""
 
     @property
+    def limits(self) -> Resources:
+        """Its container's limits, where it can tell them itself."""
+
+    @property
     def hook_signal(self) -> str:
         """What the preStop hook should send it if the sidecar is down, as `prestop.sh` reads it."""
 
@@ -120,8 +125,8 @@ class WorkerKind(Protocol[View]):
     name: str
     unseen_signal: str
     """The `hook_signal` for a Sidekiq process that only the preStop hook can find."""
-    new_activity: Sequence[tuple[float, str]]
-    """The batches of activity that the last look found, each with when it was sealed."""
+    new_activity: Sequence[tuple[float, str, str]]
+    """The batches of activity that the last look found, each as its time, its rows and their usage."""
     taps_off: Sequence[str]
     """Why each live worker that was to keep a journal does not."""
     runs_scheduler: bool

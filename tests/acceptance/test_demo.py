@@ -26,6 +26,14 @@ def test_the_recurring_demo_has_its_pods_ready_for_the_fourth_burst(stage):
     assert (rows[0][1], int(rows[3][0]) > 1, rows[3][1]) == ("nothing", True, "about")
 
 
+@pytest.mark.optional
+@pytest.mark.timeout(400)
+def test_the_advice_demo_ends_with_a_split(stage):
+    demo = Demo(stage, "--advice")
+    assert demo.process.wait(380) == 0
+    assert 'task_routes = {"reports.build": {"queue": "celery-slow"}}' in demo.output()
+
+
 def test_ctrl_c_leaves_no_process_behind(stage):
     demo = Demo(stage)
     eventually(lambda: len(demo.survivors()) > 8, True)

@@ -19,6 +19,7 @@ from headroom.store import open_store
 from heartbeat.histogram import bucket_of
 from heartbeat.models import DrainReport, Outcome, State
 from heartbeat.settings import StoreSettings
+from heartbeat.usage import Resources
 from tests.support.crowd import Crowd, crowd_of
 from tests.support.demo import Demo
 from tests.support.records import report, seen_pod
@@ -311,3 +312,34 @@ def test_the_ordering_demo_counts_both_its_workers_and_explains_its_gain(stage, 
     expect(page.locator("#ordering")).to_contain_text(
         re.compile(r"cuts the mean time to finish a task by \d+%")
     )
+
+
+def test_several_apps_are_listed_worst_first_and_each_has_its_own_views(stage, page, expect):
+    apps = f"shop: {{redis-url: '{stage.url}'}}\nforum: {{redis-url: '$(NOT_SET)', kind: sidekiq}}\n"
+    (stage.folder / "apps.yaml").write_text(apps)
+    Crowd(stage, crowd_of(2, 1))
+    page.goto(address(stage.aggregator(f"--apps={stage.folder / 'apps.yaml'}", url="").ready()))
+    expect(page.locator("#apps tbody tr")).to_have_text(
+        [re.compile("^forum.*has no NOT_SET"), re.compile("^shop")]
+    )
+    assert_usable(page)
+
+    page.get_by_role("link", name="shop").click()
+    page.get_by_role("link", name="Queues", exact=True).click()
+    expect(page.locator("#queues")).to_contain_text("queue-000")
+    assert "app=shop" in page.url
+    page.get_by_role("link", name="All apps").click()
+    page.get_by_role("link", name="forum").click()
+    expect(page.locator("#stale")).to_contain_text("NOT_SET")
+    expect(page.locator("main")).not_to_contain_text("queue-000")
+
+
+def test_advice_is_shown_with_its_lines_and_a_pool_with_none_says_why(stage, page, expect):
+    large = replace(report(queues=("q",)), memory_bytes=240 * 2**20)
+    beat = replace(seen_pod(large, pool=HOSTILE).heartbeat, resources=Resources(memory_limit_bytes=2**28))
+    Crowd(stage, [beat, *crowd_of(1, 1)])
+    page.goto(address(stage.aggregator(), "?view=advice"))
+    expect(page.locator("#advice-0")).to_contain_text("raise its memory limit from 256 MiB to 320 MiB")
+    expect(page.locator("#advice-0 pre")).to_contain_text("limits: {memory: 320Mi}")
+    expect(page.locator("#advised")).to_contain_text(re.compile("pool-000.*Too little history"))
+    assert_usable(page)

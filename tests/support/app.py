@@ -191,3 +191,31 @@ if os.environ.get("APP_LATE_TASK"):
         record("started", task)
         time.sleep(seconds)
         record("finished", task)
+
+
+kept = []
+
+
+def use(task, mib=0, leak_mib=0, cpu_seconds=0):
+    record("started", task)
+    taken, until = b"x" * int(mib * 2**20), time.thread_time() + cpu_seconds
+    kept.append(b"x" * int(leak_mib * 2**20))
+    while time.thread_time() < until:
+        sum(range(1000))
+    del taken
+    record("finished", task)
+
+
+@app.task(name="leak", bind=True, ignore_result=True)
+def leak(task, mib):
+    use(task, leak_mib=mib)
+
+
+@app.task(name="burn", bind=True, ignore_result=True)
+def burn(task, seconds):
+    use(task, cpu_seconds=seconds)
+
+
+@app.task(name="allocate", bind=True, ignore_result=True)
+def allocate(task, mib):
+    use(task, mib=mib)

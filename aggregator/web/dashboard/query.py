@@ -18,7 +18,7 @@ Row = TypeVar("Row")
 class Query(BaseModel, frozen=True):
     """What the viewer has chosen. A value that makes no sense is taken as not given."""
 
-    view: Annotated[Literal["queues", "pods", "tasks", "risks"] | None, OrNone] = None
+    view: Annotated[Literal["queues", "pods", "tasks", "risks", "advice"] | None, OrNone] = None
     queue: str | None = None
     pool: str | None = None
     pod: str | None = None

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Hashable, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar, cast
 
+from aggregator.advice.adviser import Adviser
 from aggregator.diagnoses.diagnosis import Diagnosis
 from aggregator.diagnoses.doctor import Doctor
 from aggregator.history.attainment import read_attainment
@@ -33,16 +34,18 @@ _KEPT_SECONDS = 4.0
 _KEPT_FOR_COST = 30
 """A slow reading is kept for this many times as long as it took, so an open page costs little CPU."""
 _MOST_KEPT = 50
+_ADVICE_SECONDS = 0.5
+"""How long the page waits for advice, before it shows what there is."""
 _DIAGNOSES_ON_OVERVIEW = 5
 _QUEUE_NUMBERS = ("load", "queued", "reserved", "scheduled", "running", "publish_rate", "pods", "wanted_pods")
-_TASK_NUMBERS = ("slot_seconds", "running", "rate", "failures", "retries")
+_TASK_NUMBERS = ("slot_seconds", "running", "rate", "failures", "retries", "peak_memory_bytes", "cpu_seconds")
 
 
 class Screens:
     """Answers the page's one request."""
 
-    def __init__(self, store: StateStore, doctor: Doctor, timelines: Timelines) -> None:
-        self._doctor, self._timelines = doctor, timelines
+    def __init__(self, store: StateStore, doctor: Doctor, timelines: Timelines, adviser: Adviser) -> None:
+        self._doctor, self._timelines, self._adviser = doctor, timelines, adviser
         self._history, self._parking = History(store), Parking(store)
         self._days = Days(self._history)
         self._diagnosed: tuple[float, list[Diagnosis]] | None = None
@@ -69,6 +72,8 @@ class Screens:
                 return {"screen": "pods", "table": await in_view_thread(pods_page, snapshot, query)}
             case Query(view="tasks"):
                 return {"screen": "tasks", "table": await self._tasks_page(snapshot, query)}
+            case Query(view="advice"):
+                return {"screen": "advice"} | await self._adviser.read(_ADVICE_SECONDS)
             case Query(view="risks"):
                 parked = await self._parking.some(RECENT) if snapshot.parked else []
                 return {"screen": "risks", "diagnoses": listed(diagnoses), **risks_view(snapshot, parked)}

@@ -119,6 +119,10 @@ def _add_pools(families: Families, snapshot: Snapshot) -> None:
             families.add(
                 "pool_pods", "The pods whose sidecars are heard.", pods[state], pool=name, state=state
             )
+        meaning = "The fullest pod's peak memory in the last minute, divided by its limit."
+        families.add(
+            "pool_memory_limit_ratio", meaning, snapshot.fleet.share_of_memory_limit(name), pool=name
+        )
         families.add("pool_grace_seconds", "The pool's grace period.", pool.grace_seconds, pool=name)
         families.add(
             "pool_longest_task_seconds",
@@ -133,6 +137,7 @@ def _add_account(families: Families, account: Account, pools: Iterable[str]) -> 
     for pool in dict.fromkeys((*pools, *by_pool, "")):
         for name, field, meaning in (
             ("lost_tasks", "lost", "The tasks lost in the last day."),
+            ("oom_kills", "oom_kills", "The workers and pool processes killed for memory in the last day."),
             (
                 "unaccounted_tasks",
                 "unknown",

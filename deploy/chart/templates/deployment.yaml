@@ -66,6 +66,8 @@ spec:
             - {name: HEADROOM_KIND, value: sidekiq}
             {{- end }}
             - {name: HEADROOM_PEERS, value: "{{ $each.name }}.{{ .Release.Namespace }}.svc:8080"}
+            {{- $webhooks := ternary (dig "replicas" 2 (.Values.webhook | default dict)) 0 (and (eq (.Values.webhook).enabled true) (eq $each.app "")) }}
+            - {name: HEADROOM_OWN_PODS, value: {{ add .Values.replicas $webhooks | quote }}}
             {{- if .Values.exposeApi }}
             - {name: HEADROOM_EXPOSE_API, value: "true"}
             {{- end }}

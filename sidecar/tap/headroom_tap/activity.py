@@ -6,6 +6,8 @@ import json
 import math
 from collections import deque
 
+from .meter import RunUsage
+
 BATCH_SECONDS = 2.0
 """One batch for each of the sidecar's heartbeats."""
 BATCHES_KEPT = 4
@@ -28,6 +30,7 @@ class _Row:
         self.starts: list[tuple[float, float, object, object, bool]] = []
         self.outcomes: dict[str, int] = {}
         self.durations: list[float] = []
+        self.usages: list[RunUsage] = []
 
 
 class Activity:
@@ -36,18 +39,22 @@ class Activity:
     def __init__(self) -> None:
         self._rows: dict[tuple[str, str], _Row] = {}
         self._sealed_at = 0.0
-        self.batches: deque[tuple[float, str]] = deque(maxlen=BATCHES_KEPT)
-        """Each with the time at which it was sealed."""
+        self.batches: deque[tuple[float, str, str]] = deque(maxlen=BATCHES_KEPT)
+        """Each has the time at which it was sealed, its rows, and its rows of usage."""
 
     def start(self, queue: str, name: str, start: tuple[float, float, object, object, bool]) -> None:
         """Note a start: its time, the seconds held, the task's id and retries, and if it was redelivered."""
         self._row(queue, name).starts.append(start)
 
-    def finish(self, queue: str, name: str, outcome: str, seconds: float) -> None:
-        """Note how a task has ended."""
+    def finish(
+        self, queue: str, name: str, outcome: str, seconds: float, usage: RunUsage | None = None
+    ) -> None:
+        """Note how a task has ended, and what it used."""
         row = self._row(queue, name)
         row.outcomes[outcome] = row.outcomes.get(outcome, 0) + 1
         row.durations.append(seconds)
+        if usage:
+            row.usages.append(usage)
 
     def seal(self, now: float, *, is_last: bool) -> bool:
         """Close the open batch if it has anything and its time has come. Returns whether it did."""
@@ -55,7 +62,8 @@ class Activity:
             return False
         most = max(2, MAX_STARTS // len(self._rows))
         rows = [(*names, *_encode(row, now, most)) for names, row in self._rows.items()]
-        self.batches.append((now, json.dumps(rows, separators=(",", ":"))))
+        used = [(*names, *_sum_up(row.usages)) for names, row in self._rows.items() if row.usages]
+        self.batches.append((now, _text(rows), _text(used)))
         self._rows, self._sealed_at = {}, now
         return True
 
@@ -76,6 +84,15 @@ def _encode(row: _Row, now: float, most: int) -> tuple[object, ...]:
         for at, held, task_id, retries, is_redelivered in chosen
     ]
     return len(row.starts), starts, row.outcomes, round(sum(row.durations), 4), buckets
+
+
+def _sum_up(usages: list[RunUsage]) -> tuple[object, ...]:
+    cpu, peaks, growth = zip(*usages)
+    return len(usages), round(sum(cpu), 4), None if None in peaks else max(peaks), sum(growth)
+
+
+def _text(rows: object) -> str:
+    return json.dumps(rows, separators=(",", ":"))
 
 
 def _key(task_id: object, retries: object) -> str:

@@ -6,9 +6,13 @@ The worker's main process hears of that end only when its event loop turns, whic
 from __future__ import annotations
 
 import os
+from functools import partial
 from typing import Any, Callable
 
+from .meter import ProcessMeter
+
 OUTCOMES = {"Retry": "retried", "Ignore": "ignored", "Reject": "rejected"}
+_METER = ProcessMeter()
 
 
 def outcome_of(result: Any) -> tuple[str, float | None]:
@@ -25,8 +29,11 @@ def error_of(result: Any) -> str:
 
 
 def run(path: str, place: int, mark: bytes, target: Callable[..., object], *details: object) -> object:
-    """Call the tracer, and then write the mark, unless the task asks to be delivered again."""
-    result = target(*details)
+    """Call the tracer, and then write the mark, unless the task asks to be delivered again.
+
+    Returns the tracer's result, and what the task used. Its name is the first of the details.
+    """
+    result, usage = _METER.run(details[0], partial(target, *details))
     try:
         if outcome_of(result)[0] != "rejected":
             file = os.open(path, os.O_WRONLY)  # Afresh, since a task may close any descriptor.
@@ -36,4 +43,4 @@ def run(path: str, place: int, mark: bytes, target: Callable[..., object], *deta
                 os.close(file)
     except Exception:
         pass
-    return result
+    return result, usage

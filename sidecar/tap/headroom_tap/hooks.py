@@ -29,6 +29,7 @@ from .redis_channel import RedisChannel
 from .revoked import Revoked
 from .runs import Runs
 from .task import Task
+from .usage import WorkerUsage
 from .waker import Waker
 
 TICK_SECONDS = 0.2
@@ -49,6 +50,7 @@ class Tap:
         self._staying: dict[str, bool] = {}
         """By queue: whether its tasks are left to Celery."""
         self._revoked, self.notices = Revoked(run_dir), Notices(run_dir)
+        self.usage = WorkerUsage()
         self.channel: Channel | None = None
         self.children: Children | None = None
         self.fit: Fit | None = None
@@ -62,7 +64,7 @@ class Tap:
         self.drain = TapDrain(worker, self.children, self.journal, run_dir, facts["lineage_ticks"])
         self.is_on = True
         os.register_at_fork(after_in_child=self._stay_out_of_child)
-        self._runs = Runs(self, worker.pool)
+        self._runs = Runs(self, worker.pool, self._pool_type)
         self._wrap_event_loop(worker.consumer)
         atexit.register(self._tidy_up)
         threading.Thread(target=self._watch, name="headroom-tap", daemon=True).start()
@@ -119,6 +121,7 @@ class Tap:
             **self._facts,
             **changing_facts(self._worker, self._pool_type, self._facts["transport"], fits=fits),
             "phase": self._phase,
+            "usage": self.usage.facts,
             "broker": self.channel.broker if self.channel else "",
             "broker_id": self.channel.broker_id if self.channel else "",
             "hands_back": fits and bool(self.channel and self.channel.can_lend),
@@ -286,6 +289,8 @@ class Tap:
             if channel and (self._phase == "draining" or not channel.is_lost):
                 with suppress(*broker_errors(self._worker.consumer)):  # The next tick tries again.
                     channel.tidy()
+            if self._phase == "consuming":
+                self.usage.look(clock.now())
         self.journal.publish(self._describe())
 
     def _follow_consuming(self) -> None:

@@ -130,7 +130,7 @@ class Journal:
                 self.changed_at = clock.now()
                 seconds = seconds or self.changed_at - task.started_at
                 self._totals[task.queue, outcome] += 1
-                self._activity.finish(task.queue, task.name, outcome, seconds)
+                self._activity.finish(task.queue, task.name, outcome, seconds, task.usage)
                 retries = request.request_dict.get("retries")
                 traits = task.id, task.payload_bytes, retries if isinstance(retries, int) else None
                 self._runs.append((task.queue, task.name, outcome, seconds, self.changed_at, *traits))

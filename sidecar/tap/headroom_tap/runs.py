@@ -7,6 +7,7 @@ to the broker and one that is being parked, which are kept from starting.
 from __future__ import annotations
 
 import os
+from collections import Counter
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, Callable
@@ -18,6 +19,7 @@ from . import child, clock
 from .drain import is_set
 from .guard import guarded
 from .journal import END
+from .meter import ProcessMeter, ThreadMeter
 from .notices import MAX_DEATHS
 from .task import BROKER, LENT, POOL, Task, task_of, text_of
 
@@ -28,14 +30,20 @@ PARKING_SECONDS = 5.0
 """The longest that a task's acknowledgement waits for the sidecar to have its message on record."""
 _TIME_LIMITS = ("SoftTimeLimitExceeded", "TimeLimitExceeded", "Timeout")
 _CHILD_DIED = "its pool process died, as when it runs out of memory"
+_OUT_OF_MEMORY = "the kernel killed its pool process for memory"
+"""The aggregator knows an OOM kill by these words."""
+_NAMES_LISTED = 5
+_METERS: dict[str, ProcessMeter | ThreadMeter] = {"solo": ProcessMeter(), "threads": ThreadMeter()}
+"""By execution pool. Greenlets share their thread, so nothing tells what one of them uses."""
 
 
 class Runs:
     """Wraps the pool's `apply_async`, and the callbacks that Celery gives it."""
 
-    def __init__(self, tap: Tap, pool: Any) -> None:
+    def __init__(self, tap: Tap, pool: Any, pool_type: str) -> None:
         self.tap, self._journal = tap, tap.journal
         self._apply_async, pool.apply_async = pool.apply_async, self._submit
+        self._meter = _METERS.get(pool_type)
         self._held_acks: list[tuple[str, float, Callable[[], object]]] = []
         """The acknowledgements that wait: each with the file that must go first, and the latest time."""
 
@@ -76,7 +84,12 @@ class Runs:
 
         def run(*details: object, **named: object) -> object:
             try:
-                return target(*details, **named) if task.owner == POOL else None
+                if task.owner != POOL:
+                    return None
+                if not self._meter:
+                    return target(*details, **named)
+                result, task.usage = self._meter.run(task.name, partial(target, *details, **named))
+                return result
             except BaseException as error:
                 self._notice_exception(task, request, error)
                 raise
@@ -97,11 +110,15 @@ class Runs:
             if self.tap.must_leave():
                 return None
             raise TaskRevokedError(task.id)
-        accept, fail = options["accept_callback"], options.get("error_callback")
+        accept, report, fail = options["accept_callback"], options["callback"], options.get("error_callback")
 
         def on_accept(*details: object) -> None:
             self._start(task, request)
             accept(*details)
+
+        def on_measured(answer: Any) -> None:
+            result, task.usage = answer
+            report(result)
 
         def on_error(failure: object, **named: object) -> None:
             self._notice_failure(task, request, failure)
@@ -115,6 +132,7 @@ class Runs:
         if task.entry is not None and "args" in options and not options.get("kwargs"):
             end = self._journal.ends_path, task.entry * END.size, END.pack(task.serial)
             target, options["args"] = child.run, (*end, target, *options["args"])
+            options["callback"] = on_measured
         if job := self._apply_async(target, **options):  # A pool that is closing takes none.
             task.job, job.headroom_task = job, task
         return job
@@ -153,6 +171,8 @@ class Runs:
                 request.acknowledged, is_final = True, False
             elif request._already_revoked or child.error_of(result) in _TIME_LIMITS:
                 self._journal.cut_short += 1
+        if task.usage and task.usage[1]:
+            self.tap.usage.largest_run_bytes = max(self.tap.usage.largest_run_bytes, task.usage[1])
         self._journal.finish(task, outcome, seconds, is_final=is_final)
 
     @guarded
@@ -169,12 +189,20 @@ class Runs:
             self._finish(task, request, failure)
         elif _is_run_again(request):
             self.tap.notices.count_death(task.id)
-            self.tap.leave(task, None, _CHILD_DIED)
+            self.tap.leave(task, None, self._why_it_died(task))
             self._journal.finish(task, "failed")
         else:
-            self._hold_ack(request, self.tap.leave(task, request.message, _CHILD_DIED))
+            self._hold_ack(request, self.tap.leave(task, request.message, self._why_it_died(task)))
             self._journal.slots_lost += 1
             self._journal.finish(task, "failed", is_final=True)
+
+    def _why_it_died(self, task: Task) -> str:
+        """Why a task's child has died. For memory, the kernel picks the largest process."""
+        if not self.tap.usage.take_oom_kill():
+            return _CHILD_DIED
+        others = Counter(each.name[:60] for each in self._journal.running if each is not task)
+        names = ", ".join(name for name, _ in others.most_common(_NAMES_LISTED))
+        return f"{_OUT_OF_MEMORY}, as the largest; also running: {names or 'nothing'}"
 
     @guarded
     def _park_killer(self, task: Task, request: Any) -> bool:

@@ -7,6 +7,7 @@ from itertools import count
 from typing import Any
 
 from . import clock
+from .meter import RunUsage
 
 POOL, BROKER, LENT = "pool", "broker", "lent"
 """A task's owners. A LENT task is back in its queue, and keeps its place in this worker's line as well."""
@@ -31,6 +32,7 @@ class Task:
     marks = copy_place = copy_size = payload_bytes = 0
     due_at = started_at = ended_at = 0.0
     owner: str | None = None
+    usage: RunUsage | None = None
     job: Any = None
     """The prefork pool's job for it."""
     stays = False

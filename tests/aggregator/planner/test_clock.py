@@ -12,11 +12,11 @@ from aggregator.planner.bursts import Burst
 from aggregator.planner.inputs import Goal
 from aggregator.planner.planner import Planner
 from aggregator.planner.schedules import Schedules
-from headroom.autoscaler import SCALE_DOWN_SECONDS, Behaviour
-from headroom.simulation.fleet import PodShape
-from headroom.simulation.policies import TargetWait
-from headroom.simulation.queues import Arrival
-from headroom.simulation.replay import Setup, percentile, replay
+from aggregator.simulation.autoscaler import SCALE_DOWN_SECONDS, Behaviour
+from aggregator.simulation.fleet import PodShape
+from aggregator.simulation.policies import TargetWait
+from aggregator.simulation.queues import Arrival
+from aggregator.simulation.replay import Setup, percentile, replay
 from headroom.simulation.workloads import Scenario, Stream
 from tests.support.records import seen_at
 

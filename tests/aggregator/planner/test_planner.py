@@ -12,11 +12,11 @@ from aggregator.planner.caps import FIRST_PODS
 from aggregator.planner.inputs import Capacity, Estimates, Goal
 from aggregator.planner.planner import Planner
 from aggregator.planner.staffing import slots_for_load
-from headroom.autoscaler import Behaviour
-from headroom.simulation.fleet import PodShape
-from headroom.simulation.policies import TargetWait
-from headroom.simulation.queues import Arrival
-from headroom.simulation.replay import Setup, percentile, replay
+from aggregator.simulation.autoscaler import Behaviour
+from aggregator.simulation.fleet import PodShape
+from aggregator.simulation.policies import TargetWait
+from aggregator.simulation.queues import Arrival
+from aggregator.simulation.replay import Setup, percentile, replay
 from headroom.simulation.workloads import SCENARIOS, Scenario, Stream
 from tests.support.records import seen_at
 

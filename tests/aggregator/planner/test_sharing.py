@@ -11,10 +11,10 @@ from aggregator.planner.inputs import Capacity, Goal, Observation
 from aggregator.planner.inputs import QueueObservation as Seen
 from aggregator.planner.planner import Planner
 from aggregator.planner.sharing import MAX_PLANNED_QUEUES, planned_as
-from headroom.autoscaler import SCALE_DOWN_SECONDS, Behaviour
-from headroom.simulation.fleet import PodShape
-from headroom.simulation.policies import TargetWait
-from headroom.simulation.replay import Setup, percentile, replay
+from aggregator.simulation.autoscaler import SCALE_DOWN_SECONDS, Behaviour
+from aggregator.simulation.fleet import PodShape
+from aggregator.simulation.policies import TargetWait
+from aggregator.simulation.replay import Setup, percentile, replay
 from headroom.simulation.workloads import Beat, Scenario, Stream
 
 PODS = Capacity(3, 0, 4, prefetching=False, start_seconds=30)

@@ -7,7 +7,7 @@ from statistics import fmean
 import pytest
 
 from aggregator.queues.periods import NameFigures, Period
-from headroom.simulation.drawn_trace import draw_tasks, replayable
+from aggregator.simulation.drawn_trace import draw_tasks, replayable
 from headroom.simulation.trace import read_trace, unit_doubt
 from heartbeat.errors import UsageError
 from heartbeat.histogram import bucket_of

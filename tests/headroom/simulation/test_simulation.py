@@ -5,10 +5,10 @@ from random import Random
 import pytest
 import yaml
 
-from headroom.autoscaler import Autoscaler, Behaviour, Metric
-from headroom.simulation.fleet import EXIT_SECONDS, Fleet, PodShape
-from headroom.simulation.queues import Arrival
-from headroom.simulation.replay import Setup, replay
+from aggregator.simulation.autoscaler import Autoscaler, Behaviour, Metric
+from aggregator.simulation.fleet import EXIT_SECONDS, Fleet, PodShape
+from aggregator.simulation.queues import Arrival
+from aggregator.simulation.replay import Setup, replay
 from headroom.simulation.trace import Row, read_trace
 from headroom.simulation.workloads import SCENARIOS, trace_arrivals
 from heartbeat.errors import UsageError

@@ -1,6 +1,7 @@
 // Asks the aggregator again and again for the view at the page's address, and draws its last answer.
 
 import { changed, chosen, href } from "./address.js";
+import { advice } from "./advice.js";
 import { apps } from "./apps.js";
 import { cursor, followCharts } from "./cursor.js";
 import { h, update } from "./dom.js";
@@ -15,8 +16,8 @@ import { pods, queues, tasks } from "./tables.js";
 const REFRESH_MS = 1500;
 const PATIENCE_MS = 5000;
 const STALE_SECONDS = 10;
-const SCREENS = { apps, overview, scaling, queues, pods, pod, tasks, risks, none };
-const VIEWS = { overview: "Overview", queues: "Queues", pods: "Pods", tasks: "Tasks", risks: "Risks" };
+const SCREENS = { apps, overview, scaling, queues, pods, pod, tasks, risks, advice, none };
+const VIEWS = { overview: "Overview", queues: "Queues", pods: "Pods", tasks: "Tasks", risks: "Risks", advice: "Advice" };
 
 let view = null;
 let shownApp = chosen().app;

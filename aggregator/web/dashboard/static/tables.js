@@ -34,6 +34,8 @@ const TASKS = [
   { title: "Slot time", sort: "-slot_seconds", cell: (task) => gauge(task.slot_share ?? 0, 1, duration(task.slot_seconds), task.slot_share !== null && h("span.quiet", ` ${percent(100 * task.slot_share)}`)) },
   numbers("p95 duration", "duration", (task) => task.duration?.p95 ?? null, orDash(duration)),
   numbers("p95 wait", "wait", (task) => task.wait?.p95 ?? null, orDash(duration)),
+  numbers("Peak memory", "peak_memory_bytes", (task) => task.peak_memory_bytes, orDash((bytes) => `${count(bytes / 2 ** 20)} MiB`)),
+  numbers("CPU a run", "cpu_seconds", (task) => task.cpu_seconds, orDash(duration)),
   field("Failures", "failures", count),
   field("Retries", "retries", count),
   field("Running", "running", count),

@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from aggregator.model.grouping import grouped
-from headroom.autoscaler import Autoscaler, Behaviour
-from headroom.simulation.fleet import Fleet, PodShape
-from headroom.simulation.policies import Policy
-from headroom.simulation.queues import Arrival
+from aggregator.simulation.autoscaler import Autoscaler, Behaviour
+from aggregator.simulation.fleet import Fleet, PodShape
+from aggregator.simulation.policies import Policy
+from aggregator.simulation.queues import Arrival
 
 _MOST_OVERTIME_SECONDS = 86400
 

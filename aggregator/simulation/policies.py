@@ -12,9 +12,9 @@ from aggregator.planner.inputs import Capacity, Goal, Observation, QueueObservat
 from aggregator.planner.planner import Planner
 from aggregator.planner.sharing import planned_as, weights_of
 from aggregator.queues.names import TaskNames, mix_of
-from headroom.autoscaler import Metric
-from headroom.simulation.fleet import Fleet
-from headroom.simulation.queues import Arrival
+from aggregator.simulation.autoscaler import Metric
+from aggregator.simulation.fleet import Fleet
+from aggregator.simulation.queues import Arrival
 
 _LAG_SECONDS = 2
 """The mean age of what a plan rests on when KEDA reads it: half a heartbeat, and half of two samples."""
@@ -47,11 +47,16 @@ class _News(NamedTuple):
 class TargetWait:
     """The production planner, told what the aggregator would tell it, and as late."""
 
-    period_seconds = 1
-
     def __init__(
-        self, goal: Goal, targets: Mapping[str, float] | None = None, *, clock_offset: float = 0
+        self,
+        goal: Goal,
+        targets: Mapping[str, float] | None = None,
+        *,
+        clock_offset: float = 0,
+        period_seconds: int = 1,
     ) -> None:
+        """A period of 5 s replays a long history in a fraction of the time."""
+        self.period_seconds = period_seconds
         self._goal, self._targets = goal, targets or {}
         self._clock_offset = clock_offset
         self.planner = Planner()
@@ -66,7 +71,7 @@ class TargetWait:
     def look(self, fleet: Fleet) -> Metric:
         """The pods that the planner asks for."""
         self._on_the_way.append(self._observe(fleet))
-        if len(self._on_the_way) <= _LAG_SECONDS:
+        if len(self._on_the_way) * self.period_seconds <= _LAG_SECONDS:
             return Metric(fleet.ready_pods + fleet.starting_pods, 1, per_pod=True)
         plan = self.planner.step(self._goal, self._on_the_way.popleft())
         self.shortfall = plan.shortfall or self.shortfall

@@ -8,7 +8,7 @@ from itertools import count
 from operator import attrgetter
 
 from aggregator.planner.sharing import QueueOrder
-from headroom.simulation.queues import Arrival, Queues
+from aggregator.simulation.queues import Arrival, Queues
 
 TASK_OVERHEAD_SECONDS = 0.01
 """What Celery and the broker add to each task, for which its slot is taken."""

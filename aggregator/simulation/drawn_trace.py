@@ -5,15 +5,26 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice, repeat
 from random import Random
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from aggregator.queues.periods import Period, sum_of
-from headroom.simulation.trace import MAX_DAYS, MAX_ROWS, MAX_TASK_SECONDS, Row
-from headroom.simulation.workloads import SIGMA
 from heartbeat.histogram import seconds_of
 from heartbeat.readings import DEFAULT_QUEUE
 
 T = TypeVar("T")
+MAX_ROWS, MAX_DAYS, MAX_TASK_SECONDS = 2_000_000, 8, 86400
+"""The limits of a trace."""
+SIGMA = 0.6
+"""The spread of durations that have to be drawn, as a lognormal's."""
+
+
+class Row(NamedTuple):
+    """One task of a trace."""
+
+    at: float
+    seconds: float | None
+    task: str
+    queue: str = DEFAULT_QUEUE
 
 
 def replayable(periods: Sequence[Period]) -> Sequence[Period]:

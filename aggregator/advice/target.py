@@ -1,0 +1,142 @@
+"""Advice on a pool's wait target, and on its minimum and maximum of pods."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from aggregator.advice.evidence import Evidence
+from aggregator.advice.item import LEAST_GAIN, Advice, Outcome, duration, effect_of, round_target, round_up
+from aggregator.advice.replays import Gain, Replays, Variant
+from aggregator.planner.inputs import HPA_SYNC_SECONDS, counted
+from aggregator.simulation.autoscaler import Behaviour
+
+_FREE = 1.03
+"""A tighter target is advised only if it takes no more than this many times the pod-hours."""
+_TIGHTER = 4
+"""How much tighter each target is that is tried."""
+
+
+class _Option(NamedTuple):
+    summary: str
+    why: str
+    line: str
+    settings: Mapping[str, object]
+    after: Outcome
+    gain: Gain
+
+
+def target(evidence: Evidence, replays: Replays) -> Iterator[Advice]:
+    """Advice on the target and the bounds of a pool that is scaled to a target."""
+    if not (evidence.scaling.goal and evidence.scaling.has_target):
+        return
+    if replays.is_missing:
+        options = _first(_higher_maximum(evidence, replays)) or _first(_higher_minimum(evidence, replays))
+    else:
+        options = (
+            _first(_lower_minimum(evidence, replays))
+            or _first(_looser(evidence, replays))
+            or _first(_tighter(replays))
+        )
+    for each in options:
+        lines, effect = ["# In its ScaledObject:", each.line], effect_of(replays.before, each.after)
+        yield Advice(
+            "target",
+            evidence.pool,
+            each.summary,
+            [each.why],
+            lines,
+            effect,
+            *each.gain,
+            each.settings,
+            replays.before,
+            each.after,
+        )
+
+
+def _first(options: Iterable[_Option]) -> Sequence[_Option]:
+    """The first option that gains enough. The later ones are not replayed."""
+    return next(([each] for each in options if each.gain.is_worth_it), [])
+
+
+def _higher_maximum(evidence: Evidence, replays: Replays) -> Iterator[_Option]:
+    most = replays.present.most_pods
+    if replays.before.peak_pods >= most and not evidence.scaling.is_saturated:
+        after = replays.outcome(replays.present._replace(most_pods=max(4 * most, Behaviour().max_replicas)))
+        if (pods := round_up(after.peak_pods)) > most:
+            why = f"it misses its target while it is held at {counted(most, 'pod')}"
+            yield _bound("raise its maximum", "max", pods, why, after, replays)
+
+
+def _higher_minimum(evidence: Evidence, replays: Replays) -> Iterator[_Option]:
+    """The fewest standing pods that meet the target."""
+    present, pods = replays.present, replays.present.least_pods
+    why = f"a pod takes {duration(evidence.start_seconds)} to start, which is too long for its bursts"
+    while (pods := round_up(max(pods + 1, 1.4 * pods))) <= min(present.most_pods, replays.before.peak_pods):
+        if (after := replays.outcome(present._replace(least_pods=pods))).share_of_target <= 1:
+            yield _bound("raise its minimum", "min", pods, why, after, replays)
+            return
+
+
+def _lower_minimum(evidence: Evidence, replays: Replays) -> Iterator[_Option]:
+    present, whole, pods = replays.present, evidence.whole, 1
+    use = whole.busy_seconds / (whole.slot_seconds or 1)
+    why = f"it has kept {counted(present.least_pods, 'pod')} or more, which were {use:.0%} busy"
+    while pods < present.least_pods:
+        yield _bound(
+            "lower its minimum", "min", pods, why, replays.outcome(present._replace(least_pods=pods)), replays
+        )
+        pods *= 2
+
+
+def _looser(evidence: Evidence, replays: Replays) -> Iterator[_Option]:
+    """A target within which a new pod starts, or a slot comes free. One that is looser still saves little."""
+    tasks, lead = replays.present.tasks, evidence.start_seconds + HPA_SYNC_SECONDS
+    seconds = round_target(max(lead, sum(each.seconds for each in tasks) / len(tasks)))
+    if 2 * min(replays.present.targets.values()) <= seconds:
+        variant = _with_targets(
+            replays, {name: max(each, seconds) for name, each in replays.present.targets.items()}
+        )
+        why = f"a new pod takes up to {duration(lead)} to come, so a shorter target is kept by spare pods"
+        after = replays.outcome(variant)
+        yield _of_targets(
+            f"loosen its target to {duration(seconds)}, if its tasks can wait that long",
+            why,
+            variant,
+            after,
+            replays.gain(after),
+        )
+
+
+def _tighter(replays: Replays) -> Iterator[_Option]:
+    """The tightest target that costs no more, where tasks now wait longer than that."""
+    before, best, seconds = replays.before, None, replays.before.target_wait_seconds
+    while len(set(replays.present.targets.values())) == 1 and seconds > (
+        seconds := round_target(seconds / _TIGHTER)
+    ):
+        variant = _with_targets(replays, dict.fromkeys(replays.present.targets, seconds))
+        after = replays.outcome(variant)
+        if after.share_of_target > 1 or after.pod_hours_a_day > _FREE * before.pod_hours_a_day:
+            break
+        if before.p95_wait_seconds > (1 + LEAST_GAIN) * seconds:
+            gain = Gain(round(1 - after.p95_wait_seconds / before.p95_wait_seconds, 2), "wait")
+            why = "its tasks are left to wait, though starting them sooner would take hardly more pod-hours"
+            best = _of_targets(f"tighten its target to {duration(seconds)}", why, variant, after, gain)
+    yield from [best] if best else []
+
+
+def _with_targets(replays: Replays, targets: Mapping[str, float]) -> Variant:
+    return replays.present._replace(targets=targets)
+
+
+def _bound(what: str, end: str, pods: int, why: str, after: Outcome, replays: Replays) -> _Option:
+    summary = f"{what} to {counted(pods, 'pod')}"
+    return _Option(
+        summary, why, f"{end}ReplicaCount: {pods}", {f"{end}_replicas": pods}, after, replays.gain(after)
+    )
+
+
+def _of_targets(summary: str, why: str, variant: Variant, after: Outcome, gain: Gain) -> _Option:
+    targets, least = variant.targets, min(variant.targets.values())
+    others = ",".join(f"{name}={each:g}" for name, each in targets.items() if each != least)
+    line = f'targetWaitSeconds: "{least:g}"' + f"\nqueueTargets: {json.dumps(others)}" * bool(others)
+    return _Option(summary, why, line, {"target_wait_seconds": least, "queue_targets": targets}, after, gain)

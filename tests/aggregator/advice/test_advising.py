@@ -1,0 +1,228 @@
+"""Advice for pools whose histories are made up, minute by minute."""
+
+import ast
+from collections import Counter
+from dataclasses import replace
+from random import Random
+from typing import NamedTuple
+
+import pytest
+
+from aggregator.advice.adviser import _without_advice
+from aggregator.advice.advising import EVIDENCE, advise
+from aggregator.advice.evidence import Evidence, Scaling, evidence_of
+from aggregator.advice.item import MIB
+from aggregator.advice.memory import memory
+from aggregator.history.costs import Billed, costs_of
+from aggregator.model.pod import Pool
+from aggregator.model.queue import Durations
+from aggregator.model.snapshot import Snapshot
+from aggregator.model.usage import PoolSettings, PoolUsage
+from aggregator.planner.inputs import Goal
+from aggregator.queues.periods import NameFigures, Period, sum_of
+from aggregator.simulation.autoscaler import Behaviour
+from heartbeat.histogram import bucket_of
+
+SETTINGS = PoolSettings(4, execution_pool="prefork", is_tapped=True, cpu_request_millicores=4000)
+
+
+class Name(NamedTuple):
+    rate: float
+    seconds: float
+    cpu_share: float = 0.9
+    peak_mib: float = 1
+    leak_mib: float = 0
+    is_bursty: bool = False
+
+
+def history(names, *, minutes=10, pods=2, late=0, seed=0, settings=SETTINGS, starved=0, mib=(200, 210)):
+    """The periods of a pool and of its one queue."""
+    random, pool, queue = Random(seed), [], []
+    for start in range(0, 60 * minutes, 60):
+        period = Period(start, start + 60, 60)
+        for name, each in names.items():
+            steps = Counter(
+                0 if each.is_bursty else 5 * random.randrange(12) for _ in range(round(60 * each.rate))
+            )
+            runs, seconds = steps.total(), steps.total() * each.seconds
+            used = (
+                runs,
+                seconds * each.cpu_share,
+                round(each.peak_mib * MIB),
+                round(runs * each.leak_mib * MIB),
+            )
+            figures = {name: NameFigures(runs, seconds, {}, {}, {}, *used)}
+            period.add(
+                Period(
+                    start,
+                    start + 60,
+                    arrivals=dict(steps),
+                    durations={bucket_of(each.seconds): runs},
+                    names=figures,
+                    waits={0: (1 - late) * runs, bucket_of(15): late * runs},
+                    judged=runs,
+                    late=late * runs,
+                    busy_seconds=seconds,
+                )
+            )
+        cpu = sum(each.cpu_seconds for each in period.names.values())
+        sizes = (round(each * MIB) for each in (*mib, mib[1], 100))
+        usage = PoolUsage(*sizes, 1000, 60 * pods, cpu, starved * period.busy_seconds, 0)
+        queue.append(period)
+        pool.append(
+            replace(
+                period,
+                names={},
+                pod_seconds=60 * pods,
+                slot_seconds=60 * pods * settings.slots,
+                peak_pods=pods,
+                usage=usage,
+                settings=settings,
+            )
+        )
+    return pool, queue
+
+
+def case(
+    names, *, target=60, least=1, most=100, kind="celery", settings=SETTINGS, saturated=False, **options
+):
+    pool, queue = history(names, settings=settings, **options)
+    behaviour = Behaviour(stabilization_seconds=30, min_replicas=least, max_replicas=most, scale_up_pods=most)
+    scaling = Scaling({"q": target}, Goal(target), behaviour, has_target=True, is_saturated=saturated)
+    evidence = Evidence(
+        "pool", kind, settings, scaling, 30, (), pool, {"q": queue}, is_shared=False, oom_kills=0
+    )
+    return EVIDENCE.validate_json(EVIDENCE.dump_json(evidence))
+
+
+def only(kind, evidence):
+    return next((each for each in advise(evidence) if each.kind == kind), None)
+
+
+STEADY = {"work": Name(2, 5)}
+MIXED = {"mail": Name(4, 0.1), "report": Name(0.3, 12, is_bursty=True)}
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_well_set_pool_has_nothing_to_change(seed):
+    assert advise(case(STEADY, seed=seed)) == []
+
+
+def test_thin_evidence_gets_no_replay():
+    assert advise(case(MIXED, minutes=1, target=2, most=2, late=0.4)) == []
+
+
+def test_slow_tasks_that_hold_every_slot_are_moved_by_a_line_that_runs():
+    name = 'report "x"\n'
+    item = only("split", case({"mail": MIXED["mail"], name: MIXED["report"]}, target=2, most=2, late=0.4))
+    assert ast.literal_eval(item.change[1].removeprefix("task_routes = ")) == {name: {"queue": "q-slow"}}
+    assert (item.gain_in, item.after.p95_wait_seconds < 2 < item.before.p95_wait_seconds) == ("wait", True)
+    lines = only("split", case(MIXED, target=2, most=2, late=0.4, kind="sidekiq")).change
+    assert {'sidekiq_options queue: "q-slow"  # in "report"', "-q q-slow"} <= set(lines)
+
+
+def test_tasks_that_wait_get_more_slots_once_and_none_where_throughput_has_saturated():
+    waiting = {"fetch": Name(4, 5, cpu_share=0.01)}
+    item = only("concurrency", case(waiting, pods=6))
+    assert (item.gain > 0.6, "connections" in item.evidence[-1]) == (True, True)
+    assert (
+        only(
+            "concurrency",
+            case(waiting, pods=1, settings=replace(SETTINGS, slots=item.settings["concurrency"])),
+        )
+        is None
+    )
+    assert only("concurrency", case(waiting, pods=6, saturated=True)) is None
+
+
+def test_more_slots_never_outgrow_the_memory_limit():
+    waiting, limited = (
+        {"fetch": Name(4, 5, 0.01, peak_mib=80)},
+        replace(SETTINGS, memory_limit_bytes=1200 * MIB),
+    )
+    assert only("concurrency", case(waiting, pods=6, settings=limited)).settings == {"concurrency": 8}
+
+
+def test_tasks_that_fight_for_a_core_get_fewer_slots():
+    fighting = {"crunch": Name(0.8, 8, cpu_share=1 / 16, is_bursty=True)}
+    item = only(
+        "concurrency", case(fighting, pods=1, most=1, starved=15 / 16, settings=replace(SETTINGS, slots=16))
+    )
+    assert (item.settings, item.gain_in) == ({"concurrency": 1}, "time to finish")
+
+
+def test_tasks_that_would_not_fit_together_get_a_higher_limit_or_fewer_slots_and_then_nothing():
+    large, limited = {"resize": Name(2, 5, peak_mib=300)}, replace(SETTINGS, memory_limit_bytes=1024 * MIB)
+    found = {each.kind: each.settings for each in advise(case(large, settings=limited))}
+    assert (found["concurrency"], found["memory"]["memory_limit_bytes"] > 1400 * MIB) == (
+        {"concurrency": 2},
+        True,
+    )
+    assert only("memory", case(large, settings=replace(SETTINGS, **found["memory"]))) is None
+
+
+def test_a_request_is_raised_at_once_but_lowered_only_on_a_whole_day():
+    low, high = (replace(SETTINGS, memory_request_bytes=each * MIB) for each in (128, 2048))
+    rare = {"work": Name(1 / 60, 1)}
+    assert next(memory(case(rare, settings=low))).settings["memory_request_bytes"] == 256 * MIB
+    assert only("memory", case(rare, settings=high)) is None
+    assert next(memory(case(rare, settings=high, minutes=1440))).settings["memory_request_bytes"] == 256 * MIB
+
+
+def test_a_leak_gets_celerys_setting_unless_children_are_replaced_already():
+    leaking = {"work": Name(2, 1, leak_mib=0.5)}
+    assert "work leaks" in only("memory", case(leaking, mib=(200, 500))).summary
+    assert only("memory", case(leaking, mib=(200, 500), settings=replace(SETTINGS, recycles=True))) is None
+
+
+@pytest.mark.parametrize(
+    ("names", "options", "key"),
+    [
+        (STEADY, {"least": 10, "pods": 10}, "min_replicas"),
+        (STEADY, {"most": 2, "late": 0.9}, "max_replicas"),
+        ({"work": Name(1, 10)}, {"target": 1}, "target_wait_seconds"),
+    ],
+)
+def test_a_bound_or_a_target_that_costs_is_changed_once(names, options, key):
+    new = only("target", case(names, **options)).settings[key]
+    setting = {"min_replicas": "least", "max_replicas": "most", "target_wait_seconds": "target"}[key]
+    assert only("target", case(names, **{setting: new})) is None
+
+
+def test_advice_stands_while_the_load_does_and_no_longer():
+    first = _without_advice(case(MIXED, minutes=60))
+    assert first.is_like(_without_advice(case(MIXED, minutes=120, seed=1)))
+    assert not first.is_like(_without_advice(case(MIXED | {"mail": Name(8, 0.1)}, minutes=60)))
+    assert not first.is_like(_without_advice(case(MIXED, minutes=60, target=30)))
+
+
+def test_what_a_pool_did_under_other_settings_or_with_a_name_that_has_moved_is_left_out():
+    def first_minute(pool, queue, **fields):
+        snapshot = Snapshot(600, {}, pools={"pool": Pool(queues=("q",))}, **fields)
+        return evidence_of("pool", pool, {"q": queue}, snapshot).periods[0].start // 60
+
+    (old_pool, old_queue), (pool, queue) = (
+        history(MIXED, settings=replace(SETTINGS, slots=2)),
+        history({"mail": MIXED["mail"]}),
+    )
+    assert first_minute(old_pool[:4] + pool[4:], queue) == 5
+    moved = {("slow", "report"): Durations(1, 1, 1)}
+    assert [first_minute(pool, old_queue[:3] + queue[3:], durations=each) for each in ({}, moved)] == [0, 3]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_costs_add_up_to_the_pools_pod_hours(seed):
+    random = Random(seed)
+    names = {
+        f"task-{each}": Name(random.uniform(0, 2), random.uniform(0, 5))
+        for each in range(random.randrange(4))
+    }
+    (pool, queue), (other, _) = history(names, minutes=2), history(STEADY, minutes=1, pods=3)
+    billed = [Billed("a", ["q"], sum_of(pool)), Billed("b", ["q"] * (seed % 2), sum_of(other))]
+    rows = list(costs_of(billed, {"q": sum_of(queue)}))
+    assert sum(each.pod_hours for each in rows) == pytest.approx((240 + 180) / 3600, abs=3e-4)
+    assert (
+        min(each.pod_hours for each in rows) >= 0,
+        {each.name for each in rows}
+        >= names.keys() - {name for name, each in names.items() if each.rate < 1 / 120},
+    ) == (True, True)
