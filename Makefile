@@ -15,7 +15,7 @@ JOBS ?= 8
 # Each of them would otherwise rewrite every test and plugin afresh, where Python is told to cache nothing.
 PYTEST = PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -n $(JOBS) --dist worksteal -k "$(ONLY)"
 
-.PHONY: demo test lint test-slow test-optional test-faults test-differential test-rabbitmq test-sidekiq test-newer-servers test-old-celery test-deploy test-browser test-install test-released test-targets test-chaos test-cluster bench proto pins redis rabbitmq sidekiq chromium promtool bytecode releases
+.PHONY: demo test lint test-slow test-optional test-faults test-differential test-rabbitmq test-sqs test-sidekiq test-newer-servers test-old-celery test-deploy test-browser test-install test-released test-targets test-chaos test-cluster bench proto pins redis rabbitmq sidekiq chromium promtool bytecode releases
 
 demo: bytecode redis
 	@$(BIN)/headroom demo $(FLAGS)
@@ -39,13 +39,17 @@ test-optional: bytecode redis .venv/agents/.ready
 test-faults: bytecode redis rabbitmq
 	$(PYTEST) tests/faults -m faults
 
-# SEEDS names the scenarios, as in 7,20-29.
-SEEDS ?= 0-299
+# SEEDS names the scenarios, as in 7,20-29. Those from 1000 are on SQS.
+SEEDS ?= 0-299,1000-1059
 test-differential: bytecode redis rabbitmq $(OLD_CELERIES:%=.venv/celery-%/.ready)
 	SEEDS=$(SEEDS) $(PYTEST) tests/differential --rabbitmq -m differential
 
 test-rabbitmq: bytecode redis rabbitmq
 	$(PYTEST) tests/acceptance --rabbitmq -m 'rabbitmq or (every_broker and not redis_only)'
+
+test-sqs: JOBS = 5
+test-sqs: bytecode redis
+	$(PYTEST) tests/sqs -m sqs
 
 test-sidekiq: bytecode redis sidekiq
 	$(PYTEST) tests/sidekiq -m sidekiq
@@ -57,7 +61,7 @@ test-newer-servers: bytecode .venv/servers/.ready
 test-old-celery: test-celery-5.3 test-celery-5.5
 
 test-celery-5.3 test-celery-5.5: test-%: bytecode redis .venv/%/.ready
-	WORKER_PYTHON=$(CURDIR)/.venv/$*/bin/python $(PYTEST) tests/acceptance -m every_celery
+	WORKER_PYTHON=$(CURDIR)/.venv/$*/bin/python $(PYTEST) tests/acceptance tests/sqs -m every_celery
 
 test-deploy: JOBS = 2
 test-deploy: bytecode redis promtool .venv/tools/.ready

@@ -75,7 +75,7 @@ class Apps:
 
     def _read(self) -> Mapping[str, ListedApp]:
         """The apps of the file, each checked as far as it can be without its Secrets."""
-        listed, stores = read_apps(self._settings.apps or Path()), dict[str, object]()
+        listed = read_apps(self._settings.apps or Path())
         if self._settings.app:
             own = chosen_app(listed, self._settings.app)
             listed = {**listed, own.about.name: own._replace(about=own.about._replace(served_at=""))}
@@ -85,9 +85,7 @@ class Apps:
         if self.shown.keys() != listed.keys() or any(
             each.listed != listed[name] for name, each in self._kept.items()
         ):
-            for name, each in listed.items():
-                if not (each.has_outside_values or each.about.served_at):
-                    _claim(stores, name, each.settings(each.flags, self._settings))
+            _check(listed, self._settings)
         return listed
 
     def _show(self, listed: Mapping[str, ListedApp]) -> None:
@@ -139,6 +137,21 @@ def _elsewhere(listed: ListedApp) -> ListedApp:
     return listed._replace(
         about=listed.about._replace(served_at=listed.about.served_at or "the release's own Service")
     )
+
+
+def _check(listed: Mapping[str, ListedApp], shared: SharedSettings) -> None:
+    """Raises UsageError if two apps share their state, or all have wrong flags. One alone fails by itself."""
+    stores, errors = dict[str, object](), []
+    for name, each in listed.items():
+        if not (each.has_outside_values or each.about.served_at):
+            try:
+                settings = each.settings(each.flags, shared)
+            except UsageError as error:
+                errors.append(error)
+            else:
+                _claim(stores, name, settings)
+    if len(errors) == len(listed):
+        raise errors[0]
 
 
 def _claim(stores: dict[str, object], name: str, settings: AggregatorSettings) -> None:

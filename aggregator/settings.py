@@ -3,6 +3,7 @@
 import os
 from dataclasses import replace
 from functools import cached_property
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple, Self, TypeVar
 
@@ -11,7 +12,8 @@ from pydantic_settings import NoDecode
 
 from aggregator import keda_celery_scaler
 from aggregator.brokers.rabbitmq import address as rabbit
-from aggregator.brokers.redis.layout import TransportOptions
+from aggregator.brokers.redis.layout import TransportOptions as RedisOptions
+from aggregator.brokers.sqs import address as sqs
 from aggregator.fleet.celery.queue_map import QueueMapEntry, parse_queue_map
 from aggregator.model.errors import BadTriggerError
 from aggregator.model.ordering import OrderMode
@@ -36,6 +38,13 @@ from heartbeat.urls import Server, scheme_of, split_url
 
 HTTP_PORT = 8080
 Part = TypeVar("Part", bound=NamedTuple)
+
+
+BrokerAddress = RedisAddress | rabbit.RabbitAddress | sqs.SqsAddress
+
+
+class TransportOptions(RedisOptions, sqs.SqsOptions):
+    """Those of Celery's broker_transport_options that the aggregator needs, on any broker."""
 
 
 def _wait_targets(text: Any) -> Any:
@@ -64,15 +73,19 @@ def _http_servers(text: Any) -> Any:
     return [server for url in urls for server in url.servers(default_port=HTTP_PORT)]
 
 
-def _parse_broker_url(url: SecretStr, options: TransportOptions) -> RedisAddress | rabbit.RabbitAddress:
+def _parse_broker_url(url: SecretStr, options: TransportOptions) -> BrokerAddress:
     text = url.get_secret_value()
     if scheme_of(text) in rabbit.SCHEMES:
         return rabbit.parse_amqp_url(text)
+    if scheme_of(text) in sqs.SCHEMES:
+        if not find_spec("botocore"):
+            raise ValueError("is SQS, which needs an extra: pip install 'celery-headroom[sqs]'")
+        return sqs.parse_sqs_url(text, options)
     if scheme_of(text) in redis_address.SCHEMES or "cluster" in scheme_of(text):
         return redis_address.parse_redis_url(text, options)
     raise ValueError(
-        "should be a Redis or a RabbitMQ, as no other broker is supported: "
-        "redis://, rediss://, sentinel://, redis+socket://, amqp:// or amqps://"
+        "should be a Redis, a RabbitMQ or SQS, as no other broker is supported: "
+        "redis://, rediss://, sentinel://, redis+socket://, amqp://, amqps:// or sqs://"
     )
 
 
@@ -195,7 +208,7 @@ class AggregatorSettings(SharedSettings, ServiceSettings):
     @model_validator(mode="after")
     def _suits_the_broker(self) -> Self:
         is_redis = isinstance(self.broker, RedisAddress)
-        if is_redis and self.management_url:
+        if self.management_url and not isinstance(self.broker, rabbit.RabbitAddress):
             raise ValueError("--management-url is for RabbitMQ: give its amqp:// URL in --broker-url too")
         if not is_redis and self.kind == "sidekiq":
             raise ValueError("--broker-url should be a Redis, since Sidekiq has no other broker")
@@ -206,7 +219,7 @@ class AggregatorSettings(SharedSettings, ServiceSettings):
         return self
 
     @cached_property
-    def broker(self) -> RedisAddress | rabbit.RabbitAddress:
+    def broker(self) -> BrokerAddress:
         """The broker's address, with any password that is given apart from its URL."""
         address = (
             _parse_broker_url(self.broker_url, self.transport_options) if self.broker_url else self.redis

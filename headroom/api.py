@@ -1,9 +1,11 @@
 """How the operator's commands reach an aggregator."""
 
 import json
+import sys
+from collections.abc import Callable
 from http import HTTPStatus
 from http.client import HTTPException
-from typing import Any
+from typing import Any, TypeVar
 from urllib.error import HTTPError
 from urllib.parse import urlencode
 from urllib.request import urlopen
@@ -11,9 +13,11 @@ from urllib.request import urlopen
 from pydantic import Field, field_validator
 
 from headroom.flags import JsonFlag
+from headroom.logs import printable
 from heartbeat.errors import HeadroomError, UsageError
 from heartbeat.settings import CommandSettings
 
+T = TypeVar("T")
 _TIMEOUT_SECONDS = 10
 """The limit on a request: enough for the view of a large fleet through a port-forward."""
 _HISTORY_TIMEOUT_SECONDS = 120
@@ -60,9 +64,22 @@ def fetch(settings: AggregatorUrl, name: str, *, key: str | None = None, **query
         raise HeadroomError(f"cannot read {url} ({cause}): set --url, or port-forward to it") from None
 
 
-def of_each_app(settings: AggregatorUrl) -> list[AggregatorUrl]:
-    """The settings for asking about the app that --app names, or else about each that is served there."""
+def of_each_app(settings: AggregatorUrl, ask: Callable[[AggregatorUrl], T]) -> tuple[list[T], int]:
+    """Ask about the app that --app names, or else about each that is served there.
+
+    Returns the answers and an exit code. An app that has none is named, and hides no other's.
+    """
     apps = [] if settings.app else fetch(settings, "apps")["apps"]
-    return [settings.model_copy(update={"app": each["name"]}) for each in apps if not each["served_at"]] or [
-        settings
-    ]
+    if len(names := [each["name"] for each in apps if not each["served_at"]]) < 2:
+        return [ask(settings)], 0
+    answers, errors = [], []
+    for name in sorted(names):
+        try:
+            answers.append(ask(settings.model_copy(update={"app": name})))
+        except HeadroomError as error:
+            errors.append(f"{name}: {error}")
+    if not answers:
+        raise HeadroomError("; ".join(errors))
+    for each in errors:
+        print(f"headroom: left out {printable(each)}", file=sys.stderr)
+    return answers, int(bool(errors))

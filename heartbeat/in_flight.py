@@ -38,6 +38,8 @@ class InFlightHeader:
     broker: Name = ""
     broker_id: Name = ""
     """As in the worker's reading, if known."""
+    poll_seconds: Seconds = 0
+    """For how long the worker's last poll may go on taking tasks after its death."""
 
     @property
     def is_in_service(self) -> bool:

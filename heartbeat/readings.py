@@ -140,6 +140,8 @@ class Reading(Record, frozen=True, cache_hash=True):
     """The names of the tasks that it holds back by a rate limit."""
     unpolled: Fact[tuple[Name, ...]] = UNKNOWN
     """Those of its queues whose tasks come by broadcast, so that it never takes from their lists."""
+    overheld: Fact[tuple[Name, ...]] = UNKNOWN
+    """Those of its queues whose tasks it holds for about their visibility timeout, where it can tell."""
     ack: Fact[Ack] = UNKNOWN
     early_builtins: Fact[bool] = UNKNOWN
     """Whether the framework's own tasks ack early, though all of the app's ack late."""
@@ -147,9 +149,9 @@ class Reading(Record, frozen=True, cache_hash=True):
     """Whether the broker has a copy of the tasks that it was running at its last heartbeat."""
     celery_version: Fact[Name] = UNKNOWN
     transport: Fact[Name] = UNKNOWN
-    """The broker's kind: redis or amqp."""
+    """The broker's kind: redis, amqp or sqs."""
     broker: Fact[Name] = UNKNOWN
-    """Where it takes its tasks from: redis://HOST:PORT/DATABASE or amqp://HOST:PORT/VHOST, with no login."""
+    """Its broker, with no login: redis://HOST:PORT/DATABASE, amqp://HOST:PORT/VHOST or sqs://REGION/PREFIX."""
     broker_id: Fact[Name] = UNKNOWN
     """What that server calls itself."""
     tallies: Fact[Mapping[Name, Tally]] = UNKNOWN

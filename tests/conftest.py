@@ -19,6 +19,7 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 _RABBIT = "TEST_RABBIT"
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
 
 def pytest_addoption(parser):
@@ -47,7 +48,9 @@ def stage(tmp_path, request, monkeypatch):
     needs, takes = (request.node.get_closest_marker(name) for name in ("rabbitmq", "every_broker"))
     is_on_rabbit = needs or (takes and request.config.getoption("--rabbitmq"))
     rabbit = request.getfixturevalue("rabbit") if is_on_rabbit else None
-    with Stage(tmp_path, rabbit, ForkingProcesses) as stage:
+    with Stage(
+        tmp_path, rabbit, ForkingProcesses, on_sqs=bool(request.node.get_closest_marker("sqs"))
+    ) as stage:
         yield stage
     logs = stage.show_logs()
     ours = [text for name, text in logs.items() if "sidecar" in name or "aggregator" in name]

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import sys
 import time
 from collections.abc import Mapping, Sequence
@@ -14,7 +15,7 @@ from zlib import crc32
 from aggregator.advice import advising
 from aggregator.advice.evidence import HISTORY_SECONDS, Evidence, evidence_of
 from aggregator.advice.item import MIB, Advice
-from aggregator.advice.memory import memory
+from aggregator.advice.memory import fits, memory
 from aggregator.history.store import History, pool_series, queue_series
 from aggregator.model.snapshot import Snapshot
 from aggregator.runtime.replica import Replica
@@ -32,8 +33,8 @@ _SAME_LOAD = 1.25
 """A load whose figures are all within this factor of what they were has not changed."""
 _SMALL_SHARE = 0.2
 """Task names with less of the work all count as having this much, so that a rare one changes no load."""
-_REPLAY_SECONDS = 600
-"""The longest that one pool's replays may take."""
+_REPLAY_SECONDS, _RETRY_SECONDS = 600, 3600
+"""The longest that one pool's replays may take, and the pause after they have failed."""
 _KEEP_SECONDS = 8 * 86400
 
 
@@ -72,6 +73,7 @@ class Adviser:
         self._pools: dict[str, PoolAdvice] = {}
         self._wanted, self._done = asyncio.Event(), asyncio.Event()
         self._fresh_until = 0.0
+        self._failures: dict[str, tuple[float, str]] = {}
 
     async def read(self, patience_seconds: float) -> dict[str, Any]:
         """The advice, with the largest gain first. It waits this long for any that is being worked out."""
@@ -80,7 +82,7 @@ class Adviser:
             self._wanted.set()
         with suppress(TimeoutError):
             await asyncio.wait_for(self._done.wait(), patience_seconds)
-        if self.outage.description and not self._pools:
+        if self.outage.description and self._done.is_set():
             raise OSError(self.outage.description)
         items = [(each, pool) for pool in self._pools.values() for each in pool.advice]
         items.sort(key=lambda item: (item[0].gain_in != "OOM kills", -item[0].gain * item[1].mean_pods))
@@ -124,17 +126,22 @@ class Adviser:
         return await in_view_thread(evidence_of, pool, own, dict(zip(queues, theirs, strict=True)), snapshot)
 
     async def _advice(self, evidence: Evidence, stored: PoolAdvice | None) -> PoolAdvice:
+        """A pool's advice. That on memory is cheap, and too urgent to be kept."""
         new = await in_view_thread(_without_advice, evidence)
-        if new.withheld:
-            return replace(new, advice=list(memory(evidence)))
-        if stored and stored.is_like(new):
-            return stored
-        try:
-            new = replace(new, advice=await _in_another_process(evidence))
-        except OSError as error:
-            return replace(new, advice=list(memory(evidence)), withheld=str(error))
-        await self._records.write({evidence.pool: new})
-        return new
+        on_memory = await in_view_thread(list, memory(evidence))
+        failed_at, failure = self._failures.get(evidence.pool, (-math.inf, ""))
+        if new.withheld or time.monotonic() - failed_at < _RETRY_SECONDS:
+            return replace(new, advice=on_memory, withheld=new.withheld or failure)
+        if not (stored and stored.is_like(new)):
+            try:
+                stored = replace(new, advice=await _in_another_process(evidence))
+            except OSError as error:
+                self._failures[evidence.pool] = time.monotonic(), str(error)
+                return replace(new, advice=on_memory, withheld=str(error))
+            await self._records.write({evidence.pool: stored})
+        return replace(
+            stored, advice=[*on_memory, *(each for each in stored.advice if each.kind != "memory")]
+        )
 
 
 def _basis(pool: PoolAdvice) -> dict[str, float]:
@@ -157,7 +164,8 @@ def _without_advice(evidence: Evidence) -> PoolAdvice:
     scaling = replace(
         evidence.scaling, targets=evidence.scaling.targets if evidence.scaling.has_target else {}
     )
-    digest = crc32(repr((evidence.settings, scaling, evidence.oom_kills, evidence.has_missed)).encode())
+    troubles = evidence.oom_kills, evidence.has_missed, fits(evidence, evidence.settings.slots)
+    digest = crc32(repr((evidence.settings, scaling, troubles)).encode())
     return PoolAdvice(
         1,
         digest,

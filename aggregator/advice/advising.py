@@ -24,7 +24,7 @@ def advise(evidence: Evidence) -> list[Advice]:
     """A pool's advice. Each item is a change to the pool as it is, and leaves the others out."""
     found = list(memory(evidence))
     if not evidence.why_not_replayed:
-        replays = Replays(evidence)
+        replays = Replays(evidence.replayed)
         found += [each for kind in (split, concurrency, target) for each in kind(evidence, replays)]
     return found
 

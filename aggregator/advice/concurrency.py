@@ -6,9 +6,9 @@ from typing import Literal
 
 from aggregator.advice.evidence import Evidence
 from aggregator.advice.item import LEAST_GAIN, Advice, Outcome, duration, effect_of, round_up, size
-from aggregator.advice.memory import largest_task, needed_bytes
+from aggregator.advice.memory import fits, largest_task, needed_bytes
 from aggregator.advice.replays import Replays, Variant
-from aggregator.model.usage import NEAR_LIMIT, PoolUsage
+from aggregator.model.usage import PoolUsage
 from heartbeat.kinds import KINDS
 
 _CPU_USE = 0.7
@@ -28,11 +28,11 @@ def concurrency(evidence: Evidence, replays: Replays) -> Iterator[Advice]:
     busy = sum(each.seconds for each in evidence.names.values()) or evidence.whole.busy_seconds
     # Tasks were counted for all of the time, and pods were measured for some of it.
     busy *= min(1, usage.pod_seconds / (evidence.whole.pod_seconds or 1))
-    if not _fits(evidence, settings.slots):
+    if not fits(evidence, settings.slots):
         yield from _fewer_for_memory(evidence, replays)
     elif settings.execution_pool == "prefork" and usage.starved_seconds > _STARVED * busy > 0:
         yield from _fewer_for_cpu(evidence, replays, usage, busy)
-    elif busy and not evidence.scaling.is_saturated:
+    elif busy and not (evidence.scaling.is_saturated or evidence.oom_kills):
         yield from _more(evidence, replays, usage.cpu_seconds / busy)
 
 
@@ -45,8 +45,13 @@ def _more(evidence: Evidence, replays: Replays, cpu_share: float) -> Iterator[Ad
         _CPU_USE * cores / max(cpu_share, 1e-6),
         _MOST_SLOTS.get(settings.execution_pool or "", _USUAL_MOST_SLOTS),
     )
+    room = settings.memory_limit_bytes or settings.memory_request_bytes or math.inf
     doubled = (round_up(settings.slots * 2**step) for step in range(1, 9))
-    sizes = [each for each in doubled if each <= most and _fits(evidence, each)]
+    sizes = [
+        each
+        for each in doubled
+        if each <= most and fits(evidence, each) and needed_bytes(evidence, each) <= room
+    ]
     tried = [(each, replays.outcome(_with_slots(evidence, replays, each))) for each in sizes]
     best = max((replays.gain(after).share for _, after in tried), default=0)
     # The fewest slots that leave nothing worth another change.
@@ -88,7 +93,7 @@ def _fewer_for_cpu(evidence: Evidence, replays: Replays, usage: PoolUsage, busy:
 
 def _fewer_for_memory(evidence: Evidence, replays: Replays) -> Iterator[Advice]:
     settings = evidence.settings
-    if slots := next((each for each in range(min(settings.slots, 1024), 0, -1) if _fits(evidence, each)), 0):
+    if slots := next((each for each in range(min(settings.slots, 1024), 0, -1) if fits(evidence, each)), 0):
         facts = [
             largest_task(evidence),
             f"{settings.slots} at once may take {size(needed_bytes(evidence, settings.slots))}, "
@@ -98,11 +103,6 @@ def _fewer_for_memory(evidence: Evidence, replays: Replays) -> Iterator[Advice]:
         yield _advice(
             evidence, replays, slots, facts, after, (1, "OOM kills"), "they fit, with no higher limit; "
         )
-
-
-def _fits(evidence: Evidence, slots: int) -> bool:
-    limit = evidence.settings.memory_limit_bytes
-    return not limit or needed_bytes(evidence, slots) < NEAR_LIMIT * limit
 
 
 def _with_slots(evidence: Evidence, replays: Replays, slots: int) -> Variant:

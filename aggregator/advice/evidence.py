@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import chain
+from itertools import accumulate, chain
 
 from aggregator.model.history import WAIT_SHARE, Cause
 from aggregator.model.snapshot import Snapshot
@@ -72,6 +72,16 @@ class Evidence:
             for name, each in sum_of(periods).names.items()
         }
 
+    @cached_property
+    def replayed(self) -> "Evidence":
+        """Itself, or if that has too many tasks to replay, its newest part."""
+        counts = accumulate(sum(each.arrivals.values()) for each in reversed(self.periods))
+        if (kept := sum(each <= MOST_TASKS for each in counts)) == len(self.periods):
+            return self
+        since = self.periods[-kept - 1].until
+        queues = {name: [each for each in own if each.start >= since] for name, own in self.queues.items()}
+        return replace(self, periods=self.periods[len(self.periods) - kept :], queues=queues)
+
     @property
     def tasks(self) -> int:
         """How many tasks the history has."""
@@ -99,6 +109,8 @@ class Evidence:
             return "it shares a queue with another pool, so its own tasks cannot be replayed"
         if self.tasks < LEAST_TASKS or self.whole.seconds < LEAST_SECONDS:
             return f"too little history yet: it takes {LEAST_TASKS} tasks, over {LEAST_SECONDS // 60} minutes"
+        if self.replayed.whole.seconds < LEAST_SECONDS:
+            return "it has too many tasks a second to be replayed"
         return (
             None
             if self.whole.busy_seconds or any(each.seconds for each in self.names.values())
@@ -112,7 +124,7 @@ def evidence_of(
     """A pool's case, from its last day and its queues'. None if it has had no ready pod."""
     if not (settings := next((each.settings for each in reversed(periods) if each.settings), None)):
         return None
-    since = max(_changed_at(periods, settings), _moved_at(queues, snapshot), _replayable_from(periods))
+    since = max(_changed_at(periods, settings), _moved_at(queues, snapshot))
     periods = [each for each in periods if each.start >= since]
     queues = {name: [each for each in own if each.start >= since] for name, own in queues.items()}
     setups = (setup for shape, _ in snapshot.fleet.shapes_of([pool]) for setup in shape.setups)
@@ -152,14 +164,6 @@ def _moved_at(queues: Mapping[str, Sequence[Period]], snapshot: Snapshot) -> int
             gap = (periods[-1].until - periods[0].start) / sum(each.names[name].started for each in periods)
             moved += [periods[-1].until] * (snapshot.now - periods[-1].until > _MOVED_GAPS * gap)
     return max(moved)
-
-
-def _replayable_from(periods: Sequence[Period]) -> int:
-    tasks = 0.0
-    for period in reversed(periods):
-        if (tasks := tasks + sum(period.arrivals.values())) > MOST_TASKS:
-            return min(period.until, periods[-1].start)
-    return 0
 
 
 def _scaling(

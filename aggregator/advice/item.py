@@ -1,5 +1,6 @@
 """One item of advice, and the round numbers and phrases that items are written in."""
 
+import json
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -55,6 +56,16 @@ def effect_of(before: Outcome, after: Outcome) -> str:
         f"the p95 wait goes from {duration(before.p95_wait_seconds)} to {duration(after.p95_wait_seconds)}, "
         f"and the pod-hours a day from {before.pod_hours_a_day:,.0f} to {after.pod_hours_a_day:,.0f}"
     )
+
+
+def target_lines(targets: Mapping[str, float], present: Mapping[str, float]) -> list[str]:
+    """A trigger's lines for these targets. Where it has `queueTargets` at present, they replace that."""
+    pairs = ",".join(f"{name}={each:g}" for name, each in targets.items())
+    is_by_queue = len(set(targets.values())) > 1 or len(set(present.values())) > 1
+    return [
+        f'targetWaitSeconds: "{min(targets.values()):g}"',
+        *[f"queueTargets: {json.dumps(pairs)}"] * is_by_queue,
+    ]
 
 
 def round_target(seconds: float) -> int:

@@ -8,6 +8,7 @@ from aggregator.advice.item import LEAST_GAIN, MIB, Advice, round_mib, size
 from aggregator.model.usage import NEAR_LIMIT, PoolUsage
 from aggregator.planner.inputs import counted
 from aggregator.queues.periods import sum_of
+from heartbeat.activity import OTHER
 from heartbeat.kinds import KINDS
 
 _ROOM = 1.25
@@ -39,10 +40,17 @@ def needed_bytes(evidence: Evidence, slots: int) -> float:
     return fixed + max(scale * (usage.peak_bytes - fixed), scale * (usage.least_bytes - fixed) + peaks)
 
 
+def fits(evidence: Evidence, slots: int) -> bool:
+    """Whether a pod with so many slots stays clear of its limit."""
+    limit = evidence.settings.memory_limit_bytes
+    return not limit or needed_bytes(evidence, slots) < NEAR_LIMIT * limit
+
+
 def memory(evidence: Evidence) -> Iterator[Advice]:
-    """Advice on a leak, or else on a request or a limit that does not fit."""
+    """Advice on a leak, or else on a request or a limit that does not fit. After a kill it may be both."""
     if usage := evidence.whole.usage:
-        yield from list(_leak(evidence, usage)) or _sizes(evidence, usage)
+        yield from (leaks := list(_leak(evidence, usage)))
+        yield from _sizes(evidence, usage) if evidence.oom_kills or not leaks else ()
 
 
 def largest_task(evidence: Evidence) -> str:
@@ -52,7 +60,7 @@ def largest_task(evidence: Evidence) -> str:
         ((each.peak_bytes or 0, key) for key, each in evidence.names.items()), default=(0, ("", ""))
     )
     if peak:
-        return f"one run of {name} adds up to {size(peak)}, which is the most of any task"
+        return f"one run of {_in_words(name)} adds up to {size(peak)}, which is the most of any task"
     return (
         f"only the whole pod is measured: a {terms.task}'s own memory needs the tap, and a process to itself"
     )
@@ -90,11 +98,9 @@ def _sizes(evidence: Evidence, usage: PoolUsage) -> Iterator[Advice]:
         effect = f"each pod leaves {size(request - new_request * MIB)} more to others"
     else:
         return
-    new_limit = (
-        max(new_limit, new_request)
-        if is_endangered or not limit
-        else max(math.ceil(limit / MIB), new_request)
-    )
+    sizes = {"request": new_request}
+    if limit:  # A pool that has none is given none, since a day's history may lack its largest task.
+        sizes["limit"] = max(new_request, new_limit if is_endangered else math.ceil(limit / MIB))
     yield Advice(
         "memory",
         evidence.pool,
@@ -103,13 +109,12 @@ def _sizes(evidence: Evidence, usage: PoolUsage) -> Iterator[Advice]:
         [
             "# In the worker's container:",
             "resources:",
-            f"  requests: {{memory: {new_request}Mi}}",
-            f"  limits: {{memory: {new_limit}Mi}}",
+            *(f"  {end}s: {{memory: {mib}Mi}}" for end, mib in sizes.items()),
         ],
         f"{effect}; {_SAME_WAIT}",
         round(gain, 2),
         "OOM kills" if is_endangered else "memory",
-        {"memory_request_bytes": new_request * MIB, "memory_limit_bytes": new_limit * MIB},
+        {f"memory_{end}_bytes": mib * MIB for end, mib in sizes.items()},
     )
 
 
@@ -119,19 +124,25 @@ def _leak(evidence: Evidence, usage: PoolUsage) -> Iterator[Advice]:
     if settings.recycles or settings.execution_pool != "prefork" or not names:
         return
     (queue, name), worst = max(names.items(), key=lambda item: item[1].growth_bytes)
-    periods = evidence.queues[queue]
-    lately = sum_of(periods[len(periods) // 2 :]).names.get(name)
+    periods, earlier = evidence.queues[queue], sum_of(evidence.periods[: len(evidence.periods) // 2]).usage
+    lately, name = sum_of(periods[len(periods) // 2 :]).names.get(name), _in_words(name)
     is_large = min(worst.growth_bytes, usage.most_bytes - usage.least_bytes) >= _LEAK_BYTES
-    if not (is_large and worst.measured >= _LEAK_RUNS and lately and lately.measured):
+    if not (is_large and worst.measured >= _LEAK_RUNS and lately and lately.measured and earlier):
         return
-    if 2 * lately.growth_bytes / lately.measured < (each_run := worst.growth_bytes / worst.measured):
-        return  # It is levelling off, as a cache does.
+    each_run, limit = worst.growth_bytes / worst.measured, settings.memory_limit_bytes
+    is_rising = usage.most_bytes > (1 + LEAST_GAIN) * earlier.most_bytes or usage.most_bytes > NEAR_LIMIT * (
+        limit or math.inf
+    )
+    if not is_rising or 2 * lately.growth_bytes / lately.measured < each_run:
+        return  # It levels off, as a cache does.
     # Celery may go by a process's highest size, so one large run must not be enough to replace it.
     growth = max(_LEAST_GROWTH_BYTES, _ROOM * max(each.peak_bytes or 0 for each in names.values()))
-    if settings.memory_limit_bytes:
-        growth = max(growth, (settings.memory_limit_bytes / _ROOM - usage.least_bytes) / settings.slots / 2)
-    most_mib = round_mib(usage.main_process_bytes + growth)
-    bound = usage.least_bytes + settings.slots * (most_mib * MIB - usage.main_process_bytes + each_run)
+    if limit:
+        growth = max(growth, (limit / _ROOM - usage.least_bytes) / settings.slots / 2)
+    # A child has the main process's pages, and whatever it has loaded for itself.
+    child = usage.main_process_bytes + max(0, usage.least_bytes - usage.main_process_bytes) / settings.slots
+    most_mib = round_mib(child + growth)
+    bound = usage.least_bytes + settings.slots * (most_mib * MIB - child + each_run)
     hourly = 3600 * worst.growth_bytes / usage.pod_seconds
     yield Advice(
         "memory",
@@ -144,7 +155,11 @@ def _leak(evidence: Evidence, usage: PoolUsage) -> Iterator[Advice]:
         ],
         ["# In the app's Celery settings, in KiB:", f"worker_max_memory_per_child = {1024 * most_mib}"],
         f"a pod stays under about {size(bound)}; {_SAME_WAIT}",
-        1.0,
-        "OOM kills",
+        1.0 if limit else round(max(LEAST_GAIN, 1 - bound / (usage.most_bytes + 24 * hourly)), 2),
+        "OOM kills" if limit else "memory",
         {"worker_max_memory_per_child": 1024 * most_mib, "pod_memory_bytes": round(bound)},
     )
+
+
+def _in_words(name: str) -> str:
+    return "one of its rarer tasks" if name == OTHER else name

@@ -9,7 +9,7 @@ from dataclasses import replace
 from itertools import pairwise
 
 from aggregator.advice.evidence import Evidence
-from aggregator.advice.item import Advice, Outcome, duration, effect_of, round_target
+from aggregator.advice.item import Advice, Outcome, duration, effect_of, round_target, target_lines
 from aggregator.advice.replays import Replays, Variant
 from aggregator.planner.inputs import counted
 from heartbeat.activity import OTHER
@@ -139,21 +139,23 @@ def _lines(evidence: Evidence, homes: Mapping[Key, str], quick: Variant, slow: V
             yield from (
                 f'sidekiq_options queue: "{home}"  # in {json.dumps(name)}' for name, home in routes.items()
             )
-    staying = sorted(evidence.queues.keys() - slow.targets.keys())
+    weights = dict(evidence.order)
+    ordered = list(dict.fromkeys([*weights, *sorted({*evidence.queues, *slow.targets})]))
+    staying = [each for each in ordered if each not in slow.targets]
     for where, variant, queues in (
         ("this pool", quick, staying),
-        ("a copy of its workload", slow, sorted(slow.targets)),
+        ("a copy of its workload", slow, [each for each in ordered if each in slow.targets]),
     ):
         yield f"# For {where}:"
-        yield shlex.join(
-            ["-Q", ",".join(queues)] if terms.has_tap else [word for each in queues for word in ("-q", each)]
+        weighted = (f"{each},{weights[each]}" if weights.get(each) else each for each in queues)
+        flags = (
+            ["-Q", ",".join(queues)]
+            if terms.has_tap
+            else [word for each in weighted for word in ("-q", each)]
         )
+        yield shlex.join(flags)
         if not evidence.scaling.goal:
             yield f"replicas: {variant.most_pods}"
             continue
         yield from (f"minReplicaCount: {variant.least_pods}", f"maxReplicaCount: {variant.most_pods}")
-        yield f'targetWaitSeconds: "{min(variant.targets[each] for each in queues):g}"'
-        if len({variant.targets[each] for each in queues}) > 1:
-            yield "queueTargets: " + json.dumps(
-                ",".join(f"{each}={variant.targets[each]:g}" for each in queues)
-            )
+        yield from target_lines({each: variant.targets[each] for each in queues}, evidence.scaling.targets)

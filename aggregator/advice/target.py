@@ -1,11 +1,19 @@
 """Advice on a pool's wait target, and on its minimum and maximum of pods."""
 
-import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from aggregator.advice.evidence import Evidence
-from aggregator.advice.item import LEAST_GAIN, Advice, Outcome, duration, effect_of, round_target, round_up
+from aggregator.advice.item import (
+    LEAST_GAIN,
+    Advice,
+    Outcome,
+    duration,
+    effect_of,
+    round_target,
+    round_up,
+    target_lines,
+)
 from aggregator.advice.replays import Gain, Replays, Variant
 from aggregator.planner.inputs import HPA_SYNC_SECONDS, counted
 from aggregator.simulation.autoscaler import Behaviour
@@ -19,7 +27,7 @@ _TIGHTER = 4
 class _Option(NamedTuple):
     summary: str
     why: str
-    line: str
+    lines: Sequence[str]
     settings: Mapping[str, object]
     after: Outcome
     gain: Gain
@@ -38,7 +46,7 @@ def target(evidence: Evidence, replays: Replays) -> Iterator[Advice]:
             or _first(_tighter(replays))
         )
     for each in options:
-        lines, effect = ["# In its ScaledObject:", each.line], effect_of(replays.before, each.after)
+        lines, effect = ["# In its ScaledObject:", *each.lines], effect_of(replays.before, each.after)
         yield Advice(
             "target",
             evidence.pool,
@@ -81,7 +89,8 @@ def _lower_minimum(evidence: Evidence, replays: Replays) -> Iterator[_Option]:
     present, whole, pods = replays.present, evidence.whole, 1
     use = whole.busy_seconds / (whole.slot_seconds or 1)
     why = f"it has kept {counted(present.least_pods, 'pod')} or more, which were {use:.0%} busy"
-    while pods < present.least_pods:
+    # A minimum may be there for a burst that the replay has left out, or has not done justice to.
+    while pods < present.least_pods and evidence.replayed is evidence and not evidence.has_missed:
         yield _bound(
             "lower its minimum", "min", pods, why, replays.outcome(present._replace(least_pods=pods)), replays
         )
@@ -104,6 +113,7 @@ def _looser(evidence: Evidence, replays: Replays) -> Iterator[_Option]:
             variant,
             after,
             replays.gain(after),
+            replays=replays,
         )
 
 
@@ -120,7 +130,9 @@ def _tighter(replays: Replays) -> Iterator[_Option]:
         if before.p95_wait_seconds > (1 + LEAST_GAIN) * seconds:
             gain = Gain(round(1 - after.p95_wait_seconds / before.p95_wait_seconds, 2), "wait")
             why = "its tasks are left to wait, though starting them sooner would take hardly more pod-hours"
-            best = _of_targets(f"tighten its target to {duration(seconds)}", why, variant, after, gain)
+            best = _of_targets(
+                f"tighten its target to {duration(seconds)}", why, variant, after, gain, replays=replays
+            )
     yield from [best] if best else []
 
 
@@ -131,12 +143,14 @@ def _with_targets(replays: Replays, targets: Mapping[str, float]) -> Variant:
 def _bound(what: str, end: str, pods: int, why: str, after: Outcome, replays: Replays) -> _Option:
     summary = f"{what} to {counted(pods, 'pod')}"
     return _Option(
-        summary, why, f"{end}ReplicaCount: {pods}", {f"{end}_replicas": pods}, after, replays.gain(after)
+        summary, why, [f"{end}ReplicaCount: {pods}"], {f"{end}_replicas": pods}, after, replays.gain(after)
     )
 
 
-def _of_targets(summary: str, why: str, variant: Variant, after: Outcome, gain: Gain) -> _Option:
-    targets, least = variant.targets, min(variant.targets.values())
-    others = ",".join(f"{name}={each:g}" for name, each in targets.items() if each != least)
-    line = f'targetWaitSeconds: "{least:g}"' + f"\nqueueTargets: {json.dumps(others)}" * bool(others)
-    return _Option(summary, why, line, {"target_wait_seconds": least, "queue_targets": targets}, after, gain)
+def _of_targets(
+    summary: str, why: str, variant: Variant, after: Outcome, gain: Gain, *, replays: Replays
+) -> _Option:
+    settings = {"target_wait_seconds": min(variant.targets.values()), "queue_targets": variant.targets}
+    return _Option(
+        summary, why, target_lines(variant.targets, replays.present.targets), settings, after, gain
+    )

@@ -1,5 +1,6 @@
 """What Celery's messages, events and remote control have in common on every broker."""
 
+import asyncio
 import json
 from collections import deque
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -136,3 +137,19 @@ class CeleryBroker(Broker):
     """What Celery calls this kind of broker."""
     visibility_timeout: float | None = None
     """After how long kombu delivers a held task again, on a broker where it does."""
+
+
+class NoSignals:
+    """The events and the remote control of a broker that has neither."""
+
+    async def listen(self, *, on_start: Callable[[], object], on_event: Callable[[bytes], None]) -> None:
+        """Hear nothing, for ever."""
+        on_start()
+        await asyncio.Event().wait()
+
+    async def ask(self, nodes: Collection[str], commands: Mapping[str, Mapping[str, object]]) -> None:
+        """Reach nobody."""
+
+    async def replies(self) -> list[Reply]:
+        """None."""
+        return []

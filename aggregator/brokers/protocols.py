@@ -25,6 +25,8 @@ class Delivery:
     tag: str
     queue: str
     received_at: float
+    poll_seconds: float = 0
+    """For how long that worker's last poll may go on taking tasks after its death."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,7 +79,7 @@ class Restorer(Protocol):
     """Restores a dead worker's held tasks, on a broker that does not notice a worker's death."""
 
     async def held_message(self, delivery: Delivery) -> bytes | None:
-        """The message of a held task. None once it has been acknowledged or restored."""
+        """The message of a held task. Empty if it cannot be shown, and None once it is no longer held."""
 
     async def restore(self, delivery: Delivery, message: bytes) -> bool:
         """Put a held task back in its queue, if it is still held."""

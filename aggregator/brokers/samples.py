@@ -78,6 +78,10 @@ class QueueSample(Struct):
     rates: Rates | None = None
     lag_seconds: float = 0
     """How old the broker's own rates and its count of held tasks may be."""
+    keeps_order: bool = False
+    """Whether the broker gives out no task while an earlier one of the same group is held."""
+    queued_lag_seconds: float = 0
+    """How old even its count of queued tasks may be."""
     limit: str | None = None
     """A setting of the queue's policy by which it may drop tasks."""
     blocked: tuple[tuple[str, str], ...] = ()

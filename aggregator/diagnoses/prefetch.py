@@ -82,7 +82,7 @@ def _remedy(setup: Setup) -> str:
         return "set worker_prefetch_multiplier to 1"
     if setup.is_exact:
         return "set the sidecar's --prefetch to fit"
-    if reading.transport.value != "amqp" and is_at_least(reading.celery_version.value, 5, 6):
+    if reading.transport.value in ("redis", None) and is_at_least(reading.celery_version.value, 5, 6):
         return "set worker_disable_prefetch = True, or add the tap"
     if reading.ack.value is Ack.LATE:
         return "set worker_prefetch_multiplier to 1, or add the tap"

@@ -36,7 +36,14 @@ def of_queues(snapshot: Snapshot) -> Iterator[Diagnosis]:
             )
         if not (queue.known or (name == snapshot.kind.default_queue and _may_mean_another_queue(snapshot))):
             yield fault("never-seen", subject, *split_fix(NEVER_SEEN))
-        if queue.is_throttled:
+        if queue.is_throttled and queue.keeps_order:
+            yield warning(
+                "fifo",
+                subject,
+                "its tasks wait for earlier ones of their message group, so more pods would not help",
+                "send independent tasks with a MessageGroupId of their own, in place of kombu's `default`",
+            )
+        elif queue.is_throttled:
             free = max(1, demand.slots - (demand.running or 0))
             yield warning(
                 "rate-limit",

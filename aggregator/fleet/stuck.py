@@ -35,6 +35,12 @@ class StuckDetector:
     def update(self, fleet: Fleet, samples: Samples, queues: Mapping[str, Queue], now: float) -> Verdicts:
         """The stuck workers. Only those of groups that have both work and room for it are looked at."""
         backed_up = {queue for queue, each in samples.items() if each.queued - each.unpromoted >= 1}
+        # A late count says nothing by itself, and the last snapshot has it brought up to date.
+        backed_up -= {
+            name
+            for name, each in queues.items()
+            if name in backed_up and samples[name].queued_lag_seconds and each.tasks.queued < 1
+        }
         throttled = {name: each for name, each in queues.items() if each.is_throttled}
         groups = [
             each

@@ -228,11 +228,14 @@ def _coarser(histogram: Histogram, width: int) -> Histogram:
 def _foremost(names: Mapping[str, NameFigures], count: int) -> dict[str, NameFigures]:
     """The figures of `count` task names, with the rest added up under OTHER.
 
-    Names are taken in turn from the commonest, those with the most slot time, and the largest in memory.
+    Names are taken in turn by their slot time, their runs, their peak memory and what they leak.
     """
     own = sorted(names.keys() - {OTHER})
-    sizes = {name: (each.seconds, each.started, each.peak_bytes or 0) for name, each in names.items()}
-    ranks = ([name for _, name in sorted((-sizes[name][by], name) for name in own)] for by in range(3))
+    sizes = {
+        name: (each.seconds, each.started, each.peak_bytes or 0, each.growth_bytes)
+        for name, each in names.items()
+    }
+    ranks = ([name for _, name in sorted((-sizes[name][by], name) for name in own)] for by in range(4))
     chosen, kept = list(dict.fromkeys(chain(*zip(*ranks, strict=True))))[:count], dict[str, NameFigures]()
     for name, figures in names.items():
         kept.setdefault(name if name in chosen else OTHER, NameFigures()).add(figures)

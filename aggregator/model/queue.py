@@ -72,6 +72,15 @@ class Durations(NamedTuple):
     """The most memory that one of them has added to its process."""
 
 
+class QueuePolicy(NamedTuple):
+    """What a queue's own settings do to its tasks, on a broker where each queue has its own."""
+
+    visibility_timeout: float | None = None
+    dead_letter_queue: str = ""
+    dead_letters: int = 0
+    """By how many tasks that has grown in the last hour."""
+
+
 class Flow(Record, frozen=True):
     """How fast tasks reach a queue, and start from it."""
 
@@ -103,6 +112,8 @@ class Queue(Record, frozen=True):
     scheduled_work: ScheduledWork = ScheduledWork()
     is_throttled: bool = False
     """Its tasks wait beside free slots, as under a rate limit, so more pods would not help."""
+    keeps_order: bool = False
+    """Its broker gives out no task while an earlier one of the same group is held."""
     running: float = 0
     """Its own tasks in the slots of workers that are not draining, as far as those tell."""
     running_draining: float = 0

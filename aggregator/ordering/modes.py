@@ -8,7 +8,10 @@ from heartbeat.settings import split_names, unquote
 
 MAX_ORDERED_QUEUES = 100
 """The most queues that may have a mode, since each ordered queue is read ten times a second."""
-REFUSAL = "ordering needs Celery on a Redis broker: use RabbitMQ's priorities, or Sidekiq's queue weights"
+REFUSAL = (
+    "ordering needs Celery on a Redis broker: use RabbitMQ's priorities, Sidekiq's queue weights, "
+    "or on SQS a queue of their own for the quick tasks"
+)
 _NOTICE_SECONDS = 60
 """The note that ordering is refused expires soon, in case the broker is changed."""
 

@@ -12,6 +12,7 @@ from aggregator.model.fleet import Fleet
 from aggregator.model.queue import Durations, Flow, Queue, Tasks
 from aggregator.model.worker import Group
 from aggregator.queues.counting import NewWorkersTasks
+from aggregator.queues.late_count import LateCount
 from aggregator.queues.moment import Moment
 from aggregator.queues.names import TaskNames, mix_of
 from aggregator.queues.periods import NameFigures, Period
@@ -42,8 +43,20 @@ class QueueRecord:
         self._new_workers = NewWorkersTasks()
         self._scheduled = ScheduledTasks(name)
         self._throttling = Throttling(name)
+        self._late_count: LateCount | None = None
         self._untimed_at = self._started_at = -math.inf
         self._is_timed = True
+
+    def bring_up_to_date(self, sample: QueueSample, fleet: Fleet, moment: Moment) -> None:
+        """Correct a sample's count of queued tasks, which may be late, by what the workers tell."""
+        self._late_count = late = self._late_count or LateCount()
+        ready = [each for each in fleet.groups_of([self.name]) if each.setup.is_ready]
+        # A worker that is held back takes nothing, whatever is queued.
+        is_free = any(each.setup.is_exact and not (each.is_full or each.of(self.name).due) for each in ready)
+        if all(each.setup.times_starts for each in ready):
+            sample.queued = late.queued(
+                sample.queued, sample.queued_lag_seconds, moment.now, moment.seconds, has_free_slots=is_free
+            )
 
     def update(
         self,
@@ -82,6 +95,7 @@ class QueueRecord:
             unread=bool(sample.doubt),
             scheduled_work=self._scheduled.weigh(sample, tasks, groups, moment.durations, moment.seconds),
             is_throttled=is_throttled,
+            keeps_order=sample.keeps_order,
             running=running,
             running_draining=moment.running.draining.get(self.name, 0),
             mix=mix_of(self.name, sample.queued_names, moment.durations) if sample.queued_names else (),
@@ -117,6 +131,8 @@ class QueueRecord:
         size = started / (len(starts) or 1)
         for start in starts:
             wait, is_estimate = waits.wait_of(start, at - start[0], sightings.get(start[2]))
+            if self._late_count:
+                self._late_count.note_starts(at - start[0], wait, size)
             bucket = wait_bucket(wait)
             figures.waits[bucket] = figures.waits.get(bucket, 0) + size
             if self._is_timed:

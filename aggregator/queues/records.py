@@ -79,8 +79,11 @@ class QueueRecords:
         if not 0 <= start - self._start <= SLICE_SECONDS:
             self._seal(start, seen.now)
         self._choose_records(seen)
-        counts, moment = count_tasks(seen.queues, seen.fleet), self._moment_of(seen)
-        heard = self._queues_that_are_heard(seen)
+        moment, heard = self._moment_of(seen), self._queues_that_are_heard(seen)
+        for name, sample in seen.queues.items():
+            if sample.queued_lag_seconds:
+                self._records[name].bring_up_to_date(sample, seen.fleet, moment)
+        counts = count_tasks(seen.queues, seen.fleet)
         queues = {
             name: record.update(
                 *(seen.queues[name], counts[name], seen.fleet, moment),

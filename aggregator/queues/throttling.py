@@ -44,7 +44,7 @@ class Throttling:
         is_flat_out = self._start_rate >= (
             _LEAST_RATE if is_slow else _FLAT_OUT_RATE * sum(each.size for each in ready)
         )
-        is_free = bool(free) and not is_flat_out and self._most_are_free(ready)
+        is_free = bool(free) and not is_flat_out and (sample.keeps_order or self._most_are_free(ready))
         self._free_since = min(self._free_since, now) if is_free else math.inf
         # No time is needed where the workers are known to hold some tasks back.
         return now - self._free_since >= (

@@ -97,7 +97,8 @@ class Settler:
         await self._incidents.write({}, removed=tickets)
 
     async def _settle(self, case: Case, name: str, task: InFlightTask) -> Fate:
-        delivery, restorer = Delivery(task.tag, task.queue, task.received_at), self._broker.restorer
+        delivery = Delivery(task.tag, task.queue, task.received_at, case.header.poll_seconds)
+        restorer = self._broker.restorer
         is_dead = case.proof is not Proof.SILENT
         is_poison = is_dead and task.is_running and await self._is_a_killer(case, name, task)
         if not restorer and task.received_at:
@@ -107,17 +108,18 @@ class Settler:
             return Fate.SETTLED
         held = await restorer.held_message(delivery) if restorer and is_dead else None
         copy = await case.record.message(self._redis, name) if task.has_message else None
-        if (message := held or copy) is None:
+        message = held or copy or b""
+        if held is None and copy is None:
             is_lost = (task.is_early or task.has_message) and not (task.received_at and not is_dead)
             return (
                 await self._write_off(case, name, task, "its message was not kept")
                 if is_lost
                 else Fate.SETTLED
             )
-        if restorer and not (case.header.keeps_messages and (copy or task.is_early or is_poison)):
+        if restorer and not (message and case.header.keeps_messages and (copy or task.is_early or is_poison)):
             return Fate.RESTORED if await restorer.restore(delivery, message) else Fate.SETTLED
         fate = await self._park(case, name, task, message, is_poison=is_poison)
-        if restorer and held and fate is not Fate.NO_ROOM:
+        if restorer and held is not None and fate is not Fate.NO_ROOM:
             # A solo worker acknowledges nothing while it runs a task, whatever the ack mode.
             await restorer.discard(delivery)
         return fate

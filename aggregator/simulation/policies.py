@@ -33,7 +33,7 @@ class Policy(Protocol):
         """The metric for the fleet as it is now."""
 
 
-class _News(NamedTuple):
+class News(NamedTuple):
     """What one look finds of all the queues."""
 
     arrived: Counter[str]
@@ -79,7 +79,7 @@ class TargetWait:
 
     def _observe(self, fleet: Fleet) -> Observation:
         shape, has_pods = fleet.shape, fleet.ready_pods > 0
-        news = _News(
+        news = News(
             Counter(task.queue for task in fleet.arrivals[self._arrived : fleet.arrived]),
             Counter(task.queue for task in fleet.started[self._started :]),
             [task.queue for task in fleet.running_on_draining],
@@ -92,7 +92,7 @@ class TargetWait:
                 {name: self._targets.get(name, self._goal.wait_seconds) for name in fleet.queues.tasks}
             )
             self._weights = weights_of(shape.order)
-        queues = {name: self._of_queues(*part, fleet, news) for name, part in self._parts.items()}
+        queues = {name: self.observe_queues(*part, fleet, news) for name, part in self._parts.items()}
         capacity = Capacity(
             ready_pods=fleet.ready_pods,
             starting_pods=fleet.starting_pods,
@@ -102,7 +102,10 @@ class TargetWait:
         )
         return Observation(self._clock_offset + fleet.now + _LAG_SECONDS, queues, capacity)
 
-    def _of_queues(self, names: Sequence[str], target: float, fleet: Fleet, news: _News) -> QueueObservation:
+    def observe_queues(
+        self, names: Sequence[str], target: float, fleet: Fleet, news: News
+    ) -> QueueObservation:
+        """What the planner is told of some queues, which it plans for as one."""
         first, queues = names[0], [fleet.queues.tasks[name] for name in names]
         reserved = [task for task in news.reserved if task.queue in names]
         oldest = min(

@@ -13,7 +13,7 @@ from headroom.terminal import terminal
 def main(parser: ArgumentParser, arguments: list[str]) -> int:
     """Print the advice, of one app or of each."""
     settings = read_settings(ApiSettings, parser, arguments)
-    answers = list(map(_once_complete, of_each_app(settings)))
+    answers, exit_code = of_each_app(settings, _once_complete)
     whole = {
         key: [row | ({"app": each["app"]} if "app" in each else {}) for each in answers for row in each[key]]
         for key in ("advice", "pools")
@@ -22,7 +22,7 @@ def main(parser: ArgumentParser, arguments: list[str]) -> int:
         print(json.dumps(whole, indent=2))
     else:
         terminal().print(render_advice(whole), soft_wrap=True)  # A line that is to be copied stays whole.
-    return 0
+    return exit_code
 
 
 def _once_complete(settings: AggregatorUrl) -> dict[str, Any]:

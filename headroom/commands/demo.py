@@ -1,5 +1,6 @@
 """`headroom demo`: real workers, scaled on this machine."""
 
+import json
 import signal
 import tempfile
 from argparse import ArgumentParser
@@ -12,6 +13,7 @@ from headroom.local.deployment import LocalDeployment
 from headroom.local.ledger import Ledger
 from headroom.local.processes import LOOPBACK, Processes, free_port
 from headroom.local.sidekiq import SidekiqLedger, require_sidekiq
+from headroom.local.sqs import TRANSPORT_OPTIONS, require_moto, sqs_url, start_sqs
 from heartbeat.kinds import KINDS
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -29,7 +31,18 @@ def main(parser: ArgumentParser, arguments: list[str]) -> int:
     others.add_argument("--advice", action="store_true", help="show advice to split a pool instead")
     parser.add_argument("--keep-running", action="store_true", help="go on with waves of tasks until Ctrl-C")
     parser.add_argument("--kind", type=str.lower, choices=KINDS, default="celery", help="of the workers")
+    parser.add_argument(
+        "--broker",
+        type=str.lower,
+        choices=("redis", "sqs"),
+        default="redis",
+        help="sqs runs on moto's server",
+    )
     flags = parser.parse_args(arguments)
+    if flags.broker == "sqs":
+        if flags.ordering or flags.kind == "sidekiq":
+            parser.error("--ordering and --kind sidekiq need a Redis broker")
+        require_moto()
     if is_sidekiq := flags.kind == "sidekiq":
         if flags.ordering or flags.recurring or flags.advice:
             parser.error("--ordering, --recurring and --advice are for Celery")
@@ -43,8 +56,14 @@ def main(parser: ArgumentParser, arguments: list[str]) -> int:
         processes.start_redis(port := free_port())
         url = f"redis://{LOOPBACK}:{port}/0"
         options = ordering_demo.FLAGS if flags.ordering else [f"--kind={flags.kind}"]
+        if flags.broker == "sqs":
+            broker_url = sqs_url(start_sqs(processes))
+            options = [f"--broker-url={broker_url}", f"--transport-options={json.dumps(TRANSPORT_OPTIONS)}"]
+            ledger = Ledger(folder, broker_url, {"broker_transport_options": TRANSPORT_OPTIONS})
+        else:
+            ledger = (SidekiqLedger if is_sidekiq else Ledger)(folder, url)
+        stack.enter_context(closing(ledger))
         aggregator = stack.enter_context(closing(LocalAggregator(processes, url, *options)))
-        ledger = stack.enter_context(closing((SidekiqLedger if is_sidekiq else Ledger)(folder, url)))
         print(f"The dashboard is at http://{LOOPBACK}:{aggregator.http_port}/", flush=True)
         if flags.ordering:
             balance = ordering_demo.run(aggregator, processes, ledger)

@@ -26,7 +26,9 @@ class ReportSettings(ApiSettings):
 def main(parser: ArgumentParser, arguments: list[str]) -> int:
     """Print the report."""
     settings = read_settings(ReportSettings, parser, arguments)
-    reports = [fetch(each, "report", key="pools", hours=settings.hours) for each in of_each_app(settings)]
+    reports, exit_code = of_each_app(
+        settings, lambda each: fetch(each, "report", key="pools", hours=settings.hours)
+    )
     report = reports[0] if len(reports) == 1 else _together(reports)
     if (price := settings.pod_hour_price) is not None:
         for row in (*report["pools"], *report["costs"]):
@@ -37,7 +39,7 @@ def main(parser: ArgumentParser, arguments: list[str]) -> int:
         print(json.dumps(report, indent=2))
     else:
         show(render_report(report))
-    return 0
+    return exit_code
 
 
 def _together(reports: Sequence[dict[str, Any]]) -> dict[str, Any]:

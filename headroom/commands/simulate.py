@@ -68,6 +68,9 @@ class SimulateSettings(CommandSettings):
         4, ge=0, le=1000, description="tasks held for each slot, besides its own"
     )
     tap: bool = Field(False, description="give our row what `inject --tap --scaled-object` sets up")
+    count_lag_seconds: int | None = Field(
+        None, ge=0, le=600, description="give our row only SQS's counts, this late"
+    )
     scale_down_seconds: float | None = Field(
         None, ge=0, le=3600, description="the HPA's window for our row (default: 300, or 30 with --tap)"
     )
@@ -141,6 +144,7 @@ def main(parser: ArgumentParser, arguments: list[str]) -> int:
             rivals=rivals,
             targets=targets,
             clock_offset=clock_offset,
+            late_seconds=settings.count_lag_seconds,
             on_replay=lambda: progress.advance(bar),
         )
         bar = progress.add_task("replaying", total=comparison.most_replays(policies))

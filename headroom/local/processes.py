@@ -46,7 +46,9 @@ class Processes:
         if self._closed:
             raise HeadroomError(f"{name} was started too late")
         # The user's own settings could point a child at a real broker.
-        inherited = {k: v for k, v in os.environ.items() if not k.startswith((ENV_PREFIX, "CELERY_", "KCS_"))}
+        theirs = ENV_PREFIX, "CELERY_", "KCS_", "AWS_"
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith(theirs)}
+        inherited["AWS_EC2_METADATA_DISABLED"] = "true"
         child = self._spawn(command, inherited | dict(env or {}), self.folder / f"{name}.log")
         self._children.append(child)
         return child

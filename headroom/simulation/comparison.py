@@ -8,6 +8,7 @@ from statistics import fmean
 
 from aggregator.model.grouping import grouped
 from aggregator.planner.inputs import Goal
+from aggregator.simulation.late_counts import LateTargetWait
 from aggregator.simulation.policies import ListLength, LoadFormula, Policy, TargetWait
 from aggregator.simulation.queues import Arrival
 from aggregator.simulation.replay import Run, Setup, percentile, replay, side_by_side
@@ -50,8 +51,9 @@ class Comparison:
         targets: Mapping[str, float],
         clock_offset: float,
         on_replay: Callable[[], None],
+        late_seconds: int | None = None,
     ) -> None:
-        self._seeds = seeds
+        self._seeds, self._late_seconds = seeds, late_seconds
         self._ours, self._rivals = ours, rivals
         self._clock_offset = clock_offset
         self.first_run: Run | None = None
@@ -86,11 +88,18 @@ class Comparison:
             case "separate-pools":
                 return self._separate()
         goal = Goal(min(self._targets.values()))
-        policies = [TargetWait(goal, self._targets, clock_offset=self._clock_offset) for _ in self._seeds]
+        policies = [self._planner(goal) for _ in self._seeds]
         runs = self._replays(iter(policies).__next__, self._ours)
         self.first_run, self.shortfall = runs[0], policies[0].shortfall
         is_one = len(set(self._targets.values())) == 1
         return _summary(OURS, f"targetWaitSeconds {goal.wait_seconds:g}" if is_one else "queueTargets", runs)
+
+    def _planner(self, goal: Goal) -> TargetWait:
+        if self._late_seconds is None:
+            return TargetWait(goal, self._targets, clock_offset=self._clock_offset)
+        return LateTargetWait(
+            goal, self._targets, clock_offset=self._clock_offset, late_seconds=self._late_seconds
+        )
 
     def _separate(self) -> Result:
         """Each queue on a pool of its own, which starts with the queue's share of the pods."""

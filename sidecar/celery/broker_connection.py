@@ -17,6 +17,7 @@ Celery gives such a connection up if RabbitMQ has not answered by then.
 """
 _AMQP_PORTS = (5671, 5672)
 """RabbitMQ's usual ports, with and without TLS."""
+_HTTPS_PORT, _REDIS_PORTS = 443, (6379, 6380)
 _UNIX = 0
 """Stands for the port of a Unix socket."""
 _RECHECK_SECONDS = 30.0
@@ -36,6 +37,8 @@ class BrokerConnection:
         self._polled_since: float | None = None
         self._settle_seconds = SETTLE_SECONDS
         self._sleeps: int | None = None
+        self._is_http = False
+        """Whether the broker is SQS, whose connections come and go, and so tell nothing."""
         self.visible = False
         """Whether the kernel shows us this worker's files."""
         self.consuming: bool | None = None
@@ -53,7 +56,7 @@ class BrokerConnection:
         could_notice = (not sleeps or sleeps != self._sleeps) and (in_event_loop or pool_type != "solo")
         is_due = could_notice and now - self._checked_at >= _RECHECK_SECONDS
         self._sleeps = sleeps
-        if self.consuming and not is_due and self._same_sockets():
+        if self.consuming and (self._is_http or (not is_due and self._same_sockets())):
             return
         self._checked_at = now
         polls_only_broker = pool_type in ("prefork", "threads", "solo")
@@ -76,6 +79,10 @@ class BrokerConnection:
         event_loop_runs = in_event_loop or pool_type in ("solo", None)
         if event_loop_runs and (polls_pool or own_time - self._polled_since >= self._settle_seconds):
             self.consuming, self._port = True, port
+            is_usual = port in (*_AMQP_PORTS, *_REDIS_PORTS, _UNIX)
+            self._is_http = port == _HTTPS_PORT or (
+                not is_usual and procfs.has_loaded(self._process.pid, "pycurl")
+            )
 
     @property
     def is_amqp(self) -> bool:
@@ -84,7 +91,7 @@ class BrokerConnection:
 
     def has_been_dropped(self) -> bool:
         """Whether the broker has closed a connection, and the worker has not noticed."""
-        if not (self._port and self._sockets):
+        if self._is_http or not (self._port and self._sockets):
             return False
         established, pid = self._ports("tcp"), self._process.pid
         closed = (each for each in self._sockets if each not in established)

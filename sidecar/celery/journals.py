@@ -73,11 +73,13 @@ class Status(BaseModel, defer_build=True):
     recycles: bool = False
     broker: Clipped = ""
     broker_id: Clipped = ""
+    poll_seconds: float = 0
     fits: bool = False
     hands_back: bool = False
     why_unfitted: Clipped = ""
     slots_starting: Count = 0
     by_priority: tuple[Clipped, ...] = ()
+    overheld: tuple[Clipped, ...] = ()
     unpolled: tuple[Clipped, ...] = ()
     rate_limited: tuple[Clipped, ...] = ()
     phase: Literal["starting", "loading", "consuming", "disconnected", "draining"]
@@ -161,9 +163,9 @@ class Journal:
         self.entries = [each for each in entries if each and (each.received_at or each.is_running)]
 
     @property
-    def broker(self) -> tuple[str, str]:
-        """Its worker's broker and that server's id, as of its last connection."""
-        return self.status.broker, self.status.broker_id
+    def broker(self) -> tuple[str, str, float]:
+        """Its worker's broker, that server's id and the length of a poll, as of its last connection."""
+        return self.status.broker, self.status.broker_id, self.status.poll_seconds
 
     def tasks(self, *, older_than: float | None = None) -> dict[str, InFlightTask]:
         """Its tasks by tag and start time, since a tag can come twice to one worker."""

@@ -38,6 +38,7 @@ def tap_reading(status: Status, entries: list[Entry], now: float) -> Reading:
         fits=status.fits,
         hands_back=status.hands_back or None,
         why_unfitted=status.why_unfitted or None,
+        overheld=status.overheld or None,
         unpolled=status.unpolled or None,
         rate_limited=status.rate_limited,
         ack=status.ack,

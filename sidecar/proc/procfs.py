@@ -107,6 +107,11 @@ def polled_files(pid: int) -> dict[int, str] | None:
     return {descriptor: files[descriptor] for descriptor in polled if descriptor in files}
 
 
+def has_loaded(pid: int, library: str) -> bool:
+    """Whether a process has loaded a library whose path has this text in it."""
+    return library in (_read(pid, "maps") or "")
+
+
 def _read(pid: int, name: str) -> str | None:
     try:
         with open(f"/proc/{pid}/{name}", "rb", buffering=0) as file:  # noqa: PTH123 (Path doubles the cost)

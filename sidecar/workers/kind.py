@@ -25,8 +25,8 @@ class TaskJournal(Protocol):
     """Why its tasks were cut off, if not by the end of the whole worker."""
 
     @property
-    def broker(self) -> tuple[str, str]:
-        """The `broker` and `broker_id` of its worker's reading, each of which may be empty."""
+    def broker(self) -> tuple[str, str, float]:
+        """The `broker`, `broker_id` and `poll_seconds` of its record's header."""
 
     def tasks(self, *, older_than: float | None = None) -> Mapping[str, InFlightTask]:
         """Its tasks at the last look, or those from before a time, each under a name that no other has."""

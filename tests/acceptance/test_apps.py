@@ -87,6 +87,8 @@ def test_the_api_the_metrics_the_commands_and_the_log_name_the_app(cluster):
     assert "set --app, or ?app=, to one of forum, shop" in headroom("status", cluster.url).stderr
     assert json.loads(headroom("status", cluster.url, "--app=forum", "--json").stdout)["app"] == "forum"
     assert "forum: queue q: has 5 waiting and no worker" in headroom("doctor", cluster.url).stdout
+    costs = json.loads(headroom("report", cluster.url, "--json").stdout)["costs"]
+    assert [each["app"] for each in costs if each["part"] == "headroom"] == ["forum", "shop"]
     assert "shop: this replica holds the lease" in aggregator.log()
 
     cluster.forum.hset("headroom:parked", "ticket", "{}")
@@ -101,6 +103,7 @@ def test_a_frozen_redis_a_wrong_password_and_a_missing_secret_hold_up_no_other_a
         "key-prefix": "x",
         "namespaces": ["locked"],
     }
+    cluster.apps["wrong"] = {"redis-url": cluster.stage.url, "key-prefix": "y", "stuck-seconds": "abc"}
     cluster.apps["unset"] = {"redis-url": "$(NO_SUCH_VARIABLE)", "namespaces": ["unset"]}
     # No app may be sent the process's own password: these servers would refuse it.
     aggregator = cluster.start(env={"HEADROOM_REDIS_PASSWORD": "not theirs"})
@@ -120,7 +123,11 @@ def test_a_frozen_redis_a_wrong_password_and_a_missing_secret_hold_up_no_other_a
         "forum",
         "locked",
         "unset",
+        "wrong",
     ]
+    advised = headroom("advise", cluster.url, "--json")
+    assert (advised.returncode, json.loads(advised.stdout)["advice"]) == (1, [])
+    assert "left out forum" in advised.stderr
     assert cluster.standings()[-1][0] == "shop"
     assert "s3cret" not in aggregator.log()
 

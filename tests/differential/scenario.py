@@ -32,6 +32,7 @@ FAULTS = {
     "drain": "the pod is drained, and another takes over",
     "drain and drop": "the pod is drained, its connections are dropped, and another takes over",
 }
+SQS_SEEDS_FROM = 1000
 OPTIONS = ("eta", "expires", "rate limit", "retry", "canvas", "quick")
 
 
@@ -54,7 +55,7 @@ class Scenario:
     seed: int
     celery: str
     broker: str
-    """redis, classic or quorum."""
+    """redis, classic, quorum or sqs."""
     pool: str
     slots: int
     config: dict
@@ -108,6 +109,7 @@ def draw(seed):
     celery = CELERIES[seed % len(CELERIES)]
     # Celery supports quorum queues from 5.5.
     broker = random.choice(["redis", "redis", "classic", "quorum" if celery >= "5.5" else "classic"])
+    broker = "sqs" if seed >= SQS_SEEDS_FROM else broker
     [pool] = random.choices(list(POOLS), POOLS.values())
     slots = 1 if pool == "solo" else random.choice([1, 2, 3])
     routing = random.choice([each for each in ROUTINGS if _has_routing(broker, each)])
@@ -134,11 +136,14 @@ def _has_routing(broker, routing):
         "classic": ("strict",),
         # On other exchanges Celery sends a quorum queue's ETA tasks through queues of its own.
         "quorum": ("strict", "priorities", "topic", "fanout", "broadcast"),
+        "sqs": ROUTINGS.keys() - {"direct", "several"},
     }
     return routing not in missing[broker]
 
 
 def _has_fault(broker, pool, fault):
+    if broker == "sqs" and fault in ("idle", "delete"):
+        return False
     return (fault != "kill" or pool == "prefork") and (
         fault not in ("full", "read-only") or broker == "redis"
     )
@@ -161,6 +166,8 @@ def _settings(random, broker, routing, fault):
 
 
 def _arguments(random, broker, routing):
+    if broker == "sqs":
+        return random.choice([{}, {"maxReceiveCount": 1}, {"maxReceiveCount": 3}])
     arguments = {"x-queue-type": "quorum"} if broker == "quorum" else {}
     if routing == "priorities" and broker == "classic":
         arguments["x-max-priority"] = 9

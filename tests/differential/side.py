@@ -78,6 +78,7 @@ class Side:
         if stage.on_rabbit:  # Faults befall the relay, and so only the workers.
             direct = stage.broker.url.replace(str(stage.broker.relay.port), str(stage.broker.rabbit.amqp), 1)
             self._app.conf.broker_write_url = direct
+        self._is_relayed = scenario.broker != "redis"
         has_copies = scenario.routing in ("topic", "fanout")
         self._only_a = {"exchange": "", "routing_key": "a"} if has_copies else {"queue": "a"}
         self._is_over = threading.Event()
@@ -85,6 +86,8 @@ class Side:
     def play(self):
         """Up to the point at which the workers have done all that they will."""
         scenario = self.scenario
+        for queue in "ab" if scenario.broker == "sqs" else ():
+            self.stage.broker.create(queue, most_receives=scenario.arguments.get("maxReceiveCount"))
         with self._app.connection_for_write() as connection:
             for queue in self._app.conf.task_queues[:2]:
                 queue(connection.default_channel).declare()
@@ -182,7 +185,7 @@ class Side:
         pass
 
     def _fault_drop(self):
-        if self.stage.on_rabbit:
+        if self._is_relayed:
             self.stage.broker.stop()
             self.stage.broker.restart()
         else:
@@ -196,7 +199,7 @@ class Side:
         time.sleep(13 if self.stage.on_rabbit else 7)
 
     def _fault_restart(self):
-        if self.stage.on_rabbit:
+        if self._is_relayed:
             self.stage.broker.stop()
         else:
             self.stage.redis.config_set("save", "3600 1")  # So that it saves as it stops.

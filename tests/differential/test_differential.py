@@ -26,14 +26,15 @@ def seeds(text):
 
 
 @pytest.mark.parametrize("seed", seeds(os.environ.get("SEEDS", "0-9")))
-def test_a_tapped_worker_is_no_worse_than_a_plain_one(tmp_path, rabbit, monkeypatch, seed):
+def test_a_tapped_worker_is_no_worse_than_a_plain_one(tmp_path, request, monkeypatch, seed):
     monkeypatch.setenv("SSL_CERT_FILE", os.devnull)
     scenario, sides = draw(seed), []
+    rabbit = request.getfixturevalue("rabbit") if scenario.broker in ("classic", "quorum") else None
     print(scenario)
     with ExitStack() as stack:
         for name, kind in ("plain", Worker), ("tapped", TappedWorker):
             (tmp_path / name).mkdir()
-            stage = Stage(tmp_path / name, None if scenario.broker == "redis" else rabbit, ForkingProcesses)
+            stage = Stage(tmp_path / name, rabbit, ForkingProcesses, on_sqs=scenario.broker == "sqs")
             sides.append(stack.enter_context(closing(Side(stack.enter_context(stage), scenario, kind))))
         with ThreadPoolExecutor() as threads:
             list(threads.map(Side.play, sides))

@@ -206,9 +206,9 @@ class Aggregator(LocalAggregator):
 
 
 class Stage(ExitStack):
-    """That Redis is the broker too, unless a RabbitMQ is given."""
+    """That Redis is the broker too, unless a RabbitMQ is given or SQS is asked for."""
 
-    def __init__(self, folder, rabbit=None, processes=Processes):
+    def __init__(self, folder, rabbit=None, processes=Processes, *, on_sqs=False):
         super().__init__()
         self.folder = folder
         self.processes = self.enter_context(processes(folder))
@@ -217,6 +217,10 @@ class Stage(ExitStack):
         self.server = self.processes.start_redis(self.port)
         self.redis = self.enter_context(redis.Redis.from_url(self.url))
         self.broker = self.enter_context(closing(RabbitVhost(rabbit))) if rabbit else RedisDatabase(self)
+        if on_sqs:
+            from tests.support.sqs import SqsAccount  # botocore is slow to import.
+
+            self.broker = self.enter_context(closing(SqsAccount(self.processes)))
         self.on_rabbit = bool(rabbit)
         self._names = itertools.count()
         self.configure()

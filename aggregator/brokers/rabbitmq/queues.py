@@ -7,10 +7,10 @@ from functools import partial
 from itertools import islice
 from types import MappingProxyType
 
+from aggregator.brokers.held_totals import add_held_tasks
 from aggregator.brokers.rabbitmq.blocking import BlockedWorkers
 from aggregator.brokers.rabbitmq.connection import AmqpConnection
 from aggregator.brokers.rabbitmq.depths import Depth, Depths
-from aggregator.brokers.rabbitmq.held import add_held_tasks
 from aggregator.brokers.rabbitmq.management import LAG_SECONDS, Management, Statistics
 from aggregator.brokers.samples import Horizon, QueueSample
 from aggregator.brokers.sightings import BEFORE_WE_LOOKED, Sighting

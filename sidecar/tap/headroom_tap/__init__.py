@@ -3,10 +3,12 @@
 __init__  waits for that
 hooks     follows the worker's event loop, and runs the tap's own thread
 runs      follows each task through the execution pool, with `children` and `child` for prefork
-channel   follows the broker: `redis_channel` with `unacked`, or `amqp_channel` with `subscriptions`
+channel   follows the broker: `redis_channel` with `unacked`, `amqp_channel` with `subscriptions`,
+          or `sqs_channel` with `sqs_queues`
 drain     hands tasks back, and ends the worker
 fit       holds only what is about to start, on the `queues` where that is harmless
 facts     describes the worker
+usage     measures the worker, with `meter` for each task and `cgroup` for its container
 journal   writes the files that the sidecar reads, with `activity` summed up
 notices   takes up what the sidecar has learned, as `revoked` does for revocations
 """

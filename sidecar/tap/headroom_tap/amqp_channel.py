@@ -31,7 +31,9 @@ _encode = JSONEncoder(check_circular=False).encode
 class AmqpChannel:
     """The Channel for RabbitMQ."""
 
-    is_fetching = needs_a_turn = can_lend = is_lost = False
+    is_fetching = must_end_poll = needs_a_turn = can_lend = is_lost = False
+    overheld = ()
+    poll_seconds = 0.0
 
     def __init__(self, consumer: Any, listener: Listener, _: object) -> None:
         receive, let_go = listener.receive, listener.let_go

@@ -5,7 +5,7 @@ A channel tells of deliveries on the worker's main thread, and is drained from t
 
 from __future__ import annotations
 
-from typing import Any, Callable, NamedTuple, Protocol
+from typing import Any, Callable, NamedTuple, Protocol, Sequence
 
 from .task import Task
 
@@ -34,13 +34,23 @@ class Channel(Protocol):
     """Where it is connected, as in redis://HOST:PORT/DATABASE, with no login."""
     broker_id: str
     """What that server calls itself, if it says."""
+    poll_seconds: float
+    """For how long a poll may go on taking tasks after the worker has died."""
     is_lost: bool
     can_lend: bool
     """Whether a task can go back to its queue and still be fetched again, out of turn, by this worker."""
 
     @property
+    def overheld(self) -> Sequence[str]:
+        """The queues whose tasks it holds for about as long as the broker allows, where only it can tell."""
+
+    @property
     def is_fetching(self) -> bool:
         """Whether a poll is under way, which would fetch the first task that we put back."""
+
+    @property
+    def must_end_poll(self) -> bool:
+        """Whether a poll is under way that the worker must see to its end before it exits."""
 
     @property
     def needs_a_turn(self) -> bool:

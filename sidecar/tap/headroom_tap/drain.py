@@ -68,11 +68,16 @@ class TapDrain:
 
     def lets_start(self, task: Task) -> bool:
         """Whether a task may start in a drain: its queue might drop it, and Celery would have run it."""
+        if task.must_run_here:
+            return not self._is_late
         return task.stays and task.is_submitted and not self._children
 
     def is_over(self, channel: Channel) -> bool:
         """Whether the worker may exit."""
         has_waited = self._began_at > 0 and clock.now() - self._busy_at > PATIENCE_SECONDS
+        if channel.must_end_poll and not self._is_late:
+            self._busy_at = clock.now()  # What it fetches is yet to be handed back.
+            return False
         return not self._journal.running and (has_waited or not channel.held)
 
     def advance(self, channel: Channel | None) -> None:
@@ -101,6 +106,8 @@ class TapDrain:
 
         One that its queue might drop stays until the worker is done, as in Celery, and may yet start here.
         """
+        if task.must_run_here and not self._is_late:
+            return False
         if task.job and self._children and self._children.withdraw(task.job):
             task.owner = BROKER
         if task.stays and clock.now() - self._ran_at < POLL_SECONDS and not self._is_late:

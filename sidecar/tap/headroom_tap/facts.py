@@ -11,7 +11,7 @@ from billiard.common import REMAP_SIGTERM
 OLDEST, NEWEST = (5, 3), (5, 7)
 """The releases of Celery whose insides the hooks have been tested on."""
 POOLS = ("prefork", "thread", "gevent", "eventlet", "solo")
-DRIVERS = ("redis", "py-amqp")
+DRIVERS = ("redis", "py-amqp", "sqs")
 MOST_LIMITED = 1000
 """Names of rate-limited tasks to report, which bounds a heartbeat."""
 
@@ -24,7 +24,9 @@ def lasting_facts(worker: Any) -> dict[str, Any]:
         raise NotImplementedError(f"Celery {celery.__version__} is not a release that this tap knows")
     transport = worker.consumer.conninfo.transport
     if pool not in POOLS or transport.driver_name not in DRIVERS:
-        raise NotImplementedError("it needs one of Celery's own pools, and Redis or RabbitMQ through py-amqp")
+        raise NotImplementedError(
+            "it needs one of Celery's own pools, and Redis, SQS, or py-amqp for RabbitMQ"
+        )
     for task in tasks:
         if task.Strategy != celery.Task.Strategy:
             raise NotImplementedError(f"the task {task.name} has a Strategy of its own")

@@ -28,13 +28,14 @@ from .queues import is_private, limit_of
 from .redis_channel import RedisChannel
 from .revoked import Revoked
 from .runs import Runs
+from .sqs_channel import SqsChannel
 from .task import Task
 from .usage import WorkerUsage
 from .waker import Waker
 
 TICK_SECONDS = 0.2
 """Between turns of the tap's thread, which is how soon an idle worker notices a drain."""
-CHANNELS: dict[str, Any] = {"redis": RedisChannel, "amqp": AmqpChannel}
+CHANNELS: dict[str, Any] = {"redis": RedisChannel, "amqp": AmqpChannel, "sqs": SqsChannel}
 """By kombu's driver_type."""
 
 
@@ -125,6 +126,8 @@ class Tap:
             "broker": self.channel.broker if self.channel else "",
             "broker_id": self.channel.broker_id if self.channel else "",
             "hands_back": fits and bool(self.channel and self.channel.can_lend),
+            "poll_seconds": self.channel.poll_seconds if self.channel else 0,
+            "overheld": self.channel.overheld if self.channel else (),
             "why_unfitted": why_aside,
             "slots_starting": self.children.expected if self.children and self._has_looped else 0,
             "revoked": list(self._revoked.held.items()),

@@ -307,13 +307,12 @@ class Journal:
             self._refused_since.pop(STATUS_PATIENCE_SECONDS, None)
 
     def _note_start(self, task: Task, request: Any) -> None:
-        # A task that fell due here has done all of its waiting here, so the aggregator needs no id for it.
-        task_id = None if task.due_at > task.delivered_at else task.id
+        # The aggregator needs no id to find the wait of a task that fell due here, or that tells its sending.
+        task_id = None if task.due_at > task.delivered_at or task.sent_at else task.id
+        since = max(task.due_at, task.sent_at) if task.sent_at else task.due_since
         is_redelivered = task.is_redelivered or bool((request.delivery_info or {}).get("redelivered"))
         traits = task_id, request.request_dict.get("retries"), is_redelivered
-        self._activity.start(
-            task.queue, task.name, (task.started_at, task.started_at - task.due_since, *traits)
-        )
+        self._activity.start(task.queue, task.name, (task.started_at, task.started_at - since, *traits))
 
 
 def _write(file: int, data: bytes, offset: int) -> None:

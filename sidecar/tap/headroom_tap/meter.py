@@ -29,28 +29,29 @@ class ProcessMeter:
         """The process's size when its mark was last set back. None if that is to be done again."""
         self._runs: Counter[object] = Counter()
 
-    def run(self, name: object, task: Callable[[], object]) -> tuple[object, RunUsage]:
+    def run(self, name: object, task: Callable[[], object]) -> tuple[object, RunUsage | None]:
         """Run a task. Returns its result, and what it used."""
         if self._resident is None:
             with suppress(OSError):  # Denied to a worker that has changed its user.
                 with open("/proc/self/clear_refs", "wb", buffering=0) as file:
                     file.write(b"5")
                 self._resident = sizes()[1]
-        before, (cpu_before, _) = self._resident, _used()
+        cpu_before = _used()[0]
         result = task()
-        cpu, highest = _used()
+        try:
+            return result, self._usage(name, cpu_before)
+        except Exception:  # As for a soft time limit that has come just too late for the task.
+            return result, None
+
+    def _usage(self, name: object, cpu_before: float) -> RunUsage:
+        before, (cpu, highest) = self._resident, _used()
         self._runs[name] += 1
-        peak, growth = None if before is None else max(0, highest - before), 0
-        if before and peak and peak > _SLIGHT_BYTES:
-            self._resident = None
-            with suppress(OSError):
-                # That first figure is never less than the size of the program that started this process.
-                highest, resident = sizes()
-                peak, growth = (
-                    max(0, highest - before),
-                    (resident - before) * (self._runs[name] > _WARMING_RUNS),
-                )
-        return result, (cpu - cpu_before, peak, growth)
+        if before is None or highest - before <= _SLIGHT_BYTES:
+            return cpu - cpu_before, before and max(0, highest - before), 0
+        # That figure is never less than the size of the program that started this process, so ask again.
+        self._resident, (highest, resident) = None, sizes()
+        growth = (resident - before) * (self._runs[name] > _WARMING_RUNS)
+        return cpu - cpu_before, max(0, highest - before), growth
 
 
 class ThreadMeter:

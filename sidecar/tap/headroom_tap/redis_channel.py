@@ -40,7 +40,9 @@ def _identity(channel: Any) -> tuple[str, str]:
 class RedisChannel:
     """The Channel for Redis."""
 
-    is_lost = False
+    is_lost = must_end_poll = False
+    overheld = ()
+    poll_seconds = 0.0
 
     def __init__(self, consumer: Any, listener: Listener, previous: RedisChannel | None) -> None:
         self._listener = listener

@@ -31,18 +31,22 @@ class Task:
     delivery_tag: object = None
     marks = copy_place = copy_size = payload_bytes = 0
     due_at = started_at = ended_at = 0.0
+    sent_at = 0.0
+    """When it was sent, on a broker that tells."""
     owner: str | None = None
     usage: RunUsage | None = None
     job: Any = None
     """The prefork pool's job for it."""
     stays = False
     """Whether its queue is one that the tap leaves to Celery."""
+    must_run_here = False
+    """Whether it is to run even in a drain, since its queue could not take it back in order."""
     may_be_lent = True
     is_submitted = is_redelivered = False
     is_finished = False
     """Whether it has ended in a way that Celery acknowledges."""
     raw: Any = None
-    """On Redis, its message as kombu has decoded it."""
+    """On Redis, its message as kombu has decoded it. On SQS, what was received."""
     recorded = 0.0, 0.0
     """On Redis, the bounds of its score in `unacked_index`. Any other score is another delivery's."""
     is_in_doubt = False

@@ -25,7 +25,7 @@ class WorkerUsage:
     def __init__(self) -> None:
         self.facts: dict[str, object] = {}
         self._cgroup = Cgroup()
-        self._oom_kills = self._cgroup.oom_kills
+        self._oom_kills = self._oom_kills_at_last_look = self._cgroup.oom_kills
         self._looked_at = self._cpu_seconds = 0.0
         self._waited: dict[int, int] = {}
         """By pid: the nanoseconds for which it has waited for a core."""
@@ -49,6 +49,9 @@ class WorkerUsage:
             cpu_by_pid = _own_processes()
             self.facts = {**self._memory(list(cpu_by_pid)), **self._cpu(cpu_by_pid, seconds)}
             self._looked_at = now
+            # A kill that has ended no task by now, as of a subprocess, explains no later one.
+            self._oom_kills = max(self._oom_kills, self._oom_kills_at_last_look)
+            self._oom_kills_at_last_look = self._cgroup.oom_kills
 
     def _memory(self, pids: list[int]) -> dict[str, object]:
         words = words_of(*(f"/proc/{pid}/smaps_rollup" for pid in pids))

@@ -66,7 +66,8 @@ def history(names, *, minutes=10, pods=2, late=0, seed=0, settings=SETTINGS, sta
                 )
             )
         cpu = sum(each.cpu_seconds for each in period.names.values())
-        sizes = (round(each * MIB) for each in (*mib, mib[1], 100))
+        most = mib[0] + (mib[1] - mib[0]) * (start / 60 + 1) / minutes
+        sizes = (round(each * MIB) for each in (mib[0], most, most, 100))
         usage = PoolUsage(*sizes, 1000, 60 * pods, cpu, starved * period.busy_seconds, 0)
         queue.append(period)
         pool.append(
@@ -167,6 +168,37 @@ def test_a_request_is_raised_at_once_but_lowered_only_on_a_whole_day():
     assert next(memory(case(rare, settings=low))).settings["memory_request_bytes"] == 256 * MIB
     assert only("memory", case(rare, settings=high)) is None
     assert next(memory(case(rare, settings=high, minutes=1440))).settings["memory_request_bytes"] == 256 * MIB
+
+
+def test_a_pool_with_no_limit_is_given_none_and_no_more_slots_than_its_request_has_room_for():
+    waiting = {"fetch": Name(4, 5, 0.01, peak_mib=200)}
+    found = advise(case(waiting, pods=6, settings=replace(SETTINGS, memory_request_bytes=128 * MIB)))
+    assert [each.settings for each in found] == [{"memory_request_bytes": 256 * MIB}]
+
+
+def test_a_pool_that_has_been_killed_gets_a_higher_limit_and_no_more_slots():
+    evidence = case(
+        {"fetch": Name(4, 5, 0.01)}, pods=6, settings=replace(SETTINGS, memory_limit_bytes=1000 * MIB)
+    )
+    assert [each.kind for each in advise(replace(evidence, oom_kills=1))] == ["memory"]
+
+
+def test_a_child_that_loads_a_model_is_not_replaced_for_that():
+    [item] = memory(case({"work": Name(2, 1, leak_mib=0.5)}, mib=(4100, 5400)))
+    assert item.settings["worker_max_memory_per_child"] > 1100 * 1024
+
+
+def test_a_split_keeps_the_order_and_the_weights_of_sidekiqs_queues():
+    evidence = case(MIXED, target=2, most=2, late=0.4, kind="sidekiq")
+    scaling = replace(evidence.scaling, targets={"q": 2, "bulk": 2, "urgent": 2})
+    order, queues = (("urgent", 4), ("q", 2), ("bulk", 1)), {**evidence.queues, "urgent": [], "bulk": []}
+    item = only("split", replace(evidence, scaling=scaling, order=order, queues=queues))
+    assert "-q urgent,4 -q q,2 -q bulk,1" in item.change
+
+
+def test_a_busy_pools_newest_part_is_replayed_while_its_memory_rests_on_all_of_its_history():
+    evidence = case({"work": Name(100, 0.01)}, minutes=40)
+    assert (evidence.replayed.tasks, evidence.tasks, evidence.why_not_replayed) == (150_000, 240_000, None)
 
 
 def test_a_leak_gets_celerys_setting_unless_children_are_replaced_already():

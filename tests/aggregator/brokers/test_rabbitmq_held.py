@@ -5,9 +5,9 @@ from types import SimpleNamespace
 
 import pytest
 
+from aggregator.brokers.held_totals import add_held_tasks
 from aggregator.brokers.rabbitmq.blocking import LAPSE_SECONDS, PATIENCE_SECONDS, BlockedWorkers
 from aggregator.brokers.rabbitmq.depths import Depth
-from aggregator.brokers.rabbitmq.held import add_held_tasks
 from aggregator.brokers.rabbitmq.queues import RabbitQueues
 from aggregator.brokers.samples import Horizon, QueueSample
 from aggregator.queues.counting import count_tasks

@@ -1,6 +1,6 @@
-"""Works out a queue's held tasks from its workers, since RabbitMQ gives only totals.
+"""Works out a queue's held tasks from its workers, for RabbitMQ and SQS, which give only totals.
 
-It tells at most how many tasks are unacknowledged: not whose they are, nor which are due. A worker that
+Such a broker tells at most how many tasks are unacknowledged: not whose, nor which are due. A worker that
 counts its own says both. Of the rest, as many are taken to be due as the other workers could be holding, and
 any more must have an ETA, since nothing else passes a prefetch limit.
 """
@@ -53,7 +53,7 @@ def _add_to(
     sample.held_long = due + room * is_backed_up if unacknowledged is None else unacknowledged
     sample.held_scheduled = scheduled + max(0, rest - room)
     sample.needs_holder = bool(sample.consumers and sample.held_scheduled)
-    sample.estimated = bool(unseen)
+    sample.estimated |= bool(unseen)
 
 
 def _running_late(group: Group) -> int:
