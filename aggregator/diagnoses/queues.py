@@ -36,22 +36,8 @@ def of_queues(snapshot: Snapshot) -> Iterator[Diagnosis]:
             )
         if not (queue.known or (name == snapshot.kind.default_queue and _may_mean_another_queue(snapshot))):
             yield fault("never-seen", subject, *split_fix(NEVER_SEEN))
-        if queue.is_throttled and queue.keeps_order:
-            yield warning(
-                "fifo",
-                subject,
-                "its tasks wait for earlier ones of their message group, so more pods would not help",
-                "send independent tasks with a MessageGroupId of their own, in place of kombu's `default`",
-            )
-        elif queue.is_throttled:
-            free = max(1, demand.slots - (demand.running or 0))
-            yield warning(
-                "rate-limit",
-                subject,
-                snapshot.kind.reworded(beside_free_slots(queue.tasks.waiting, free).removeprefix("it ")),
-                "a rate_limit is for each worker, so raise it or minReplicaCount for a higher real rate, and "
-                "give other tasks a queue of their own; with no rate_limit, see what else holds them",
-            )
+        if queue.is_throttled:
+            yield _of_throttled(name, snapshot)
         if queue.at_risk:
             yield fault("visibility-timeout", subject, *split_fix(queue.at_risk))
         if queue.warning:
@@ -60,6 +46,25 @@ def of_queues(snapshot: Snapshot) -> Iterator[Diagnosis]:
             yield from (warning("ordering", subject, *split_fix(text)) for text in report.warnings)
     for doubt, names in doubts.items():
         yield fault("unknown-load", some("queue", names), *split_fix(doubt))
+
+
+def _of_throttled(name: str, snapshot: Snapshot) -> Diagnosis:
+    queue, demand = snapshot.queues[name], snapshot.demand(frozenset([name]))
+    if queue.keeps_order:
+        return warning(
+            "fifo",
+            f"queue {name}",
+            "its tasks wait for earlier ones of their message group, so more pods would not help",
+            "send independent tasks with a MessageGroupId of their own, in place of kombu's `default`",
+        )
+    free = max(1, demand.slots - (demand.running or 0))
+    return warning(
+        "rate-limit",
+        f"queue {name}",
+        snapshot.kind.reworded(beside_free_slots(queue.tasks.waiting, free).removeprefix("it ")),
+        "a rate_limit is for each worker, so raise it or minReplicaCount for a higher real rate, and "
+        "give other tasks a queue of their own; with no rate_limit, see what else holds them",
+    )
 
 
 def _has_pods_coming(queue: str, snapshot: Snapshot) -> bool:

@@ -112,6 +112,8 @@ class Queue(Record, frozen=True):
     scheduled_work: ScheduledWork = ScheduledWork()
     is_throttled: bool = False
     """Its tasks wait beside free slots, as under a rate limit, so more pods would not help."""
+    count_lag_seconds: float = 0
+    """How late the broker may count its queued tasks."""
     keeps_order: bool = False
     """Its broker gives out no task while an earlier one of the same group is held."""
     running: float = 0

@@ -170,7 +170,7 @@ class Forecast:
 def _lead_seconds(schedule: Schedule, known: Estimates) -> float:
     """How long before a run to ask for its pods. A pool with other defaults may have default steps too."""
     steps = _DOUBLINGS * HPA_SYNC_SECONDS * (known.hpa_holds or known.prefetching)
-    return known.lead_seconds + _EARLY_SECONDS + steps + schedule.early_seconds
+    return known.lead_seconds + known.lag_seconds + _EARLY_SECONDS + steps + schedule.early_seconds
 
 
 def _slots(schedule: Schedule, known: Estimates, wait_seconds: float, since: float, until: float) -> float:
@@ -182,8 +182,9 @@ def _slots(schedule: Schedule, known: Estimates, wait_seconds: float, since: flo
     for first in range(min(len(counts), int(min(until, run.seconds) / step) + 1)):
         for last in range(max(first, int(since / step)), len(counts)):
             tasks, seconds = sum(counts[first : last + 1]), (last - first + 1) * step
-            # Tasks may all have come at the same end of a bucket.
-            batch = slots_for_batch(tasks, (seconds - BUCKET_SECONDS + wait_seconds) / task_seconds)
+            # Tasks may all have come at the same end of a bucket, and a late count spreads them out.
+            spread = max(0, seconds - BUCKET_SECONDS - known.lag_seconds)
+            batch = slots_for_batch(tasks, (spread + wait_seconds) / task_seconds)
             slots = max(slots, usual + batch * (1 + schedule.margin + _UNEVEN * known.prefetching))
             if seconds > _STREAM_LENGTHS * max(task_seconds, wait_seconds, BUCKET_SECONDS):
                 busy = (usual + tasks / seconds * task_seconds) * (1 + schedule.margin)

@@ -89,6 +89,8 @@ class QueueObservation(NamedTuple):
     """How its workers favour it over their other queues. None while it has no worker."""
     is_throttled: bool = False
     """Its tasks wait beside free slots, so more pods would not start them."""
+    lag_seconds: float = 0
+    """How much later than they come its arrivals may be counted."""
 
 
 class Observation(NamedTuple):
@@ -120,6 +122,8 @@ class Estimates:
     variability: float = ASSUMED_VARIABILITY
     hpa_holds: bool = True
     """Whether the HPA keeps its highest plan for minutes, which makes each peak in the plan dear."""
+    lag_seconds: float = 0
+    """How much later than it came a burst may have been seen."""
 
     @property
     def lead_seconds(self) -> float:

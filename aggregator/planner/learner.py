@@ -145,6 +145,7 @@ class Learner:
             margin=self.correction.margin,
             variability=self.variability,
             hpa_holds=hpa_holds,
+            lag_seconds=seen.lag_seconds,
         )
         return Load(name, seen, known, wait, rate * task_seconds, bool(measured or seen.queued_mix), self)
 

@@ -95,6 +95,7 @@ class QueueRecord:
             unread=bool(sample.doubt),
             scheduled_work=self._scheduled.weigh(sample, tasks, groups, moment.durations, moment.seconds),
             is_throttled=is_throttled,
+            count_lag_seconds=sample.queued_lag_seconds,
             keeps_order=sample.keeps_order,
             running=running,
             running_draining=moment.running.draining.get(self.name, 0),

@@ -49,5 +49,9 @@ class LateTargetWait(TargetWait):
         own.order.add(now, stock - own.order.count)
         own.order.take(own.order.count - stock)
         return true._replace(
-            arrived=arrived, queued=queued, queued_mix=(), oldest_seconds=max(0, now - own.order.earliest)
+            arrived=arrived,
+            queued=queued,
+            queued_mix=(),
+            lag_seconds=LAG_SECONDS,
+            oldest_seconds=max(0, now - own.order.earliest),
         )

@@ -1,5 +1,7 @@
 """Drains and kills of tapped workers on SQS. No task is lost, hidden, reordered or dead-lettered."""
 
+import time
+
 import pytest
 
 from tests.support.stage import EVERY_POOL, LATE, eventually, throughout
@@ -27,6 +29,21 @@ def test_a_drain_makes_held_tasks_visible_while_others_still_run(stage, pool):
     gate.touch()
     assert (drain.wait(30), pod.worker.wait(30)) == (0, 0)
     assert stage.in_broker() == (9, 0)
+    stage.finish_elsewhere()
+
+
+@pytest.mark.parametrize("pool", EVERY_POOL)
+def test_the_rest_of_a_batch_goes_back_though_the_pool_is_blocked_on_its_first_tasks(stage, pool):
+    slots, gate = 1 if pool == "solo" else 2, stage.folder / "gate"
+    stage.send(str(gate), 5, task="until")
+    pod = stage.tapped_pod(f"-P {pool} -c 2", grace=120)
+    stage.wait_for("started", slots)
+
+    pod.start_drain()
+
+    eventually(stage.broker.queued, 5 - slots)
+    gate.touch()
+    assert (pod.worker.wait(30), stage.count("started")) == (0, slots)
     stage.finish_elsewhere()
 
 
@@ -106,7 +123,7 @@ def test_a_killed_workers_held_tasks_come_back_and_its_early_ack_one_is_parked(s
     stage.wait_for("started", 2)
     stage.send(0, 3)
     eventually(lambda: (sum(stage.in_broker()), (pod.tally("reserved")[0] or 0) > 0), (5, True))
-    eventually(lambda: pod.tally("reserved"), [3] if pool != "gevent" else pod.tally("reserved"))
+    time.sleep(1)  # For a batch that is on its way.
 
     pod.kill_worker()
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 import json
 import socket
 import time
+from contextlib import suppress
 from functools import partial
 from typing import Any, Callable
 
@@ -101,20 +102,47 @@ class SqsChannel:
         channel._get_bulk, channel._get_message_estimate = poll_if_room, most_to_fetch
 
     def _follow_deliveries(self, channel: Any, qos: Any) -> None:
-        to_python, append, names = channel._message_to_python, qos.append, {}
+        """A green or solo pool blocks in the middle of a batch, so the whole batch is noted as it comes."""
+        to_python, append = channel._message_to_python, qos.append
+        to_payloads, on_ready = channel._messages_to_python, channel._on_messages_ready
+        names: dict[str, str] = {}
+        noted: dict[object, Task | None] = {}
 
-        def on_received(raw: object, queue: str, url: str) -> object:
-            names[url] = queue
-            return to_python(raw, queue, url)
-
-        def on_delivered(message: Any, tag: object) -> None:
-            append(message, tag)
-            info = message.delivery_info
+        def note(message: Any) -> Task | None:
+            info, tag = message.delivery_info, message.delivery_tag
             if task := self._listener.receive(message, names[info["sqs_queue"]], tag):
                 self._queues.describe(task, info["sqs_queue"], info["sqs_message"], message.properties)
-                message.headroom_task = self.held[tag] = task
+                self.held[tag] = task
+            return task
 
-        channel._message_to_python, qos.append = on_received, on_delivered
+        def note_batch(batch: list[Any], queue: str, url: str) -> None:
+            names[url] = queue
+            if (
+                len(batch) > 1
+                and queue in channel.connection._callbacks
+                and queue not in channel._noack_queues
+            ):
+                for raw in batch:
+                    with suppress(Exception):  # kombu meets a malformed one itself, in its turn.
+                        noted[raw["ReceiptHandle"]] = note(
+                            channel.Message(to_python(raw, queue, url), channel)
+                        )
+
+        def on_batch_now(batch: list[Any], queue: str) -> object:
+            note_batch(batch, queue, channel._new_queue(queue))
+            return to_payloads(batch, queue)
+
+        def on_batch_later(url: str, queue: str, answer: Any) -> object:
+            note_batch(dict(answer).get("Messages") or [], queue, url)
+            return on_ready(url, queue, answer)
+
+        def on_delivered(message: Any, tag: object) -> None:
+            if tag not in self._handed_back:
+                append(message, tag)
+            message.headroom_task = noted.pop(tag) if tag in noted else note(message)
+
+        channel._messages_to_python, channel._on_messages_ready = on_batch_now, on_batch_later
+        qos.append = on_delivered
 
     def _follow_settling(self, channel: Any, qos: Any) -> None:
         ack, reject = qos.ack, qos.reject

@@ -29,7 +29,8 @@ class Received(NamedTuple):
 
     url: str
     body: str
-    receives: int
+    receives: float
+    """Infinite if SQS has not said."""
     sending: dict[str, Any]
     """What else it takes to send it again: its group and its attributes."""
 
@@ -58,7 +59,7 @@ class SqsQueues:
         if is_fifo := url.endswith(".fifo"):
             sending["MessageGroupId"] = sending["MessageGroupId"] or "default"
         text = body.decode(errors="replace") if isinstance(body, bytes) else body
-        receives = int(attributes.get("ApproximateReceiveCount") or 1)
+        receives = float(attributes.get("ApproximateReceiveCount") or math.inf)
         task.raw = Received(url, text, receives, {name: each for name, each in sending.items() if each})
         if sent := attributes.get("SentTimestamp"):
             task.sent_at = min(task.delivered_at, clock.from_wall(int(sent) / 1000))
@@ -101,11 +102,12 @@ class SqsQueues:
 
     def _is_worn(self, task: Task) -> bool:
         """Whether a return may leave a task no delivery to spare, for a failure of its own."""
-        return bool(task.raw.receives + 1 >= (self._most_receives(task) or 0))
+        most = self._most_receives(task) or 0
+        return most < math.inf and task.raw.receives + 1 >= most
 
     def _needs_replacing(self, task: Task) -> bool:
         if task.raw.url.endswith(".fifo"):  # Only where it would otherwise be dead-lettered.
-            return bool(task.raw.receives >= (self._most_receives(task) or math.inf))
+            return bool(math.inf > task.raw.receives >= (self._most_receives(task) or math.inf))
         return self._is_worn(task)
 
     def _replace(self, client: Any, task: Task) -> bool:
