@@ -9,7 +9,7 @@ COPY sidecar sidecar
 COPY aggregator aggregator
 COPY headroom headroom
 RUN python -m venv --without-pip /opt/headroom \
- && PIP_CONSTRAINT=/src/constraints.txt python -m pip --python /opt/headroom/bin/python install --no-cache-dir --no-compile ".${EXTRAS:+[$EXTRAS]}"
+ && PIP_CONSTRAINT=/src/constraints.txt python -m pip --python /opt/headroom/bin/python install --no-cache-dir --no-compile ".[sqs${EXTRAS:+,$EXTRAS}]"
 # A static shell, which the sidecar lends to the worker's container for its hook and its liveness probe.
 RUN [ -x /bin/busybox ] || { apt-get update && apt-get install -y --no-install-recommends busybox-static; }
 RUN mkdir /opt/headroom/libexec && cp -L /bin/busybox /opt/headroom/libexec/busybox

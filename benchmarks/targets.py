@@ -36,6 +36,8 @@ POD_HOURS = {
     "weighted": 21.0,
 }
 """What --check allows: the last release's pod-hours, or for a pool of several queues, its aim."""
+ON_SQS = ("quarter-hourly", "heavy-tail", "tiny")
+"""The workloads that --check also runs with late counts."""
 
 
 class Case(NamedTuple):
@@ -79,7 +81,11 @@ def show(case, what, text, is_met=True):
 
 def check(case):
     hours, is_met, text = case.run("--policy=headroom", "--tap")
-    return show(case, "with the tap", text, is_met and hours <= POD_HOURS[case.name])
+    is_met = show(case, "with the tap", text, is_met and hours <= POD_HOURS[case.name])
+    if case.name in ON_SQS:
+        late = case.run("--policy=headroom", "--tap", "--count-lag-seconds=60", "--seeds=2")
+        is_met &= show(case, "with counts 60 s late", late.text, late.is_met)
+    return is_met
 
 
 def compare(case):

@@ -75,6 +75,10 @@ webhook:
     requests: {cpu: 20m, memory: 64Mi}
     limits: {memory: 256Mi}
 
+# The aggregator's. For SQS, {eks.amazonaws.com/role-arn: ARN} gives it a role.
+serviceAccount:
+  annotations: {}
+
 # Celery's broker_transport_options.
 transportOptions: {}
 keyPrefix: headroom

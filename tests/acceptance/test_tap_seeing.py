@@ -82,7 +82,7 @@ def test_each_worker_is_seen_once_however_it_was_launched(stage, kind):
     eventually(seen, expected)
     throughout(2.5, seen, expected)
     assert len(list(pod.run_dir.glob("tapped/*.slots"))) == 2
-    assert {bool(each["memory_bytes"]) for each in pod.status()["workers"]} == {kind is TappedPodInSight}
+    eventually(lambda: {bool(each["memory_bytes"]) for each in pod.status()["workers"]}, {True})
 
 
 @pytest.mark.every_celery

@@ -36,7 +36,9 @@ def test_help_and_version():
         (["sidecar"], "--redis-url (HEADROOM_REDIS_URL) is required"),
         (["sidecar", "--redis-url=http://:s3cret@host"], "should look like redis://"),
         (["sidecar", "--redis-url=redis://:s3cret@host/zero"], "database number"),
-        (["aggregator", URL, "--broker-url=sqs://key:s3cret@"], "no other broker"),
+        (["aggregator", URL, "--broker-url=kafka://key:s3cret@host"], "no other broker"),
+        (["aggregator", URL, "--broker-url=sqs://key:s3cret/x@"], "written as %2F"),
+        (["aggregator", URL, "--broker-url=sqs://", "--kind=sidekiq"], "should be a Redis"),
         (
             ["aggregator", URL, "--broker-url=amqp://u:s3cret@host", "--order=a=active"],
             "needs Celery on a Redis broker",

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-pytest.register_assert_rewrite("tests.released.busy_fleet", "tests.released.installs")
+pytest.register_assert_rewrite("tests.released.busy_fleet")
 
 from tests.released.installs import Release  # noqa: E402
 

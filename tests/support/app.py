@@ -179,20 +179,6 @@ def twice(task, seconds, countdown=3):
     record("finished", task)
 
 
-if os.environ.get("APP_EVERY_TASK_IS_LATE"):
-    for name in [each for each in app.tasks if not each.startswith("celery.")]:
-        app.tasks[name].acks_late = True
-
-if os.environ.get("APP_LATE_TASK"):
-    app.task(name="late_until", acks_late=True, bind=True)(until.run.__func__)
-
-    @app.task(name="late", bind=True, acks_late=True)
-    def late(task, seconds):
-        record("started", task)
-        time.sleep(seconds)
-        record("finished", task)
-
-
 kept = []
 
 
@@ -219,3 +205,17 @@ def burn(task, seconds):
 @app.task(name="allocate", bind=True, ignore_result=True)
 def allocate(task, mib):
     use(task, mib=mib)
+
+
+if os.environ.get("APP_EVERY_TASK_IS_LATE"):
+    for name in [each for each in app.tasks if not each.startswith("celery.")]:
+        app.tasks[name].acks_late = True
+
+if os.environ.get("APP_LATE_TASK"):
+    app.task(name="late_until", acks_late=True, bind=True)(until.run.__func__)
+
+    @app.task(name="late", bind=True, acks_late=True)
+    def late(task, seconds):
+        record("started", task)
+        time.sleep(seconds)
+        record("finished", task)

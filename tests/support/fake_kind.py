@@ -2,6 +2,7 @@
 
 from heartbeat.models import Outcome, State, WorkerReport
 from heartbeat.readings import Reading, Source, merge, reading_from
+from heartbeat.usage import Resources
 from sidecar.proc.processes import Origin
 
 
@@ -9,7 +10,7 @@ class FakeWorker:
     """It is its own view and its own shutdown, and notes what it is asked to do."""
 
     journal, hook_signal, has_consumed, can_be_stopped, may_be_restarted = None, "TERM ", True, True, False
-    master, is_opaque = None, False
+    master, is_opaque, limits = None, False, Resources()
 
     def __init__(self, name="w", *, running=0, started_at=0.0, container_started_at=0.0):
         self.origin = Origin(name, 7, 1, started_at, container_started_at, leads_container=True)

@@ -2,6 +2,9 @@
 apiVersion: v1
 kind: ServiceAccount
 metadata: {{- include "headroom.metadata" . | nindent 2 }}
+  {{- with (.Values.serviceAccount).annotations }}
+  annotations: {{- toYaml . | nindent 4 }}
+  {{- end }}
 automountServiceAccountToken: false
 {{- $namespaces := include "headroom.namespaces" . | fromJsonArray }}
 {{- $grants := dict

@@ -10,6 +10,7 @@ from redis import RedisError
 
 from aggregator.recovery import parking
 from aggregator.recovery.killers import MAX_DEATHS
+from aggregator.recovery.oom_kills import OomKills
 from aggregator.recovery.proof import SILENCE_SECONDS
 from aggregator.recovery.recoverer import Recoverer
 from aggregator.recovery.settling import RecoverySettings
@@ -32,7 +33,8 @@ class Scene(Driver):
     def __init__(self, stage, requeue_parked=""):
         super().__init__(stage)
         self.redis = stage.redis
-        self.recoverer = Recoverer(RecoverySettings([requeue_parked], True), self.store, self.broker)
+        settings, oom_kills = RecoverySettings([requeue_parked], True), OomKills(self.store, None)
+        self.recoverer = Recoverer(settings, self.store, self.broker, oom_kills)
 
     def die(self, worker, *, early=(), late=(), deadline=None, is_seen=True):
         """A worker dies running these tasks."""

@@ -25,11 +25,12 @@ sys.exit(main())
 
 def test_a_failed_read_that_scaling_can_do_without_is_unknown_and_costs_keda_nothing(stage):
     stage.redis.execute_command("ACL SETUSER partial on >pw ~* &* +@all -hlen")
+    stage.redis.hset("headroom:parked", "ticket", "{}")
     aggregator = stage.aggregator(url=stage.url.replace("//", "//partial:pw@")).ready()
     kinds = [each["kind"] for each in aggregator.api("diagnoses")["diagnoses"]]
     assert (aggregator.value(), aggregator.api("queues")["parked"], "unread" in kinds) == (0, None, True)
     stage.redis.execute_command("ACL SETUSER partial +hlen")
-    eventually(lambda: aggregator.api("queues")["parked"], 0)
+    eventually(lambda: aggregator.api("queues")["parked"], 1)
 
 
 def with_a_bug(stage, target, *flags):
