@@ -222,6 +222,8 @@ def parse_trigger(metadata: Mapping[str, str], default_queue: str = DEFAULT_QUEU
     """
     given, lengths = read_keys(metadata)
     mode = given.get("mode") or (Mode.QUEUE_LENGTH if _OTHER_MODES.isdisjoint(given) else "")
+    if "mode" in given:  # Our own keys then come before KEDA's.
+        lengths = [(key, value) for key, value in lengths if key not in given]
     for key, value in lengths if mode.lower() == Mode.QUEUE_LENGTH.lower() else ():
         given["mode"] = mode
         _give(given, key, value)

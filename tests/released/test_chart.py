@@ -4,6 +4,8 @@ import json
 import re
 import shutil
 import subprocess
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 
 import pytest
@@ -30,7 +32,7 @@ def schema_paths(install):
 
     def walk(node, path):
         if "$ref" in node:
-            node = schema["definitions"][node["$ref"].rpartition("/")[2]]
+            node = reduce(getitem, node["$ref"].split("/")[1:], schema)
         yield from (f"{path} = {choice}" for choice in node.get("enum", ()))
         for name, child in node.get("properties", {}).items():
             yield f"{path}.{name}"

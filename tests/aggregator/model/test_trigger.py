@@ -118,7 +118,7 @@ def test_targets_alone_make_a_trigger_for_their_queues():
         ({"queue": "mail,reports", "queueTargets": "mail=5"}, "targetWaitSeconds: is required"),
         ({"pool": "worker", "queueTargets": "mail=5"}, "targetWaitSeconds: is required"),
         ({"queueTarget": "mail=5"}, "did you mean queueTargets"),
-        ({"mode": "QueueLength", "queueLength": "5", "value": "6"}, "value: given twice"),
+        ({"queueLength": "5", "value": "6"}, "value: given twice"),
     ],
 )
 def test_a_target_or_a_length_that_could_be_ignored_is_refused(metadata, cause):
