@@ -8,6 +8,7 @@ from aggregator.model.grouping import grouped
 from aggregator.model.snapshot import Snapshot
 from aggregator.planner.inputs import counted
 from aggregator.runtime.eviction import EvictionPolicy
+from heartbeat.readings import Ack
 
 _DELAY_SECONDS = 3600
 """A delay is shown for the default visibility timeout, by when the tasks are back."""
@@ -21,7 +22,7 @@ def of_safety(snapshot: Snapshot) -> Iterator[Diagnosis]:
     if account := snapshot.account:
         for pool, incidents in grouped((each.pool, each) for each in account.latest()).items():
             subject = f"pool {pool}" if pool else some("worker", {each.pod for each in incidents})
-            yield from _of_incidents(subject, incidents, snapshot.now, snapshot.kind.task)
+            yield from _of_incidents(subject, incidents, _safeguards(pool, snapshot), snapshot)
         yield from _of_silences(account, snapshot.kind.task)
         untapped = [
             name
@@ -46,25 +47,38 @@ def of_eviction(server: EvictionPolicy, *, has_state: bool) -> Iterator[Diagnosi
         yield warning("eviction", server.subject, problem, "set maxmemory-policy to noeviction")
 
 
-def _of_incidents(subject: str, incidents: Sequence[Incident], now: float, task: str) -> Iterator[Diagnosis]:
+def _safeguards(pool: str | None, snapshot: Snapshot) -> list[str]:
+    """What would keep a pool's tasks through a kill, and is not in place yet."""
+    setups = [each for shape, _ in snapshot.fleet.shapes_of([pool or ""]) for each in shape.setups]
+    known = snapshot.pools.get(pool or "")
+    is_tapped = known and known.is_tapped
+    may_ack_late = not setups or any(each.reading.ack.value is not Ack.LATE for each in setups)
+    return ["the tap"] * (not is_tapped) + ["acks_late"] * may_ack_late
+
+
+def _of_incidents(
+    subject: str, incidents: Sequence[Incident], safeguards: Sequence[str], snapshot: Snapshot
+) -> Iterator[Diagnosis]:
     """Diagnoses of one pool's lost, delayed and repeated tasks. The incidents come newest first."""
+    now, task = snapshot.now, snapshot.kind.task
+    advice = f"; use {' or '.join(safeguards)}" * bool(safeguards)
     if lost := [each for each in incidents if each.lost]:
         about = "about " * any(each.estimated for each in lost)
         tasks = counted(sum(each.lost for each in lost), task)
         problem = f"has lost {about}{tasks} in the last day{_latest(lost, now)}"
-        fix = "`headroom status` lists them; use the tap or acks_late, and a long enough grace period"
-        yield fault("lost", subject, problem, fix)
+        yield fault("lost", subject, problem, f"`headroom status` lists them, each with its cause{advice}")
     if unknown := [each for each in incidents if each.unknown]:
         tasks = counted(sum(each.unknown for each in unknown), task)
         problem = f"cannot account for up to {tasks}{_latest(unknown, now)}"
-        yield warning(
-            "unaccounted", subject, problem, "check the app's own records; the tap and acks_late narrow this"
-        )
+        yield warning("unaccounted", subject, problem, f"check the app's own records{advice}")
     if delayed := [each for each in incidents if each.delayed and now - each.at < _DELAY_SECONDS]:
         problem = f"has left {counted(sum(each.delayed for each in delayed), task)} to the visibility timeout"
-        yield warning(
-            "delayed", subject, problem + _latest(delayed, now), "add the tap, which has them restored"
+        fix = (
+            "add the tap, which has them restored"
+            if "the tap" in safeguards
+            else "wait for them to come back"
         )
+        yield warning("delayed", subject, problem + _latest(delayed, now), fix)
     if repeats := [each for each in incidents if each.repeated]:
         problem = (
             f"has run {counted(sum(each.repeated for each in repeats), task)} twice{_latest(repeats, now)}"

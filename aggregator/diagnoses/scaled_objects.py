@@ -4,13 +4,12 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from aggregator.diagnoses.diagnosis import Diagnosis, fault, some, warning
-from aggregator.diagnoses.wiring import KEDA_SECONDS
 from aggregator.kubernetes.jobs import KubernetesJobs
 from aggregator.model.apps import is_listed
 from aggregator.model.errors import BadTriggerError
 from aggregator.model.scaled_object import ExternalTrigger, ScaledObject
 from aggregator.model.snapshot import Snapshot
-from aggregator.model.trigger import app_named_by, parse_trigger
+from aggregator.model.trigger import KEDA_SECONDS, app_named_by, parse_trigger
 
 _NEW_SECONDS = 60.0
 """KEDA asks about a new ScaledObject, and a new aggregator, within this long."""

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from aggregator.diagnoses.diagnosis import Diagnosis, warning
 from aggregator.model.history import Cause
 from aggregator.model.snapshot import Snapshot
+from aggregator.model.trigger import Mode
 
 _FIXES = {
     Cause.MAXIMUM: "raise maxReplicaCount, or see why its new pods are not scheduled",
@@ -12,7 +13,8 @@ _FIXES = {
     Cause.STARTING: "keep more pods with minReplicaCount or burstSlots, or have them start sooner",
     Cause.SATURATED: "look at the database or service that the tasks use",
     Cause.PREFETCH: "have the workers prefetch less",
-    Cause.TOO_FEW: "scale it in the mode TargetWait, with no override that lowers its plan",
+    Cause.NOT_SCALED: "KEDA is not asking about it, so add a ScaledObject, or see why its own does not call",
+    Cause.THROTTLED: "raise its rate limit, or see what else holds its tasks back",
     None: "see `headroom report`",
 }
 
@@ -37,5 +39,20 @@ def of_waits(snapshot: Snapshot) -> Iterator[Diagnosis]:
             "wait-target",
             f"queue {name}",
             f"{problem}, against a target of {target:g} s{why}",
-            snapshot.kind.reworded(_FIXES[cause]),
+            snapshot.kind.reworded(
+                _for_more_pods(name, snapshot) if cause is Cause.TOO_FEW else _FIXES[cause]
+            ),
         )
+
+
+def _for_more_pods(queue: str, snapshot: Snapshot) -> str:
+    """What would make a queue's triggers ask for more, leaving out what is so already."""
+    goals = [each.goal for each in snapshot.triggers_on(queue) if each.mode is Mode.TARGET_WAIT and each.goal]
+    if not goals:
+        return "scale it in the mode TargetWait"
+    if any(
+        each.task_seconds or each.arrival_rate is not None or each.slots_per_pod or each.max_deliver_rate
+        for each in goals
+    ):
+        return "take the overrides that lower its plan off its trigger"
+    return "its plan adds room as it measures late tasks; if this lasts, raise minReplicaCount or burstSlots"

@@ -4,11 +4,9 @@ from collections.abc import Iterator
 
 from aggregator.diagnoses.diagnosis import Diagnosis, fault, pods_by, some_pods, warning
 from aggregator.model.snapshot import Snapshot
-from aggregator.model.trigger import WATCH
+from aggregator.model.trigger import KEDA_SECONDS, WATCH
 from heartbeat.models import UNSEEN_SECONDS
 
-KEDA_SECONDS = 180.0
-"""KEDA asks every 30 s by default, and that is noted once a minute."""
 _FIRST_CALL_SECONDS = 60.0
 _TO_BE_SEEN = (
     "if its Python is outside /usr, set celery-headroom/image-pythonpath to load the tap; "

@@ -50,6 +50,9 @@ class Attainment:
     peak_pods: int
     fixed_fleet_pod_hours: float
     """What the peak number of pods would have taken, had they run all the time."""
+    judged_tasks: int = 0
+    """Those that `within_target` is a share of: started under a target, or overdue and yet to start."""
+    late_tasks: int = 0
     by_queue: Mapping[str, "Attainment"] = field(default_factory=dict)
     """Of a pool with several queues: each that has had a target."""
 
@@ -101,6 +104,8 @@ def attainment(periods: Sequence[Period], *, overdue: float) -> Attainment:
         use=round(whole.busy_seconds / whole.slot_seconds, 3) if whole.slot_seconds else None,
         peak_pods=whole.peak_pods,
         fixed_fleet_pod_hours=round(whole.peak_pods * whole.seconds / 3600, 4),
+        judged_tasks=round(judged),
+        late_tasks=round(late),
     )
 
 

@@ -1,49 +1,101 @@
 """Why a queue's tasks are waiting."""
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 from aggregator.model.history import Cause
+from aggregator.model.queue import Tasks
 from aggregator.model.snapshot import Snapshot
+from aggregator.model.trigger import KEDA_SECONDS, WATCH, Trigger
 from aggregator.planner.shortfall import GROWING_SECONDS, is_short
 from aggregator.scaling.sizing import queue_size
 from heartbeat.models import State
+
+
+@dataclass(slots=True)
+class _Shortage:
+    """A queue that has fewer pods than it wants. Whether more are coming shows only with time."""
+
+    pods: int
+    since: float
+    undecided: float = 0
+    """The waiting tasks of the slices so far, whose cause is given once that shows."""
 
 
 class Causes:
     """Shares each queue's waiting tasks among the reasons for their waiting."""
 
     def __init__(self) -> None:
-        self._short_since: dict[str, tuple[int, float]] = {}
-        """For each queue with fewer pods than it wants: how many it has, and since when."""
+        self._shortages: dict[str, _Shortage] = {}
 
     def of(self, snapshot: Snapshot, queues: Iterable[str]) -> dict[str, dict[Cause, float]]:
         """For each of these queues that has due tasks, how many wait for each reason."""
-        before, self._short_since, found = self._short_since, {}, {}
+        before, self._shortages, found = self._shortages, {}, {}
         for name in queues:
-            if (queue := snapshot.queues.get(name)) and (tasks := queue.tasks).due >= 1:
-                size, demand = queue_size(name, snapshot), snapshot.demand(frozenset([name]))
-                if is_short(wanted=size.wanted or 0, pods=size.pods):
-                    pods, since = before.get(name, (None, 0.0))
-                    self._short_since[name] = size.pods, since if pods == size.pods else snapshot.now
-                # A prefetched task would have started, had it been left in the queue for a free slot.
-                free = demand.slots - (demand.slots if demand.running is None else demand.running)
-                held = tasks.reserved + tasks.stranded if free > 0 and tasks.queued < 1 else tasks.stranded
-                shares = {Cause.PREFETCH: held, self._for_want_of_slots(name, snapshot): tasks.due - held}
-                found[name] = {cause: count for cause, count in shares.items() if count > 0}
+            tasks = queue.tasks if (queue := snapshot.queues.get(name)) else Tasks()
+            if tasks.due < 1 and name not in before:
+                continue
+            size, shares, earlier = (
+                queue_size(name, snapshot),
+                defaultdict[Cause, float](float),
+                before.get(name),
+            )
+            if earlier and size.pods > earlier.pods:
+                shares[Cause.STARTING] = earlier.undecided
+            if is_short(wanted=size.wanted or 0, pods=size.pods):
+                is_same = earlier and earlier.pods == size.pods
+                self._shortages[name] = earlier if earlier and is_same else _Shortage(size.pods, snapshot.now)
+            if tasks.due >= 1:
+                shares[Cause.PREFETCH] = held = _held_in_prefetch(name, tasks, snapshot)
+                shortage = self._shortages.get(name) or _Shortage(size.pods, snapshot.now)
+                shortage.undecided += tasks.due - held
+                if cause := self._for_want_of_slots(name, snapshot):
+                    shares[cause], shortage.undecided = shares[cause] + shortage.undecided, 0
+            found[name] = {cause: count for cause, count in shares.items() if count > 0}
         return found
 
-    def _for_want_of_slots(self, queue: str, snapshot: Snapshot) -> Cause:
-        plans = (snapshot.plans.get(trigger.plan_id) for trigger in snapshot.triggers_on(queue))
-        if any(plan and plan.saturated for plan in plans):
+    def _for_want_of_slots(self, queue: str, snapshot: Snapshot) -> Cause | None:
+        """None while it is too soon to tell."""
+        triggers, short = snapshot.triggers_on(queue), self._shortages.get(queue)
+        known = list(map(snapshot.scaled_object_of, triggers))
+        if snapshot.queues[queue].is_throttled:
+            return Cause.THROTTLED
+        if any((plan := snapshot.plans.get(each.plan_id)) and plan.saturated for each in triggers):
             return Cause.SATURATED
-        known = list(map(snapshot.scaled_object_of, snapshot.triggers_on(queue)))
         if known and all(each and each.is_paused for each in known):
             return Cause.PAUSED
-        if (short := self._short_since.get(queue)) and known and all(known):
-            most = sum(each.most for each in set(known) if each)
-            return Cause.MAXIMUM if short[0] >= most else Cause.STARTING
         if snapshot.fleet.pod_states(snapshot.pools_serving([queue]))[State.STARTING]:
             return Cause.STARTING
-        if short:
-            return Cause.MAXIMUM if snapshot.now - short[1] > GROWING_SECONDS else Cause.STARTING
-        return Cause.TOO_FEW
+        if not short:
+            return Cause.TOO_FEW
+        if known and all(known) and _is_asked_about(triggers, snapshot):
+            return (
+                Cause.MAXIMUM
+                if short.pods >= sum(each.most for each in set(known) if each)
+                else Cause.STARTING
+            )
+        if snapshot.now - short.since <= GROWING_SECONDS:
+            return None
+        if not _is_asked_about(triggers, snapshot):
+            return Cause.NOT_SCALED
+        return Cause.MAXIMUM if short.pods else Cause.STARTING
+
+
+def _held_in_prefetch(queue: str, tasks: Tasks, snapshot: Snapshot) -> float:
+    """The prefetched tasks that would have started, had they been left in the queue for a free slot."""
+    if snapshot.queues[queue].is_throttled:
+        return 0
+    demand = snapshot.demand(frozenset([queue]))
+    has_free_slots = demand.running is not None and demand.running < demand.slots
+    return tasks.stranded + tasks.reserved * (has_free_slots and tasks.queued < 1)
+
+
+def _is_asked_about(triggers: Sequence[Trigger], snapshot: Snapshot) -> bool:
+    """Whether KEDA is still asking about any of these triggers."""
+    return any(
+        each.scaled_object != WATCH
+        and snapshot.now - each.asked_at < KEDA_SECONDS
+        and each.trigger in triggers
+        for each in snapshot.registrations
+    )

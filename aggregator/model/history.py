@@ -22,6 +22,8 @@ class Cause(StrEnum):
 
     MAXIMUM = "at its maximum"
     PAUSED = "scaling paused"
+    NOT_SCALED = "nothing scales it"
+    THROTTLED = "held beside free slots"
     STARTING = "pods starting"
     SATURATED = "saturated"
     PREFETCH = "held in prefetch"

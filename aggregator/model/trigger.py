@@ -33,6 +33,8 @@ _MONTH = 30 * 86400
 Duration = Annotated[float, Field(allow_inf_nan=False, ge=0.001, le=_MONTH)]
 WATCH = "--watch"
 """Stands for the ScaledObject of a trigger that only the aggregator's --watch names."""
+KEDA_SECONDS = 180.0
+"""KEDA has stopped if it has not asked for this long. It asks every 30 s, and that is noted once a minute."""
 
 
 def _items(text: str) -> Sequence[str]:

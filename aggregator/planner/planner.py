@@ -118,12 +118,12 @@ class Planner:
         assumed = tuple(name for name, value in sources.items() if not value)
         steady, bursts, queued, running = _needs(measured or loads, goal, seen)
         need = max(
-            self._hold(steady, goal, loads, seen.now),  # Pods for a burst or a backlog go as soon as it has.
-            *(bursts, queued, running, needs.upkeep(seen)),
+            *(steady, bursts, queued, running, needs.upkeep(seen)),
             *(no_retreat(each, capacity) for each in loads if each.has_target),
             *(needs.trial(each, running.slots) for each in loads if measured and not each.is_measured),
             key=lambda each: _pods(each, known),
         )
+        need = self._hold(steady, need, goal, loads, seen)
         if len(loads) > 1 and need.queue:
             need = _named(need, measured, goal, seen)
         cap = min(self.caps.find(goal, loads, capacity), default=None)
@@ -147,6 +147,8 @@ class Planner:
             else worst.learner.arrivals.over(worst.wait_seconds + BUCKET_SECONDS).tasks
         )
         self.shortfall.observe(seen, seconds, is_late=is_late, batch=batch, asked=replicas, needed=needed)
+        if "task_seconds" not in assumed:
+            self.shortfall.size_minimum(worst.known, wait=worst.wait_seconds, is_late=is_late)
         self.hpa_delay.observe(seconds, pods=capacity.ready_pods + capacity.starting_pods, asked=replicas)
         coming = self.plan.coming if self.plan and not has_new_bucket else _coming(loads, seen.now)
         reason = share.reason if need.slots else "there is no work, and none is due"
@@ -225,14 +227,24 @@ class Planner:
         parts = f"the queues need {counted(need.slots, 'slot')}, of which this pool has {math.ceil(share):,}"
         return Need(share, f"{need.reason}; {parts}")
 
-    def _hold(self, need: Need, goal: Goal, loads: Sequence[Load], now: float) -> Need:
+    def _hold(self, steady: Need, need: Need, goal: Goal, loads: Sequence[Load], seen: Observation) -> Need:
+        """A need, or the steady load's recent one if that is more. Pods for a burst go as soon as it has."""
         known = loads[0].known
         drain = max((each.known.remaining_seconds for each in loads if each.running), default=0)
         change = min(_CHANGE_SECONDS + _DRAIN_SHARE * drain, goal.memory_seconds / 4)
-        wanted, longest = _pods(need, known), HPA_SYNC_SECONDS if known.hpa_holds else _LONGEST_HOLD_SECONDS
-        pods = self.holding.pods(wanted, now, change_seconds=change, longest_seconds=longest)
-        reason = f"it holds for a moment before going down to {counted(wanted, 'pod')}"
-        return Need(pods * known.slots_per_pod, reason) if pods > wanted else need
+        longest = HPA_SYNC_SECONDS if known.hpa_holds else _LONGEST_HOLD_SECONDS
+        pods = self.holding.pods(
+            _pods(steady, known), seen.now, change_seconds=change, longest_seconds=longest
+        )
+        if pods <= (wanted := _pods(need, known)):
+            return need
+        is_growing = seen.capacity.ready_pods + seen.capacity.starting_pods < pods
+        reason = (
+            f"the load of a moment ago takes {counted(pods, 'pod')}, and may come back"
+            if is_growing
+            else f"it holds for a moment before going down to {counted(wanted, 'pod')}"
+        )
+        return Need(pods * known.slots_per_pod, reason)
 
 
 def _needs(loads: Sequence[Load], goal: Goal, seen: Observation) -> tuple[Need, Need, Need, Need]:

@@ -34,6 +34,10 @@ class Shortfall:
     """The most tasks that have come within one target's time, while there is no pod."""
     minimum: tuple[float, float] | None = None
     """When tasks were last late for want of any pod, and that batch."""
+    least_pods: int = 0
+    """The most pods that such a batch has lately been found to take."""
+    is_catching_up: bool = False
+    """Whether tasks have been late ever since that batch."""
 
     @property
     def is_binding(self) -> bool:
@@ -53,7 +57,15 @@ class Shortfall:
             self.maximum = now, pods, self.most_needed if self.most_needed > pods else asked
         self.batch = max(self.batch, batch) * (not capacity.ready_slots)
         if is_late and not capacity.ready_slots:
-            self.minimum = now, self.batch
+            self.least_pods *= bool(self.minimum and now - self.minimum[0] < _SAID_FOR_SECONDS)
+            self.minimum, self.is_catching_up = (now, self.batch), True
+
+    def size_minimum(self, known: Estimates, *, wait: float, is_late: bool) -> None:
+        """Work out the pods for the last batch, by durations that are measured while it is worked off."""
+        if self.minimum and (self.is_catching_up or not self.least_pods):
+            slots = slots_for_batch(self.minimum[1], wait / known.task_seconds)
+            self.least_pods = max(1, self.least_pods, math.ceil(slots / known.slots_per_pod))
+        self.is_catching_up &= is_late
 
     def advice(self, known: Estimates, now: float, *, wait: float) -> str | None:
         """Why the target cannot be met and what would meet it, or None if nothing has shown that lately."""
@@ -64,10 +76,8 @@ class Shortfall:
                 f"it needs a maxReplicaCount of {needed}, and nodes for them"
             )
         if self.minimum and now - self.minimum[0] < _SAID_FOR_SECONDS and known.start_seconds > wait:
-            slots = slots_for_batch(self.minimum[1], wait / known.task_seconds)
-            pods = max(1, math.ceil(slots / known.slots_per_pod))
             return (
                 f"tasks came while it had no pod, and one takes {known.start_seconds:.0f} s to start: "
-                f"a target of {wait:g} s needs a minReplicaCount of {pods}"
+                f"a target of {wait:g} s needs a minReplicaCount of {self.least_pods or 'at least 1'}"
             )
         return None

@@ -2,10 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from heapq import nlargest
 
 from aggregator.model.history import Cause
 from aggregator.model.usage import PoolSettings, PoolUsage
 from heartbeat.histogram import Histogram, add_counts
+
+_SHORTEST_GAP_SECONDS, _GAPS_KEPT = 5, 4
+"""A change of lease holder can skip one slice, which is no gap."""
 
 
 @dataclass(slots=True)
@@ -80,9 +84,17 @@ class Period:
     usage: PoolUsage | None = None
     settings: PoolSettings | None = None
     """A pool's latest."""
+    gaps: tuple[tuple[int, int], ...] = ()
+    """The longest stretches of it in which nothing was observed, each from when until when."""
 
     def add(self, other: "Period") -> None:
         """Add a period that lies within this one, or follows it."""
+        if gaps := [(self.until, other.start)] * (other.start - self.until > _SHORTEST_GAP_SECONDS) + [
+            *other.gaps
+        ]:
+            self.gaps = tuple(
+                sorted(nlargest(_GAPS_KEPT, (*self.gaps, *gaps), key=lambda each: each[1] - each[0]))
+            )
         self.until = max(self.until, other.until)
         for offset, count in other.arrivals.items():
             step = (other.start + offset - self.start) // self.step_seconds * self.step_seconds

@@ -343,3 +343,48 @@ def test_advice_is_shown_with_its_lines_and_a_pool_with_none_says_why(stage, pag
     expect(page.locator("#advice-0 pre")).to_contain_text("limits: {memory: 320Mi}")
     expect(page.locator("#advised")).to_contain_text(re.compile("pool-000.*Too little history"))
     assert_usable(page)
+
+
+def test_back_returns_to_the_same_place_and_a_narrowed_list_has_only_its_own(stage, page, expect):
+    Crowd(stage, crowd_of(60, 2))
+    aggregator = stage.aggregator("--no-ask-workers")
+    page.set_viewport_size({"width": 1280, "height": 500})
+    page.goto(address(aggregator, "?view=pods"))
+    expect(page).to_have_title("Pods · Headroom")
+
+    page.get_by_role("link", name="Next").click()
+    expect(page.locator("#pods-title")).to_be_in_viewport()
+    last = page.locator("#pods tbody tr a").nth(-2)
+    last.focus()
+    name, scrolled = last.inner_text(), page.evaluate("scrollY")
+    page.keyboard.press("Enter")
+    expect(page).to_have_title(re.compile(name))
+    page.go_back()
+
+    expect(page.get_by_role("link", name=name, exact=True)).to_be_focused()
+    assert page.evaluate("scrollY") == scrolled > 0
+    page.goto(address(aggregator, "?view=pods&queue=queue-001"))
+    expect(page.locator(".pager")).to_contain_text("of 30")
+    page.goto(address(aggregator, "?view=tasks&queue=queue-00"))
+    expect(page.locator("#none")).to_contain_text("There is no queue named queue-00")
+    page.get_by_role("link", name="Pods").focus()
+    stage.processes.kill(aggregator.process)
+    expect(page.get_by_role("alert")).to_contain_text("does not answer")
+    expect(page.locator("nav a", has_text="Pods")).to_be_focused()
+
+
+def test_a_pod_that_is_not_heard_shows_its_last_tasks_and_one_that_has_gone_its_drain(stage, page, expect):
+    aggregator, busy = stage.aggregator(), stage.tapped_pod().ready()
+    stage.send(600, 2)
+    page.goto(address(aggregator, f"?pod={busy.name}"))
+    expect(page.locator("#running tbody tr")).to_have_count(2)
+
+    stage.processes.kill(busy.sidecar)
+
+    expect(page.locator("#running")).to_contain_text(re.compile(r"Not heard from for \d+ s"))
+    expect(page.locator("#running tbody tr")).to_have_count(2)
+    idle = stage.tapped_pod().ready()
+    idle.delete()
+    page.get_by_role("link", name="Risks").click()
+    page.locator("#drains").get_by_role("link", name=idle.name).click()
+    expect(page.locator("main")).to_contain_text("clean")

@@ -29,7 +29,7 @@ def queries():
     texts += [f'label_replace({found[1]}, "it", "$1", "{found[2]}", "(.*)")' for found in lookups if found]
     # A rule gives nothing until it fires. With `bool`, it gives 0, and with `and` it needs both sides.
     texts += [
-        re.sub(r" (>|<|==) ", r" \1 bool ", rule["expr"].replace(" unless ", " and ")) for rule in RULES
+        re.sub(r" (>=|>|<|==) ", r" \1 bool ", rule["expr"].replace(" unless ", " and ")) for rule in RULES
     ]
     return [re.sub(r"\$[a-z_]+", lambda name: VARIABLES[name[0]], text) for text in texts]
 
@@ -41,7 +41,9 @@ def test_each_alert_fires_when_it_should():
 
 def test_every_query_has_data_from_the_demo_and_the_metrics_follow_convention(stage):
     demo, port = urlsplit(Demo(stage, "--keep-running").address()), free_port()
-    scrape = {"job_name": "demo", "scrape_interval": "1s", "static_configs": [{"targets": [demo.netloc]}]}
+    limited = stage.tapped_pod("-c 2", sidecar=["--worker-memory-limit=1073741824"])  # The demo's have none.
+    targets = [demo.netloc, f"127.0.0.1:{stage.aggregator().http_port}"]
+    scrape = {"job_name": "demo", "scrape_interval": "1s", "static_configs": [{"targets": targets}]}
     (stage.folder / "prometheus.yml").write_text(json.dumps({"scrape_configs": [scrape]}))
     stage.processes.start("prometheus", ["prometheus", f"--web.listen-address=127.0.0.1:{port}"])
 
@@ -56,5 +58,5 @@ def test_every_query_has_data_from_the_demo_and_the_metrics_follow_convention(st
         return unanswered
 
     eventually(still_unanswered, [], seconds=120)
-    for each in (demo.port, stage.tapped_pod("-c 2").ready().port):
+    for each in (demo.port, limited.ready().port):
         run("promtool", "check", "metrics", stdin=get(each, "/metrics")[1])

@@ -1,7 +1,9 @@
 """A Sidekiq job's JSON, of which the arguments are never kept."""
 
+from contextlib import suppress
 from typing import Annotated
 
+from msgspec import MsgspecError, Raw, json
 from pydantic import AfterValidator, BaseModel, Field, ValidationError
 
 from aggregator.brokers.protocols import MalformedError
@@ -38,3 +40,12 @@ def job_of(text: bytes | str) -> Job:
         return Job.model_validate_json(text)
     except ValidationError:
         raise MalformedError from None
+
+
+def queued_at(text: bytes, now: float) -> bytes:
+    """A job whose wait begins now, in the unit that it had. All of its other fields stay byte for byte."""
+    with suppress(MsgspecError, KeyError):
+        fields = json.decode(text, type=dict[str, Raw])
+        is_in_milliseconds = json.decode(fields["enqueued_at"], type=float) > _MILLISECONDS_FROM
+        return json.encode(fields | {"enqueued_at": round(now * 1000) if is_in_milliseconds else now})
+    return text

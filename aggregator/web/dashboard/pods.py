@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from aggregator.fleet.reports import detail_of
+from aggregator.fleet.reports import as_last_heard, decoded, detail_of
 from aggregator.kubernetes.api import ANNOTATION
 from aggregator.kubernetes.marks import MARKS, runs_long_task
 from aggregator.model.pod import Pod, Shape
@@ -36,7 +36,11 @@ def pods_page(snapshot: Snapshot, query: Query) -> Json:
         if _is_shown(pod.shape) and pod.shape.state is not State.STOPPED
     )
     return page_of(
-        [pod for pod in pods if query.pool in (None, pod.shape.pool or "")],
+        [
+            pod
+            for pod in pods
+            if query.pool in (None, pod.shape.pool or "") and query.queue in (None, *_queues(pod))
+        ],
         query,
         orders={
             "name": lambda pod: pod.name,
@@ -64,13 +68,16 @@ def pod_view(pod: Pod, snapshot: Snapshot, metadata: PodMetadata | None) -> Json
     """All about one pod. `metadata` is what Kubernetes has, where the aggregator may ask."""
     details, age = list(detail_of(pod)), snapshot.now - pod.at if pod.identity else 0
     listed = [reading.tasks.value for _, reading, _ in details]
+    if is_silent := _state(pod.shape) == "silent":  # It has no workers, but its last heartbeat had.
+        listed = [each.reading.tasks.value for each in as_last_heard(decoded(pod)).workers]
     return _summary(pod, snapshot.now) | {
         "workers": [_worker(*each) for each in details],
         "tasks": [
-            in_full(task) | {"age_seconds": task.age_seconds + age}
+            in_full(task) | {"age_seconds": task.age_seconds + age * (not is_silent)}
             for tasks in listed
             for task in tasks or ()
         ],
+        "silent_seconds": round(age) if is_silent else None,
         "lists_tasks": None not in listed,
         "grace_seconds": pod.identity and pod.shape.grace_seconds,
         "has_long_task": bool(pod.identity and runs_long_task(pod, snapshot)),
@@ -122,6 +129,7 @@ def _summary(pod: Pod, now: float) -> Json:
             "seconds_left": round(report.deadline_in_seconds - (now - pod.at), 1),
             "tasks_left": report.tasks_left,
             "outcome": report.outcome and str(report.outcome),
+            "unfinished": report.outcome and report.outcome.unfinished,
         },
         "notes": [*problems, *(each.reason for each in shape.setups if each.state in _WORST_FIRST[:2])],
     }

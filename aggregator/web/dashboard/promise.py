@@ -106,7 +106,14 @@ def _row(subject: Subject, day: Attainment | None, snapshot: Snapshot) -> Json:
         "pool": pool,
         "name": subject.queues[0] if pool is None else pool,
         "queues": subject.queues,
-        "standing": _standing(wait, day),
+        "standing": _standing(
+            wait,
+            day,
+            is_busy=any(
+                each and (each.running or each.tasks.waiting)
+                for each in map(snapshot.queues.get, subject.queues)
+            ),
+        ),
         "within_target": min(
             (each.within_target for each in (day, *day.by_queue.values()) if each.within_target is not None),
             default=None,
@@ -118,11 +125,11 @@ def _row(subject: Subject, day: Attainment | None, snapshot: Snapshot) -> Json:
     }
 
 
-def _standing(wait: Json, day: Attainment | None) -> str:
+def _standing(wait: Json, day: Attainment | None, *, is_busy: bool) -> str:
     if wait["target"] is None:
         return "no target"
     if wait["share_of_target"] > 1:
         return "missing"
     if day is None or day.met is None:
-        return "idle" if day and not (day.tasks or day.estimated or wait["p95"]) else "unknown"
+        return "idle" if day and not (is_busy or day.tasks or day.estimated or wait["p95"]) else "unknown"
     return "met" if day.met else "missed"

@@ -43,14 +43,22 @@ def listed(diagnoses: Sequence[Diagnosis], most: int = _MOST_DIAGNOSES) -> list[
 
 def risks_view(snapshot: Snapshot, parked: Sequence[Parked]) -> Json:
     """The recent incidents, parked tasks and drains."""
-    drains = ((name, drain) for name, pool in snapshot.pools.items() for drain in pool.drains)
-    account, reworded = snapshot.account, snapshot.kind.reworded
     fields = "task_id", "name", "queue", "parked_at", "why", "pod"
-    return {
-        "incidents": account
-        and [{"at": each.at, "pod": each.pod, "summary": str(each)} for each in account.latest()[:RECENT]],
+    return past_of(None, snapshot) | {
         "parked": snapshot.parked,
         "parked_tasks": [{name: getattr(task, name) for name in fields} for task in parked],
+    }
+
+
+def past_of(pod: str | None, snapshot: Snapshot) -> Json:
+    """The recent incidents and drains of the pod with this name, or of all pods."""
+    pools, account, reworded = snapshot.pools.items(), snapshot.account, snapshot.kind.reworded
+    drains = ((name, each) for name, pool in pools for each in pool.drains if pod in (None, each.pod))
+    incidents = [each for each in account.latest() if pod in (None, each.pod)] if account else []
+    return {
+        "name": pod,
+        "incidents": account
+        and [{"at": each.at, "pod": each.pod, "summary": str(each)} for each in incidents[:RECENT]],
         "drains": [
             asdict(drain)
             | {"pool": pool, "summary": reworded(str(drain.outcome)), "unfinished": drain.outcome.unfinished}

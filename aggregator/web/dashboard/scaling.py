@@ -1,6 +1,7 @@
 """Why a queue or a pool has the pods that it has, what comes next, and what has happened."""
 
 from collections.abc import Sequence
+from itertools import chain
 
 from aggregator.history.attainment import Attainment, worst_misses
 from aggregator.model.history import WAIT_SHARE
@@ -14,8 +15,6 @@ from aggregator.web.views import Json, attainment_view, queue_view
 from heartbeat.histogram import percentiles
 
 _MOST_MISSES = 100
-_UNOBSERVED_SECONDS = 10
-"""A period with more unobserved seconds than this is drawn with a gap."""
 
 
 def present_view(subject: Subject, snapshot: Snapshot) -> Json:
@@ -50,7 +49,7 @@ def past_view(periods: Sequence[Period], summary: Attainment) -> Json:
     misses = [miss._replace(queue=name) for name, each in queues for miss in each.worst_periods]
     misses = misses if queues else worst_misses(periods, _MOST_MISSES)
     return {
-        "periods": [_point(each, before) for each, before in zip(periods, [None, *periods], strict=False)],
+        "periods": [point for each in periods if each.seconds for point in _points(each)],
         "misses": [each._asdict() for each in sorted(misses, key=lambda each: each.start)],
         "summary": attainment_view(summary) | {"worst_periods": None},
         "has_one_target": len({each.target_wait_seconds for _, each in queues}) < 2,
@@ -63,19 +62,8 @@ def _pool_size(pool: str, triggers: Sequence[Trigger], snapshot: Snapshot) -> Si
     return Size(pods_in([pool], snapshot), leading.wanted, leading.reason)
 
 
-def _point(period: Period, before: Period | None) -> Json:
-    """One period as a point on the charts, cut short by any time that was not observed.
-
-    A period does not say when its gap was. That is taken to adjoin the gap before it, if there is one.
-    """
-    point: Json = {"at": period.start, "until": period.until}
-    if not period.seconds:
-        return point
-    if period.until - period.start - period.seconds > _UNOBSERVED_SECONDS:
-        follows_gap = not before or period.start - before.start - before.seconds > _UNOBSERVED_SECONDS
-        point |= (
-            {"at": period.until - period.seconds} if follows_gap else {"until": period.start + period.seconds}
-        )
+def _points(period: Period) -> list[Json]:
+    """One period on the charts: a point for each stretch of it that was observed."""
     figures = {
         "p95": percentiles(period.waits, [WAIT_SHARE])[0] if period.waits else None,
         "oldest": period.oldest_seconds,
@@ -86,4 +74,10 @@ def _point(period: Period, before: Period | None) -> Json:
         "slots": period.slot_seconds / period.seconds,
         "busy": period.busy_seconds / period.seconds,
     }
-    return point | {name: value and round(value, 2) for name, value in figures.items()}
+    point = {name: value and round(value, 2) for name, value in figures.items()}
+    edges = [period.start, *chain.from_iterable(period.gaps), period.until]
+    return [
+        point | {"at": at, "until": until}
+        for at, until in zip(edges[::2], edges[1::2], strict=True)
+        if at < until
+    ]

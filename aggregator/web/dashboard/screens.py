@@ -18,7 +18,7 @@ from aggregator.runtime.view_thread import in_view_thread
 from aggregator.web.dashboard.pods import find_pod, pod_counts, pod_view, pods_page
 from aggregator.web.dashboard.promise import Days, promise_page
 from aggregator.web.dashboard.query import RANGES, Query, by_field, page_of
-from aggregator.web.dashboard.risks import RECENT, listed, risks_view, verdict
+from aggregator.web.dashboard.risks import RECENT, listed, past_of, risks_view, verdict
 from aggregator.web.dashboard.scaling import past_view, present_view
 from aggregator.web.dashboard.timelines import QUIET_STEP_SECONDS, STEP_SECONDS, Timelines
 from aggregator.web.queue_figures import QueueFigures
@@ -62,7 +62,7 @@ class Screens:
             "words": snapshot.kind.words,
             "verdict": verdict(snapshot, diagnoses),
         }
-        return common | await self._screen(snapshot, query, diagnoses)
+        return common | (_unknown(query, snapshot) or await self._screen(snapshot, query, diagnoses))
 
     async def _screen(self, snapshot: Snapshot, query: Query, diagnoses: list[Diagnosis]) -> Json:
         match query:
@@ -80,25 +80,16 @@ class Screens:
             case Query(pod=str(address)):
                 return await self._pod(snapshot, address)
             case Query(queue=str(name)):
-                is_known = name in snapshot.queues
-                return (
-                    await self._scaling(Subject(None, (name,)), snapshot, query)
-                    if is_known
-                    else _none("queue", name)
-                )
-            case Query(pool=str(name)):
-                pool = snapshot.pools.get(name)
-                return (
-                    await self._scaling(Subject(name, pool.queues), snapshot, query)
-                    if pool
-                    else _none("pool", name)
-                )
+                return await self._scaling(Subject(None, (name,)), snapshot, query)
+            case Query(pool=str(name)) if name in snapshot.pools:
+                return await self._scaling(Subject(name, snapshot.pools[name].queues), snapshot, query)
         return await self._overview(snapshot, query) | {
             "diagnoses": listed(diagnoses, _DIAGNOSES_ON_OVERVIEW)
         }
 
     async def _overview(self, snapshot: Snapshot, query: Query) -> Json:
-        subjects = await in_view_thread(subjects_of, snapshot)
+        # Until a new pool's queues are known, they have rows of their own.
+        subjects = [each for each in await in_view_thread(subjects_of, snapshot) if each.queues]
         table = await in_view_thread(
             promise_page, subjects, await self._days.read(subjects, snapshot), snapshot, query
         )
@@ -141,7 +132,10 @@ class Screens:
 
     async def _pod(self, snapshot: Snapshot, address: str) -> Json:
         if not (pod := await in_view_thread(find_pod, snapshot, address)):
-            return _none("pod", address)
+            past = past_of(address.rpartition("/")[2], snapshot)
+            return (
+                {"screen": "gone", **past} if past["drains"] or past["incidents"] else _none("pod", address)
+            )
 
         async def read_metadata() -> Any:
             with suppress(OSError):  # `doctor` says why.
@@ -156,8 +150,10 @@ class Screens:
         async def read() -> list[Json]:
             return await read_tasks(self._history, await self._history.open.read(), snapshot)
 
+        rows = [each for each in await self._kept_or(None, read) if query.queue in (None, each["queue"])]
+        seconds = sum(each["slot_seconds"] for each in rows)
         return page_of(
-            [each for each in await self._kept_or(None, read) if query.queue in (None, each["queue"])],
+            [each | {"slot_share": each["slot_seconds"] / seconds if seconds else None} for each in rows],
             query,
             orders={
                 "name": lambda row: (row["name"], row["queue"]),
@@ -179,6 +175,13 @@ class Screens:
                 value,
             )
         return cast(T, self._kept[key][1])
+
+
+def _unknown(query: Query, snapshot: Snapshot) -> Json | None:
+    """The screen for a queue or a pool that there is not, whichever view it was to narrow."""
+    if query.queue is not None and query.queue not in snapshot.queues:
+        return _none("queue", query.queue)
+    return _none("pool", query.pool) if query.pool and query.pool not in snapshot.pools else None
 
 
 def _none(what: str, name: str) -> Json:

@@ -10,6 +10,7 @@ from aggregator.model.history import Cause
 from aggregator.model.queue import Tasks
 from aggregator.model.trigger import WATCH, Registration, Trigger
 from aggregator.queues.periods import Period
+from aggregator.web.dashboard.scaling import past_view
 from heartbeat.histogram import bucket_of
 from tests.support.records import NOW, snapshot, worker
 
@@ -49,12 +50,39 @@ def test_the_promise_is_kept_only_when_that_is_known(period, overdue, met):
     assert attainment([period], overdue=overdue).met is met
 
 
-def test_a_queue_that_gets_no_more_pods_is_first_starting_and_then_at_its_maximum():
-    triggers = [Registration(Trigger.model_validate({"queue": "q", "mode": "Load"}), WATCH, NOW)]
-    full = snapshot(worker(concurrency=2, running=2), tasks=Tasks(queued=50), registrations=triggers)
-    causes = Causes()
-    found = [causes.of(replace(full, now=NOW + seconds), ["q"])["q"] for seconds in (0, 30, 60)]
-    assert found == [{Cause.STARTING: 50}, {Cause.STARTING: 50}, {Cause.MAXIMUM: 50}]
+def causes_of(pods_in_turn, scaled_object):
+    """One full pool's causes, every 30 s."""
+    causes, found = Causes(), []
+    for turn, pods in enumerate(pods_in_turn):
+        now, trigger = NOW + 30 * turn, Trigger.model_validate({"queue": "q", "mode": "Load"})
+        workers = [worker(concurrency=2, running=2) for _ in range(pods)]
+        full = snapshot(
+            *workers, tasks=Tasks(queued=50), registrations=[Registration(trigger, scaled_object, now)]
+        )
+        found.append(causes.of(replace(full, now=now), ["q"])["q"])
+    return found
+
+
+@pytest.mark.parametrize(
+    ("scaled_object", "cause"), [("shop/worker", Cause.MAXIMUM), (WATCH, Cause.NOT_SCALED)]
+)
+def test_no_wait_is_put_down_to_starting_pods_if_none_comes(scaled_object, cause):
+    assert causes_of([1, 1, 1, 1], scaled_object) == [{}, {}, {cause: 150}, {cause: 50}]
+
+
+def test_the_wait_before_a_pod_comes_is_put_down_to_its_start():
+    assert causes_of([1, 1, 2], "shop/worker") == [{}, {}, {Cause.STARTING: 100}]
+
+
+def test_a_period_knows_when_it_was_not_observed():
+    whole = Period(0, 0)
+    for start in 0, 5, 50, 55, 65:
+        whole.add(Period(start, start + 5, 5))
+
+    assert whole.gaps == ((10, 50),)
+    assert [
+        (each["at"], each["until"]) for each in past_view([whole], attainment([], overdue=0))["periods"]
+    ] == [(0, 10), (50, 70)]
 
 
 def test_prefetched_tasks_beside_a_free_slot_are_held_in_prefetch():

@@ -8,7 +8,7 @@ import { h, update } from "./dom.js";
 import { clock, duration, own, sentence, useWords } from "./format.js";
 import { overview } from "./overview.js";
 import { badge, empty, link, name, section } from "./parts.js";
-import { pod } from "./pod.js";
+import { gone, pod } from "./pod.js";
 import { risks, verdictBadge } from "./risks.js";
 import { scaling } from "./scaling.js";
 import { pods, queues, tasks } from "./tables.js";
@@ -16,7 +16,7 @@ import { pods, queues, tasks } from "./tables.js";
 const REFRESH_MS = 1500;
 const PATIENCE_MS = 5000;
 const STALE_SECONDS = 10;
-const SCREENS = { apps, overview, scaling, queues, pods, pod, tasks, risks, advice, none };
+const SCREENS = { apps, overview, scaling, queues, pods, pod, gone, tasks, risks, advice, none };
 const VIEWS = { overview: "Overview", queues: "Queues", pods: "Pods", tasks: "Tasks", risks: "Risks", advice: "Advice" };
 
 let view = null;
@@ -58,14 +58,20 @@ function draw() {
   fill("app", shownApp && !view?.is_only_app ? [link({ app: null }, "All apps"), h("b", name(shownApp))] : []);
   fill("views", view?.verdict ? Object.entries(VIEWS).map(tab) : [], cause);
   fill("main", view ? SCREENS[view.screen](view).filter(Boolean) : [], cause);
+  document.title = title();
   for (const each of document.querySelectorAll("footer a[data-of-app]")) {
     each.hidden = view?.screen === "apps";
     each.search = href({ app: shownApp }).replace("./", "");
   }
 }
 
+function title() {
+  const { view: key, pod: podName, queue, pool, app } = chosen();
+  return [podName ?? queue ?? pool, Object.hasOwn(VIEWS, key) && own(VIEWS[key]), app, "Headroom"].filter(Boolean).join(" · ");
+}
+
 function tab([key, label]) {
-  const within = { pod: "pods", scaling: view.subject?.queue ? "queues" : "overview" }[view.screen] ?? view.screen;
+  const within = { pod: "pods", gone: "pods", scaling: view.subject?.queue ? "queues" : "overview" }[view.screen] ?? view.screen;
   return link({ view: key === "overview" ? null : key }, { "aria-current": key === within && "page" }, own(label));
 }
 
@@ -74,33 +80,48 @@ function none({ what, name: wanted }) {
   return [section("none", "Not found", empty([`There is no ${what} named `, name(wanted)], "It may have gone. ", others))];
 }
 
-/** While the data is stale, nothing that would ask for more is offered. */
+/** While the data is stale, nothing that would ask for more is offered. A control can still keep the focus. */
 function fill(id, nodes, isStale) {
   for (const control of isStale ? nodes.flatMap((node) => [node, ...node.querySelectorAll("a, input")]) : []) {
-    if (control.matches("a")) control.removeAttribute("href");
-    if (control.matches("input")) control.setAttribute("disabled", "");
+    if (control.matches("a")) control.removeAttribute("href"), control.setAttribute("tabindex", -1);
+    if (control.matches("input")) for (const name of ["readonly", "aria-disabled"]) control.setAttribute(name, "true");
   }
   update(document.getElementById(id), nodes);
 }
 
-async function go(address, { isNewView, replaces }) {
+const controls = () => [...document.querySelectorAll("a, input, [role=slider]")];
+
+async function go(address, { isNewView, replaces, top }) {
+  const { href: link } = document.activeElement;
+  history.replaceState({ scrollY, link, place: controls().indexOf(document.activeElement) }, "");
   history[replaces ? "replaceState" : "pushState"](null, "", address);
   cursor.at = null;
   await refresh();
+  if (top?.getBoundingClientRect().top < 0) top.scrollIntoView();
   if (!isNewView) return;
   document.getElementById("main").focus({ preventScroll: true });
   scrollTo(0, 0);
+}
+
+/** After Back or Forward, the view is scrolled and focused as it was left. Rows may have moved meanwhile. */
+async function comeBack({ state }) {
+  document.activeElement.blur();
+  await refresh();
+  const [all, { link, place }] = [controls(), state ?? {}];
+  (all[place]?.href === link ? all[place] : link && all.find((each) => each.href === link))?.focus({ preventScroll: true });
+  scrollTo(0, state?.scrollY ?? 0);
 }
 
 document.addEventListener("click", (event) => {
   const target = event.target.closest("a[data-link][href]");
   if (!target || event.ctrlKey || event.metaKey || event.shiftKey || event.altKey) return;
   event.preventDefault();
-  go(target.href, { isNewView: target.dataset.link === "view", replaces: target.href === location.href });
+  go(target.href, { isNewView: target.dataset.link === "view", replaces: target.href === location.href, top: target.closest(".pager")?.closest("section") });
 });
 // One step of the history for a whole filter, and not one for each letter.
 document.addEventListener("input", ({ target }) => go(changed({ filter: target.value }), { replaces: "filter" in chosen() }));
-addEventListener("popstate", () => (document.activeElement.blur(), refresh()));
+history.scrollRestoration = "manual";
+addEventListener("popstate", comeBack);
 document.addEventListener("visibilitychange", () => document.hidden || (draw(), refresh()));
 followCharts(draw);
 setInterval(() => document.hidden || request || refresh(), REFRESH_MS);

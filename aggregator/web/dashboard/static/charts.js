@@ -4,6 +4,8 @@ import { chart } from "./chart.js";
 import { count, duration, precise, rate } from "./format.js";
 
 const LEAST_SECONDS = 240;
+/** A legend gives the last period's value as the present one, if that ended so lately. */
+const FRESH_SECONDS = 70;
 const KEY_STEPS = 120;
 const MOST_RUNS = 200;
 /** The most of a chart that lies ahead, as a share of its range. */
@@ -17,11 +19,12 @@ export function charts(view) {
   const until = forecast.length ? Math.max(forecast[0].until + (now - from) / 20, now + (now - from) / 4) : now;
   const axis = { from, now, until, step: Math.max(timeline?.step ?? 60, Math.round((now - from) / KEY_STEPS)) };
 
-  const series = (label, style, spans, present, filled) => ({ label, style, spans, present, filled });
+  const latest = (spans) => (spans.at(-1)?.until > now - FRESH_SECONDS ? spans.at(-1).value : null);
+  const series = (label, style, spans, present, filled) => ({ label, style, spans, present: present === undefined ? latest(spans) : present, filled });
   const periods = (key) => past.periods.filter((each) => (each[key] ?? null) !== null).map((each) => ({ at: each.at, until: each.until, value: each[key] }));
   const fine = (label, style, key, filled) => series(label, style, spansOf(timeline, key, subject.queue, now), subject.queue[key], filled);
   const level = (label, value) => value !== null && series(label, "aim", [{ at: from, until, value }], value);
-  const ahead = forecast.length > 0 && series("forecast", "third", forecast.filter(({ at }) => at < until), undefined, true);
+  const ahead = forecast.length > 0 && series("forecast", "third", forecast.filter(({ at }) => at < until), forecast[0].value, true);
   const targets = periods("target");
 
   const wait = {
@@ -39,7 +42,7 @@ export function charts(view) {
         wait,
         { title: "Pods", format: count, whole: true, series: [fine("actual", "first", "pods", true), fine("wanted", "second", "wanted_pods"), ahead] },
         { title: "Tasks", format: count, whole: true, series: [fine("queued", "first", "queued", true), fine("reserved", "second", "reserved"), fine("running", "third", "running"), fine("scheduled", "aim", "scheduled")] },
-        { title: "Tasks a second, over 30 s", format: precise, series: [fine("arriving", "first", "publish_rate", true), fine("completed", "second", "finish_rate"), subject.planned_rate !== null && series("planned for", "aim", [], subject.planned_rate)] },
+        { title: "Tasks a second, over 30 s", format: precise, series: [fine("arriving", "first", "publish_rate", true), fine("completed", "second", "finish_rate"), level("now planned for", subject.planned_rate)] },
       ]
     : [
         wait,

@@ -27,8 +27,11 @@ const date = (at) => new Date(at * 1000);
 const day = (at) => date(at).toLocaleDateString([], { month: "short", day: "numeric" });
 export const clock = (at) => date(at).toLocaleTimeString([], { hourCycle: "h23" });
 export const minute = (at) => date(at).toLocaleTimeString([], { hourCycle: "h23", hour: "2-digit", minute: "2-digit" });
+/** To the nearest minute and in UTC, as the planner's reasons give a time. */
+export const utc = (at) => `${date(at + 30).toISOString().slice(11, 16)} UTC`;
 export const tick = (at, step) => (step >= DAY_SECONDS ? day(at) : minute(at));
-export const moment = (at, now) => (day(at) === day(now) ? clock(at) : `${day(at)}, ${minute(at)}`);
+export const moment = (at, now) => (day(at) === day(now) ? clock(at) : dayAndMinute(at, now));
+export const dayAndMinute = (at, now) => (day(at) === day(now) ? minute(at) : `${day(at)}, ${minute(at)}`);
 export const ago = (at, now) => `${duration(Math.max(0, Math.round(now - at)))} ago`;
 export const plural = (number, noun) => `${count(number)} ${own(Math.round(number) === 1 ? noun : `${noun}s`)}`;
 export const sentence = (text) => `${text.charAt(0).toUpperCase()}${text.slice(1)}.`;

@@ -29,7 +29,7 @@ export function overview(view) {
 }
 
 function poolName({ pool, name: text, queues }) {
-  if (pool === null) return [link({ queue: text }, name(text)), h("small", "a queue with no sidecar")];
+  if (pool === null) return [link({ queue: text }, name(text)), h("small", "a queue with no pool")];
   return [link({ pool }, name(pool)), h("small", name(queues.slice(0, 3).join(", ")), queues.length > 3 && ` and ${count(queues.length - 3)} more`)];
 }
 

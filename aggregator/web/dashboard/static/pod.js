@@ -3,6 +3,7 @@
 import { h } from "./dom.js";
 import { count, duration, own, plural } from "./format.js";
 import { badge, empty, link, name, numbers, prose, section, stat, table } from "./parts.js";
+import { drains, incidents } from "./risks.js";
 
 const FACTS = { queues: "queues", concurrency: "slots", running: "running", pool_type: "execution pool", prefetch: "prefetch", ack: "ack" };
 
@@ -19,24 +20,32 @@ function heading(pod) {
   return section("pod", [name(pod.name)], [h("div.stats", stats), notes], badge(pod.state));
 }
 
+/** A pod that is no longer there, and what is remembered of it. */
+export const gone = (view) => [section("pod", [name(view.name)], empty("This pod has gone")), view.drains.length > 0 && drains(view), view.incidents?.length > 0 && incidents(view)];
+
 function drain(it) {
   if (!it) return stat("Drain", "none", "");
-  if (it.outcome) return stat("Drain", `took ${duration(it.seconds)}`, it.outcome);
+  if (it.outcome) return stat("Drain", `took ${duration(it.seconds)}`, [badge(it.unfinished ? "unfinished" : "clean"), " ", it.outcome]);
   return stat("Drain", `${duration(Math.max(0, Math.round(it.seconds_left)))} left`, it.tasks_left === null ? "" : `waiting for ${plural(it.tasks_left, "task")}`);
 }
 
-function tasks({ tasks: rows, lists_tasks: isListed, running }) {
+function tasks({ tasks: rows, lists_tasks: isListed, running, silent_seconds: silence }) {
   const columns = [
     { title: "Task", cell: (task) => [name(task.name), h("small", name(task.id ?? ""))] },
     { title: "Queue", cell: (task) => link({ queue: task.queue }, name(task.queue)) },
     { title: "State", cell: (task) => badge(task.state) },
     numbers("Age", null, (task) => Math.round(task.age_seconds), duration),
   ];
+  if (silence !== null) {
+    const unheard = empty(`Not heard from for ${duration(silence)}`, own(rows.length ? "These tasks may still be running." : "It may be running tasks."));
+    return section("running", "Tasks last seen", [unheard, rows.length > 0 && table(columns, rows, (task) => `${task.id}/${task.state}`)]);
+  }
   const none = isListed || running === 0 ? empty("It runs no task") : empty("Its tasks cannot be seen one by one", "That needs the tap.");
   return section("running", "Tasks", rows.length ? table(columns, rows, (task) => `${task.id}/${task.state}`) : none);
 }
 
-function workers({ workers: rows }) {
+function workers({ workers: rows, silent_seconds: silence }) {
+  if (silence !== null) return null;
   const columns = [
     { title: "Worker", cell: (worker) => [name(worker.name), h("small", usage(worker))] },
     { title: "State", cell: (worker) => [badge(worker.state), h("small", prose(worker.reason))] },

@@ -33,9 +33,11 @@ export function diagnoses({ diagnoses: shown, verdict: { counts } }) {
 
 export const risks = (view) => [verdict(view.verdict), diagnoses(view), incidents(view), parked(view), drains(view)];
 
-function incidents({ incidents: rows, now }) {
+const podLink = (pod) => link({ pod }, name(pod));
+
+export function incidents({ incidents: rows, now }) {
   const columns = [
-    { title: "Pod", cell: (row) => [name(row.pod), h("small", moment(row.at, now))] },
+    { title: "Pod", cell: (row) => [podLink(row.pod), h("small", moment(row.at, now))] },
     { title: "What happened", cell: (row) => prose(row.summary) },
   ];
   const none = rows ? empty("No task was lost, delayed or repeated in the last day") : empty("The account cannot be read");
@@ -46,16 +48,16 @@ function parked({ parked: total, parked_tasks: rows, now }) {
   const columns = [
     { title: "Task", cell: (task) => [name(task.name), h("small", name(task.task_id))] },
     { title: "Queue", cell: (task) => link({ queue: task.queue }, name(task.queue)) },
-    { title: "Why", cell: (task) => [prose(task.why), h("small", name(task.pod), ", ", ago(task.parked_at, now))] },
+    { title: "Why", cell: (task) => [prose(task.why), h("small", podLink(task.pod), ", ", ago(task.parked_at, now))] },
   ];
   const advice = h("p.note", `${plural(total, "task")} in all. Requeue or drop with `, h("code", "headroom parked"), ".");
   const none = total === null ? empty("The parked tasks cannot be read") : empty("No task is parked", "One that is cut off waits here, where its message was kept.");
   return section("parked", "Parked tasks", total ? [table(columns, rows, (task) => `${task.task_id}/${task.parked_at}`), advice] : none);
 }
 
-function drains({ drains: rows, now }) {
+export function drains({ drains: rows, now }) {
   const columns = [
-    { title: "Pod", cell: (drain) => [name(drain.pod), h("small", ago(drain.began_at, now))] },
+    { title: "Pod", cell: (drain) => [podLink(drain.pod), h("small", ago(drain.began_at, now))] },
     { title: "Pool", cell: (drain) => link({ pool: drain.pool }, name(drain.pool)) },
     numbers("Took", null, (drain) => drain.seconds, duration),
     { title: "Outcome", cell: (drain) => (drain.unfinished ? [badge("unfinished"), h("small", drain.summary)] : badge("clean")) },

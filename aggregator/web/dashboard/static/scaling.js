@@ -3,7 +3,7 @@
 import { chosen } from "./address.js";
 import { charts } from "./charts.js";
 import { h } from "./dom.js";
-import { count, duration, minute, moment, own, percent, plural, precise, share } from "./format.js";
+import { count, dayAndMinute, duration, moment, own, percent, plural, precise, share, utc } from "./format.js";
 import { badge, choice, link, name, numbers, prose, section, stat, table } from "./parts.js";
 
 const RANGES = { hour: "Hour", day: "Day", week: "Week", month: "30 days" };
@@ -26,7 +26,7 @@ export function why(view) {
 }
 
 function next({ tasks, at, pods, start_at: startAt }) {
-  return `Next: about ${plural(Number(tasks.toPrecision(2)), "task")} at ${minute(at + 30)}, with ${plural(pods, "pod")} from ${minute(startAt)}.`;
+  return `Next: about ${plural(Number(tasks.toPrecision(2)), "task")} at ${utc(at)}, with ${plural(pods, "pod")} from ${utc(startAt - 30)}.`;
 }
 
 function aside(pods, wanted) {
@@ -36,10 +36,10 @@ function aside(pods, wanted) {
 
 function summary({ past: { summary: sum, has_one_target: hasOneTarget }, subject: { pool, queues } }) {
   const others = pool === null
-    ? [link({ view: "tasks", queue: queues[0] }, own("Its tasks")), link({ view: "pods", filter: queues[0] }, "Its pods")]
+    ? [link({ view: "tasks", queue: queues[0] }, own("Its tasks")), link({ view: "pods", queue: queues[0] }, "Its pods")]
     : [link({ view: "pods", pool }, "Its pods"), queues.slice(0, 10).map((queue) => link({ queue }, name(queue)))];
   const stats = [
-    stat("Started in time", sum.within_target === null ? "–" : share(sum.within_target), `of ${plural(sum.tasks, "task")}; the aim is 95%`),
+    stat("Started in time", sum.within_target === null ? "–" : share(sum.within_target), `${count(sum.late_tasks)} late of ${plural(sum.judged_tasks, "task")}; the aim is 95%`),
     stat("p95 wait", [sum.estimated && "~", duration(sum.p95_wait_seconds)], hasOneTarget ? target(sum) : "each queue has its own target"),
     stat("Pod-hours", precise(sum.pod_hours), `${precise(sum.fixed_fleet_pod_hours)} at its peak of ${plural(sum.peak_pods, "pod")}`),
     stat("Slots in use", percent(sum.use === null ? null : 100 * sum.use), `over ${duration(sum.observed_hours * 3600)} observed`),
@@ -62,13 +62,13 @@ function byQueue({ past: { summary: { by_queue: rows } } }) {
 
 function misses({ past: { misses: rows }, now }) {
   const columns = [
-    { title: "When", cell: (miss) => [moment(miss.start, now), h("small", `for ${duration(miss.until - miss.start)}`)] },
+    { title: "When", cell: (miss) => [dayAndMinute(miss.start, now), h("small", `within ${plural(Math.ceil((miss.until - miss.start) / 60), "minute")}`)] },
     { title: "Cause", cell: (miss) => [miss.cause ?? "unknown", miss.queue && h("small", "on ", name(miss.queue))] },
     numbers("Late tasks", null, (miss) => miss.late_tasks, count),
     numbers("p95 wait", null, (miss) => miss.p95_wait_seconds, duration),
     numbers("Oldest", null, (miss) => miss.oldest_wait_seconds, duration),
   ];
-  return rows.length > 0 && section("misses", "Misses", table(columns, rows.toReversed(), (miss) => `${miss.start} ${miss.queue}`));
+  return rows.length > 0 && section("misses", "Stretches with over 5% late", table(columns, rows.toReversed(), (miss) => `${miss.start} ${miss.queue}`));
 }
 
 function ordering({ mode, gain, warnings }) {

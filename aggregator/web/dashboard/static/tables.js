@@ -48,8 +48,9 @@ export function queues({ table }) {
 }
 
 export function pods({ table }) {
-  const nothing = empty("No pods", "The pools are at zero, or no sidecar has this Redis and key prefix.");
-  return [section("pods", titled("Pods", chosen().pool), paged(PODS, table, (pod) => pod.address, nothing), filter("Filter pods"))];
+  const isNarrowed = "pool" in chosen() || "queue" in chosen();
+  const nothing = empty("No pods", isNarrowed ? "It is at zero." : "The pools are at zero, or no sidecar has this Redis and key prefix.");
+  return [section("pods", titled("Pods", chosen().pool ?? chosen().queue), paged(PODS, table, (pod) => pod.address, nothing), filter("Filter pods"))];
 }
 
 export function tasks({ table }) {

@@ -1,0 +1,48 @@
+"""A plan's reason agrees with what is true in a simulated run, whatever the traffic."""
+
+import re
+from random import Random
+
+import pytest
+
+from aggregator.planner.inputs import Goal
+from aggregator.planner.planner import Planner
+from aggregator.simulation.autoscaler import Behaviour
+from aggregator.simulation.fleet import PodShape
+from aggregator.simulation.policies import TargetWait
+from aggregator.simulation.queues import Arrival
+from aggregator.simulation.replay import Setup, replay
+
+
+def steps_of(seed, monkeypatch):
+    """Each observation with its plan, through ten minutes of stretches that are quiet, steady or a flood."""
+    random, arrivals, steps, conclude = Random(seed), [], [], Planner.conclude
+    for start in range(0, 600, 60):
+        rate, seconds = random.choice([(0, 0), (1, 60), (3, 60), (20, 5)]) if start else (10, 5)
+        times = sorted(start + random.uniform(0, seconds) for _ in range(rate * seconds))
+        arrivals += [Arrival(at, random.uniform(1, 8)) for at in times]
+
+    def noted(planner, goal, seen, assessment):
+        steps.append((seen, plan := conclude(planner, goal, seen, assessment)))
+        return plan
+
+    monkeypatch.setattr(Planner, "conclude", noted)
+    behaviour = Behaviour(stabilization_seconds=30, min_replicas=0, max_replicas=random.choice([3, 100]))
+    shape = PodShape(4, 30, random.choice([0, 4]))
+    replay(arrivals, TargetWait(Goal(5), {}, clock_offset=0), Setup(shape, behaviour, 0))
+    return steps
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_reason_agrees_with_the_counts_and_with_where_the_pool_is_going(seed, monkeypatch):
+    minimums = []
+    for seen, plan in steps_of(seed, monkeypatch):
+        [queue], pods = seen.queues.values(), seen.capacity.ready_pods + seen.capacity.starting_pods
+        if found := re.search(r"going down to (\d+)", plan.reason):
+            assert int(found[1]) < plan.replicas <= pods
+        if "there is no work" in plan.reason:
+            assert (queue.queued, queue.running - queue.running_draining, plan.replicas) == (0, 0, 0)
+        if "maxReplicaCount" in (plan.shortfall or ""):
+            assert "no more than 3 pods" in plan.shortfall
+        minimums += map(int, re.findall(r"minReplicaCount of (\d+)", plan.shortfall or ""))
+    assert minimums == sorted(minimums)
