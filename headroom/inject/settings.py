@@ -136,8 +136,8 @@ class FleetSettings(CommandSettings):
     @property
     def has_plain_password(self) -> bool:
         """Whether a password would be written into the manifest."""
-        url = self.plain_url
-        return bool(re.search(r'://[^/]*:[^/]+@|password["=]', url + json.dumps(self.transport_options)))
+        written = self.plain_url + json.dumps(self.transport_options)
+        return bool(re.search(r'://[^/]*:[^/]+@|password["=]|secret_access_key', written))
 
 
 class InjectSettings(FleetSettings):

@@ -5,7 +5,7 @@ from contextlib import suppress
 import psutil
 
 from heartbeat.readings import MAX_NAME_LENGTH
-from heartbeat.urls import scheme_of, split_url
+from heartbeat.urls import split_url
 from sidecar.celery.command_line import parse
 from sidecar.proc.processes import Process
 
@@ -18,8 +18,6 @@ def given_broker(process: Process) -> str | None:
     with suppress(psutil.Error, ValueError, KeyError):
         given = process.handle.environ()
         text = given.get("CELERY_BROKER_READ_URL") or launch.broker_url or given["CELERY_BROKER_URL"]
-        if launch.by_celery_command and scheme_of(text) == "sqs":
-            return "sqs://"  # Its region and prefix are among the transport options, which cannot be seen.
         url = split_url(text, example="")
         scheme, (host, port) = _SCHEMES[url.scheme], url.hosts[0]
         place = (url.path.strip("/") or "0") if scheme == "redis" else (url.path[1:] or "/")

@@ -43,6 +43,7 @@ def test_each_task_counts_once_in_every_mode_and_none_is_received(stage, config)
     assert set(stage.broker.front.calls) == {"GetQueueUrl", "GetQueueAttributes"}
 
 
+@pytest.mark.every_celery
 def test_a_pool_wakes_from_zero_and_the_wait_is_from_the_sending(stage):
     stage.broker.options["queue_name_prefix"] = "shop."
     stage.configure(task_default_queue="mail.out")
@@ -77,7 +78,7 @@ def test_a_count_that_is_late_orders_no_pods_for_tasks_that_have_started(stage):
     throughout(3, lambda: "rate-limit" in aggregator.diagnoses(), False)
 
 
-@pytest.mark.parametrize("code", ["RequestThrottled", "AccessDenied"])
+@pytest.mark.parametrize("code", ["RequestThrottled", "AccessDenied", "QueueDoesNotExist"])
 def test_a_call_that_fails_is_an_error_to_keda_and_never_a_zero(stage, code):
     stage.broker.create()
     stage.send(1, 3)
@@ -89,7 +90,8 @@ def test_a_call_that_fails_is_an_error_to_keda_and_never_a_zero(stage, code):
     seen = set()
     eventually(lambda: seen.add(value := aggregator.value(mode="QueueLength")) or value, "UNAVAILABLE")
     assert seen <= {3, "UNAVAILABLE"}
-    eventually(lambda: code in aggregator.diagnoses().get("unknown-load", ""), True)
+    said = code.replace("QueueDoesNotExist", "no such queue")
+    eventually(lambda: said in aggregator.diagnoses().get("unknown-load", ""), True)
     assert ("sqs:GetQueueAttributes" in aggregator.diagnoses().get("permission", "")) == (
         code == "AccessDenied"
     )

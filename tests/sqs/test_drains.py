@@ -75,6 +75,33 @@ def test_no_number_of_drains_sends_a_task_to_the_dead_letter_queue(stage, most_r
     assert stage.broker.queued("dead") == 0
 
 
+def test_a_drain_makes_no_copy_of_a_task_that_sqs_has_delivered_again(stage):
+    stage.broker.create(visibility_timeout=4, most_receives=3)
+    pod = stage.fitted_pod()
+    stage.send(0, countdown=1000)
+    eventually(lambda: pod.tally("scheduled"), [3])
+
+    pod.delete()
+
+    assert sum(stage.in_broker()) + stage.broker.queued("dead") == 1
+
+
+@pytest.mark.parametrize("pool", ["prefork", "gevent"])
+def test_a_task_that_the_last_poll_of_a_drain_fetches_is_not_dead_lettered(stage, pool):
+    stage.broker.options["wait_time_seconds"] = 20
+    stage.configure()
+    stage.broker.create(most_receives=1)
+    pod = stage.tapped_pod(f"-P {pool} -c 2", grace=60).ready()
+    pod.start_drain()
+    eventually(pod.state, "draining")
+    time.sleep(4)
+
+    stage.send(0)
+
+    assert pod.worker.wait(45) == 0
+    stage.finish_elsewhere()
+
+
 @pytest.mark.parametrize("prefetch", ["fit", "keep"])
 def test_a_fifo_queue_keeps_its_order_through_drains(stage, prefetch):
     stage.broker.create("jobs.fifo", most_receives=2)

@@ -24,7 +24,7 @@ _PATIENCE_SECONDS, _STALE_SECONDS = 0.5, 5.0
 _DEAD_LETTER_SECONDS, _DEAD_LETTER_LOOKS = 30.0, 120
 """A dead-letter queue is read so often, and compared with its least size in so many looks: an hour's."""
 _COUNTS = tuple(f"ApproximateNumberOfMessages{each}" for each in ("", "NotVisible", "Delayed"))
-_UNSEEN = "SQS shows no such queue, though workers poll it: check the region, the account and sqs:GetQueueUrl"
+_UNSEEN = "SQS shows no such queue, though it is in use: check the region, the account and sqs:GetQueueUrl"
 _AT_RISK = (
     "has tasks that are held for about as long as its visibility timeout, after which SQS delivers them "
     "again: raise the queue's own VisibilityTimeout above your longest ETA and late-ack task"
@@ -82,10 +82,9 @@ class SqsQueues:
             queue.answered_at = time.monotonic()
             await self._read_policy(name, queue, found)
         except SqsError as error:
-            queue.counts, queue.exists = (
-                ((0, 0, 0), False) if error.is_missing else (queue.counts, queue.exists)
-            )
-            queue.failure, queue.answered_at = str(error) * (not error.is_missing), time.monotonic()
+            is_expected = queue.exists or bool(self._address.options.predefined_queues)
+            queue.failure = _UNSEEN * is_expected if error.is_missing else str(error)
+            queue.answered_at = time.monotonic()
         except (ValueError, LookupError, TypeError, AttributeError):
             queue.failure = "the answer is not one of SQS's: check --broker-url"
         finally:

@@ -20,6 +20,8 @@ from .task import Task
 _ATTRIBUTES = ("ApproximateReceiveCount", "SentTimestamp")
 _SLOW_POLL_SECONDS = 5.0
 """A poll that has outlasted its wait by this long is taken to have failed."""
+_HAND_BACK_SECONDS = 1.0
+"""How long the tap's thread is given to hand back what a last poll has fetched."""
 _NAP_SECONDS = 0.02
 """Between looks for room, on the execution pools whose polls block the worker's loop."""
 _NOTICE_SHARE, _LOOK_SECONDS = 0.75, 2.0
@@ -61,6 +63,8 @@ class SqsChannel:
             if "receive_message" not in vars(connection):
                 own = getattr(connection, "message_system_attribute_names", None) or ()
                 connection.receive_message = partial(connection.receive_message, attributes=_with_ours(own))
+                if connection.sqs_connection.meta.service_model.protocol == "json":
+                    connection.make_request = partial(_in_json_terms, connection.make_request)
             return get_from_sqs(*details, connection=connection, **named)
 
         def poll_now(queue: str, *details: object, **named: object) -> object:
@@ -187,7 +191,11 @@ class SqsChannel:
     def must_end_poll(self) -> bool:
         """Whether a poll is under way. SQS would hide messages for it, even after the worker's exit."""
         since = clock.now() - self.poll_seconds - _SLOW_POLL_SECONDS
-        return any(at > since for at in list(self._polled_at.values()))
+        # A poll that blocks the worker's loop ends just before a turn, too late for that turn's hand-back.
+        has_fetched = any(
+            clock.now() - each.delivered_at < _HAND_BACK_SECONDS for each in list(self.held.values())
+        )
+        return has_fetched or any(at > since for at in list(self._polled_at.values()))
 
     @property
     def needs_a_turn(self) -> bool:
@@ -262,6 +270,14 @@ class SqsChannel:
 
 def _with_ours(names: Any) -> list[str]:
     return list(names) if "ALL" in map(str.upper, names) else sorted({*names, *_ATTRIBUTES})
+
+
+def _in_json_terms(
+    request: Callable[..., object], action: str, params: Any, *more: object, **named: object
+) -> object:
+    """Make a request. Before 5.5, kombu names the attributes in a way that only the older protocol knows."""
+    names = [value for key, value in params.items() if key.startswith("AttributeName.")]
+    return request(action, {**params, "AttributeNames": names} if names else params, *more, **named)
 
 
 def _add_ours(params: dict[str, Any], **_: object) -> None:

@@ -16,8 +16,10 @@ from typing import Any, Iterator, NamedTuple
 from . import clock, say
 from .task import Task
 
-_SETTINGS_SECONDS = 300.0
-"""Between two readings of a queue's settings."""
+_SETTINGS_SECONDS, _RETRY_SECONDS = 300.0, 10.0
+"""Between two readings of a queue's settings, and between tries while none has succeeded."""
+_COPYING_SECONDS = 60
+"""For how long a task is kept hidden while it is sent anew."""
 _BATCH = 10
 """The most messages that SQS takes in one call."""
 _PASSING = ("Throttl", "Internal", "Unavailable", "OverLimit")
@@ -53,7 +55,11 @@ class SqsQueues:
         """Note how a task has come: when it was sent, and how often it has been delivered."""
         attributes, body = raw.get("Attributes") or {}, raw["Body"]
         sending = {
-            "MessageAttributes": raw.get("MessageAttributes"),
+            "MessageAttributes": {
+                name: each
+                for name, each in (raw.get("MessageAttributes") or {}).items()
+                if "StringValue" in each
+            },
             "MessageGroupId": properties.get("MessageGroupId"),
         }
         if is_fifo := url.endswith(".fifo"):
@@ -68,8 +74,9 @@ class SqsQueues:
     def visibility_timeouts(self, queues: list[str]) -> dict[str, float]:
         """The timeout of each of these queues that tells it. Their settings are read if that is due."""
         for queue in queues:
-            if clock.now() - self._settings.get(queue, _Settings(-math.inf)).read_at > _SETTINGS_SECONDS:
-                self._settings[queue] = self._settings.get(queue, _Settings(0))._replace(read_at=clock.now())
+            known = self._settings.get(queue, _Settings(-math.inf))
+            if clock.now() - known.read_at > (_SETTINGS_SECONDS if known.most_receives else _RETRY_SECONDS):
+                self._settings[queue] = known._replace(read_at=clock.now())
                 with suppress(Exception):  # botocore's errors, and kombu's for a queue that it does not know.
                     self._settings[queue] = self._read_settings(queue)
         return {
@@ -81,9 +88,12 @@ class SqsQueues:
         for queue, own in groupby(sorted(tasks, key=lambda each: each.queue), lambda each: each.queue):
             client, left = self._client(queue), []
             for task in own:
-                if self._needs_replacing(task) and self._replace(client, task):
+                is_back = self._has_lapsed(task) or (
+                    self._needs_replacing(task) and self._replace(client, task)
+                )
+                if is_back:
                     yield task, True
-                else:
+                elif is_back is not None:
                     left.append(task)
             for start in range(0, len(left), _BATCH):
                 yield from _make_visible(client, left[start : start + _BATCH])
@@ -100,6 +110,11 @@ class SqsQueues:
     def _most_receives(self, task: Task) -> float | None:
         return self._settings.get(task.queue, _Settings(0)).most_receives
 
+    def _has_lapsed(self, task: Task) -> bool:
+        """Whether SQS has taken a task back by itself. It may be another worker's by now."""
+        timeout = self._settings.get(task.queue, _Settings(0)).visibility_timeout
+        return timeout is not None and clock.now() - task.delivered_at >= timeout
+
     def _is_worn(self, task: Task) -> bool:
         """Whether a return may leave a task no delivery to spare, for a failure of its own."""
         most = self._most_receives(task) or 0
@@ -110,13 +125,19 @@ class SqsQueues:
             return bool(math.inf > task.raw.receives >= (self._most_receives(task) or math.inf))
         return self._is_worn(task)
 
-    def _replace(self, client: Any, task: Task) -> bool:
-        """Send a copy, and delete the task. Returns whether the copy is in the queue."""
+    def _replace(self, client: Any, task: Task) -> bool | None:
+        """Send a copy, and delete the task. Returns whether the copy is queued, or None to try again."""
         url, body, _, sending = task.raw
         unique = {"MessageDeduplicationId": str(uuid.uuid4())} if url.endswith(".fifo") else {}
         try:
+            # This fails for a task that is no longer held, of which a copy would be one too many.
+            client.change_message_visibility(
+                QueueUrl=url, ReceiptHandle=task.delivery_tag, VisibilityTimeout=_COPYING_SECONDS
+            )
             client.send_message(QueueUrl=url, MessageBody=body, **sending, **unique)
         except Exception as error:
+            if _may_pass(error):
+                return None
             say(f"the task {task.id} nears maxReceiveCount, and cannot be renewed ({_code_of(error)})")
             return False
         try:
@@ -134,7 +155,7 @@ def _make_visible(client: Any, tasks: list[Task]) -> Iterator[tuple[Task, bool]]
     try:
         answer = client.change_message_visibility_batch(QueueUrl=tasks[0].raw.url, Entries=entries)
     except Exception as error:
-        if hasattr(error, "response") and not any(each in _code_of(error) for each in _PASSING):
+        if not _may_pass(error):
             say(f"SQS has refused sqs:ChangeMessageVisibility ({_code_of(error)})")
             yield from ((each, False) for each in tasks)
         return
@@ -143,6 +164,11 @@ def _make_visible(client: Any, tasks: list[Task]) -> Iterator[tuple[Task, bool]]
     yield from (
         (tasks[int(each["Id"])], True) for each in answer.get("Failed", ()) if each.get("SenderFault")
     )
+
+
+def _may_pass(error: Exception) -> bool:
+    """Whether an error is of the network, or one that SQS may not give again."""
+    return not getattr(error, "response", None) or any(each in _code_of(error) for each in _PASSING)
 
 
 def _code_of(error: Exception) -> str:
