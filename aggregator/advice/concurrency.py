@@ -11,6 +11,8 @@ from aggregator.advice.replays import Replays, Variant
 from aggregator.model.usage import PoolUsage
 from heartbeat.kinds import KINDS
 
+_LEAST_SAVED_SECONDS = 0.05
+"""A task that is done less than this much sooner is no reason for a change."""
 _CPU_USE = 0.7
 """The share of a pod's CPU that its tasks may take when every slot is busy."""
 _STARVED = 0.3
@@ -78,7 +80,8 @@ def _fewer_for_cpu(evidence: Evidence, replays: Replays, usage: PoolUsage, busy:
     speed = (1 - starved) * max(1, slots * cpu_share / cores)
     quicker = [each._replace(seconds=each.seconds * speed) for each in replays.present.tasks]
     after, before = replays.outcome(replays.present._replace(tasks=quicker, slots=slots)), replays.before
-    if (gain := round(1 - after.mean_finish_seconds / before.mean_finish_seconds, 2)) >= LEAST_GAIN:
+    saved = before.mean_finish_seconds - after.mean_finish_seconds
+    if saved >= _LEAST_SAVED_SECONDS and (gain := round(saved / before.mean_finish_seconds, 2)) >= LEAST_GAIN:
         facts = [
             f"its tasks spend {starved:.0%} of their time waiting for a core, "
             f"and a pod has had {cores:.2g} cores at most"

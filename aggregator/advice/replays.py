@@ -120,4 +120,5 @@ class Replays:
         if self.is_missing:
             return Gain(round(1 - after.share_of_target / before.share_of_target, 2), "wait")
         is_kept = after.share_of_target <= max(1, before.share_of_target)
-        return Gain(round(1 - after.pod_hours_a_day / before.pod_hours_a_day, 2) * is_kept, "pod-hours")
+        saved = before.pod_hours_a_day - after.pod_hours_a_day
+        return Gain(round(saved / (before.pod_hours_a_day or 1), 2) * is_kept, "pod-hours")

@@ -134,7 +134,9 @@ class Roster:
             pod_ids, alone = self._take_changes()
             for batch in batches(pod_ids, _DESCRIBED_AT_ONCE):
                 for pod_id in batch:
-                    self._describe(decoded(self.totals.pods[pod_id]), now)
+                    seen = decoded(old := self.totals.pods[pod_id])
+                    if self._describe(seen, now).shape.is_ours and not old.shape.is_ours:
+                        self.activity.done.rows.extend(new_rows(seen, old.last_batch))
                 await asyncio.sleep(0)
             for keys in batches(alone, _DESCRIBED_AT_ONCE):
                 for key in keys:
@@ -211,7 +213,7 @@ class Roster:
             endings=_endings(beat, self._goodbyes.get(seen.id, ())),
             text=seen.text,
             written_at=at,
-            last_batch=_last_batch(beat, old),
+            last_batch=_last_batch(beat, old, is_counted=bool(reports or not other_brokers)),
             usage=usage_of(beat),
         )
         self._put(seen.id, pod)
@@ -265,8 +267,9 @@ class Roster:
             self.namesakes.replace(old, pod)
 
 
-def _last_batch(beat: Heartbeat, old: Pod | None) -> int:
-    return beat.activity[-1][0] if beat.activity else old.last_batch if old else 0
+def _last_batch(beat: Heartbeat, old: Pod | None, *, is_counted: bool = True) -> int:
+    """The latest batch that is counted. None is while the pod's broker is not known to be ours."""
+    return beat.activity[-1][0] if beat.activity and is_counted else old.last_batch if old else 0
 
 
 def _shape_of(seen: SeenPod, setups: tuple[Setup, ...], other_brokers: tuple[str, ...], now: float) -> Shape:

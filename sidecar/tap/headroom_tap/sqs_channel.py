@@ -137,7 +137,8 @@ class SqsChannel:
             return to_payloads(batch, queue)
 
         def on_batch_later(url: str, queue: str, answer: Any) -> object:
-            note_batch(dict(answer).get("Messages") or [], queue, url)
+            answer = dict(answer)  # After a server error it is a list, which would stop kombu 5.7's worker.
+            note_batch(answer.get("Messages") or [], queue, url)
             return on_ready(url, queue, answer)
 
         def on_delivered(message: Any, tag: object) -> None:

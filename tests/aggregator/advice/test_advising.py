@@ -258,3 +258,8 @@ def test_the_costs_add_up_to_the_pools_pod_hours(seed):
         {each.name for each in rows}
         >= names.keys() - {name for name, each in names.items() if each.rate < 1 / 120},
     ) == (True, True)
+
+
+@pytest.mark.parametrize("starved", [0, 0.9])
+def test_tasks_that_take_no_time_have_nothing_to_gain(starved):
+    assert advise(case({"work": Name(2, 0.001)}, pods=1, starved=starved)) == []
