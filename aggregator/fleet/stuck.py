@@ -15,6 +15,8 @@ from heartbeat.models import State
 
 MAX_STUCK_SHARE = 0.1
 """The share of a pool that may be stuck at once. When more look stuck, the cause is likely elsewhere."""
+_MOVING_SECONDS = 30.0
+"""A queue that has started a task within this time is still moving."""
 
 Verdicts = dict[str, dict[str, str]]
 """By pod and report: why each stuck worker is."""
@@ -42,10 +44,11 @@ class StuckDetector:
             if name in backed_up and samples[name].queued_lag_seconds and each.tasks.queued < 1
         }
         throttled = {name: each for name, each in queues.items() if each.is_throttled}
+        moving_since = now - min(_MOVING_SECONDS, self._patience_seconds)
         groups = [
             each
             for each in fleet.groups
-            if self._patience_seconds and not _is_throttled(each.setup, throttled)
+            if self._patience_seconds and not _is_throttled(each.setup, throttled, moving_since)
         ]
         suspects = [
             each for group in groups for each in _ignoring_work(group, backed_up, fleet, samples, now)
@@ -93,13 +96,13 @@ class StuckDetector:
         return stuck
 
 
-def _is_throttled(setup: Setup, throttled: Mapping[str, Queue]) -> bool:
+def _is_throttled(setup: Setup, throttled: Mapping[str, Queue], moving_since: float) -> bool:
     """Whether something outside a worker holds its queue back, as it does the other workers'.
 
     While a queue starts nothing at all, workers of a kind that may stop fetching could all have done so.
     """
     queues = [throttled[name] for name in throttled.keys() & setup.queues]
-    is_moving = any(each.running or each.flow.deliver_rate for each in queues)
+    is_moving = any(each.running or each.started_at > moving_since for each in queues)
     return bool(queues) and not setup.is_frozen and (is_moving or not setup.may_stop_fetching)
 
 

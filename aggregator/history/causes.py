@@ -28,6 +28,8 @@ class Causes:
 
     def __init__(self) -> None:
         self._shortages: dict[str, _Shortage] = {}
+        self._grown: set[str] = set()
+        """The queues that have got a pod while short of them, as from an HPA that KEDA has no part in."""
 
     def of(self, snapshot: Snapshot, queues: Iterable[str]) -> dict[str, dict[Cause, float]]:
         """For each of these queues that has due tasks, how many wait for each reason."""
@@ -43,6 +45,7 @@ class Causes:
             )
             if earlier and size.pods > earlier.pods:
                 shares[Cause.STARTING] = earlier.undecided
+                self._grown = (self._grown | {name}) & snapshot.queues.keys()
             if is_short(wanted=size.wanted or 0, pods=size.pods):
                 is_same = earlier and earlier.pods == size.pods
                 self._shortages[name] = earlier if earlier and is_same else _Shortage(size.pods, snapshot.now)
@@ -69,7 +72,9 @@ class Causes:
             return Cause.STARTING
         if not short:
             return Cause.TOO_FEW
-        if known and all(known) and _is_asked_about(triggers, snapshot):
+        if not (queue in self._grown or _is_asked_about(triggers, snapshot)):
+            return Cause.NOT_SCALED
+        if known and all(known):
             return (
                 Cause.MAXIMUM
                 if short.pods >= sum(each.most for each in set(known) if each)
@@ -77,8 +82,6 @@ class Causes:
             )
         if snapshot.now - short.since <= GROWING_SECONDS:
             return None
-        if not _is_asked_about(triggers, snapshot):
-            return Cause.NOT_SCALED
         return Cause.MAXIMUM if short.pods else Cause.STARTING
 
 

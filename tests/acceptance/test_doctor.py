@@ -70,6 +70,7 @@ def test_pickled_events_are_named_and_nothing_else_is_blamed(stage):
     stage.configure(event_serializer="pickle", accept_content=["json", "pickle"])
     aggregator = stage.aggregator()
     stage.pod("-P threads -c 2").ready()
+    eventually(lambda: aggregator.workers("state"), [["ready"]])
     eventually(lambda: list(aggregator.diagnoses()), ["event-serializer"])
     with pytest.raises(grpc.RpcError, match="event_serializer"):
         aggregator.keda.metric({})

@@ -41,6 +41,9 @@ class Relay:
 
     async def _cut(self):
         if self._server:
+            # asyncio leaks a connection that it is still accepting as its server closes.
+            self._loop.remove_reader(self._server.sockets[0].fileno())
+            await asyncio.sleep(0.02)
             self._server.close()
             self._server = None
         while others := asyncio.all_tasks() - {asyncio.current_task()}:

@@ -63,11 +63,12 @@ def causes_of(pods_in_turn, scaled_object):
     return found
 
 
-@pytest.mark.parametrize(
-    ("scaled_object", "cause"), [("shop/worker", Cause.MAXIMUM), (WATCH, Cause.NOT_SCALED)]
-)
-def test_no_wait_is_put_down_to_starting_pods_if_none_comes(scaled_object, cause):
-    assert causes_of([1, 1, 1, 1], scaled_object) == [{}, {}, {cause: 150}, {cause: 50}]
+def test_no_wait_is_put_down_to_starting_pods_if_none_comes():
+    assert causes_of([1, 1, 1, 1], "shop/worker") == [{}, {}, {Cause.MAXIMUM: 150}, {Cause.MAXIMUM: 50}]
+
+
+def test_a_queue_that_is_only_watched_is_not_scaled_until_it_is_seen_to_grow():
+    assert causes_of([1, 2, 2, 2], WATCH) == [{Cause.NOT_SCALED: 50}, {}, {}, {Cause.MAXIMUM: 150}]
 
 
 def test_the_wait_before_a_pod_comes_is_put_down_to_its_start():
