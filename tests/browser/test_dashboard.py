@@ -204,7 +204,9 @@ def test_an_outage_is_a_gap_and_the_forecast_lies_ahead_of_now(stage, page, expe
         route.fulfill(json=view | {"subject": view["subject"] | {"coming": [run]}})
 
     page.route("**/view?*", with_a_schedule)
-    expect(page.locator(".why")).to_contain_text(re.compile(r"about 610 tasks at \d\d:\d\d, with 24 pods"))
+    expect(page.locator(".why")).to_contain_text(
+        re.compile(r"about 610 tasks at \d\d:\d\d UTC, with 24 pods")
+    )
     pods = figure(page, "Pods").locator(".drawing")
     assert pods.locator(".area.third").bounding_box()["x"] > pods.locator(".ahead").bounding_box()["x"]
     page.unroute_all(behavior="ignoreErrors")

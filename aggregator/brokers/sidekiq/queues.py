@@ -9,7 +9,7 @@ from aggregator.brokers.redis.list_follower import ListScripts
 from aggregator.brokers.redis.lists import Lists
 from aggregator.brokers.redis.typed_reads import unless_wrong_type
 from aggregator.brokers.samples import Horizon, QueueSample
-from aggregator.brokers.sidekiq.counters import Counters
+from aggregator.brokers.sidekiq.counters import Counters, Finished
 from aggregator.brokers.sidekiq.job_list import JobList
 from aggregator.brokers.sidekiq.job_set import JobSet
 from aggregator.brokers.sidekiq.processes import Process, Processes
@@ -38,6 +38,7 @@ class SidekiqQueues:
         self._lists = Lists(store, scripts, lambda key: JobList(key, scripts, store))
         self._sets = [JobSet(prefix + name, store) for name in ("schedule", "retry")]
         self._counters = Counters(store, prefix)
+        self._finished: Mapping[str, Finished] = {}
         self._sampled, self._sampled_at = set[str](), -math.inf
         self.sightings: Mapping[str, Sighting] = {}
         self.starts = Starts()
@@ -88,7 +89,8 @@ class SidekiqQueues:
         self.starts.add_running(running, now)
         by_class = bool(live) and all(is_at_least(each.version, 7) for each in live)
         likely = [queue for queue in served & samples.keys() if samples[queue].declared] or served
-        finished = await self._counters.read(now, by_class=by_class)
+        # A sample late, or a job that has just finished could still be in the work hash that was read.
+        finished, self._finished = self._finished, await self._counters.read(now, by_class=by_class)
         is_one_pool = len({frozenset(each.capsules) for each in live}) == 1
         names_running = Counter(each.job.name for each in running)
         self.starts.add_finished(finished, names_running, likely, may_guess=is_one_pool)

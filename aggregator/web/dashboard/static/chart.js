@@ -20,7 +20,7 @@ export function chart({ title, series, format, whole, misses = [] }, axis) {
   const at = cursor.at === null ? null : Math.min(until, Math.max(from, cursor.at));
 
   const valueOf = (each) => (at === null ? each.present : (each.spans.findLast((span) => span.at <= at && at <= span.until)?.value ?? null));
-  const legend = series.map((each) => ({ ...each, text: valueOf(each) === null ? "–" : format(valueOf(each)) }));
+  const legend = series.map((each) => ({ ...each, text: format(valueOf(each)) }));
   const missed = at !== null && misses.find((miss) => miss.start <= at && at <= miss.until);
   const when = at === null ? "now" : `${moment(at, now)}${missed ? `, missed: ${missed.cause ?? "cause unknown"}` : ""}`;
 
