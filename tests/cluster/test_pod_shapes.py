@@ -66,7 +66,8 @@ def pod(shop, shape, *, is_labelled):
     worker = usual | {"name": "worker", "securityContext": None} | container
     worker["env"] = usual["env"] + container.get("env", [])
     made["spec"] |= spec | {"securityContext": None, "containers": [worker, *spec.get("containers", ())]}
-    made["spec"]["terminationGracePeriodSeconds"] = 30 if is_labelled else 0
+    # With 0, a kubelet 1.34 that has no pod cgroups crashes if the pod goes while it is being synced.
+    made["spec"]["terminationGracePeriodSeconds"] = 30 if is_labelled else 1
     made["metadata"]["labels"] = {"app": "worker" if is_labelled else "plain"} | {
         INJECT: str(is_labelled).lower()
     }
