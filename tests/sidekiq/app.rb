@@ -2,6 +2,7 @@
 
 require_relative "../../headroom/local/app"
 
+warn "at the gate" if ENV["APP_GATE"]
 sleep 0.1 while ENV["APP_GATE"] && !File.exist?(ENV["APP_GATE"])
 
 class Wrapper < Work; end

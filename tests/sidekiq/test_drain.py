@@ -94,7 +94,8 @@ def test_it_is_ready_only_once_booted_and_until_it_is_quiet(fleet):
 
 def test_a_process_that_still_boots_is_never_suspended(fleet):
     pod = fleet.sidekiq(env={"APP_GATE": "never"}, grace=60)
-    eventually(lambda: len(pod.status()["workers"]), 1)
+    # In the middle of a `require`, RubyGems can turn SIGTERM into an error of its own.
+    eventually(lambda: (len(pod.status()["workers"]), "at the gate" in pod.log("worker")), (1, True))
     fleet.send(0)
     assert (seconds_to_delete(pod) < 15, pod.worker.returncode, fleet.queued()) == (True, -signal.SIGTERM, 1)
 
