@@ -60,7 +60,7 @@ CASES = {
     "more slots": Case("concurrency", [Stream("work", 3, 3)], 2, 10),
     "memory": Case("memory", [Stream("leak", 1, 2)], 2, 60, most=1),
     "target": Case("target", [Stream("work", 1, 2)], 4, 60, least=4),
-    "fewer slots": Case("concurrency", [Stream("burn", 0.5, 1, 16)], 16, 60, most=1, one_core=True),
+    "fewer slots": Case("concurrency", [Stream("burn", 0.5, 0.8, 20)], 16, 60, most=1, one_core=True),
 }
 
 
