@@ -243,8 +243,11 @@ def test_with_cert_manager_the_webhook_may_only_list_limit_ranges_and_get_worklo
         each["rules"] for each in found if each["kind"] == "Role" and "webhook" in each["metadata"]["name"]
     ]
     assert kinds.keys() & {"Secret", "ClusterRole"} == set()
-    assert [[(each["resources"], each["verbs"]) for each in rules] for rules in roles] == [
-        [(["limitranges"], ["list"]), (["deployments", "statefulsets"], ["get"])]
+    assert roles == [
+        [
+            {"apiGroups": [""], "resources": ["limitranges"], "verbs": ["list"]},
+            {"apiGroups": ["apps"], "resources": ["deployments", "statefulsets"], "verbs": ["get"]},
+        ]
     ]
     assert kinds["Certificate"]["spec"]["dnsNames"] == ["headroom-webhook.headroom.svc"]
 

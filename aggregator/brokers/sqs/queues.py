@@ -110,7 +110,7 @@ def _sample_of(name: str, queue: _Queue, fleet: Fleet) -> QueueSample:
     (queued, _, delayed), groups = queue.counts, fleet.groups_of([name])
     doubt = queue.failure
     if not doubt and time.monotonic() - queue.answered_at > _STALE_SECONDS:
-        doubt = "SQS is slow to answer: check the way to it"
+        doubt = "SQS is slow to answer: check the network between the aggregator and SQS"
     # AWS gives the same answer for a queue that is not there, and for one that we may not see.
     if not (doubt or queue.exists) and any(each.setup.is_ready and each.setup.is_exact for each in groups):
         doubt = _UNSEEN

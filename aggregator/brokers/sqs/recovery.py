@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from aggregator.brokers.kombu_format import identity_of, parsing
 from aggregator.brokers.protocols import Delivery, Envelope, RefusedError
@@ -20,7 +20,9 @@ _LAPSED = (
 )
 """The codes for a message that is no longer held under a handle."""
 _LONGEST_POLL_SECONDS = 20
+"""SQS's own limit on a long poll."""
 _REFUSED = ("InvalidParameterValue", "InvalidMessageContents", "MissingParameter")
+"""The codes for a message that SQS will never take."""
 
 
 class SqsRecovery(NamedTuple):
@@ -65,13 +67,12 @@ class SqsRecovery(NamedTuple):
                 raise RefusedError(str(error)) from None
             raise
 
-    async def _with_handle(self, action: str, delivery: Delivery, **parameters: object) -> bool:
+    async def _with_handle(self, action: str, delivery: Delivery, **parameters: Any) -> bool:
         """Act on a held task. Returns False if no later try would do better: the timeout then returns it."""
         try:
             await self.client.call(
                 action,
                 self.address.name_of(delivery.queue),
-                beside="",
                 ReceiptHandle=delivery.tag,
                 **parameters,
             )
