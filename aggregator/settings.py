@@ -93,18 +93,24 @@ class ProcessSettings(ServerSettings):
     """The flags of `headroom aggregator` that are for the whole process."""
 
     apps: Path | None = Field(
-        None, description="a YAML file of several apps, each with its flags and namespaces"
+        None, description="YAML file of several apps, each with its flags and namespaces"
     )
-    app: Name | None = Field(None, description="serve only this one of those apps")
-    grpc_port: Port = Field(6000, description="the port for KEDA")
-    grpc_cert_file: Path | None = Field(None, description="a certificate, to serve KEDA over TLS")
-    grpc_key_file: Path | None = Field(None, description="that certificate's private key")
+    app: Name | None = Field(None, description="serve only this app from the file in --apps")
+    grpc_port: Port = Field(6000, description="the port for KEDA's external scaler and gRPC's health service")
+    grpc_cert_file: Path | None = Field(
+        None, description="certificate with which to serve KEDA over TLS; it may be rotated"
+    )
+    grpc_key_file: Path | None = Field(None, description="private key of the certificate in --grpc-cert-file")
     grpc_client_ca_file: Path | None = Field(
-        None, description="a CA, to require a client certificate from it"
+        None, description="CA from which KEDA must show a client certificate"
     )
-    http_port: Port = Field(HTTP_PORT, description="the port for the API and the probes")
+    http_port: Port = Field(
+        HTTP_PORT, description="the port for the dashboard, the API, the probes and /metrics"
+    )
     peers: Annotated[tuple[Server, ...], NoDecode, BeforeValidator(_http_servers)] = Field(
-        (), description="HOST:PORT of every replica's HTTP port, or their headless Service; with commas"
+        (),
+        description="HOST:PORT of the replicas' HTTP ports or headless Service, with commas; an unready "
+        "replica refuses KEDA while a peer is ready",
     )
     own_pods: int = Field(
         1, ge=0, le=1000, description="how many pods Headroom itself runs, for the report's costs"
@@ -129,61 +135,85 @@ class SharedSettings(ProcessSettings):
         STALE_SECONDS,
         gt=0,
         le=86400,
-        description="how long a worker with no sidecar counts once it is silent",
+        description="how long a silent worker with no sidecar still counts; at least 2.5 of its heartbeat "
+        "intervals",
     )
     schedule_lead_seconds: float = Field(
-        60, ge=0, le=86400, description="how long before it is due a scheduled task becomes demand"
+        60, ge=0, le=86400, description="how long before its ETA a scheduled task becomes demand"
     )
     stuck_seconds: float = Field(
-        300, ge=0, le=30 * 86400, description="how long a free worker may ignore waiting work; 0 for ever"
+        300,
+        ge=0,
+        le=30 * 86400,
+        description="how long a worker with free slots may ignore waiting work before it is restarted; 0 "
+        "for never",
     )
     protect_seconds: float = Field(
         6 * 3600, gt=0, le=30 * 86400, description="the longest that a pod stays marked against eviction"
     )
     overtake_seconds: float = Field(
-        60, gt=0, le=86400, description="a task that has waited this long is overtaken no more"
+        60, gt=0, le=86400, description="how long a task in an ordered queue may be overtaken by shorter ones"
     )
-    ranker: bool = Field(True, description="order by a learned ranker, where it is installed and does better")
+    ranker: bool = Field(
+        True,
+        description="order tasks by a learned ranker, where it is installed and beats each name's mean "
+        "duration",
+    )
 
 
 class AggregatorSettings(SharedSettings, ServiceSettings):
     """The flags and variables of `headroom aggregator` for one app."""
 
-    kind: KindName = Field("celery", description="the kind of the workers: celery or sidekiq")
-    broker_url: SecretStr | None = Field(None, description="the workers' broker (default: the same Redis)")
+    kind: KindName = Field("celery", description="the kind of workers: celery or sidekiq")
+    broker_url: SecretStr | None = Field(
+        None, description="Celery's broker_url: a Redis, a RabbitMQ or SQS (default: the state Redis)"
+    )
     broker_password: SecretStr | None = Field(
         None, description="the broker's password, in place of any in the URL"
     )
     broker_password_file: PasswordFile | None = Field(
-        None, description="a file that holds the broker's password; read again for each connection"
+        None, description="file holding the broker's password; read again for each connection"
     )
     management_url: SecretStr | None = Field(
-        None, description="RabbitMQ's management API, for unacknowledged tasks and rates"
+        None,
+        description="URL of RabbitMQ's management API, for unacknowledged tasks, rates and policies; it "
+        "uses the broker's user unless it names one",
     )
     transport_options: Annotated[TransportOptions, NoDecode, FromJson] = Field(
         TransportOptions(), description="Celery's broker_transport_options, as JSON"
     )
-    event_exchange: str = Field("celeryev", description="Celery's event_exchange")
-    control_exchange: str = Field("celery", description="Celery's control_exchange")
+    event_exchange: str = Field(
+        "celeryev", description="the exchange of Celery's events: its setting event_exchange"
+    )
+    control_exchange: str = Field(
+        "celery", description="the exchange of Celery's remote control: its setting control_exchange"
+    )
     queue_map: Annotated[tuple[QueueMapEntry, ...], NoDecode, BeforeValidator(parse_queue_map)] = Field(
         default_factory=tuple,
-        description="ID:QUEUE,QUEUE:CONCURRENCY, with semicolons: places workers that have no sidecar",
+        description="queues and slots of workers with no sidecar, by part of their node name: "
+        "ID:QUEUE,QUEUE:CONCURRENCY, with semicolons",
     )
     watch: Annotated[tuple[Trigger, ...], NoDecode, BeforeValidator(_wait_targets)] = Field(
-        (), description="QUEUE=SECONDS, comma-separated: show TargetWait's plan with no ScaledObject"
+        (), description="show the plan for a wait target with no ScaledObject: QUEUE=SECONDS, with commas"
     )
     requeue_parked: Names = Field(
         (), description="requeue tasks as soon as they are parked: all, or names and patterns with commas"
     )
     worker_namespaces: Names = Field(
-        (), description="where to have idle pods go first, protect long tasks and find missed pods; * for all"
+        (),
+        description="namespaces in which to remove idle pods first, protect long tasks, read ScaledObjects "
+        "and look for lost pods; with commas, or * for all",
     )
-    deletion_cost_namespaces: Names = Field((), description="where only to have idle pods go first")
+    deletion_cost_namespaces: Names = Field(
+        (), description="namespaces in which only to remove idle pods first, with commas"
+    )
     order: Annotated[tuple[tuple[Name, OrderMode], ...], NoDecode, BeforeValidator(parse_modes)] = Field(
-        (), description="QUEUE=MODE, comma-separated: fifo, shadow, or active for shortest job first"
+        (),
+        description="run a queue's shortest tasks first: QUEUE=MODE, with commas, where MODE is fifo, "
+        "shadow or active",
     )
     seed_durations: Annotated[dict[str, float], NoDecode, BeforeValidator(read_seeds)] = Field(
-        {}, description="a JSON file of task names and seconds, for ordering to start from"
+        {}, description="JSON file mapping task names to seconds, which ordering uses until a name has run"
     )
 
     @model_validator(mode="before")

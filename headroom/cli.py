@@ -17,7 +17,7 @@ EXIT_INTERRUPTED = 130
 _OWN_FLAGS = ("--help", "--version")
 COMMANDS = {
     "sidecar": "watch a pod's workers: publish heartbeats, answer probes, drain",
-    "aggregator": "compute load for the whole fleet, and serve it to KEDA",
+    "aggregator": "count the fleet's tasks, plan its pods, and answer KEDA",
     "drain": "drain this pod's workers, and return when that is over",
     "prepare": "lay out the tap and the hook, where the sidecar does not start before the worker",
     "inject": "wire the sidecar into your manifests, or take it out again",

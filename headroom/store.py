@@ -37,7 +37,7 @@ def read_store_settings(
     parser.add_argument(
         "--apps", metavar="FILE", help="the aggregator's file of apps, in place of --redis-url"
     )
-    parser.add_argument("--app", help="the app in that file, where it has several")
+    parser.add_argument("--app", help="the app to act on, where --apps lists several")
     if not (apps := listed_apps(arguments)):
         if value_of("app", arguments, or_variable=False):
             raise UsageError("--app needs --apps FILE, which is set in the aggregator's own pod")

@@ -83,14 +83,18 @@ class StoreSettings(CommandSettings):
     transport_options: Annotated[SentinelOptions, NoDecode, FromJson] = Field(
         SentinelOptions(), description="Celery's broker_transport_options, as JSON, for a sentinel:// URL"
     )
-    redis_url: SecretStr = Field(description="the Redis that holds Headroom's state")
+    redis_url: SecretStr = Field(description="URL of the state Redis, which holds Headroom's state")
     redis_password: SecretStr | None = Field(
-        None, description="that Redis's password, in place of any in the URL"
+        None, description="the state Redis's password, in place of any in its URL"
     )
     redis_password_file: PasswordFile | None = Field(
-        None, description="a file that holds that Redis's password; read again for each connection"
+        None, description="file holding the state Redis's password; read again for each connection"
     )
-    key_prefix: Name = Field("headroom", min_length=1, description="keeps several apps apart in one Redis")
+    key_prefix: Name = Field(
+        "headroom",
+        min_length=1,
+        description="prefix of Headroom's keys, to keep several apps apart in one Redis",
+    )
 
     @field_validator("redis_url")
     @classmethod
@@ -115,9 +119,11 @@ class ServerSettings(CommandSettings):
 
     host: str = Field("", description="the address to listen on (default: every address)")
     log_level: Annotated[Literal["debug", "info", "warning", "error"], Lowered] = Field(
-        "info", description="debug, info, warning or error"
+        "info", description="the lowest level to log: debug, info, warning or error"
     )
-    log_format: Annotated[Literal["text", "json"], Lowered] = Field("text", description="text or json")
+    log_format: Annotated[Literal["text", "json"], Lowered] = Field(
+        "text", description="format of the log on standard error: text or json"
+    )
 
 
 class ServiceSettings(ServerSettings, StoreSettings):

@@ -25,40 +25,73 @@ _NO_REDIS = "unix:///the-Secret-with-the-URL-is-missing-from-this-namespace"
 class SidecarSettings(ServiceSettings):
     """The flags and variables of `headroom sidecar`."""
 
-    kind: KindName = Field("celery", description="celery or sidekiq")
-    sidekiq_timeout: int | None = Field(None, ge=0, description="Sidekiq's -t (default: learned)")
-    port: Port = Field(DEFAULT_PORT, description="the port for probes and /status")
-    pod_name: Name = Field(default_factory=socket.gethostname, description="(default: the host name)")
-    pod_namespace: Name = Field("", description="from the downward API")
-    pod_uid: Name = Field("", description="from the downward API (default: made up, and kept in the run dir)")
-    pool: Name = Field("", description="the pods that scale together (default: the name of their workload)")
-    run_dir: Path | None = Field(
-        None, description="a folder shared with the worker (default: headroom-PORT in the temp folder)"
+    kind: KindName = Field("celery", description="the kind of workers: celery or sidekiq")
+    sidekiq_timeout: int | None = Field(
+        None,
+        ge=0,
+        description="Sidekiq's shutdown timeout, -t, in seconds (default: read from its flags or config "
+        "file)",
     )
-    grace_seconds: float = Field(30, gt=0, le=30 * 86400, description="terminationGracePeriodSeconds")
-    queues: Names = Field((), description="each worker's queues, comma-separated (default: learned)")
+    port: Port = Field(DEFAULT_PORT, description="the port for the probes, /status and /metrics")
+    pod_name: Name = Field(
+        default_factory=socket.gethostname, description="this pod's name (default: the host name)"
+    )
+    pod_namespace: Name = Field("", description="this pod's namespace, from the downward API")
+    pod_uid: Name = Field(
+        "",
+        description="this pod's UID, from the downward API (default: generated, and kept in the run "
+        "directory)",
+    )
+    pool: Name = Field(
+        "", description="name of the pods that scale together (default: the name of their workload)"
+    )
+    run_dir: Path | None = Field(
+        None,
+        description="the run directory: a folder shared with the worker (default: headroom-PORT in the temp"
+        " folder)",
+    )
+    grace_seconds: float = Field(
+        30,
+        gt=0,
+        le=30 * 86400,
+        description="how long a drain may take; must equal the pod's terminationGracePeriodSeconds",
+    )
+    queues: Names = Field(
+        (), description="the queues of each worker in the pod, with commas (default: learned)"
+    )
     concurrency: int | None = Field(
-        None, ge=1, le=MAX_COUNT, description="each worker's slots (default: learned)"
+        None, ge=1, le=MAX_COUNT, description="the slots of each worker in the pod (default: learned)"
     )
     prefetch: Prefetch = Field(
-        "keep", description="keep, or fit: with the tap, hold only what is about to start"
+        "keep",
+        description="fit makes a tapped worker fetch only what it is about to start; keep leaves Celery's "
+        "prefetch",
     )
     keep_messages: bool = Field(
-        True, description="with the tap, copy running early-ack tasks to Redis, arguments and all"
+        True,
+        description="with the tap, copy running early-ack tasks to Redis, arguments and all, to park them "
+        "after a kill",
     )
     redis_url_secret: str = Field(
-        "", description="the optional Secret that --redis-url comes from: if it is missing, run with no Redis"
+        "", description="name of the optional Secret behind --redis-url; if it is missing, run with no Redis"
     )
-    redis_password_file: Path | None = Field(None, description="likewise, from a file that may change")
+    redis_password_file: Path | None = Field(
+        None, description="file holding the state Redis's password; read again for each connection"
+    )
     redis_password_secret: str = Field(
-        "", description="the optional Secret that this file comes from: if it is missing, wait for it"
+        "",
+        description="name of the optional Secret behind --redis-password-file; if it is missing, wait for it",
     )
-    runs_beat: bool = Field(False, description="the pod runs Celery's beat, so it must be the only one")
-    worker_memory_request: Total = Field(0, description="the worker's container's memory request, in bytes")
-    worker_memory_limit: Total = Field(0, description="the worker's container's memory limit, in bytes")
-    worker_cpu_request: Total = Field(0, description="the worker's container's CPU request, in millicores")
-    worker_cpu_limit: Total = Field(0, description="the worker's container's CPU limit, in millicores")
-    under: int | None = Field(None, ge=1, description="outside a pod: watch this pid and its descendants")
+    runs_beat: bool = Field(False, description="the pod runs Celery's beat, so its pool is held at one pod")
+    worker_memory_request: Total = Field(0, description="memory request of the worker's container, in bytes")
+    worker_memory_limit: Total = Field(0, description="memory limit of the worker's container, in bytes")
+    worker_cpu_request: Total = Field(0, description="CPU request of the worker's container, in millicores")
+    worker_cpu_limit: Total = Field(0, description="CPU limit of the worker's container, in millicores")
+    under: int | None = Field(
+        None,
+        ge=1,
+        description="outside a pod, watch only this pid and its descendants (default: every worker in sight)",
+    )
 
     @model_validator(mode="before")
     @classmethod

@@ -40,11 +40,14 @@ class Calls:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self.registry = registry = CollectorRegistry()
         counts = Counter(
-            "headroom_rpcs", "KEDA's calls that have ended.", ["method", "code"], registry=registry
+            "headroom_rpcs",
+            "KEDA's finished gRPC calls, by method and status.",
+            ["method", "code"],
+            registry=registry,
         )
         seconds = Histogram(
             "headroom_rpc_duration_seconds",
-            "The time to answer.",
+            "The time taken to answer KEDA's gRPC calls, by method.",
             ["method"],
             registry=registry,
             buckets=_BUCKETS,

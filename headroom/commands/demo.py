@@ -23,20 +23,20 @@ def main(parser: ArgumentParser, arguments: list[str]) -> int:
     """Run a demo. It fails if any task was lost or ran twice."""
     others = parser.add_mutually_exclusive_group()
     others.add_argument(
-        "--ordering", action="store_true", help="show fifo against shortest job first instead"
+        "--ordering", action="store_true", help="compare first in, first out with shortest job first"
     )
-    others.add_argument(
-        "--recurring", action="store_true", help="show a recurring burst being learned instead"
-    )
-    others.add_argument("--advice", action="store_true", help="show advice to split a pool instead")
+    others.add_argument("--recurring", action="store_true", help="show a recurring burst being learned")
+    others.add_argument("--advice", action="store_true", help="show the advice to split a pool")
     parser.add_argument("--keep-running", action="store_true", help="go on with waves of tasks until Ctrl-C")
-    parser.add_argument("--kind", type=str.lower, choices=KINDS, default="celery", help="of the workers")
+    parser.add_argument(
+        "--kind", type=str.lower, choices=KINDS, default="celery", help="the kind of workers to run"
+    )
     parser.add_argument(
         "--broker",
         type=str.lower,
         choices=("redis", "sqs"),
         default="redis",
-        help="sqs runs on moto's server",
+        help="the broker to run; sqs is moto's stand-in",
     )
     flags = parser.parse_args(arguments)
     if flags.broker == "sqs":

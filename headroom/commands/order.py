@@ -16,13 +16,14 @@ _DEFAULT = "default"
 
 def main(parser: ArgumentParser, arguments: list[str]) -> int:
     """Set or clear one queue's mode."""
-    parser.add_argument("queue", metavar="QUEUE", type=unquote)
+    parser.add_argument("queue", metavar="QUEUE", type=unquote, help="the queue whose order to set")
     parser.add_argument(
         "mode",
         metavar="MODE",
         type=lambda word: unquote(word).lower(),
         choices=[*map(str, OrderMode), _DEFAULT],
-        help=f"fifo, shadow or active; or {_DEFAULT}, to leave it to the aggregator's --order again",
+        help="active reorders, shadow only reports the gain, fifo does nothing, "
+        f"and {_DEFAULT} returns the queue to the aggregator's --order",
     )
     settings = read_store_settings(StoreSettings, parser, arguments)
     chosen = parser.parse_args(arguments)

@@ -37,11 +37,18 @@ class ParkedSettings(StoreSettings):
 
 def main(parser: ArgumentParser, arguments: list[str]) -> int:
     """List, requeue or drop parked tasks, fail if there are any, or say that a silent pod is gone."""
-    parser.add_argument("action", type=str.lower, choices=["list", "requeue", "drop", "gone", "check"])
     parser.add_argument(
-        "ids", nargs="*", metavar="TASK_ID", help="for requeue and drop; for gone, pods' names"
+        "action",
+        type=str.lower,
+        choices=["list", "requeue", "drop", "gone", "check"],
+        help="gone says that a silent pod is gone, and check fails if any task is parked",
     )
-    parser.add_argument("--all", action="store_true", help="every parked task; this one has no variable")
+    parser.add_argument(
+        "ids", nargs="*", metavar="TASK_ID", help="the tasks to requeue or drop, or the pods that are gone"
+    )
+    parser.add_argument(
+        "--all", action="store_true", help="requeue or drop every parked task; has no variable"
+    )
     if "check" in arguments and not value_of("app", arguments) and len(apps := listed_apps(arguments)) > 1:
         return max(_check_app(name, deepcopy(parser), arguments) for name in apps)
     settings = read_store_settings(ParkedSettings, parser, arguments)

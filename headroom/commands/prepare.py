@@ -13,8 +13,8 @@ from sidecar.run_dir import RunDir
 class PrepareSettings(CommandSettings):
     """The flags of `headroom prepare`."""
 
-    run_dir: Path = Field(description="the sidecar's run directory")
-    prefetch: Prefetch = Field("keep", description="as the sidecar's")
+    run_dir: Path = Field(description="the run directory: a folder shared with the worker")
+    prefetch: Prefetch = Field("keep", description="the sidecar's --prefetch: keep or fit")
 
 
 def main(parser: ArgumentParser, arguments: list[str]) -> int:

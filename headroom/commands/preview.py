@@ -21,11 +21,22 @@ _IN_JSON = ("workload", "sidecar", "tap", "notes")
 class PreviewSettings(WebhookSettings):
     """The flags of `headroom preview`: the webhook's, with the chart's defaults, and none required."""
 
-    image: str = Field("headroom", description="as the webhook's")
-    redis_url: SecretStr | None = Field(SecretStr("redis://redis"), description="as the webhook's")
-    grace_seconds: int | None = Field(600, ge=1, le=30 * 86400, description="as the webhook's")
-    cert_file: Path = Field(Path(), description="not used")
-    key_file: Path = Field(Path(), description="not used")
+    image: str = Field("headroom", description="Headroom's image, for the sidecar")
+    redis_url: SecretStr | None = Field(
+        SecretStr("redis://redis"), description="URL of the state Redis; a preview never connects to it"
+    )
+    grace_seconds: int | None = Field(
+        600,
+        ge=1,
+        le=30 * 86400,
+        description="the terminationGracePeriodSeconds for pods that have Kubernetes' default",
+    )
+    cert_file: Path = Field(
+        Path(), description="ignored, so that the webhook's flags can be given as they are"
+    )
+    key_file: Path = Field(
+        Path(), description="ignored, so that the webhook's flags can be given as they are"
+    )
     json_: JsonFlag = False
 
     @property

@@ -17,7 +17,9 @@ from headroom.terminal import show
 class ReportSettings(ApiSettings):
     """The flags of `headroom report`."""
 
-    hours: float = Field(24, gt=0, le=KEEP_SECONDS // 3600, description="how far back to look")
+    hours: float = Field(
+        24, gt=0, le=KEEP_SECONDS // 3600, description="how many hours back to look, up to 720"
+    )
     pod_hour_price: float | None = Field(
         None, ge=0, le=1e9, description="what one pod costs for an hour, as a number in any currency"
     )

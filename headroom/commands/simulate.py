@@ -41,17 +41,23 @@ class SimulateSettings(CommandSettings):
     """The flags of `headroom simulate`."""
 
     trace: Path | None = Field(
-        None, description="a CSV file: timestamp, and optionally duration, task and queue"
+        None,
+        description="CSV file of arrivals, with the columns timestamp, and optionally duration, task and "
+        "queue",
     )
     time_unit: str | None = Field(
-        None, description=f"of its timestamps that are numbers: {', '.join(TIME_UNITS)} (default: seconds)"
+        None, description=f"unit of a trace's timestamps: {', '.join(TIME_UNITS)} (default: seconds)"
     )
-    scenario: str | None = Field(None, description=f"instead of a trace: {', '.join(SCENARIOS)}")
+    scenario: str | None = Field(
+        None, description=f"a built-in workload, in place of a trace: {', '.join(SCENARIOS)}"
+    )
     target_wait: float = Field(5, ge=0.001, le=86400, description="the p95 wait to keep under, in seconds")
     queue_targets: QueueNumbers = Field(
-        (), description="other waits for some queues, like reports=300,mail=5"
+        (), description="p95 waits of their own for some queues, like reports=300,mail=5"
     )
-    queue_priority: Names = Field((), description="the queues in strict priority (default: taken in turn)")
+    queue_priority: Names = Field(
+        (), description="queues that workers take in strict priority, like high,low (default: in turn)"
+    )
     queue_weights: QueueNumbers = Field(
         (), description="the queues' weights in Sidekiq, like default=8,push=6"
     )
@@ -59,29 +65,62 @@ class SimulateSettings(CommandSettings):
     plot: Path | None = Field(
         None, description=f"the SVG file to write (default, without --json: {_DEFAULT_PLOT})"
     )
-    seeds: int = Field(5, ge=1, le=100, description="how often to draw what is random")
-    task_seconds: float = Field(10, gt=0, le=MAX_TASK_SECONDS, description="the mean of drawn durations")
-    task_sigma: float = Field(SIGMA, ge=0, le=3, description="their spread, as a lognormal's sigma")
-    slots_per_pod: int = Field(4, ge=1, le=10_000, description="a pod's concurrency")
-    start_seconds: float | None = Field(None, gt=0, le=3600, description="a pod's start time (default: 30)")
-    prefetch_multiplier: int = Field(
-        4, ge=0, le=1000, description="tasks held for each slot, besides its own"
+    seeds: int = Field(
+        5, ge=1, le=100, description="how many runs to average, each with its own random draws"
     )
-    tap: bool = Field(False, description="give our row what `inject --tap --scaled-object` sets up")
+    task_seconds: float = Field(
+        10, gt=0, le=MAX_TASK_SECONDS, description="the mean task duration, where durations are drawn"
+    )
+    task_sigma: float = Field(
+        SIGMA, ge=0, le=3, description="the spread of drawn durations, as a lognormal's sigma"
+    )
+    slots_per_pod: int = Field(4, ge=1, le=10_000, description="how many tasks a pod runs at once")
+    start_seconds: float | None = Field(
+        None, gt=0, le=3600, description="how long a pod takes to become ready (default: 30)"
+    )
+    prefetch_multiplier: int = Field(
+        4,
+        ge=0,
+        le=1000,
+        description="tasks prefetched for each slot, besides the one that it runs; 0 for none",
+    )
+    tap: bool = Field(
+        False,
+        description="give the policy headroom what `inject --tap --scaled-object` sets up: no prefetch, and"
+        " a quick HPA",
+    )
     count_lag_seconds: int | None = Field(
-        None, ge=0, le=600, description="give our row only SQS's counts, this late"
+        None,
+        ge=0,
+        le=600,
+        description="give the policy headroom only a count of queued tasks that is this late, as on SQS",
     )
     scale_down_seconds: float | None = Field(
-        None, ge=0, le=3600, description="the HPA's window for our row (default: 300, or 30 with --tap)"
+        None,
+        ge=0,
+        le=3600,
+        description="the HPA's stabilization window for the policy headroom (default: 300, or 30 with --tap)",
     )
-    warm_up_seconds: float = Field(0, ge=0, le=MAX_DAYS * 86400, description="how much the figures leave out")
+    warm_up_seconds: float = Field(
+        0, ge=0, le=MAX_DAYS * 86400, description="how long after the first arrival the figures begin"
+    )
     policy: Annotated[str | None, Lowered] = Field(
-        None, description=f"run only one of {', '.join(_POLICIES)}"
+        None, description=f"run only this policy: {', '.join(_POLICIES)}"
     )
-    timeline: Path | None = Field(None, description="a CSV file to write our row's replicas to")
-    max_pods: int = Field(100, ge=1, le=10_000, description="maxReplicaCount")
+    timeline: Path | None = Field(
+        None,
+        description="CSV file for the policy headroom's first seed: timestamp,wanted,replicas at each sync "
+        "of the HPA",
+    )
+    max_pods: int = Field(
+        100, ge=1, le=10_000, description="the most pods that a policy may run, as maxReplicaCount"
+    )
     initial_pods: int | None = Field(
-        None, ge=0, le=10_000, description="(default: what the mean load keeps busy)"
+        None,
+        ge=0,
+        le=10_000,
+        description="the pods at the start; with 0, the pool may also return to zero (default: what the "
+        "mean load keeps busy)",
     )
 
     @field_validator("scenario")

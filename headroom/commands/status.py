@@ -30,7 +30,9 @@ class StatusSettings(ApiSettings):
 
     # HEADROOM_WATCH is the aggregator's, and this is often run in its pod.
     watch_: bool = Field(
-        False, validation_alias=f"{ENV_PREFIX}STATUS_WATCH", description="keep it up to date, until Ctrl-C"
+        False,
+        validation_alias=f"{ENV_PREFIX}STATUS_WATCH",
+        description="keep the tables up to date; its variable is HEADROOM_STATUS_WATCH",
     )
 
 

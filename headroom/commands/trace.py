@@ -33,7 +33,9 @@ class TraceSettings(AggregatorUrl):
 
     queue: str | None = Field(None, description="the queue to export (default: the only one)")
     pool: str | None = Field(None, description="export all the queues of this pool (default: the only one)")
-    hours: float = Field(168, gt=0, le=KEEP_SECONDS // 3600, description="how far back to look")
+    hours: float = Field(
+        168, gt=0, le=KEEP_SECONDS // 3600, description="how many hours back to export, up to 720"
+    )
 
 
 def main(parser: ArgumentParser, arguments: list[str]) -> int:

@@ -14,7 +14,7 @@ from heartbeat.settings import CommandSettings, Names
 class UnmarkSettings(CommandSettings):
     """The flags of `headroom unmark`."""
 
-    worker_namespaces: Names = Field(description="the namespaces, with commas, or * for all")
+    worker_namespaces: Names = Field(description="namespaces whose pods to unmark, with commas, or * for all")
 
 
 def main(parser: ArgumentParser, arguments: list[str]) -> int:

@@ -69,48 +69,89 @@ def _triggers(text: Any) -> Any:
 class FleetSettings(CommandSettings):
     """The flags that `inject` and `webhook` share."""
 
-    kind: KindName = Field("celery", description="the workers': celery or sidekiq")
-    image: str = Field("", description="the Headroom image, for the sidecar")
-    image_pull_secrets: Names = Field((), description="Secrets to add to the pod's, for a private image")
-    sidekiq_timeout: int | None = Field(None, ge=0, description="Sidekiq's -t (default: learned)")
-    transport_options: Annotated[dict[str, Any], NoDecode, FromJson] = Field(
-        {}, description="the sidecar's, as JSON, for a sentinel:// URL"
+    kind: KindName = Field("celery", description="the kind of workers: celery or sidekiq")
+    image: str = Field("", description="Headroom's image, for the sidecar")
+    image_pull_secrets: Names = Field(
+        (), description="Secrets to add to the pod's imagePullSecrets, with commas"
     )
-    redis_url: SecretStr | None = Field(None, description="the Redis that holds Headroom's state")
-    redis_url_secret: FromSecret = Field(None, description="SECRET:KEY that holds that URL, and wins over it")
-    redis_password_secret: FromSecret = Field(None, description="SECRET:KEY that holds its password")
-    key_prefix: Name = Field("", description="the aggregator's, if it has one of its own")
-    mount: Names = Field((), description="volumes of the worker's that the sidecar needs too, as for a CA")
+    sidekiq_timeout: int | None = Field(
+        None,
+        ge=0,
+        description="Sidekiq's shutdown timeout, -t, in seconds (default: read from its flags or config "
+        "file)",
+    )
+    transport_options: Annotated[dict[str, Any], NoDecode, FromJson] = Field(
+        {},
+        description="Celery's broker_transport_options, as JSON, which the sidecar needs for a sentinel:// "
+        "URL",
+    )
+    redis_url: SecretStr | None = Field(
+        None, description="URL of the state Redis, which holds Headroom's state"
+    )
+    redis_url_secret: FromSecret = Field(
+        None, description="SECRET:KEY holding the state Redis's URL; wins over --redis-url"
+    )
+    redis_password_secret: FromSecret = Field(
+        None, description="SECRET:KEY holding the state Redis's password, which is mounted as a file"
+    )
+    key_prefix: Name = Field(
+        "", description="prefix of Headroom's keys in Redis, if the aggregator has a --key-prefix"
+    )
+    mount: Names = Field(
+        (), description="the worker's volumes to mount in the sidecar too, as for a CA; with commas"
+    )
 
-    own_probes: Verdict = Field("keep", description="keep or replace probes that the worker already has")
-    own_prestop: Verdict = Field("keep", description="keep or replace a preStop hook that it already has")
+    own_probes: Verdict = Field("keep", description="keep or replace the probes that the worker already has")
+    own_prestop: Verdict = Field(
+        "keep", description="keep or replace the preStop hook that the worker already has"
+    )
     user: Annotated[str, Lowered] = Field(
-        "", description=f"to share PIDs: the UID:GID that only the image says, or {ASSIGNED} as on OpenShift"
+        "",
+        description="UID:GID of a worker whose user only its image sets, so that PIDs can be shared; or "
+        f"{ASSIGNED}, as on OpenShift",
     )
     grace_seconds: int | None = Field(
         None,
         ge=1,
         le=30 * 86400,
-        description="set terminationGracePeriodSeconds, to outlast the longest task",
+        description="the terminationGracePeriodSeconds to set, which should outlast the longest task",
     )
-    prefetch: Prefetch | None = Field(None, description="keep, or with the tap fit (default with it: fit)")
+    prefetch: Prefetch | None = Field(
+        None,
+        description="fit makes a tapped worker fetch only what it is about to start; keep leaves Celery's "
+        "prefetch (default with the tap: fit)",
+    )
     keep_messages: bool = Field(
-        True, description="for the tap: copy running early-ack tasks to Redis, to park them"
+        True,
+        description="with the tap, copy running early-ack tasks to Redis, arguments and all, to park them "
+        "after a kill",
     )
     image_pythonpath: str | None = Field(
-        None, description="for the tap in a Python outside /usr: the image's own PYTHONPATH, or none"
+        None, description="to load the tap into a Python outside /usr: the image's own PYTHONPATH, or none"
     )
     pids: Annotated[Literal["shared", "separate"] | None, Lowered] = Field(
-        None, description="shared or separate (default: shared only with no tap, and where that is safe)"
+        None,
+        description="the pod's PID namespace: shared or separate (default: shared only with no tap, and "
+        "where that is safe)",
     )
-    native: bool = Field(True, description="a native sidecar, which needs Kubernetes 1.29")
-    shell: bool = Field(True, description="run Headroom's own shell in the worker, for the hook and liveness")
-    sidecar_cpu: Quantity = Field("", description="the sidecar's request (default: 5m)")
-    sidecar_memory: Quantity = Field("", description="the sidecar's request (default: 64Mi)")
+    native: bool = Field(True, description="run the sidecar as a native one, which needs Kubernetes 1.29")
+    shell: bool = Field(
+        True,
+        description="run Headroom's own shell in the worker's container; without it the preStop hook is "
+        "HTTP, and there is no liveness probe",
+    )
+    sidecar_cpu: Quantity = Field(
+        "", description="the sidecar's CPU request (default: 5m; in a Guaranteed pod, 100m)"
+    )
+    sidecar_memory: Quantity = Field(
+        "", description="the sidecar's memory request (default: 64Mi; in a Guaranteed pod, 128Mi)"
+    )
     sidecar_cpu_limit: Quantity = Field(
-        "", description="(default: the pod's largest CPU limit if it has any, kept within 100m to 500m)"
+        "",
+        description="the sidecar's CPU limit (default: the pod's largest if it has any, kept within 100m to"
+        " 500m)",
     )
-    sidecar_memory_limit: Quantity = Field("", description="(default: 128Mi)")
+    sidecar_memory_limit: Quantity = Field("", description="the sidecar's memory limit (default: 128Mi)")
 
     @field_validator("user")
     @classmethod
@@ -143,35 +184,54 @@ class FleetSettings(CommandSettings):
 class InjectSettings(FleetSettings):
     """The flags of `headroom inject`, and the settings of one workload."""
 
-    workload: Names = Field((), description="names or patterns (default: the annotated, or a lone worker)")
-    container: Names = Field((), description="the containers that run workers (default: the obvious one)")
+    workload: Names = Field(
+        (),
+        description="the workloads to inject: names or patterns, with commas (default: those annotated, or "
+        "a lone worker)",
+    )
+    container: Names = Field(
+        (), description="the containers that run workers, with commas (default: those that plainly do)"
+    )
     app: Name = Field("", description="the workload's app, where its namespace has several")
-    pool: Name = Field("", description="the pool's name, for one workload (default: its own)")
-    queues: Names = Field((), description="the workers' queues (default: learned)")
-    port: Port = Field(DEFAULT_PORT, description="the sidecar's")
-    tap: bool = Field(False, description="load the tap into the worker")
+    pool: Name = Field(
+        "", description="the pool's name, when one workload is injected (default: the workload's name)"
+    )
+    queues: Names = Field((), description="the workers' queues, with commas (default: learned)")
+    port: Port = Field(DEFAULT_PORT, description="the port on which the sidecar answers probes")
+    tap: bool = Field(
+        False, description="load the tap into the worker, for exact counts, quick drains and recovery"
+    )
 
     scaled_object: str = Field(
         "", description="add a ScaledObject that asks the aggregator at this HOST:PORT"
     )
-    target_wait: Duration = Field(10, description="its p95 wait, in seconds")
+    target_wait: Duration = Field(10, description="the ScaledObject's target: the p95 wait, in seconds")
     queue_targets: QueueNumbers = Field(
-        (), description="other waits for some queues, like reports=300,mail=5"
+        (), description="p95 waits of their own for some queues, like reports=300,mail=5"
     )
-    min_replicas: int = Field(0, ge=0, description="its fewest pods (default: 0)")
-    max_replicas: int = Field(10, ge=1, description="its most pods")
-    scaler_authentication: str = Field("", description="its TriggerAuthentication, for TLS")
+    min_replicas: int = Field(0, ge=0, description="the ScaledObject's minReplicaCount (default: 0)")
+    max_replicas: int = Field(10, ge=1, description="the ScaledObject's maxReplicaCount")
+    scaler_authentication: str = Field(
+        "", description="name of the ScaledObject's TriggerAuthentication, for TLS"
+    )
     triggers: Annotated[list[dict[str, Any]], NoDecode, BeforeValidator(_triggers)] = Field(
-        [], description="its other triggers, such as cron, in YAML or JSON"
+        [], description="the ScaledObject's other triggers, such as cron, as a list in YAML or JSON"
     )
-    max_unavailable: str = Field("", description="add a PodDisruptionBudget of this many pods, like 1 or 10%")
+    max_unavailable: str = Field(
+        "", description="add a PodDisruptionBudget that lets this many pods go at once, like 1 or 10%"
+    )
 
-    transformer: bool = Field(False, description="print Kustomize transformers, which fail once out of date")
-    patch: bool = Field(
-        False, description="print a Kustomize patch, which cannot tell that it is out of date"
+    transformer: bool = Field(
+        False, description="print only the edits, as Kustomize transformers, which fail once out of date"
     )
-    resources: Path | None = Field(None, description="for either: the file to write new objects to")
-    remove: bool = Field(False, description="take Headroom out, and restore what was there")
+    patch: bool = Field(
+        False,
+        description="print only the edits, as a Kustomize patch, which cannot tell that it is out of date",
+    )
+    resources: Path | None = Field(
+        None, description="with --transformer or --patch, the file to write new objects to"
+    )
+    remove: bool = Field(False, description="take Headroom out of the manifests, and restore what was there")
 
     @field_validator("scaled_object")
     @classmethod

@@ -14,20 +14,21 @@ from heartbeat.settings import Port, ServerSettings, describe
 class WebhookSettings(ServerSettings, FleetSettings):
     """The flags of `headroom webhook`. Those that `inject` has too are the defaults for every pod."""
 
-    port: Port = Field(9443, description="the port for the API server")
-    cert_file: Path = Field(description="its certificate, which may be rotated")
-    key_file: Path = Field(description="its key")
+    port: Port = Field(9443, description="the port on which to answer the API server")
+    cert_file: Path = Field(description="the webhook's TLS certificate; read again for each connection")
+    key_file: Path = Field(description="private key of the webhook's TLS certificate")
     tap: bool = Field(True, description="load the tap into each worker")
     apps: Path | None = Field(
         None, description="the aggregator's file of apps, in place of the flags for Redis"
     )
     aggregator_host: str = Field(
-        "", description="the aggregator's Service, by which it knows the ScaledObjects to check"
+        "", description="host name of the aggregator's Service; only ScaledObjects that ask it are checked"
     )
-    pod_namespace: str = Field("", description="its own namespace, whose pods it leaves alone")
+    pod_namespace: str = Field("", description="the webhook's own namespace, whose pods it leaves alone")
     self_signed: str = Field(
         "",
-        description="make and rotate the certificate, for the Service, Secret and configuration of this name",
+        description="make and rotate the webhook's certificate, for the Service, Secret and configuration "
+        "of this name",
     )
 
     @model_validator(mode="after")

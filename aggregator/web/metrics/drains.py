@@ -36,8 +36,8 @@ class DrainCounts:
         fates = Outcome().by_fate
         for pool, (drains, tasks) in self._pools.items():
             for outcome in (_CLEAN, *fates):
-                meaning = "Drains, by the worst that became of a task."
+                meaning = "Finished drains, by pool and by the worst outcome of any of their tasks."
                 families.add("drains_total", meaning, drains[outcome], pool=pool, outcome=outcome)
             for outcome in fates:
-                meaning = "The tasks that drains could not wait for."
+                meaning = "Tasks still running at a drain's deadline, by pool and outcome."
                 families.add("drain_tasks_total", meaning, tasks[outcome], pool=pool, outcome=outcome)

@@ -14,7 +14,7 @@ from aggregator.web.site import ShownApp, Site
 from heartbeat.exposition import Families, exposition
 
 _USUAL_KINDS = ("heartbeat", "event", "message")
-_DIAGNOSES = "diagnoses", "What `headroom doctor` would print."
+_DIAGNOSES = "diagnoses", "The faults and warnings that `headroom doctor` would print, by severity."
 
 
 def scrape(apps: Sequence[ShownApp], site: Site) -> web.Response:
@@ -39,9 +39,18 @@ def _add_app(families: Families, app: ShownApp) -> None:
     add("snapshot_age_seconds", "The time since Redis and the broker were last read.", app.latest.age_seconds)
     if views := app.views:
         views.drains.add_to(families)
-        add("lease_held", "1 on the replica that does the jobs that write.", views.replica.lease.held)
+        add(
+            "lease_held",
+            "1 on the aggregator replica that plans and recovers tasks.",
+            views.replica.lease.held,
+        )
         for kind in dict.fromkeys((*_USUAL_KINDS, *(skipped := views.replica.store.malformed.counts))):
-            add("skipped_total", "Malformed input that has been skipped, by kind.", skipped[kind], kind=kind)
+            add(
+                "skipped_total",
+                "Malformed heartbeats, events and messages skipped, by kind.",
+                skipped[kind],
+                kind=kind,
+            )
     found = Counter(each.severity for each in app.diagnose())
     for severity in Severity:
         add(*_DIAGNOSES, found[severity], severity=severity)

@@ -18,10 +18,13 @@ from heartbeat.models import State
 
 _STATES = [state for state in State if state is not State.STOPPED]
 _AS_KEDA = {
-    Mode.QUEUE_LENGTH: ("queue_messages", "Queued and unacknowledged tasks, as in the mode QueueLength."),
+    Mode.QUEUE_LENGTH: (
+        "queue_messages",
+        "A queue's queued and unacknowledged tasks, and the weight of those that will soon be due.",
+    ),
     Mode.PUBLISHED_TO_DELIVERED_RATIO: (
         "queue_published_to_delivered_ratio",
-        "Tasks published, divided by tasks started, over 30 s.",
+        "Tasks published to a queue, divided by tasks started, over 30 s.",
     ),
     Mode.EXPECTED_QUEUE_CONSUMPTION_TIME: (
         "queue_expected_consumption_seconds",
@@ -42,7 +45,11 @@ def add_fleet(families: Families, snapshot: Snapshot) -> None:
     for each in by_labels.values():
         _add_trigger(families, each.trigger, each.scaled_object, snapshot)
     _add_pools(families, snapshot)
-    families.add("parked_tasks", "Tasks that were cut off, and wait for a decision.", snapshot.parked)
+    families.add(
+        "parked_tasks",
+        "Tasks that a dead worker was running, kept until they are requeued or dropped.",
+        snapshot.parked,
+    )
     if snapshot.account:
         _add_account(families, snapshot.account, snapshot.pools)
 
@@ -58,20 +65,28 @@ def _add_queue(families: Families, queue: str, snapshot: Snapshot) -> None:
     ).items():
         add(
             "queue_tasks",
-            "A queue's tasks, by state. Each task is in one.",
+            "A queue's tasks, by state: queued, reserved, scheduled, running, stranded or expired.",
             None if snapshot.queues[queue].unread else count,
             state=state,
         )
     add(
         "queue_load_ratio",
-        "Running and waiting tasks for each ready slot.",
+        "A queue's running and waiting tasks, divided by its ready slots. 1 is full.",
         signals.load and signals.load / 100,
     )
     add("queue_slots", "The slots of the queue's ready workers.", demand.slots)
-    add("queue_published_per_second", "The rate at which tasks arrive.", signals.publish_rate)
-    add("queue_started_per_second", "The rate at which tasks start.", demand.flow.deliver_rate)
-    add("queue_finished_per_second", "The rate at which tasks end.", signals.finish_rate)
-    add("queue_wait_seconds", "An estimate of how long a task waits.", signals.wait_seconds)
+    add("queue_published_per_second", "Tasks sent to a queue each second, over 30 s.", signals.publish_rate)
+    add(
+        "queue_started_per_second",
+        "A queue's tasks started each second, over 30 s.",
+        demand.flow.deliver_rate,
+    )
+    add("queue_finished_per_second", "A queue's tasks finished each second, over 30 s.", signals.finish_rate)
+    add(
+        "queue_wait_seconds",
+        "A queue's present mean wait, estimated as its waiting tasks divided by its rate of starts.",
+        signals.wait_seconds,
+    )
     add("queue_pods", "The pods that serve the queue or are starting to.", signals.pods)
     add("queue_wanted_pods", "The pods that the queue's triggers ask for.", signals.wanted_pods)
     for mode, (name, meaning) in _AS_KEDA.items():
@@ -94,13 +109,13 @@ def _add_trigger(families: Families, trigger: Trigger, scaled_object: str, snaps
         )
         wait = max((each for each in waits if each is not None), default=None)
         active = modes.is_active(trigger, snapshot)
-    add("trigger_value", "The metric that KEDA is given.", _value(trigger, snapshot))
+    add("trigger_value", "The value of a trigger's metric, as KEDA is told it.", _value(trigger, snapshot))
     add("trigger_target", "The target of the trigger's metric.", modes.spec(trigger).target)
-    add("trigger_active", "1 if KEDA is told to keep a pod.", active)
+    add("trigger_active", "1 if a trigger is active, so that KEDA keeps at least one pod.", active)
     add("trigger_pods", "The pods that the trigger scales.", size.pods)
     add("trigger_wanted_pods", "The pods that the trigger asks for.", size.wanted)
     add("trigger_wait_seconds", "The longest estimated wait of the trigger's queues.", wait)
-    add("trigger_target_wait_seconds", "The trigger's wait target.", trigger.target_wait_seconds)
+    add("trigger_target_wait_seconds", "The p95 wait that a trigger aims for.", trigger.target_wait_seconds)
 
 
 def _add_pools(families: Families, snapshot: Snapshot) -> None:
@@ -117,16 +132,22 @@ def _add_pools(families: Families, snapshot: Snapshot) -> None:
         pods = snapshot.fleet.pod_states([name])
         for state in _STATES:
             families.add(
-                "pool_pods", "The pods whose sidecars are heard.", pods[state], pool=name, state=state
+                "pool_pods",
+                "A pool's pods whose sidecars are heard, by state.",
+                pods[state],
+                pool=name,
+                state=state,
             )
         meaning = "The fullest pod's peak memory in the last minute, divided by its limit."
         families.add(
             "pool_memory_limit_ratio", meaning, snapshot.fleet.share_of_memory_limit(name), pool=name
         )
-        families.add("pool_grace_seconds", "The pool's grace period.", pool.grace_seconds, pool=name)
+        families.add(
+            "pool_grace_seconds", "How long a drain may take in a pool's pods.", pool.grace_seconds, pool=name
+        )
         families.add(
             "pool_longest_task_seconds",
-            "The pool's longest task or drain.",
+            "The longest task or drain seen in a pool.",
             pool.longest_seconds or None,
             pool=name,
         )
@@ -136,14 +157,18 @@ def _add_account(families: Families, account: Account, pools: Iterable[str]) -> 
     by_pool = grouped((each.pool, each) for each in account.incidents.values())
     for pool in dict.fromkeys((*pools, *by_pool, "")):
         for name, field, meaning in (
-            ("lost_tasks", "lost", "The tasks lost in the last day."),
+            (
+                "lost_tasks",
+                "lost",
+                "A pool's tasks that started in the last day and that nobody can bring back.",
+            ),
             ("oom_kills", "oom_kills", "The workers and pool processes killed for memory in the last day."),
             (
                 "unaccounted_tasks",
                 "unknown",
                 "The most tasks that may have been lost in the last day, beside the known losses.",
             ),
-            ("repeated_tasks", "repeated", "The tasks seen to run twice in the last day."),
+            ("repeated_tasks", "repeated", "A pool's tasks seen to run twice in the last day."),
         ):
             families.add(
                 name, meaning, sum(getattr(each, field) for each in by_pool.get(pool, ())), pool=pool
