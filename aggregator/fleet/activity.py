@@ -1,7 +1,7 @@
 """What the workers have done since the last sample: the starts, the durations and the successes."""
 
 import math
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain, repeat
@@ -12,8 +12,9 @@ from msgspec.structs import replace
 from aggregator.fleet.reports import SeenPod
 from aggregator.model.account import Success
 from aggregator.model.pod import Pod
-from aggregator.model.worker import PLACING_SECONDS, OwnHeartbeat, Setup, Worker
+from aggregator.model.worker import PLACING_SECONDS, OwnHeartbeat, RunningTask, Setup, Worker
 from heartbeat.activity import ROWS, Row
+from heartbeat.histogram import bucket_of
 from heartbeat.models import WorkerReport
 from heartbeat.readings import Record
 from heartbeat.usage import USAGE_ROWS, UsageRow
@@ -116,6 +117,22 @@ class Activity:
             since = (pod.running_seconds(each) for each in pod.workers if each.key == before.key)
             if (seconds := old.running_seconds(before)) > next(since, 0) + 1:
                 longest[pool] = max(longest.get(pool, 0), math.floor(seconds))
+
+    def add_cut_off(
+        self, tasks: Iterable[tuple[RunningTask, float]], now: float, *, told: Iterable[Rows] = ()
+    ) -> None:
+        """Take in the slot time of the tasks that a worker was last seen running, now that it has gone.
+
+        `told` is what it reported as it went. The tasks that ended there are counted already.
+        """
+        ended = Counter[tuple[str, str]]()
+        for queue, name, *_, durations in chain.from_iterable(each.rows for each in told):
+            ended[queue, name] += sum(durations.values())
+        for task, seconds in tasks:
+            ended[task.queue, task.name] -= 1
+            if task.name and seconds > 0 and ended[task.queue, task.name] < 0:
+                row: Row = task.queue, task.name, 0, [], {}, seconds, {bucket_of(seconds): 1}
+                self.done.rows.append(Rows([row], now, now))
 
 
 def new_rows(pod: SeenPod, last_batch: int) -> list[Rows]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from aggregator.model.pod import Pod
-from aggregator.model.worker import Worker
+from aggregator.model.worker import RunningTask, Worker
 from heartbeat.ageing import aged
 from heartbeat.encoding import heartbeat_of
 from heartbeat.models import MAX_HEARTBEAT_BYTES, Heartbeat, WorkerReport
@@ -39,6 +39,14 @@ def decoded(stored: Stored | Pod) -> SeenPod:
 def as_last_heard(pod: SeenPod) -> Heartbeat:
     """A pod's heartbeat, with its ages as they were when its sidecar was last heard."""
     return aged(pod.heartbeat, pod.at - pod.written_at)
+
+
+def last_reported_tasks(pod: Pod) -> Iterator[tuple[RunningTask, float]]:
+    """The running tasks that a pod's taps listed when it was last heard, each with how long it had run."""
+    for report in as_last_heard(decoded(pod)).workers:
+        for each in report.reading.tasks.value or ():
+            if each.state == "running":
+                yield RunningTask(pod.at - each.age_seconds, each.queue, each.name), each.age_seconds
 
 
 def settings_in(reading: Reading) -> Reading:

@@ -17,7 +17,7 @@ from aggregator.fleet.deadlines import Deadlines
 from aggregator.fleet.departed import DepartedWorkers
 from aggregator.fleet.matching import Match, OwnHeartbeats
 from aggregator.fleet.namesakes import Namesakes
-from aggregator.fleet.reports import CACHED_VALUES, SeenPod, decoded
+from aggregator.fleet.reports import CACHED_VALUES, SeenPod, decoded, last_reported_tasks
 from aggregator.fleet.strangers import ReportedBrokers
 from aggregator.fleet.totals import Totals
 from aggregator.model.fleet import Fleet
@@ -118,6 +118,7 @@ class Roster:
         self._departed.expire(now)
         for pod in filter(None, map(self.totals.pods.get, self._silent.overdue(now))):
             if pod.shape.is_silent and abs(now - pod.at) > STALE_SECONDS:
+                self.activity.add_cut_off(last_reported_tasks(pod), now)
                 self._put(pod.id, None)
                 self._goodbyes.pop(pod.id, None)
                 self.brokers.forget(pod.id)
@@ -219,6 +220,8 @@ class Roster:
         self._put(seen.id, pod)
         if old:
             self.activity.add_untold_ends(old, earlier.values(), pod)
+            for gone in () if is_silent else _cut_off(earlier.values(), pod):
+                self.activity.add_cut_off(old.task_seconds(gone), now, told=new_rows(seen, old.last_batch))
             claimed = {each.node_pid for each in matches if each.heard}
             for key in {each.node_pid for each in old.workers} - claimed:
                 self.own.release(seen.id, key, has_gone=not (is_silent or beat.is_blind or other_brokers))
@@ -244,6 +247,9 @@ class Roster:
         if heard:
             self.depart(key)
         if key in self._bare:
+            if heard and not heard.has_left:
+                alone = self.totals.pods[self._bare[key]]
+                self.activity.add_cut_off(alone.task_seconds(alone.workers[0]), now)
             self._put(self._bare.pop(key), None)
 
     def _workers(self, match: Match, now: float) -> Sequence[Worker]:
@@ -265,6 +271,17 @@ class Roster:
         old = self.totals.pods.get(pod_id)
         if self.totals.put(pod_id, pod):
             self.namesakes.replace(old, pod)
+
+
+def _cut_off(earlier: Iterable[Worker], pod: Pod) -> list[Worker]:
+    """Those of a pod's earlier workers that have gone, and may have left a running task's end untold.
+
+    A worker that lists its own tasks in the broker also sums up their ends there, unless it is killed.
+    """
+    staying = {each.key for each in pod.workers}
+    killed = {each.id for each in pod.endings if each.outcome.unfinished}
+    gone = (each for each in earlier if each.key not in staying)
+    return [each for each in gone if each.report_id in killed or not each.setup.reading.lists_running.value]
 
 
 def _last_batch(beat: Heartbeat, old: Pod | None, *, is_counted: bool = True) -> int:

@@ -9,7 +9,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from headroom.local.http import get
 from tests.support.forking import headroom
-from tests.support.stage import eventually
+from tests.support.stage import eventually, throughout
 
 FORMULA = '=HYPERLINK("x");1'
 
@@ -54,6 +54,31 @@ def test_each_task_name_has_its_own_figures(stage, source):
     assert (duration["p50"], wait["p95"]) == (pytest.approx(0.5, abs=0.1), pytest.approx(0.5, abs=1.5))
     assert rate * seconds == pytest.approx(8, rel=0.1)
     assert sum(share for [share] in by_name(aggregator, "slot_share").values()) == pytest.approx(1, abs=0.01)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("source", ["tap", "events"])
+def test_the_slot_time_of_a_killed_task_stays_and_that_of_a_drained_one_counts_once(stage, source):
+    aggregator = stage.aggregator("--watch=celery=5,other=5")
+    start = stage.tapped_pod if source == "tap" else stage.pod
+    flags, names = "-c 1" + " -E" * (source == "events"), {"APP_TASK_NAMES": "killed"}
+    killed, drained = start(flags, env=names).ready(), start(f"{flags} -Q other").ready()
+    aggregator.ready()
+    eventually(lambda: bool(stage.send(0, task="nothing") and by_name(aggregator)), True)
+    stage.send(600, task="killed")
+    stage.send(10, queue="other")
+    eventually(lambda: by_name(aggregator, "running").get("work"), [1])
+    drained.delete()
+    stage.processes.kill(killed.worker)
+    ran = time.time() - min(each.at for each in stage.ledger.entries("started")[-2:])
+
+    def figures():
+        found = by_name(aggregator, "running", "slot_seconds")
+        return found["killed"], found["work"]
+
+    expected = [0, pytest.approx(ran, abs=4)], [0, pytest.approx(10, abs=2.5)]
+    eventually(figures, expected)
+    throughout(6, figures, expected)
 
 
 @pytest.mark.slow

@@ -7,6 +7,7 @@ from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from itertools import chain
 from typing import Annotated
 
 from pydantic import Field, TypeAdapter
@@ -140,6 +141,20 @@ class TaskEvents:
                 self._heard.append((event, at))
                 continue
             self._follow(event, worker, at, now)
+        with_news = {event.hostname for event, _ in heard}  # Their lists of tasks are out of date.
+        for worker in chain.from_iterable(
+            each.workers for each in groups if each.setup.state is State.DRAINING
+        ):
+            if worker.node_pid[0] not in with_news:
+                self._end_untold(worker, now)
+
+    def _end_untold(self, worker: Worker, now: float) -> None:
+        """End the tasks that a draining worker no longer runs. Celery sends no events as it shuts down."""
+        node, listed = worker.node_pid[0], {each.id for each in worker.tasks}
+        for task_id in self._running.get(node, {}).keys() - listed:
+            task = self._running[node].pop(task_id)
+            self._tasks.pop((node, task_id), None)
+            self._roster.activity.add_cut_off([(task, now - task.started_at)], now)
 
     def _hear(self, body: bytes) -> None:
         now, found = self._clock.now(), list(self._events_in(body))

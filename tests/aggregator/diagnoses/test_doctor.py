@@ -134,3 +134,22 @@ def test_a_task_is_far_too_long_by_its_own_name_though_an_older_one_runs_beside_
     tasks = Task("slow", "q", "running", 500), Task("quick", "q", "running", age)
     durations = {("q", "slow"): Durations(9, 400, 600), ("q", "quick"): Durations(9, 1, 2)}
     assert found(snapshot(worker(running=2, tallies={}, tasks=tasks), durations=durations)) == expected
+
+
+@pytest.mark.parametrize(
+    ("is_tapped", "ack", "advised"),
+    [
+        (False, Ack.EARLY, "; use the tap or acks_late"),
+        (False, Ack.LATE, "; use the tap"),
+        (True, Ack.MIXED, "; use acks_late"),
+        (True, Ack.LATE, ""),
+    ],
+)
+def test_a_loss_is_answered_only_with_the_safeguards_that_are_missing(is_tapped, ack, advised):
+    account = Account({"1": Incident(1, NOW, "pool", "pod", "it was killed", lost=1, delayed=1)})
+    fleet = snapshot(worker(ack=ack), pools=pool(is_tapped=is_tapped), account=account)
+
+    fixes = {each.kind: each.fix for each in of_safety(fleet)}
+
+    assert fixes["lost"].partition("with its cause")[2] == advised
+    assert ("the tap" in fixes["delayed"]) is not is_tapped
