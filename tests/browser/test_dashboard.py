@@ -2,8 +2,10 @@
 
 import asyncio
 import re
+import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 from urllib.parse import quote, urlsplit
 
 import pytest
@@ -43,15 +45,20 @@ def assert_usable(page):
     """In light on a desktop and in dark on a phone: axe finds nothing, and nothing runs off the screen."""
     from axe_playwright_python.sync_playwright import Axe
 
-    for scheme, width in (("dark", 360), ("light", 1280)):
+    for scheme, width in (("dark", 320), ("light", 1280)):
         page.emulate_media(color_scheme=scheme)
         page.set_viewport_size({"width": width, "height": 900})
         found = Axe().run(page).response["violations"]
         assert [(each["id"], each["nodes"][0]["html"][:200]) for each in found] == []
         assert page.evaluate("document.documentElement.scrollWidth") <= width
+        assert all(each["x"] + each["width"] <= width for each in boxes(page.locator("header nav a")))
     assert not re.search(
         r"`|(?<![\d.,])1 (pods|tasks(?! a second)|queues|warnings)|NaN|undefined", page.inner_text("main")
     )
+
+
+def boxes(elements):
+    return elements.evaluate_all("all => all.map(each => each.getBoundingClientRect().toJSON())")
 
 
 def figure(page, title):
@@ -122,12 +129,12 @@ def test_a_pods_tasks_a_miss_a_failing_name_and_a_loss_are_shown_as_they_happene
     assert_usable(page)
 
 
-def store_a_night(stage, missed_at):
-    """Ten hours of a pool with 4 pods and a target of 10 s, which it missed for five minutes."""
+def store_a_day(stage, missed_at):
+    """A day of a pool with 4 pods and a target of 10 s, which it missed for five minutes."""
 
     async def store():
         async with open_store(StoreSettings(redis_url=stage.url)) as state:
-            for start in range(missed_at - 8 * 3600, missed_at + 2 * 3600, 60):
+            for start in range(missed_at - 14 * 3600, missed_at + 8 * 3600, 60):
                 is_late = missed_at <= start < missed_at + 300
                 period = Period(
                     start,
@@ -151,10 +158,10 @@ def store_a_night(stage, missed_at):
 
 def test_last_night_has_an_address_clock_times_and_its_miss_and_is_read_by_keyboard(stage, page, expect):
     missed_at = int(time.time() - 9 * 3600) // 900 * 900
-    store_a_night(stage, missed_at)
+    store_a_day(stage, missed_at)
     Crowd(stage, crowd_of(4, 1))
     page.goto(address(stage.aggregator("--no-ask-workers", "--watch=queue-000=10")))
-    expect(page.locator("#promise tbody tr")).to_have_text(re.compile(r"pool-000.*kept.*99\.1%40(\.\d)?4$"))
+    expect(page.locator("#promise tbody tr")).to_have_text(re.compile(r"pool-000.*kept.*99\.6%88(\.\d)?4$"))
 
     page.get_by_role("link", name="pool-000").click()
     page.get_by_role("link", name="Day", exact=True).click()
@@ -163,7 +170,7 @@ def test_last_night_has_an_address_clock_times_and_its_miss_and_is_read_by_keybo
     expect(figure(page, "Wait").locator(".tick").first).to_have_text(re.compile(r"\d\d:00"))
     assert_usable(page)
     slider, read = figure(page, "Wait").get_by_role("slider"), set()
-    for _ in range(60):
+    for _ in range(70):
         slider.press("ArrowLeft")
         read.add(slider.get_attribute("aria-valuetext").partition(", p95 ")[2].split(",")[0])
     assert read >= {"2.1 s", "87.5 s", "unknown"}  # The histogram's values for 2 and 90.
@@ -210,6 +217,25 @@ def test_an_outage_is_a_gap_and_the_forecast_lies_ahead_of_now(stage, page, expe
     pods = figure(page, "Pods").locator(".drawing")
     assert pods.locator(".area.third").bounding_box()["x"] > pods.locator(".ahead").bounding_box()["x"]
     page.unroute_all(behavior="ignoreErrors")
+
+
+def test_no_chart_draws_the_time_in_which_the_aggregator_was_frozen(stage, page, expect):
+    aggregator = stage.aggregator("--watch=celery=5")
+    stage.tapped_pod().ready()
+    aggregator.ready()
+    eventually(lambda: stage.redis.exists("headroom:timeline:celery"), 1)
+    time.sleep(10)
+    frozen_at = time.time()
+    aggregator.process.send_signal(signal.SIGSTOP)
+    time.sleep(40)
+    aggregator.process.send_signal(signal.SIGCONT)
+
+    for query in ("pool=pod", "queue=celery"):
+        page.goto(address(aggregator, f"?{query}"))
+        expect(figure(page, "Pods").locator(".drawing .trace.first")).to_have_count(2)
+        periods = page.request.get(address(aggregator) + f"view?{query}").json()["past"]["periods"]
+        [(since, until)] = [(a["until"], b["at"]) for a, b in pairwise(periods) if a["until"] < b["at"]]
+        assert (since - frozen_at, until - frozen_at) == (pytest.approx(0, abs=7), pytest.approx(45, abs=10))
 
 
 def test_it_helps_when_empty_shows_any_name_as_text_and_says_when_it_is_stale(stage, page, expect):

@@ -126,7 +126,11 @@ def test_a_killed_processs_jobs_are_parked_with_a_caveat_and_run_again_only_when
     assert (fleet.redis.scard("processes"), aggregator.lost()) == (1, 0)
     eventually(lambda: "job" in aggregator.diagnoses().get("unaccounted", ""), True)
 
+    requeued_at = time.time()
     assert fleet.headroom("parked", "requeue", jid).returncode == 0
+    eventually(fleet.queued, 1)
+    enqueued_at = json.loads(fleet.redis.lindex("queue:default", 0))["enqueued_at"]
+    assert enqueued_at / (1000 if isinstance(enqueued_at, int) else 1) >= requeued_at  # Sidekiq 8 has ms.
     fleet.sidekiq()
     fleet.wait_for("started", 2)
     throughout(3, lambda: (fleet.parked("name"), fleet.queued()), ([], 0))
