@@ -18,12 +18,20 @@ def texts(mapping):
 
 
 def api(host, name):
+    return get(host, f"api/{name}")
+
+
+def get(host, path):
     try:
-        with urlopen(f"http://{host}:8080/api/{name}", timeout=5) as response:
+        with urlopen(f"http://{host}:8080/{path}", timeout=5) as response:
             return json.load(response)
     except OSError:
         return {}
 
 
 for line in sys.stdin:
-    print(json.dumps(eval(line, vars(tasks) | {"hold": hold, "api": api, "texts": texts}), default=sorted))
+    print(
+        json.dumps(
+            eval(line, vars(tasks) | {"hold": hold, "api": api, "get": get, "texts": texts}), default=sorted
+        )
+    )
