@@ -114,7 +114,8 @@ class FleetSettings(CommandSettings):
         None,
         ge=1,
         le=30 * 86400,
-        description="the terminationGracePeriodSeconds to set, which should outlast the longest task",
+        description="the terminationGracePeriodSeconds to set, which should outlast the longest task "
+        "(default: the pod's own, or with --scaled-object 600 in place of 30)",
     )
     prefetch: Prefetch | None = Field(
         None,

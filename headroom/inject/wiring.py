@@ -26,6 +26,8 @@ from heartbeat.kinds import KINDS
 
 DEFAULT_GRACE_SECONDS = 30
 """Kubernetes' default terminationGracePeriodSeconds."""
+SCALED_GRACE_SECONDS = 600
+"""As long as cluster-autoscaler gives any pod. A drain ends as soon as its tasks have."""
 _LEAST_DRAIN_SECONDS = 10
 """What is kept for the drain, where the worker's own hook takes all of the time that it had."""
 
@@ -70,8 +72,8 @@ class Wiring:
         self._warn_of_replicas()
         self._warn_of_sight()
         grace_seconds = self._grace_seconds()
-        if settings.grace_seconds:
-            changes.put((*at, "terminationGracePeriodSeconds"), settings.grace_seconds)
+        if self._new_grace_seconds:
+            changes.put((*at, "terminationGracePeriodSeconds"), grace_seconds)
         if self._shares_pids:
             changes.put((*at, "shareProcessNamespace"), True, before="containers")
         are_hooked = [
@@ -178,8 +180,15 @@ class Wiring:
         before = self._own_grace_seconds
         return before if before < grace_seconds and not self._shares_pids else None
 
+    @property
+    def _new_grace_seconds(self) -> int | None:
+        """The grace period to set. Scaling removes pods all day, and Kubernetes' 30 s would cut tasks off."""
+        is_usual = self._pod.termination_grace_period_seconds in (None, DEFAULT_GRACE_SECONDS)
+        is_scaled = bool(self._settings.scaled_object)
+        return self._settings.grace_seconds or (SCALED_GRACE_SECONDS if is_usual and is_scaled else None)
+
     def _grace_seconds(self) -> int:
-        given = self._settings.grace_seconds or self._pod.termination_grace_period_seconds
+        given = self._new_grace_seconds or self._pod.termination_grace_period_seconds
         seconds = DEFAULT_GRACE_SECONDS if given is None else given
         if seconds <= DEFAULT_GRACE_SECONDS and not self._settings.grace_seconds:
             self._warn(

@@ -17,6 +17,12 @@ class WebhookSettings(ServerSettings, FleetSettings):
     port: Port = Field(9443, description="the port on which to answer the API server")
     cert_file: Path = Field(description="the webhook's TLS certificate; read again for each connection")
     key_file: Path = Field(description="private key of the webhook's TLS certificate")
+    grace_seconds: int | None = Field(
+        None,
+        ge=1,
+        le=30 * 86400,
+        description="the terminationGracePeriodSeconds to set in pods that have Kubernetes' default of 30",
+    )
     tap: bool = Field(True, description="load the tap into each worker")
     apps: Path | None = Field(
         None, description="the aggregator's file of apps, in place of the flags for Redis"

@@ -190,3 +190,23 @@ def test_sidekiq_is_named_until_its_kind_is_given_and_then_scaled_on_its_queues(
 def test_pull_secrets_join_the_pods_own():
     pod = wired(workload(pod={"imagePullSecrets": [{"name": "own"}]}), "--image-pull-secrets=own,ours")
     assert pod["imagePullSecrets"] == [{"name": "own"}, {"name": "ours"}]
+
+
+@pytest.mark.parametrize(
+    ("own", "flags", "seconds"),
+    [
+        (None, [SCALED], 600),
+        (30, [SCALED], 600),
+        (45, [SCALED], 45),
+        (None, [SCALED, "--grace-seconds=20"], 20),
+        (30, [], 30),
+    ],
+)
+def test_scaling_does_not_leave_a_pod_with_kubernetes_default_grace_period(own, flags, seconds):
+    manifest = workload()
+    pod_of(manifest).update({"terminationGracePeriodSeconds": own} if own else {})
+
+    pod = pod_of(objects(run([manifest], *USUAL, *flags).stdout)[0])
+
+    told = variables(pod["initContainers"][0])["HEADROOM_GRACE_SECONDS"]
+    assert (pod["terminationGracePeriodSeconds"], told) == (seconds, str(seconds))
