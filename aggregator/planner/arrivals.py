@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from statistics import correlation, linear_regression
 from typing import NamedTuple
 
 BUCKET_SECONDS = 5.0
@@ -12,12 +13,24 @@ _ENOUGH_TASKS, _ENOUGH_SECONDS = 500, 60
 """The tasks and seconds at which a rate's window stops growing: it is then right to about 4%."""
 _LONG_MEMORIES = 8
 """A queue with few tasks has its rate taken over this many times the memory."""
+_RAMP_POINTS, _RAMP_BUCKETS = 12, (2, 4, 8)
+"""A ramp is looked for in this many points, of so many buckets each: over two, four and eight minutes."""
+_RAMP_CORRELATION = 0.85
+"""How closely a ramp's points follow a line. Chance reaches this about once in 4,000 looks."""
 
 
 def surprise(count: float, expected: float) -> float:
     """How unlikely a Poisson count is: the log of the likelihood ratio, which is about half of z squared."""
     expected = max(expected, 1e-9)
     return count * math.log(max(count, 1e-9) / expected) - count + expected
+
+
+def _is_a_ramp(rates: list[float]) -> bool:
+    """Whether these rates follow a rising line, and more closely than they follow any step."""
+    places = range(len(rates))
+    if rates[-1] <= rates[0] or (fit := correlation(places, rates)) < _RAMP_CORRELATION:
+        return False
+    return all(correlation([at >= step for at in places], rates) < fit for step in places[1:])
 
 
 class Rate(NamedTuple):
@@ -49,6 +62,8 @@ class Arrivals:
     """With `earlier_tasks`, a fading sum of the buckets that have been dropped."""
     latest: Rate | None = None
     """The rate, as of the last bucket that closed."""
+    ramp: tuple[float, float] = 0, 0
+    """While arrivals rise steadily, and any average lags behind: the rate, and its growth in a second."""
 
     def add(self, arrived: float, seconds: float, *, memory_seconds: float) -> list[float]:
         """Count the tasks that arrived over these seconds. Returns the buckets that this has closed."""
@@ -61,7 +76,7 @@ class Arrivals:
             self.earlier_tasks = fading * self.earlier_tasks + self.counts.pop(0)
             self.earlier_seconds = fading * self.earlier_seconds + BUCKET_SECONDS
         if closed:
-            self.latest = self._rate()
+            self.latest, self.ramp = self._rate(), self._ramp()
         return closed
 
     @property
@@ -76,6 +91,20 @@ class Arrivals:
         """The arrivals of about the last `seconds`, or of as many as are remembered."""
         recent = self.counts[-round(seconds / BUCKET_SECONDS) - 1 :]
         return Rate(sum(recent), max((len(recent) - 1) * BUCKET_SECONDS + self.open_seconds, BUCKET_SECONDS))
+
+    def ahead(self, seconds: float) -> float:
+        """The rate to which a ramp will have risen in this time, or 0 if there is no ramp."""
+        return self.ramp[0] + self.ramp[1] * seconds
+
+    def _ramp(self) -> tuple[float, float]:
+        """The present rate and its growth in a second, if the recent arrivals are a ramp. Else 0."""
+        for size in _RAMP_BUCKETS:
+            closed, span = self.counts[-_RAMP_POINTS * size - 1 : -1], size * BUCKET_SECONDS
+            rates = [sum(closed[at : at + size]) / span for at in range(0, len(closed), size)]
+            if len(closed) == _RAMP_POINTS * size and _is_a_ramp(rates):
+                growth, rate = linear_regression([(at + 0.5) * span for at in range(-_RAMP_POINTS, 0)], rates)
+                return rate, growth
+        return 0, 0
 
     def _rate(self) -> Rate:
         windows, remembered = [self.over(2 * BUCKET_SECONDS)], len(self.counts) * BUCKET_SECONDS

@@ -56,6 +56,11 @@ class Load(NamedTuple):
         return self.wait_seconds < math.inf
 
     @property
+    def is_rising(self) -> bool:
+        """Whether its arrival rate is one that a ramp has yet to reach."""
+        return self.known.arrival_rate == self.learner.arrivals.ahead(self.known.start_seconds) > 0
+
+    @property
     def running(self) -> float:
         """Its tasks that run on pods which are staying."""
         return self.seen.running - self.seen.running_draining
@@ -133,11 +138,15 @@ class Learner:
             given = self.forecast.usual_rate
         shortest = max(task_seconds, wait if wait < math.inf else 0)
         rate, sure_rate = self._rates(shortest) if given is None else (given, given)
+        start_seconds = capacity.start_seconds or ASSUMED_START_SECONDS
+        if given is None and rate:  # On a ramp, a pod that is ordered now will meet a higher rate.
+            ahead = self.arrivals.ahead(start_seconds)
+            rate, sure_rate = max(rate, ahead), max(sure_rate, ahead)
         known = Estimates(
             arrival_rate=rate,
             sure_rate=sure_rate,
             task_seconds=task_seconds,
-            start_seconds=capacity.start_seconds or ASSUMED_START_SECONDS,
+            start_seconds=start_seconds,
             slots_per_pod=capacity.slots_per_pod or 1,
             prefetching=capacity.prefetching is not False,
             reserved=self.reserved,

@@ -27,9 +27,10 @@ def steady(load: Load, loads: Sequence[Load], mixed: Estimates) -> Need:
     if not known.prefetching and mixed.remaining_seconds > known.lead_seconds:
         slots = min(slots, _soon_running(load, loads))
     busy = mixed.arrival_rate * mixed.task_seconds
+    soon, will = ("the load is rising: soon ", "will ") if any(each.is_rising for each in loads) else ("", "")
     return Need(
         slots,
-        f"{mixed.arrival_rate:.3g} tasks a second of {mixed.task_seconds:.3g} s each keep "
+        f"{soon}{mixed.arrival_rate:.3g} tasks a second of {mixed.task_seconds:.3g} s each {will}keep "
         f"{busy:.{1 if busy >= 1 else 2}f} slots busy, and the rest is room for a p95 wait of {wait:g} s",
         load.name,
     )

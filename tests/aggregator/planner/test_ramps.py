@@ -1,0 +1,47 @@
+"""A load that rises steadily is planned for ahead, and nothing else is taken for one."""
+
+from random import Random
+from statistics import fmean
+
+import pytest
+
+from aggregator.planner.arrivals import BUCKET_SECONDS, Arrivals
+from aggregator.planner.inputs import Goal
+from aggregator.simulation.autoscaler import Behaviour
+from aggregator.simulation.fleet import PodShape
+from aggregator.simulation.policies import TargetWait
+from aggregator.simulation.queues import Arrival
+from aggregator.simulation.replay import Setup, percentile, replay
+
+
+def p95_on_a_ramp(task_seconds, pods, seed):
+    """From one task a second to six, in ten minutes."""
+    random, arrivals, now = Random(seed), [], 0
+    while (now := now + random.expovariate(1 + 5 * min(1, max(0, now - 300) / 600))) < 1000:
+        arrivals.append(Arrival(now, task_seconds * random.uniform(0.3, 1.7)))
+    behaviour = Behaviour(stabilization_seconds=30, scale_up_pods=99)
+    run = replay(arrivals, TargetWait(Goal(10)), Setup(PodShape(4, 30, 0, is_tapped=True), behaviour, pods))
+    return percentile(run.waits, 0.95)
+
+
+@pytest.mark.parametrize(("task_seconds", "pods"), [(3, 2), (10, 4)])
+def test_the_target_is_kept_on_average_while_the_load_grows_sixfold(task_seconds, pods):
+    assert fmean(p95_on_a_ramp(task_seconds, pods, seed) for seed in range(8)) <= 10
+
+
+@pytest.mark.parametrize(
+    "counts",
+    [
+        [10] * 100,
+        [10] * 100 + [60] * 100,
+        [10] * 100 + [900] + [10] * 100,
+        list(range(200, 0, -1)),
+        [0] * 100,
+    ],
+    ids=["steady", "a step", "a burst", "a fall", "silence"],
+)
+def test_nothing_but_a_ramp_is_extrapolated(counts):
+    arrivals = Arrivals()
+    for count in counts:
+        arrivals.add(count, BUCKET_SECONDS, memory_seconds=1200)
+        assert arrivals.ahead(30) == 0
