@@ -25,12 +25,12 @@ def surprise(count: float, expected: float) -> float:
     return count * math.log(max(count, 1e-9) / expected) - count + expected
 
 
-def _is_a_ramp(rates: list[float]) -> bool:
-    """Whether these rates follow a rising line, and more closely than they follow any step."""
-    places = range(len(rates))
-    if rates[-1] <= rates[0] or (fit := correlation(places, rates)) < _RAMP_CORRELATION:
+def _is_a_ramp(counts: list[float]) -> bool:
+    """Whether these counts follow a rising line, and more closely than they follow any step."""
+    places = range(len(counts))
+    if counts[-1] <= counts[0] or (fit := correlation(places, counts)) < _RAMP_CORRELATION:
         return False
-    return all(correlation([at >= step for at in places], rates) < fit for step in places[1:])
+    return all(correlation([at >= step for at in places], counts) < fit for step in places[1:])
 
 
 class Rate(NamedTuple):
@@ -62,8 +62,8 @@ class Arrivals:
     """With `earlier_tasks`, a fading sum of the buckets that have been dropped."""
     latest: Rate | None = None
     """The rate, as of the last bucket that closed."""
-    ramp: tuple[float, float] = 0, 0
-    """While arrivals rise steadily, and any average lags behind: the rate, and its growth in a second."""
+    ramp: tuple[float, float, float] = 0, 0, 0
+    """While arrivals rise steadily: the present rate, its growth in a second, and for how long that shows."""
 
     def add(self, arrived: float, seconds: float, *, memory_seconds: float) -> list[float]:
         """Count the tasks that arrived over these seconds. Returns the buckets that this has closed."""
@@ -92,19 +92,22 @@ class Arrivals:
         recent = self.counts[-round(seconds / BUCKET_SECONDS) - 1 :]
         return Rate(sum(recent), max((len(recent) - 1) * BUCKET_SECONDS + self.open_seconds, BUCKET_SECONDS))
 
-    def ahead(self, seconds: float) -> float:
-        """The rate to which a ramp will have risen in this time, or 0 if there is no ramp."""
-        return self.ramp[0] + self.ramp[1] * seconds
+    def ahead(self, seconds: float, *, shortest: float = 0) -> float:
+        """The rate that a ramp will reach in this time. 0 unless one has lasted for twice `shortest`."""
+        rate, growth, lasted = self.ramp
+        return (rate + growth * seconds) * (lasted >= 2 * shortest)
 
-    def _ramp(self) -> tuple[float, float]:
-        """The present rate and its growth in a second, if the recent arrivals are a ramp. Else 0."""
+    def _ramp(self) -> tuple[float, float, float]:
         for size in _RAMP_BUCKETS:
             closed, span = self.counts[-_RAMP_POINTS * size - 1 : -1], size * BUCKET_SECONDS
-            rates = [sum(closed[at : at + size]) / span for at in range(0, len(closed), size)]
-            if len(closed) == _RAMP_POINTS * size and _is_a_ramp(rates):
-                growth, rate = linear_regression([(at + 0.5) * span for at in range(-_RAMP_POINTS, 0)], rates)
-                return rate, growth
-        return 0, 0
+            counts = [sum(closed[at : at + size]) for at in range(0, len(closed), size)]
+            if len(closed) == _RAMP_POINTS * size and _is_a_ramp(counts):
+                growth, count = linear_regression([at + 0.5 for at in range(-_RAMP_POINTS, 0)], counts)
+                expected = 2 * (count - growth)
+                # It is over once the last two points are a standard deviation below its line.
+                if sum(counts[-2:]) > expected - math.sqrt(max(0, expected)):
+                    return count / span, growth / span**2, _RAMP_POINTS * span
+        return 0, 0, 0
 
     def _rate(self) -> Rate:
         windows, remembered = [self.over(2 * BUCKET_SECONDS)], len(self.counts) * BUCKET_SECONDS

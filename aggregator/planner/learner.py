@@ -140,7 +140,7 @@ class Learner:
         rate, sure_rate = self._rates(shortest) if given is None else (given, given)
         start_seconds = capacity.start_seconds or ASSUMED_START_SECONDS
         if given is None and rate:  # On a ramp, a pod that is ordered now will meet a higher rate.
-            ahead = self.arrivals.ahead(start_seconds)
+            ahead = self.arrivals.ahead(start_seconds, shortest=shortest)
             rate, sure_rate = max(rate, ahead), max(sure_rate, ahead)
         known = Estimates(
             arrival_rate=rate,

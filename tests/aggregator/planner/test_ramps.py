@@ -45,3 +45,21 @@ def test_nothing_but_a_ramp_is_extrapolated(counts):
     for count in counts:
         arrivals.add(count, BUCKET_SECONDS, memory_seconds=1200)
         assert arrivals.ahead(30) == 0
+
+
+def after(counts):
+    arrivals = Arrivals()
+    for count in counts:
+        arrivals.add(count, BUCKET_SECONDS, memory_seconds=1200)
+    return arrivals
+
+
+def test_a_ramp_is_over_soon_after_its_peak():
+    rising = [5 + at / 4 for at in range(120)]
+    assert after(rising).ahead(30) == pytest.approx((5 + 126 / 4) / BUCKET_SECONDS, rel=0.02)
+    assert after(rising + rising[:-17:-1]).ahead(30) == 0
+
+
+def test_a_rise_that_is_shorter_than_a_task_is_no_rate():
+    arrivals = after([0] * 100 + [at / 2 for at in range(24)])
+    assert arrivals.ahead(30, shortest=10) > arrivals.ahead(30, shortest=600) == 0
