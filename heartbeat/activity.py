@@ -31,7 +31,7 @@ Row = tuple[
     dict[Annotated[int, Meta(ge=0, le=MAX_BUCKET)], Count],
 ]
 """A queue and a task name; how many started, and a sample of those; how many ended with each outcome; and the
-sum and the histogram of their durations."""
+sum and the histogram of their durations. A sum with no histogram is the slot time of cut-off tasks."""
 
 ROWS = json.Decoder(list[Row])
 

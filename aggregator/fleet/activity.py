@@ -125,14 +125,15 @@ class Activity:
 
         `told` is what it reported as it went. The tasks that ended there are counted already.
         """
-        ended = Counter[tuple[str, str]]()
+        ended: dict[tuple[str, str], Counter[int]] = defaultdict(Counter)
         for queue, name, *_, durations in chain.from_iterable(each.rows for each in told):
-            ended[queue, name] += sum(durations.values())
+            ended[queue, name].update(durations)
         for task, seconds in tasks:
-            ended[task.queue, task.name] -= 1
-            if task.name and seconds > 0 and ended[task.queue, task.name] < 0:
-                row: Row = task.queue, task.name, 0, [], {}, seconds, {bucket_of(seconds): 1}
-                self.done.rows.append(Rows([row], now, now))
+            buckets, least = +ended[task.queue, task.name], bucket_of(seconds) - 1
+            if long_enough := [each for each in buckets if each >= least]:
+                ended[task.queue, task.name][min(long_enough)] -= 1
+            elif task.name and seconds > 0:
+                self.done.rows.append(Rows([(task.queue, task.name, 0, [], {}, seconds, {})], now, now))
 
 
 def new_rows(pod: SeenPod, last_batch: int) -> list[Rows]:

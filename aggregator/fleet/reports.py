@@ -1,11 +1,11 @@
 """What a sidecar's heartbeat says, in the parts of the neutral form that are alike for every kind."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 from msgspec.structs import replace
 
 from aggregator.model.pod import Pod
-from aggregator.model.worker import RunningTask, Worker
+from aggregator.model.worker import NodePid, RunningTask, Worker
 from heartbeat.ageing import aged
 from heartbeat.encoding import heartbeat_of
 from heartbeat.models import MAX_HEARTBEAT_BYTES, Heartbeat, WorkerReport
@@ -41,11 +41,11 @@ def as_last_heard(pod: SeenPod) -> Heartbeat:
     return aged(pod.heartbeat, pod.at - pod.written_at)
 
 
-def last_reported_tasks(pod: Pod) -> Iterator[tuple[RunningTask, float]]:
-    """The running tasks that a pod's taps listed when it was last heard, each with how long it had run."""
-    for report in as_last_heard(decoded(pod)).workers:
+def last_reported_tasks(pod: Pod, heard: Container[NodePid]) -> Iterator[tuple[RunningTask, float]]:
+    """The running tasks that a silent pod's taps last listed, with their ages. A `heard` worker runs on."""
+    for report in as_last_heard(decoded(pod)).workers if pod.shape.is_ours else ():
         for each in report.reading.tasks.value or ():
-            if each.state == "running":
+            if each.state == "running" and (report.reading.node.value, report.pid) not in heard:
                 yield RunningTask(pod.at - each.age_seconds, each.queue, each.name), each.age_seconds
 
 

@@ -6,7 +6,7 @@ as it is when something has been learned of its workers, or a heartbeat is overd
 
 import asyncio
 import dataclasses
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import lru_cache
 
 from msgspec.structs import replace
@@ -118,7 +118,7 @@ class Roster:
         self._departed.expire(now)
         for pod in filter(None, map(self.totals.pods.get, self._silent.overdue(now))):
             if pod.shape.is_silent and abs(now - pod.at) > STALE_SECONDS:
-                self.activity.add_cut_off(last_reported_tasks(pod), now)
+                self.activity.add_cut_off(last_reported_tasks(pod, self.own.latest), now)
                 self._put(pod.id, None)
                 self._goodbyes.pop(pod.id, None)
                 self.brokers.forget(pod.id)
@@ -247,9 +247,6 @@ class Roster:
         if heard:
             self.depart(key)
         if key in self._bare:
-            if heard and not heard.has_left:
-                alone = self.totals.pods[self._bare[key]]
-                self.activity.add_cut_off(alone.task_seconds(alone.workers[0]), now)
             self._put(self._bare.pop(key), None)
 
     def _workers(self, match: Match, now: float) -> Sequence[Worker]:
@@ -273,15 +270,18 @@ class Roster:
             self.namesakes.replace(old, pod)
 
 
-def _cut_off(earlier: Iterable[Worker], pod: Pod) -> list[Worker]:
+def _cut_off(earlier: Iterable[Worker], pod: Pod) -> Iterator[Worker]:
     """Those of a pod's earlier workers that have gone, and may have left a running task's end untold.
 
     A worker that lists its own tasks in the broker also sums up their ends there, unless it is killed.
+    Tasks that are known from task events are accounted for by the reader of those.
     """
     staying = {each.key for each in pod.workers}
     killed = {each.id for each in pod.endings if each.outcome.unfinished}
-    gone = (each for each in earlier if each.key not in staying)
-    return [each for each in gone if each.report_id in killed or not each.setup.reading.lists_running.value]
+    for each in earlier:
+        has_lost_its_list = each.setup.reading.lists_running.value and each.report_id in killed
+        if each.key not in staying and (each.setup.is_exact or has_lost_its_list):
+            yield each
 
 
 def _last_batch(beat: Heartbeat, old: Pod | None, *, is_counted: bool = True) -> int:

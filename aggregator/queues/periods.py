@@ -29,6 +29,8 @@ class NameFigures:
     """The most memory that one run added to its process."""
     growth_bytes: int = 0
     """The memory that the runs left behind, in all."""
+    cut_off_seconds: float = 0
+    """The slot time of the runs whose end was never told. It says nothing of how long a run takes."""
 
     def add_usage(self, runs: float, cpu_seconds: float, peak_bytes: int | None, growth_bytes: int) -> None:
         """Add what some more runs used."""
@@ -41,6 +43,7 @@ class NameFigures:
         """Add another period's figures to these."""
         self.started += other.started
         self.seconds += other.seconds
+        self.cut_off_seconds += other.cut_off_seconds
         add_counts(self.outcomes, other.outcomes)
         add_counts(self.waits, other.waits)
         add_counts(self.durations, other.durations)

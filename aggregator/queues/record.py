@@ -129,6 +129,8 @@ class QueueRecord:
         if durations:
             figures.seconds += seconds
             add_counts(figures.durations, durations)
+        else:
+            figures.cut_off_seconds += seconds
         size = started / (len(starts) or 1)
         for start in starts:
             wait, is_estimate = waits.wait_of(start, at - start[0], sightings.get(start[2]))

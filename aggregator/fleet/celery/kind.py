@@ -70,7 +70,7 @@ class CeleryKind:
             self._inspector.outdate(reconfigured.popleft(), now)
         await self.roster.settle(now)
         self._inspector.forget(gone := self.roster.namesakes.take_gone())
-        self._tasks.forget(gone)
+        self._tasks.forget(gone, now)
         await self._inspector.read_stored()
         scheduled = round(sum(queue.tasks.scheduled for queue in last.queues.values()))
         may_ask = is_leader and self._settings.ask_workers

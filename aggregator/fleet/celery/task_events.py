@@ -10,6 +10,7 @@ from datetime import UTC, datetime
 from itertools import chain
 from typing import Annotated
 
+from msgspec.structs import replace
 from pydantic import Field, TypeAdapter
 
 from aggregator.brokers.kombu_format import PARSING_ERRORS
@@ -22,7 +23,7 @@ from aggregator.model.errors import LimitError
 from aggregator.model.fleet import Fleet
 from aggregator.model.worker import RunningTask, Worker
 from aggregator.runtime.replica import Replica
-from heartbeat.activity import Row, task_key
+from heartbeat.activity import OTHER, Row, task_key
 from heartbeat.histogram import bucket_of
 from heartbeat.models import State
 from heartbeat.outages import Outage
@@ -111,9 +112,10 @@ class TaskEvents:
         """A worker's running tasks, oldest first. None if it has sent no event."""
         return list(self._running[node].values()) if node in self._running else None
 
-    def forget(self, nodes: Iterable[str]) -> None:
-        """Forget the workers that have gone."""
+    def forget(self, nodes: Iterable[str], now: float) -> None:
+        """Forget the workers that have gone, and count the slot time of the tasks that went with them."""
         for node in nodes:
+            self._cut_off(node, list(self._running.get(node, ())), now)
             self._running.pop(node, None)
 
     def pass_on(self, fleet: Fleet, samples: Mapping[str, QueueSample], now: float) -> None:
@@ -150,8 +152,16 @@ class TaskEvents:
 
     def _end_untold(self, worker: Worker, now: float) -> None:
         """End the tasks that a draining worker no longer runs. Celery sends no events as it shuts down."""
-        node, listed = worker.node_pid[0], {each.id for each in worker.tasks}
-        for task_id in self._running.get(node, {}).keys() - listed:
+        running = self._running.get(node := worker.node_pid[0], {})
+        if not (ended := running.keys() - {each.id for each in worker.tasks}):
+            return
+        # Only their number is known, so tasks of different names cannot be told apart from here on.
+        if len(ended) < len(running) and len({each.name for each in running.values()}) > 1:
+            running |= {key: replace(task, name=OTHER) for key, task in running.items()}
+        self._cut_off(node, ended, now)
+
+    def _cut_off(self, node: str, task_ids: Iterable[str], now: float) -> None:
+        for task_id in task_ids:
             task = self._running[node].pop(task_id)
             self._tasks.pop((node, task_id), None)
             self._roster.activity.add_cut_off([(task, now - task.started_at)], now)

@@ -30,7 +30,7 @@ def slot_seconds(edge):
 
 def busy_edge():
     tasks = Task("report", "q", "running", 1200), Task("mail", "q", "running", 1)
-    return Edge().beat(seen_pod(report(running=2, tallies={}, tasks=tasks), name="a"))
+    return Edge().beat(seen_pod(report(node="w@a", running=2, tallies={}, tasks=tasks), name="a"))
 
 
 def test_a_killed_tasks_slot_time_counts_and_one_that_ended_as_its_worker_went_counts_once():
@@ -39,6 +39,21 @@ def test_a_killed_tasks_slot_time_counts_and_one_that_ended_as_its_worker_went_c
     edge = busy_edge().beat(seen_pod(name="a", at=NOW + 2, activity=((1, 0, ended),)))
 
     assert sorted(slot_seconds(edge)) == [("mail", 2), ("report", 1200)]
+
+
+def test_a_short_runs_end_does_not_stand_for_a_long_one_of_its_name_that_was_killed():
+    ended = json.dumps([["q", "report", 1, [], {"succeeded": 1}, 0.5, {bucket_of(0.5): 1}]])
+
+    edge = busy_edge().beat(seen_pod(name="a", at=NOW + 2, activity=((1, 0, ended),)))
+
+    assert ("report", 1200) in slot_seconds(edge)
+
+
+def test_a_worker_that_has_only_lost_its_sidecar_has_no_task_cut_off():
+    edge = busy_edge()
+    for at in range(0, 80, 2):
+        edge.hear("w@a", NOW + at, active=2).fleet(NOW + at)
+    assert slot_seconds(edge) == []
 
 
 def test_a_silent_pods_slot_time_counts_once_it_is_given_up_and_not_while_it_may_be_heard_again():
