@@ -29,8 +29,8 @@ class SidecarSettings(ServiceSettings):
     sidekiq_timeout: int | None = Field(
         None,
         ge=0,
-        description="Sidekiq's shutdown timeout, -t, in seconds (default: read from its flags or config "
-        "file)",
+        description="Sidekiq's shutdown timeout, -t, in seconds, if its flags and config file do not show "
+        "it (default: learned)",
     )
     port: Port = Field(DEFAULT_PORT, description="the port for the probes, /status and /metrics")
     pod_name: Name = Field(

@@ -77,8 +77,8 @@ class FleetSettings(CommandSettings):
     sidekiq_timeout: int | None = Field(
         None,
         ge=0,
-        description="Sidekiq's shutdown timeout, -t, in seconds (default: read from its flags or config "
-        "file)",
+        description="Sidekiq's shutdown timeout, -t, in seconds, if its flags and config file do not show "
+        "it (default: learned)",
     )
     transport_options: Annotated[dict[str, Any], NoDecode, FromJson] = Field(
         {},
@@ -142,10 +142,11 @@ class FleetSettings(CommandSettings):
         "HTTP, and there is no liveness probe",
     )
     sidecar_cpu: Quantity = Field(
-        "", description="the sidecar's CPU request (default: 5m; in a Guaranteed pod, 100m)"
+        "", description="the sidecar's CPU request; in a Guaranteed pod it equals the limit (default: 5m)"
     )
     sidecar_memory: Quantity = Field(
-        "", description="the sidecar's memory request (default: 64Mi; in a Guaranteed pod, 128Mi)"
+        "",
+        description="the sidecar's memory request; in a Guaranteed pod it equals the limit (default: 64Mi)",
     )
     sidecar_cpu_limit: Quantity = Field(
         "",
