@@ -146,7 +146,7 @@ class SharedSettings(ProcessSettings):
         ge=0,
         le=30 * 86400,
         description="how long a worker with free slots may ignore waiting work before it is restarted; 0 "
-        "for never",
+        "restarts none",
     )
     protect_seconds: float = Field(
         6 * 3600, gt=0, le=30 * 86400, description="the longest that a pod stays marked against eviction"

@@ -137,6 +137,23 @@ class ServiceSettings(ServerSettings, StoreSettings):
 Prefetch = Annotated[Literal["keep", "fit"], Lowered]
 """Whether a tapped worker prefetches as Celery is set to, or holds only what it is about to start."""
 
+# Flags of the sidecar that `inject` and the webhook take too, and pass on to it.
+SidekiqTimeout = Annotated[
+    int | None,
+    Field(
+        ge=0,
+        description="Sidekiq's shutdown timeout, -t, in seconds, if its flags and config file do not show "
+        "it (default: learned)",
+    ),
+]
+KeepMessages = Annotated[
+    bool,
+    Field(
+        description="with the tap, copy running early-ack tasks to Redis, arguments and all, to park them "
+        "after a kill"
+    ),
+]
+
 
 def describe(error: ValidationError, spelt: Callable[[str], str]) -> str:
     """The errors in one line, with each setting as `spelt`. No value is in it, as one may hold a password."""

@@ -11,7 +11,7 @@ from pydantic import Field, field_validator, model_validator
 from heartbeat.credentials import check_password_file
 from heartbeat.kinds import KindName
 from heartbeat.readings import MAX_COUNT, Name, Total
-from heartbeat.settings import Names, Port, Prefetch, ServiceSettings
+from heartbeat.settings import KeepMessages, Names, Port, Prefetch, ServiceSettings, SidekiqTimeout
 from heartbeat.usage import Resources
 from sidecar.run_dir import DEFAULT_PORT
 
@@ -26,12 +26,7 @@ class SidecarSettings(ServiceSettings):
     """The flags and variables of `headroom sidecar`."""
 
     kind: KindName = Field("celery", description="the kind of workers: celery or sidekiq")
-    sidekiq_timeout: int | None = Field(
-        None,
-        ge=0,
-        description="Sidekiq's shutdown timeout, -t, in seconds, if its flags and config file do not show "
-        "it (default: learned)",
-    )
+    sidekiq_timeout: SidekiqTimeout = None
     port: Port = Field(DEFAULT_PORT, description="the port for the probes, /status and /metrics")
     pod_name: Name = Field(
         default_factory=socket.gethostname, description="this pod's name (default: the host name)"
@@ -67,11 +62,7 @@ class SidecarSettings(ServiceSettings):
         description="fit makes a tapped worker fetch only what it is about to start; keep leaves Celery's "
         "prefetch",
     )
-    keep_messages: bool = Field(
-        True,
-        description="with the tap, copy running early-ack tasks to Redis, arguments and all, to park them "
-        "after a kill",
-    )
+    keep_messages: KeepMessages = True
     redis_url_secret: str = Field(
         "", description="name of the optional Secret behind --redis-url; if it is missing, run with no Redis"
     )

@@ -220,7 +220,7 @@ class Roster:
         self._put(seen.id, pod)
         if old:
             self.activity.add_untold_ends(old, earlier.values(), pod)
-            for gone in () if is_silent else _cut_off(earlier.values(), pod):
+            for gone in () if is_silent else _gone_mid_task(earlier.values(), pod):
                 self.activity.add_cut_off(old.task_seconds(gone), now, told=new_rows(seen, old.last_batch))
             claimed = {each.node_pid for each in matches if each.heard}
             for key in {each.node_pid for each in old.workers} - claimed:
@@ -270,7 +270,7 @@ class Roster:
             self.namesakes.replace(old, pod)
 
 
-def _cut_off(earlier: Iterable[Worker], pod: Pod) -> Iterator[Worker]:
+def _gone_mid_task(earlier: Iterable[Worker], pod: Pod) -> Iterator[Worker]:
     """Those of a pod's earlier workers that have gone, and may have left a running task's end untold.
 
     A worker that lists its own tasks in the broker also sums up their ends there, unless it is killed.

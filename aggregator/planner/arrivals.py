@@ -98,6 +98,7 @@ class Arrivals:
         return (rate + growth * seconds) * (lasted >= 2 * shortest)
 
     def _ramp(self) -> tuple[float, float, float]:
+        """The value of `ramp`, from the shortest span of arrivals that is one. Zeros if none is."""
         for size in _RAMP_BUCKETS:
             closed, span = self.counts[-_RAMP_POINTS * size - 1 : -1], size * BUCKET_SECONDS
             counts = [sum(closed[at : at + size]) for at in range(0, len(closed), size)]

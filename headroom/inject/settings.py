@@ -15,7 +15,16 @@ from heartbeat.errors import UsageError
 from heartbeat.kinds import KINDS, KindName
 from heartbeat.readings import Name
 from heartbeat.redis_address import EXAMPLE, SCHEMES
-from heartbeat.settings import CommandSettings, FromJson, Lowered, Names, Port, Prefetch
+from heartbeat.settings import (
+    CommandSettings,
+    FromJson,
+    KeepMessages,
+    Lowered,
+    Names,
+    Port,
+    Prefetch,
+    SidekiqTimeout,
+)
 from heartbeat.urls import split_url
 from sidecar.run_dir import DEFAULT_PORT
 
@@ -74,12 +83,7 @@ class FleetSettings(CommandSettings):
     image_pull_secrets: Names = Field(
         (), description="Secrets to add to the pod's imagePullSecrets, with commas"
     )
-    sidekiq_timeout: int | None = Field(
-        None,
-        ge=0,
-        description="Sidekiq's shutdown timeout, -t, in seconds, if its flags and config file do not show "
-        "it (default: learned)",
-    )
+    sidekiq_timeout: SidekiqTimeout = None
     transport_options: Annotated[dict[str, Any], NoDecode, FromJson] = Field(
         {},
         description="Celery's broker_transport_options, as JSON, which the sidecar needs for a sentinel:// "
@@ -122,11 +126,7 @@ class FleetSettings(CommandSettings):
         description="fit makes a tapped worker fetch only what it is about to start; keep leaves Celery's "
         "prefetch (default with the tap: fit)",
     )
-    keep_messages: bool = Field(
-        True,
-        description="with the tap, copy running early-ack tasks to Redis, arguments and all, to park them "
-        "after a kill",
-    )
+    keep_messages: KeepMessages = True
     image_pythonpath: str | None = Field(
         None, description="to load the tap into a Python outside /usr: the image's own PYTHONPATH, or none"
     )

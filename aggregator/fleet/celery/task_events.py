@@ -161,6 +161,7 @@ class TaskEvents:
         self._cut_off(node, ended, now)
 
     def _cut_off(self, node: str, task_ids: Iterable[str], now: float) -> None:
+        """Stop following these running tasks, and count the slot time that they have taken."""
         for task_id in task_ids:
             task = self._running[node].pop(task_id)
             self._tasks.pop((node, task_id), None)

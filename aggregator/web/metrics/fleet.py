@@ -160,7 +160,7 @@ def _add_account(families: Families, account: Account, pools: Iterable[str]) -> 
             (
                 "lost_tasks",
                 "lost",
-                "A pool's tasks that started in the last day and that nobody can bring back.",
+                "A pool's tasks lost in the last day: they had started, and nobody can bring them back.",
             ),
             ("oom_kills", "oom_kills", "The workers and pool processes killed for memory in the last day."),
             (
