@@ -5,6 +5,7 @@ not say, the starts are told from the broker instead, and are estimates. Every t
 """
 
 import math
+from collections.abc import Sequence
 
 from aggregator.brokers.samples import QueueSample
 from aggregator.brokers.sightings import BEFORE_WE_LOOKED, Sighting
@@ -43,6 +44,8 @@ class QueueWaits:
         self._departures = Departures()
         self._arrivals = ArrivalCounter()
         self._tasks = Tasks()
+        self._released: Sequence[Sighting] = ()
+        """The messages that workers had ceased to hold at the last sample."""
         self._updated_at = self._started_at = now
         self._unfollowed_at = -math.inf
         """When the queue last had tasks that could not be followed one by one."""
@@ -98,12 +101,15 @@ class QueueWaits:
         self, sample: QueueSample, tasks: Tasks, flow: Flow, at: float, now: float, *, is_trusted: bool
     ) -> tuple[float, list[Started]]:
         order, before, self._tasks = self._order, self._tasks, tasks
+        released, self._released = self._released, sample.released
         if not is_trusted:
             self._arrivals = ArrivalCounter()
             order.add(at, tasks.due - order.count)
             return 0, []
         # The queue shows its growth at once. Any other arrivals are told from the workers' later reports.
         seen = max(0, min(tasks.queued - before.queued, tasks.due - before.due)) * self._arrivals.is_counting
+        if seen:  # A task that was handed back in the middle of the last sample was in neither place then.
+            seen = max(0, seen - sum([each.places for each in released]))
         lag = flow.lag_seconds - sample.lag_seconds
         arrived = self._arrivals.update(
             now, stock=tasks.due, started=flow.started, seen=seen, lag_seconds=lag

@@ -1,6 +1,6 @@
 """Reads kombu's lists and its hash of held tasks into one sample for each queue."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from functools import lru_cache
 from itertools import chain
 
@@ -54,7 +54,7 @@ class RedisQueues:
         """Read these queues, and any other from which a worker holds tasks."""
         samples = {queue: QueueSample() for queue in (*queues, *self._holding)}
         self._bindings.age(horizon.now)
-        # In this order, a task that a worker takes meanwhile is seen twice and not never.
+        # In this order, a task that a worker takes meanwhile is seen twice, which can be told, and not never.
         gone = await self._sample_lists(samples, horizon)
         await self._sample_held(samples, horizon)
         self._sightings.forget_later([*gone, *chain(*self._held.released.values())], horizon.now)
@@ -113,12 +113,23 @@ class RedisQueues:
             sample.taken += (taken := self._held.taken.pop(group.route, ()))
             sample.delivered += len(taken)
             sample.estimated |= bool(others)
+            if not others:
+                _count_as_held_alone(sample, taken, now)
         for route, released in self._held.released.items():
             if (queue := (await self._bindings.queues_of(route))[0]) in samples:
                 samples[queue].released += released
         for (route, name), count in self._held.retired.items():
             if (queue := (await self._bindings.queues_of(route))[0]) in samples:
                 samples[queue].retired[name] = samples[queue].retired.get(name, 0) + count
+
+
+def _count_as_held_alone(sample: QueueSample, taken: Iterable[Sighting], now: float) -> None:
+    """Take out of the queued counts the tasks that a worker took just after their list was read."""
+    for each in taken:
+        if each.places > 1 and each.since > now:
+            sample.queued_scheduled = max(0, sample.queued_scheduled - 1)
+        elif each.places > 1:
+            sample.queued = max(0, sample.queued - 1)
 
 
 def _has_messages(sample: QueueSample) -> bool:

@@ -11,7 +11,9 @@ import pytest
 from aggregator.brokers.redis import held_tasks, list_follower, lists, task_list
 from aggregator.brokers.redis.task_list import TaskList
 from aggregator.brokers.samples import Horizon
+from aggregator.fleet.activity import Done
 from aggregator.model.fleet import Fleet
+from aggregator.queues.records import QueueRecords, Sample
 from tests.support.queued import Driver
 
 NOW = 1_800_000_000.0
@@ -143,6 +145,40 @@ def test_a_message_that_is_taken_as_it_is_being_read_leaves_no_doubt(reader, mon
     assert reader.sample().doubt is None
     sample = reader.sample()
     assert (sample.queued_scheduled, sample.delivered, sample.dequeued_unknown) == (5 - taken, taken, 0)
+
+
+@pytest.mark.parametrize("scheduled", [False, True])
+def test_a_task_that_moves_between_the_readings_of_its_list_and_of_unacked_counts_once(
+    reader, monkeypatch, scheduled
+):
+    moves, records, text = [], QueueRecords(), json.dumps(message("0", scheduled=scheduled))
+
+    async def move_and_refresh(*arguments, refresh=held_tasks.HeldTasks.refresh):
+        while moves:
+            moves.pop()()
+        await refresh(*arguments)
+
+    def take():
+        reader.redis.rpop("q")
+        reader.hold(["0"], lambda _: reader.now, scheduled=scheduled)
+
+    def hand_back():
+        reader.redis.delete("unacked", "unacked_index")
+        reader.redis.rpush("q", text)
+
+    def count(*move):
+        moves.extend(move)
+        samples = {"q": reader.sample()}
+        tasks = records.update(Sample(reader.now, reader.now, Fleet(), Done({}, [], {}), samples))["q"].tasks
+        return tasks.due + tasks.scheduled
+
+    monkeypatch.setattr(held_tasks.HeldTasks, "refresh", move_and_refresh)
+    assert count() == 0
+    reader.redis.lpush("q", text, json.dumps(message("1")))
+    assert [count(), count(take), count()] == [2, 2, 2]
+    count(hand_back)
+    assert [count() for _ in range(10)] == [2] * 10
+    assert sum(each["q"].arrivals[0] for each in records.sealed) == 2 - scheduled
 
 
 def test_garbage_is_counted_logged_once_and_skipped(reader, caplog):
