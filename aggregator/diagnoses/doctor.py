@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from aggregator.diagnoses.diagnosis import Diagnosis, Severity, fault, warning
 from aggregator.diagnoses.fleet import of_long_tasks, of_pods, of_pools, of_workers
-from aggregator.diagnoses.kubernetes import of_kubernetes_jobs, of_replicas, of_unprotected_pools
+from aggregator.diagnoses.kubernetes import of_beat, of_kubernetes_jobs, of_unprotected_pools
 from aggregator.diagnoses.memory import of_memory
 from aggregator.diagnoses.queues import of_queues, of_triggers
 from aggregator.diagnoses.safety import of_eviction, of_safety
@@ -43,7 +43,7 @@ def diagnose(snapshot: Snapshot, of_kind: Check) -> Iterator[Diagnosis]:
         of_waits,
         of_pools,
         of_memory,
-        of_replicas,
+        of_beat,
         of_pods,
         of_workers,
         of_long_tasks,

@@ -52,8 +52,8 @@ def of_unprotected_pools(snapshot: Snapshot, jobs: KubernetesJobs) -> Iterator[D
             yield warning("unprotected", f"pool {name}", problem, _ADD_NAMESPACE)
 
 
-def of_replicas(snapshot: Snapshot) -> Iterator[Diagnosis]:
-    """Diagnoses of pools whose pods should not be counted or scaled together."""
+def of_beat(snapshot: Snapshot) -> Iterator[Diagnosis]:
+    """Diagnoses of pools that should not be scaled, since their pods run beat."""
     for name in snapshot.pools:
         shapes = snapshot.fleet.shapes_of([name])
         schedulers = sum(
@@ -63,6 +63,3 @@ def of_replicas(snapshot: Snapshot) -> Iterator[Diagnosis]:
             held = f"so it is held at one pod, whatever its {snapshot.kind.task}s need"
             problem = f"its pods run beat, {'and each sends the schedule' if schedulers > 1 else held}"
             yield fault("beat", f"pool {name}", problem, "run beat in a Deployment of its own")
-        if len(namespaces := {shape.namespace for shape, _ in shapes}) > 1:
-            problem = f"it has pods in the {some('namespace', namespaces)}, which are counted as one workload"
-            yield warning("shared-pool", f"pool {name}", problem, "give each its own celery-headroom/pool")

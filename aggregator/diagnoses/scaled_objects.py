@@ -7,6 +7,7 @@ from aggregator.diagnoses.diagnosis import Diagnosis, fault, some, warning
 from aggregator.kubernetes.jobs import KubernetesJobs
 from aggregator.model.apps import is_listed
 from aggregator.model.errors import BadTriggerError
+from aggregator.model.pod import pool_in
 from aggregator.model.scaled_object import ExternalTrigger, ScaledObject
 from aggregator.model.snapshot import Snapshot
 from aggregator.model.trigger import KEDA_SECONDS, app_named_by, parse_trigger
@@ -27,7 +28,10 @@ def of_scaled_objects(snapshot: Snapshot, jobs: KubernetesJobs) -> Iterator[Diag
     for each in snapshot.scaled_objects.values():
         if triggers := _own_triggers(each, snapshot, jobs, is_asked=each.name in asked):
             yield from _of_one(each, triggers, snapshot, is_asked=each.name in asked)
-    targets = {(name.partition("/")[0], each.target) for name, each in snapshot.scaled_objects.items()}
+    targets = {
+        (each.namespace, pool_in(each.namespace, each.target, snapshot.pools))
+        for each in snapshot.scaled_objects.values()
+    }
     for name, pool in snapshot.pools.items():
         namespaces = {shape.namespace for shape, _ in snapshot.fleet.shapes_of([name])}
         bare = [
@@ -51,7 +55,7 @@ def _own_triggers(
     scaled_object: ScaledObject, snapshot: Snapshot, jobs: KubernetesJobs, *, is_asked: bool
 ) -> list[ExternalTrigger]:
     """A ScaledObject's triggers that are meant for this app, though their address may be wrong."""
-    app, namespace = jobs.app, scaled_object.name.partition("/")[0]
+    app, namespace = jobs.app, scaled_object.namespace
     pods = snapshot.fleet.shapes_of([scaled_object.target])
     is_for_our_pods = is_asked or any(shape.namespace == namespace for shape, _ in pods)
     return [

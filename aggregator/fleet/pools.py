@@ -38,17 +38,23 @@ class Pools:
         self._records = Records(store, store.keys.pools, Pool, ttl_seconds=POOL_MEMORY_SECONDS)
         self._stored: Mapping[str, Pool] = {}
         self._known: dict[str, Pool] = {}
-        self._reshaped: Mapping[str, Pod | None] = {}
+        self._news: set[str] = set()
+        """The pools that another replica has written since the last update."""
+
+    async def read(self) -> Mapping[str, Pool]:
+        """Every pool, with what the other replicas have stored."""
+        before, self._stored = self._stored, await self._records.read()
+        news = {name: pool for name, pool in self._stored.items() if pool is not before.get(name)}
+        self._known = self._known | news
+        self._news.update(news)
+        return self._known
 
     async def update(
         self, fleet: Fleet, changes: PoolChanges, now: float, *, is_leader: bool
     ) -> dict[str, Pool]:
         """Every pool, the one that was seen last first. What a flush took is written again."""
-        self._reshaped = {**changes.reshaped, **self._reshaped}  # Kept, should the read fail.
-        before, self._stored = self._stored, await self._records.read()
-        news = {name: pool for name, pool in self._stored.items() if pool is not before.get(name)}
-        changes, self._reshaped = changes._replace(reshaped=self._reshaped, names=news), {}
-        self._known = known = remember(self._known | news, fleet, changes, now)
+        changes, self._news = changes._replace(names=self._news), set()
+        self._known = known = remember(self._known, fleet, changes, now)
         if is_leader:
             changed = {
                 name: pool
@@ -80,7 +86,12 @@ def remember(pools: Mapping[str, Pool], fleet: Fleet, changes: PoolChanges, now:
             pool = (
                 replace(kept[name], seen_at=now) if now - kept[name].seen_at > _TOUCH_SECONDS else kept[name]
             )
-            kept[name] = _with_beat(_with_shape(pool, shapes), [shape for shape, _ in shapes])
+            pool = _with_beat(_with_shape(pool, shapes), [shape for shape, _ in shapes])
+            # The least, so that replicas which meet two namespaces at once choose alike.
+            namespace = pool.namespace or min(
+                filter(None, (each.namespace for each, _ in shapes)), default=""
+            )
+            kept[name] = pool if namespace == pool.namespace else replace(pool, namespace=namespace)
     for name in changes.longest_seconds.keys() & kept.keys():
         kept[name] = _with_longest(kept[name], changes.longest_seconds[name], now)
     return dict(sorted(kept.items(), key=lambda item: -item[1].seen_at)[:MAX_POOLS])

@@ -1,10 +1,10 @@
 """What a sidecar's heartbeat says, in the parts of the neutral form that are alike for every kind."""
 
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Mapping
 
 from msgspec.structs import replace
 
-from aggregator.model.pod import Pod
+from aggregator.model.pod import Pod, Pool, pool_in
 from aggregator.model.worker import NodePid, RunningTask, Worker
 from heartbeat.ageing import aged
 from heartbeat.encoding import heartbeat_of
@@ -34,6 +34,13 @@ def decoded(stored: Stored | Pod) -> SeenPod:
         raise ValueError("it is empty, or too large")
     pod_id = stored.id if isinstance(stored, Pod) else stored.pod_id
     return SeenPod(pod_id, heartbeat_of(stored.text), stored.at, stored.written_at, stored.text)
+
+
+def in_its_pool(seen: SeenPod, pools: Mapping[str, Pool]) -> SeenPod:
+    """The same heartbeat, with its pool under the name that the aggregator has for it."""
+    beat = seen.heartbeat
+    pool = pool_in(beat.pod.namespace, beat.pool, pools)
+    return seen if pool == beat.pool else replace(seen, heartbeat=replace(beat, pool=pool))
 
 
 def as_last_heard(pod: SeenPod) -> Heartbeat:

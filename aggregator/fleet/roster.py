@@ -6,7 +6,7 @@ as it is when something has been learned of its workers, or a heartbeat is overd
 
 import asyncio
 import dataclasses
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 
 from msgspec.structs import replace
@@ -17,11 +17,11 @@ from aggregator.fleet.deadlines import Deadlines
 from aggregator.fleet.departed import DepartedWorkers
 from aggregator.fleet.matching import Match, OwnHeartbeats
 from aggregator.fleet.namesakes import Namesakes
-from aggregator.fleet.reports import CACHED_VALUES, SeenPod, decoded, last_reported_tasks
+from aggregator.fleet.reports import CACHED_VALUES, SeenPod, decoded, in_its_pool, last_reported_tasks
 from aggregator.fleet.strangers import ReportedBrokers
 from aggregator.fleet.totals import Totals
 from aggregator.model.fleet import Fleet
-from aggregator.model.pod import Pod, Shape
+from aggregator.model.pod import Pod, Pool, Shape, pool_in
 from aggregator.model.usage import usage_of
 from aggregator.model.worker import NodePid, OwnHeartbeat, Setup, Worker
 from heartbeat.fates import in_doubt
@@ -58,10 +58,18 @@ class Roster:
         self._blocked: frozenset[tuple[str, str]] = frozenset()
         self._goodbyes: dict[str, set[str]] = {}
         """By pod: the ids of the workers that have announced their own shutdown."""
+        self._pools: Mapping[str, Pool] = {}
+
+    def know_pools(self, pools: Mapping[str, Pool], fleet: Fleet) -> None:
+        """Name the pods' pools by these from now on, and move any pod that is in another namespace's pool."""
+        self._pools = pools
+        for shape, pod_ids in fleet.shapes.items():
+            if shape.pool is not None and pool_in(shape.namespace, shape.pool, pools) != shape.pool:
+                self.touch(pod_ids)
 
     def take(self, seen: SeenPod, now: float) -> None:
         """Take in a pod's new heartbeat. Unreadable activity raises ValueError, and changes nothing."""
-        old = self.totals.pods.get(seen.id)
+        old, seen = self.totals.pods.get(seen.id), in_its_pool(seen, self._pools)
         rows = new_rows(seen, old.last_batch if old else 0)
         self._fresh.renew(seen.id, seen.at)
         is_ours = (old and self._recount(old, seen, now)) or self._describe(seen, now).shape.is_ours
@@ -135,7 +143,7 @@ class Roster:
             pod_ids, alone = self._take_changes()
             for batch in batches(pod_ids, _DESCRIBED_AT_ONCE):
                 for pod_id in batch:
-                    seen = decoded(old := self.totals.pods[pod_id])
+                    seen = in_its_pool(decoded(old := self.totals.pods[pod_id]), self._pools)
                     if self._describe(seen, now).shape.is_ours and not old.shape.is_ours:
                         self.activity.done.rows.extend(new_rows(seen, old.last_batch))
                 await asyncio.sleep(0)

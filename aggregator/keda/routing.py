@@ -10,8 +10,8 @@ from aggregator.keda.calls import Calls
 from aggregator.keda.refusals import Refusals
 from aggregator.model.apps import App, app_for, is_listed
 from aggregator.model.errors import BadTriggerError, UnavailableError
-from aggregator.model.pod import Pool
-from aggregator.model.trigger import Trigger, app_named_by, is_among, names_no_queue, parse_trigger
+from aggregator.model.pod import Pool, pool_in
+from aggregator.model.trigger import Trigger, app_named_by, is_among, names_no_queue, parse_trigger, with_pool
 from aggregator.runtime.replica import AppState
 from aggregator.scaling.registry import MAX_TRIGGERS, Registry
 from heartbeat.kinds import KINDS
@@ -46,24 +46,34 @@ class Question(NamedTuple):
             registry.register(self.trigger, name_of(self.ref), now, has_default_queue=self.has_default_queue)
 
     async def with_its_pool(self) -> "Question":
-        """The same, with the pool that its ScaledObject scales, where the trigger names none.
+        """The same, with its pool as the aggregator names it. By default that is its ScaledObject's workload.
 
-        Raises UnavailableError while that could yet tell its queues, and cannot be read.
+        Raises UnavailableError while the ScaledObject could yet tell its queues, and cannot be read.
         """
         app, ref, trigger, has_default_queue = self
         if trigger.pool:
+            with suppress(UnavailableError):
+                pools = app.latest.current().pools
+                if (pool := pool_in(ref.namespace, trigger.pool, pools)) != trigger.pool and pool in pools:
+                    return self._with_pool(pool)
             return self
         if not (scaled_object := await app.scaled_objects.find(ref.namespace, ref.name)):
             if has_default_queue and is_listed(ref.namespace, app.scaled_objects.pending):
                 raise UnavailableError("it names no queue, and its ScaledObject has not been read yet")
             return self
-        queues = app.latest.current().pools.get(scaled_object.target, Pool()).queues
+        pools = app.latest.current().pools
+        queues = pools.get(pool := pool_in(ref.namespace, scaled_object.target, pools), Pool()).queues
         if queues and (has_default_queue or any(is_among(each, queues) for each in trigger.queue)):
-            with suppress(BadTriggerError):
-                fuller = _question(app, ref, {**ref.scalerMetadata, "pool": scaled_object.target})
-                if app.registry:
-                    app.registry.forget(trigger, name_of(ref))
-                return fuller
+            return self._with_pool(pool)
+        return self
+
+    def _with_pool(self, pool: str) -> "Question":
+        app, ref, trigger, _ = self
+        with suppress(BadTriggerError):
+            fuller = _question(app, ref, with_pool(ref.scalerMetadata, pool))
+            if app.registry:
+                app.registry.forget(trigger, name_of(ref))
+            return fuller
         return self
 
 

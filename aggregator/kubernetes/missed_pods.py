@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping, Sequence, Set
 from datetime import datetime
 
 from aggregator.kubernetes.api import connect_to_kubernetes
+from aggregator.model.pod import pool_in
 from aggregator.model.snapshot import Snapshot
 from aggregator.runtime.replica import Replica
 from heartbeat.pod_metadata import (
@@ -87,5 +88,6 @@ def why_missed(pod: PodMetadata, pools: Collection[tuple[str, str]], snapshot: S
         return _UNHEARD if is_settled and is_ours else None
     # A worker that sends heartbeats of its own shows that its pod has started.
     is_bare_worker = pod.name in snapshot.fleet.bare_hosts
-    is_meant = pod.asks_for_injection or (pod.namespace, pod.workload) in pools
+    pool = pool_in(pod.namespace, pod.workload, snapshot.pools)
+    is_meant = pod.asks_for_injection or (pod.namespace, pool) in pools
     return _PASSED_OVER if is_meant and (is_settled or is_bare_worker) else None

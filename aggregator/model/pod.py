@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import accumulate
 from statistics import median_low
@@ -133,6 +133,8 @@ class Pool:
     """Whether all of its ready workers last counted their own tasks."""
     runs_beat: bool = False
     """Whether its pods last sent the periodic schedule, as only one should."""
+    namespace: Name = ""
+    """Where its pods run, if they have said."""
 
     @property
     def start_seconds(self) -> float | None:
@@ -143,6 +145,17 @@ class Pool:
     def recommended_grace_seconds(self) -> int | None:
         """A grace period that would outlast its longest task or drain."""
         return math.ceil(GRACE_MARGIN * self.longest_seconds) or None
+
+
+def pool_in(namespace: str, name: str, pools: Mapping[str, Pool]) -> str:
+    """The pool that a namespace's pods mean by a name.
+
+    The first namespace to use a name keeps it. In any other the pool is NAMESPACE/NAME, since a ScaledObject
+    scales the pods of its own namespace alone.
+    """
+    own, first = f"{namespace}/{name}", pools.get(name)
+    is_taken = first.namespace not in ("", namespace) if first else own in pools
+    return own if namespace and is_taken else name
 
 
 def median_slots(pods: Iterable[tuple[int, int]]) -> int | None:

@@ -54,6 +54,11 @@ class ScaledObject(NamedTuple):
     triggers: tuple[ExternalTrigger, ...] = ()
     has_formula: bool = False
 
+    @property
+    def namespace(self) -> str:
+        """Its namespace, which is also its workload's."""
+        return self.name.partition("/")[0]
+
     def wrong_metric_types(self, trigger: ExternalTrigger, mode: Mode) -> Iterator[str]:
         """What is wrong with a trigger's metricType, if anything, in the form "cause: fix"."""
         right = {Mode.LOAD: "Value", Mode.TARGET_WAIT: "AverageValue"}.get(mode, trigger.metric_type)

@@ -274,6 +274,11 @@ def app_named_by(metadata: Mapping[str, str]) -> str | None:
     return next((unquote(text) for key, text in metadata.items() if _own_key(key) == "app"), None)
 
 
+def with_pool(metadata: Mapping[str, str], pool: str) -> dict[str, str]:
+    """A trigger's metadata with this pool, in place of any that it names."""
+    return {key: text for key, text in metadata.items() if _own_key(key) != "pool"} | {"pool": pool}
+
+
 def _own_key(spelling: str) -> str | None:
     return _KEYS.get(spelling[:100].strip().lower().removesuffix("fromenv"))
 

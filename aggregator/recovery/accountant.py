@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from aggregator.fleet.activity import drained
-from aggregator.fleet.reports import decoded
+from aggregator.fleet.reports import decoded, in_its_pool
 from aggregator.fleet.roster import FORGET_SECONDS
 from aggregator.fleet.strangers import Strangers, claim_of
 from aggregator.model.account import INCIDENT_SECONDS, Incident, Success
@@ -85,7 +85,7 @@ class Accountant:
         async for page in self._heartbeats.beats_between(since, until):
             for stored in page:
                 try:
-                    pod = decoded(stored)
+                    pod = in_its_pool(decoded(stored), snapshot.pools)
                 except ValueError:
                     continue
                 claims = {claim_of(each) for each in pod.heartbeat.workers}

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Collection
 
 from aggregator.model.account import Incident
+from aggregator.model.pod import pool_in
 from aggregator.model.snapshot import Snapshot
 from aggregator.recovery.account_store import AccountStore
 from aggregator.runtime.store import StateStore
@@ -70,7 +71,7 @@ def incident_of(header: InFlightHeader, running: list[InFlightTask], snapshot: S
         *(
             1,
             header.at,
-            header.pool,
+            pool_in(header.pod.namespace, header.pool, snapshot.pools),
             header.pod.name,
             header.cause if header.cause.startswith(_BY_A_TAP) else cause,
         ),

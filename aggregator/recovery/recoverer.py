@@ -12,6 +12,7 @@ from redis import ResponseError
 from aggregator.brokers.protocols import Broker, MalformedError, RefusedError
 from aggregator.fleet.strangers import Strangers
 from aggregator.model.account import INCIDENT_SECONDS, SilentWorker
+from aggregator.model.pod import pool_in
 from aggregator.model.snapshot import Snapshot
 from aggregator.recovery.account_store import AccountStore
 from aggregator.recovery.oom_kills import OomKills
@@ -71,7 +72,8 @@ class Recoverer:
             if (header.broker, header.broker_id) in foreign:
                 continue  # Its record waits for an aggregator of that broker.
             if proof := proof_of(header, snapshot, silences.get(worker), gone.get(worker)):
-                case = Case(InFlight(self._keys, worker), header, proof, snapshot.now)
+                pool = pool_in(header.pod.namespace, header.pool, snapshot.pools)
+                case = Case(InFlight(self._keys, worker), header, proof, snapshot.now, pool)
                 await self._act(case, silences.get(worker), snapshot)
         for ticket in await self._parking.asked_to_requeue():
             await self._requeue(ticket)

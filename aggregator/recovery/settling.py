@@ -38,6 +38,8 @@ class Case(NamedTuple):
     header: InFlightHeader
     proof: Proof
     now: float
+    pool: str
+    """The aggregator's name for the header's pool."""
 
     def ticket(self, name: str) -> str:
         """The id under which one of the record's tasks is parked, or written off as lost."""
@@ -155,7 +157,7 @@ class Settler:
     async def _write_off(self, case: Case, name: str, task: InFlightTask, why: str) -> Fate:
         header, is_unknown = case.header, case.proof is Proof.DEAD
         incident = Incident(
-            *(1, case.now, header.pool, header.pod.name, f"{why_cut_off(header, case.proof)}; {why}"),
+            *(1, case.now, case.pool, header.pod.name, f"{why_cut_off(header, case.proof)}; {why}"),
             lost=int(not is_unknown),
             unknown=int(is_unknown),
             estimated=case.proof is not Proof.CUT_OFF,

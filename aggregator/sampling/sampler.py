@@ -104,6 +104,7 @@ class Sampler:
     async def _read_fleet(self) -> tuple[Fleet, float]:
         """Put the new heartbeats in the totals. Also returns the time up to which all have been read."""
         roster, clock = self._kind.roster, self._replica.clock
+        roster.know_pools(await self._pools.read(), self._last.fleet)
         now = min(await self._heartbeats.read(clock.now()), clock.now())
         roster.expire(now)
         await self._kind.hear_workers(now, last=self._last, is_leader=self._replica.lease.held)

@@ -113,8 +113,7 @@ class RedisQueues:
             sample.taken += (taken := self._held.taken.pop(group.route, ()))
             sample.delivered += len(taken)
             sample.estimated |= bool(others)
-            if not others:
-                _count_as_held_alone(sample, taken, now)
+            _count_as_held_alone(sample, () if others else taken, now)
         for route, released in self._held.released.items():
             if (queue := (await self._bindings.queues_of(route))[0]) in samples:
                 samples[queue].released += released
