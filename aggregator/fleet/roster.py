@@ -254,8 +254,11 @@ class Roster:
             return
         if heard:
             self.depart(key)
-        if key in self._bare:
-            self._put(self._bare.pop(key), None)
+        if old := self.totals.pods.get(self._bare.pop(key, "")):
+            self._put(old.id, None)
+            if heard and not (heard.has_left or heard.is_fresh(now)):
+                for each in (each for each in old.workers if each.setup.reading.lists_running.value):
+                    self.activity.add_cut_off(old.task_seconds(each), now)
 
     def _workers(self, match: Match, now: float) -> Sequence[Worker]:
         (node, pid), report = match.node_pid, match.report

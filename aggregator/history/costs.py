@@ -47,9 +47,9 @@ def costs_of(billed: Sequence[Billed], queues: Mapping[str, Period]) -> Iterator
 
 
 def _slot_seconds(queue: Period) -> Mapping[str | None, float]:
-    """A queue's slot time by task name. Tasks that have not ended, or were killed, are among the rest."""
+    """A queue's slot time by task name. Tasks that have not ended are among the rest."""
     named: dict[str | None, float] = {
-        name: each.seconds for name, each in queue.names.items() if each.seconds
+        name: each.slot_seconds for name, each in queue.names.items() if each.slot_seconds
     }
     rest = OTHER if named else None
     return named | {rest: named.get(rest, 0) + max(0, queue.busy_seconds - sum(named.values()))}

@@ -32,6 +32,11 @@ class NameFigures:
     cut_off_seconds: float = 0
     """The slot time of the runs whose end was never told. It says nothing of how long a run takes."""
 
+    @property
+    def slot_seconds(self) -> float:
+        """The slot time of the runs that are over, however they ended."""
+        return self.seconds + self.cut_off_seconds
+
     def add_usage(self, runs: float, cpu_seconds: float, peak_bytes: int | None, growth_bytes: int) -> None:
         """Add what some more runs used."""
         self.measured += runs

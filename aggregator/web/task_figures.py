@@ -42,9 +42,7 @@ def tasks_view(snapshot: Snapshot, minutes: Mapping[str, Sequence[Period]]) -> l
             figures.setdefault(shown, NameFigures())
             counts[shown] += running[queue, name]
             add_counts(slot_seconds, {shown: running_seconds.get((queue, name), 0)})
-        add_counts(
-            slot_seconds, {name: each.seconds + each.cut_off_seconds for name, each in figures.items()}
-        )
+        add_counts(slot_seconds, {name: each.slot_seconds for name, each in figures.items()})
         total = sum(slot_seconds.values())
         # Sidekiq 6, for one, tells of starts and never of how a job ended.
         has_ended = sum(each.started for each in figures.values()) > counts.total()

@@ -118,6 +118,11 @@ def test_a_killed_processs_jobs_are_parked_with_a_caveat_and_run_again_only_when
         lambda: [each["name"] for each in aggregator.api("tasks").get("tasks", ()) if each["running"]],
         ["MailJob"],
     )
+
+    def slot_time():
+        return [(each["running"], each["slot_seconds"] > 3) for each in aggregator.api("tasks")["tasks"]]
+
+    eventually(slot_time, [(1, True)])
     pod.vanish() if end == "pod" else fleet.processes.kill(pod.worker)
 
     eventually(lambda: fleet.parked("task_id", "name"), [[jid, "MailJob"]], seconds=60)
@@ -125,6 +130,7 @@ def test_a_killed_processs_jobs_are_parked_with_a_caveat_and_run_again_only_when
     assert ("may " in why, fleet.queued(), aggregator.queue("slots", name="default")) == (True, 0, [0])
     assert (fleet.redis.scard("processes"), aggregator.lost()) == (1, 0)
     eventually(lambda: "job" in aggregator.diagnoses().get("unaccounted", ""), True)
+    eventually(slot_time, [(0, True)], seconds=90)
 
     requeued_at = time.time()
     assert fleet.headroom("parked", "requeue", jid).returncode == 0

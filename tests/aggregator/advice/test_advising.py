@@ -260,6 +260,13 @@ def test_the_costs_add_up_to_the_pools_pod_hours(seed):
     ) == (True, True)
 
 
+def test_a_killed_tasks_slot_time_is_billed_to_its_name():
+    names = {"report": NameFigures(seconds=900, cut_off_seconds=1800)}
+    hour = Period(0, 3600, 3600, pod_seconds=3600, slot_seconds=3600, busy_seconds=2700, names=names)
+    rows = costs_of([Billed("a", ["q"], hour)], {"q": hour})
+    assert [(each.name, each.pod_hours) for each in rows] == [("report", 0.75), (None, 0.25)]
+
+
 @pytest.mark.parametrize("starved", [0, 0.9])
 def test_tasks_that_take_no_time_have_nothing_to_gain(starved):
     assert advise(case({"work": Name(2, 0.001)}, pods=1, starved=starved)) == []
