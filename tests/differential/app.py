@@ -2,8 +2,10 @@
 
 import json
 import os
+from pathlib import Path
 
 from celery import chord
+from celery.signals import worker_ready
 
 from headroom.local.app import record, work
 from tests.differential.routing import queues_for
@@ -12,6 +14,11 @@ from tests.support.app import app
 app.conf.task_queues = queues_for(*json.loads(os.environ["APP_ROUTING"]))
 app.task(name="limited", bind=True, rate_limit="3/s", ignore_result=True)(work)
 app.task(name="part", bind=True)(work)
+
+
+@worker_ready.connect
+def say_ready(**_):
+    Path(os.environ["APP_READY_FILE"]).touch()
 
 
 @app.task(name="hold", bind=True, ignore_result=True)

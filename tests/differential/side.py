@@ -81,7 +81,7 @@ class Side:
         self._is_relayed = scenario.broker != "redis"
         has_copies = scenario.routing in ("topic", "fanout")
         self._only_a = {"exchange": "", "routing_key": "a"} if has_copies else {"queue": "a"}
-        self._is_over = threading.Event()
+        self._is_over, self._restarting = threading.Event(), threading.Lock()
 
     def play(self):
         """Up to the point at which the workers have done all that they will."""
@@ -105,6 +105,10 @@ class Side:
         self._send(scenario.flood + scenario.backlog)
         if scenario.has_neighbour:
             self._start_worker("b" if scenario.routing in ("topic", "fanout") else self._shared_queues)
+            if (
+                scenario.seconds_to_fault > 1
+            ):  # It is to have had that time to work, however slowly it starts.
+                wait_until(lambda: (self.stage.folder / "w1.ready").exists(), "the second worker")
         time.sleep(scenario.seconds_to_fault)
         self.broken_at = time.time()
         getattr(self, f"_fault_{scenario.fault.replace('-', '_').replace(' ', '_')}")()
@@ -145,12 +149,13 @@ class Side:
         config = dict(scenario.config)
         if self.stage.on_rabbit:
             config["broker_transport_options"] = {"confirm_publish": True}
-        env = self.stage.env(config, APP_ROUTING=json.dumps(self._routing))
+        ready = str(self.stage.folder / f"{name}.ready")
+        env = self.stage.env(config, APP_ROUTING=json.dumps(self._routing), APP_READY_FILE=ready)
         self.workers.append(self._kind(self, name, command, env))
 
     def _keep_alive(self):
         while not self._is_over.wait(0.5):
-            with suppress(HeadroomError):
+            with suppress(HeadroomError), self._restarting:
                 for worker in self.workers:
                     worker.keep_alive()
 
@@ -216,11 +221,13 @@ class Side:
         self._refuse("min-replicas-to-write", 1)
 
     def _refuse(self, setting, value):
-        self.stage.redis.config_set(setting, value)
-        time.sleep(0.5)
-        self._gate.touch()
-        time.sleep(2)
-        self.stage.redis.config_set(setting, 0)
+        """A worker that crashes stays down meanwhile. Otherwise the one that starts faster crashes more."""
+        with self._restarting:
+            self.stage.redis.config_set(setting, value)
+            time.sleep(0.5)
+            self._gate.touch()
+            time.sleep(2)
+            self.stage.redis.config_set(setting, 0)
 
     def _fault_delete(self):
         if not self.stage.on_rabbit:

@@ -34,7 +34,8 @@ def repeated(scenario, plain, tapped):
         event = "started" if plain.count("finished")[name] else "finished"
         counts = [side.count(event)[name] for side in (plain, tapped)]
         allowed = max(asked.get(name, 1), counts[0])
-        if counts[1] > allowed * (1 + _is_rabbitmqs_doing(scenario, plain, tapped, name)):
+        allowed *= 1 + _is_rabbitmqs_doing(scenario, plain, tapped, name)
+        if counts[1] > allowed + _has_tripped_on_a_dead_connection(scenario, tapped):
             found.append(f"{name} ({event} {counts[1]} times, against {counts[0]})")
     return found
 
@@ -49,6 +50,16 @@ def _is_rabbitmqs_doing(scenario, plain, tapped, name):
     # These pools may not read their socket while they are full, and so go on with what they had.
     noticed_at = tapped.broken_at if scenario.pool in ("prefork", "threads") else tapped.freed_at
     return any(tapped.broken_at - 1.5 < at < noticed_at + 1.5 for at in starts)
+
+
+def _has_tripped_on_a_dead_connection(scenario, tapped):
+    """Whether kombu has run a read that was left from the lost connection, and so dropped the new one too.
+
+    It runs such callbacks in the order of their addresses, so a plain solo worker does the same by chance.
+    """
+    logs = (each.pod.log("worker") for each in tapped.workers)
+    is_exposed = scenario.pool == "solo" and scenario.fault in _BREAKS_A_CONNECTION
+    return is_exposed and any("RecoverableConnectionError: Socket was disconnected" in each for each in logs)
 
 
 def starved(scenario, plain, tapped):
