@@ -56,7 +56,7 @@ def _own_triggers(
 ) -> list[ExternalTrigger]:
     """A ScaledObject's triggers that are meant for this app, though their address may be wrong."""
     app, namespace = jobs.app, scaled_object.namespace
-    pods = snapshot.fleet.shapes_of([scaled_object.target])
+    pods = snapshot.fleet.shapes_of([pool_in(namespace, scaled_object.target, snapshot.pools)])
     is_for_our_pods = is_asked or any(shape.namespace == namespace for shape, _ in pods)
     return [
         each

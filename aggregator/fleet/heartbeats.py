@@ -2,13 +2,15 @@
 
 import asyncio
 from collections import Counter
+from collections.abc import Mapping
 from contextlib import suppress
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import AliasPath, BaseModel, Field, ValidationError
 
 from aggregator.fleet.reports import decoded
 from aggregator.fleet.roster import Roster
 from aggregator.fleet.strangers import Strangers
+from aggregator.model.pod import Pool, pool_in
 from aggregator.runtime.store import StateStore
 from heartbeat.models import BEAT_SECONDS, MAX_HEARTBEAT_BYTES, STALE_SECONDS, VERSION, State
 from heartbeat.readings import Name
@@ -24,6 +26,7 @@ class _Newer(BaseModel):
     version: int = Field(gt=VERSION)
     pool: Name
     state: Name
+    namespace: Name = Field("", validation_alias=AliasPath("pod", "namespace"))
 
 
 class SidecarHeartbeats:
@@ -36,10 +39,10 @@ class SidecarHeartbeats:
         self._newer: dict[str, tuple[_Newer, float]] = {}
         self._read_until = 0.0
 
-    @property
-    def newer(self) -> Counter[str]:
+    def newer(self, pools: Mapping[str, Pool]) -> Counter[str]:
         """By pool: the ready pods whose heartbeats are of a later version."""
-        return Counter(each.pool for each, _ in self._newer.values() if each.state == State.READY)
+        ready = (each for each, _ in self._newer.values() if each.state == State.READY)
+        return Counter(pool_in(each.namespace, each.pool, pools) for each in ready)
 
     async def read(self, now: float) -> float:
         """Take in the new heartbeats, and those that come meanwhile. Returns the time of the last."""

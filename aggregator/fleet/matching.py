@@ -165,7 +165,7 @@ class OwnHeartbeats:
             return None
         self.owners[key] = pod.id
         self._changed.discard(key)  # The pod is being described with this very heartbeat.
-        if heard.pod_id != pod.id:
+        if (heard.pod_id, heard.pool) != (pod.id, pod.heartbeat.pool):
             heard = self.latest[key] = replace(heard, pod_id=pod.id, pool=pod.heartbeat.pool)
         return heard
 

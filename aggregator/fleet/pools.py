@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from aggregator.model.fleet import Fleet
-from aggregator.model.pod import PastDrain, Pod, Pool, Shape, median_slots
+from aggregator.model.pod import PastDrain, Pod, Pool, Shape, median_slots, pool_in
 from aggregator.runtime.store import Records, StateStore
 from heartbeat.models import DrainReport, State
 
@@ -68,6 +68,7 @@ class Pools:
 def remember(pools: Mapping[str, Pool], fleet: Fleet, changes: PoolChanges, now: float) -> dict[str, Pool]:
     """The pools to remember from now on. Only those in which something has changed are worked out again."""
     kept = {name: pool for name, pool in pools.items() if now - pool.seen_at < POOL_MEMORY_SECONDS}
+    _claim_names(kept, fleet, changes, now)
     names = {*changes.names, *(name for name, pool in kept.items() if now - pool.seen_at > _TOUCH_SECONDS)}
     for pod_id, old in changes.reshaped.items():
         pod = fleet.pods.get(pod_id)
@@ -76,25 +77,37 @@ def remember(pools: Mapping[str, Pool], fleet: Fleet, changes: PoolChanges, now:
             for each in (old, pod)
             if each and each.shape.is_ours and each.shape.pool is not None
         )
-        if pod and pod.shape.is_ours and (name := pod.shape.pool) is not None:
-            kept[name] = _with_start(kept.get(name) or Pool(now), old, pod)
+        if pod and _is_at_home(pod.shape, kept) and (name := pod.shape.pool) is not None:
+            kept[name] = _with_start(kept[name], old, pod)
     for pod in fleet.pods_where(lambda shape: shape.has_news):
-        if pod.drain and (name := pod.shape.pool) in kept:
+        if pod.drain and (name := pod.shape.pool) in kept and _is_at_home(pod.shape, kept):
             kept[name] = _with_drain(kept[name], pod, pod.drain)
     for name in names & kept.keys():
-        if shapes := fleet.shapes_of([name]):
+        if shapes := [each for each in fleet.shapes_of([name]) if _is_at_home(each[0], kept)]:
             pool = (
                 replace(kept[name], seen_at=now) if now - kept[name].seen_at > _TOUCH_SECONDS else kept[name]
             )
-            pool = _with_beat(_with_shape(pool, shapes), [shape for shape, _ in shapes])
-            # The least, so that replicas which meet two namespaces at once choose alike.
-            namespace = pool.namespace or min(
-                filter(None, (each.namespace for each, _ in shapes)), default=""
-            )
-            kept[name] = pool if namespace == pool.namespace else replace(pool, namespace=namespace)
+            kept[name] = _with_beat(_with_shape(pool, shapes), [shape for shape, _ in shapes])
     for name in changes.longest_seconds.keys() & kept.keys():
         kept[name] = _with_longest(kept[name], changes.longest_seconds[name], now)
     return dict(sorted(kept.items(), key=lambda item: -item[1].seen_at)[:MAX_POOLS])
+
+
+def _claim_names(pools: dict[str, Pool], fleet: Fleet, changes: PoolChanges, now: float) -> None:
+    """Add the new pools, and give each its pods' namespace. Of two at once, every replica takes the least."""
+    for pod in filter(None, map(fleet.pods.get, changes.reshaped)):
+        if pod.shape.is_ours and pod.shape.pool is not None:
+            pools.setdefault(pod.shape.pool, Pool(now))
+    shapes = (each for each in fleet.shapes if each.is_ours and each.namespace)
+    for shape in sorted(shapes, key=lambda each: each.namespace):
+        pool = pools.get(name := shape.pool or "")
+        if pool and not pool.namespace and _is_at_home(shape, pools):
+            pools[name] = replace(pool, namespace=shape.namespace)
+
+
+def _is_at_home(shape: Shape, pools: Mapping[str, Pool]) -> bool:
+    """Whether some pods are ours, and their pool is not another namespace's, as it can be for one sample."""
+    return shape.is_ours and pool_in(shape.namespace, shape.pool or "", pools) == shape.pool
 
 
 def _with_start(pool: Pool, old: Pod | None, pod: Pod) -> Pool:

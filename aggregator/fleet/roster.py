@@ -6,7 +6,7 @@ as it is when something has been learned of its workers, or a heartbeat is overd
 
 import asyncio
 import dataclasses
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import lru_cache
 
 from msgspec.structs import replace
@@ -61,10 +61,13 @@ class Roster:
         self._pools: Mapping[str, Pool] = {}
 
     def know_pools(self, pools: Mapping[str, Pool], fleet: Fleet) -> None:
-        """Name the pods' pools by these from now on, and move any pod that is in another namespace's pool."""
-        self._pools = pools
+        """Name the pods' pools by these from now on, and move the pods whose pool has another name now."""
+        before, self._pools = self._pools, pools
+        if _namespaces_of(pools) == _namespaces_of(before):
+            return
         for shape, pod_ids in fleet.shapes.items():
-            if shape.pool is not None and pool_in(shape.namespace, shape.pool, pools) != shape.pool:
+            name = (shape.pool or "").removeprefix(f"{shape.namespace}/")
+            if shape.namespace and pool_in(shape.namespace, name, pools) != shape.pool:
                 self.touch(pod_ids)
 
     def take(self, seen: SeenPod, now: float) -> None:
@@ -254,11 +257,8 @@ class Roster:
             return
         if heard:
             self.depart(key)
-        if old := self.totals.pods.get(self._bare.pop(key, "")):
-            self._put(old.id, None)
-            if heard and not (heard.has_left or heard.is_fresh(now)):
-                for each in (each for each in old.workers if each.setup.reading.lists_running.value):
-                    self.activity.add_cut_off(old.task_seconds(each), now)
+        if key in self._bare:
+            self._put(self._bare.pop(key), None)
 
     def _workers(self, match: Match, now: float) -> Sequence[Worker]:
         (node, pid), report = match.node_pid, match.report
@@ -281,18 +281,14 @@ class Roster:
             self.namesakes.replace(old, pod)
 
 
-def _gone_mid_task(earlier: Iterable[Worker], pod: Pod) -> Iterator[Worker]:
-    """Those of a pod's earlier workers that have gone, and may have left a running task's end untold.
+def _namespaces_of(pools: Mapping[str, Pool]) -> dict[str, str]:
+    return {name: each.namespace for name, each in pools.items()}
 
-    A worker that lists its own tasks in the broker also sums up their ends there, unless it is killed.
-    Tasks that are known from task events are accounted for by the reader of those.
-    """
+
+def _gone_mid_task(earlier: Iterable[Worker], pod: Pod) -> list[Worker]:
+    """Those of a pod's earlier workers that have gone, and whose running tasks only their reports listed."""
     staying = {each.key for each in pod.workers}
-    killed = {each.id for each in pod.endings if each.outcome.unfinished}
-    for each in earlier:
-        has_lost_its_list = each.setup.reading.lists_running.value and each.report_id in killed
-        if each.key not in staying and (each.setup.is_exact or has_lost_its_list):
-            yield each
+    return [each for each in earlier if each.key not in staying and each.setup.is_exact]
 
 
 def _last_batch(beat: Heartbeat, old: Pod | None, *, is_counted: bool = True) -> int:

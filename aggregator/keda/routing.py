@@ -10,7 +10,7 @@ from aggregator.keda.calls import Calls
 from aggregator.keda.refusals import Refusals
 from aggregator.model.apps import App, app_for, is_listed
 from aggregator.model.errors import BadTriggerError, UnavailableError
-from aggregator.model.pod import Pool, pool_in
+from aggregator.model.pod import Pool, pool_asked_for
 from aggregator.model.trigger import Trigger, app_named_by, is_among, names_no_queue, parse_trigger, with_pool
 from aggregator.runtime.replica import AppState
 from aggregator.scaling.registry import MAX_TRIGGERS, Registry
@@ -48,21 +48,18 @@ class Question(NamedTuple):
     async def with_its_pool(self) -> "Question":
         """The same, with its pool as the aggregator names it. By default that is its ScaledObject's workload.
 
-        Raises UnavailableError while the ScaledObject could yet tell its queues, and cannot be read.
+        Raises UnavailableError with no snapshot, or while its unread ScaledObject could tell its queues.
         """
         app, ref, trigger, has_default_queue = self
         if trigger.pool:
-            with suppress(UnavailableError):
-                pools = app.latest.current().pools
-                if (pool := pool_in(ref.namespace, trigger.pool, pools)) != trigger.pool and pool in pools:
-                    return self._with_pool(pool)
-            return self
+            pool = pool_asked_for(ref.namespace, trigger.pool, app.latest.current().pools)
+            return self if pool == trigger.pool else self._with_pool(pool)
         if not (scaled_object := await app.scaled_objects.find(ref.namespace, ref.name)):
             if has_default_queue and is_listed(ref.namespace, app.scaled_objects.pending):
                 raise UnavailableError("it names no queue, and its ScaledObject has not been read yet")
             return self
         pools = app.latest.current().pools
-        queues = pools.get(pool := pool_in(ref.namespace, scaled_object.target, pools), Pool()).queues
+        queues = pools.get(pool := pool_asked_for(ref.namespace, scaled_object.target, pools), Pool()).queues
         if queues and (has_default_queue or any(is_among(each, queues) for each in trigger.queue)):
             return self._with_pool(pool)
         return self

@@ -154,8 +154,17 @@ def pool_in(namespace: str, name: str, pools: Mapping[str, Pool]) -> str:
     scales the pods of its own namespace alone.
     """
     own, first = f"{namespace}/{name}", pools.get(name)
-    is_taken = first.namespace not in ("", namespace) if first else own in pools
+    is_taken = first.namespace != namespace if first and first.namespace else own in pools
     return own if namespace and is_taken else name
+
+
+def pool_asked_for(namespace: str, name: str, pools: Mapping[str, Pool]) -> str:
+    """The pool that a ScaledObject means by a name.
+
+    Until a pod has run in its own namespace, that is the first of the name: a workload may have been moved
+    while it had no pod, and only that pool's queues can wake it.
+    """
+    return own if (own := pool_in(namespace, name, pools)) in pools else name
 
 
 def median_slots(pods: Iterable[tuple[int, int]]) -> int | None:

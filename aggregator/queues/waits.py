@@ -45,7 +45,7 @@ class QueueWaits:
         self._arrivals = ArrivalCounter()
         self._tasks = Tasks()
         self._released: Sequence[Sighting] = ()
-        """The messages that workers had ceased to hold at the last sample."""
+        """The messages that had left their workers at the last sample, and were in no queue either."""
         self._updated_at = self._started_at = now
         self._unfollowed_at = -math.inf
         """When the queue last had tasks that could not be followed one by one."""
@@ -101,7 +101,7 @@ class QueueWaits:
         self, sample: QueueSample, tasks: Tasks, flow: Flow, at: float, now: float, *, is_trusted: bool
     ) -> tuple[float, list[Started]]:
         order, before, self._tasks = self._order, self._tasks, tasks
-        released, self._released = self._released, sample.released
+        released, self._released = self._released, [each for each in sample.released if not each.places]
         if not is_trusted:
             self._arrivals = ArrivalCounter()
             order.add(at, tasks.due - order.count)

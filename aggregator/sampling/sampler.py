@@ -120,7 +120,9 @@ class Sampler:
         for trigger in self._settings.watch:
             with suppress(LimitError):
                 self._registry.register(trigger, WATCH, now)
-        return Snapshot(now, {}, fleet, pools, await self._registry.sync(now), **await self._extras.read())
+        return Snapshot(
+            now, {}, fleet, pools, await self._registry.sync(now, pools), **await self._extras.read()
+        )
 
     async def _read_broker(self, seen: Snapshot) -> tuple[Sample, dict[str, frozenset[str]]]:
         """Sample the queues that are named or served. Also returns the queues that each pattern matches."""
@@ -175,7 +177,7 @@ class Sampler:
             patterns=patterns,
             vanished=vanished,
             durations=self._records.durations,
-            newer_pods=self._heartbeats.newer,
+            newer_pods=self._heartbeats.newer(seen.pools),
             warming_up=not warm_up.is_over,
             listening_since=warm_up.since,
             failed_at=self._failed_at,

@@ -1,6 +1,9 @@
 """The triggers that KEDA has asked about lately, at this replica or another."""
 
+from collections.abc import Mapping
+
 from aggregator.model.errors import LimitError
+from aggregator.model.pod import Pool, pool_asked_for
 from aggregator.model.trigger import Registration, Trigger
 from aggregator.runtime.store import Records, StateStore
 
@@ -49,8 +52,8 @@ class Registry:
         if (known := self._known.get(trigger.id)) and known.scaled_object == scaled_object:
             self._replaced.add(trigger.id)
 
-    async def sync(self, now: float) -> list[Registration]:
-        """Exchange registrations with Redis, and return those that have not expired."""
+    async def sync(self, now: float, pools: Mapping[str, Pool]) -> list[Registration]:
+        """Exchange registrations with Redis, and return those that still hold."""
         unsaved, self._unsaved = self._unsaved, set()
         stored = await self._records.read()
         for each in stored.values():
@@ -60,7 +63,9 @@ class Registry:
         self._known = {
             name: each
             for name, each in self._known.items()
-            if now - each.asked_at < EXPIRY_SECONDS and name not in self._replaced
+            if now - each.asked_at < EXPIRY_SECONDS
+            and name not in self._replaced
+            and _has_its_pool(each, pools)
         }
         self._replaced = set()
         self._queues = {queue for each in self._known.values() for queue in each.trigger.queue}
@@ -71,3 +76,9 @@ class Registry:
             removed=stored.keys() - self._known.keys(),
         )
         return registrations
+
+
+def _has_its_pool(registration: Registration, pools: Mapping[str, Pool]) -> bool:
+    """False for a trigger on another namespace's pool, once its own namespace has one of that name."""
+    pool, namespace = registration.trigger.pool, registration.scaled_object.partition("/")[0]
+    return not pool or pool_asked_for(namespace, pool, pools) == pool

@@ -92,6 +92,7 @@ def _chosen(settings: TraceSettings, queues: Sequence[str]) -> dict[str, float |
     state = fetch(settings, "queues", key="pools")
     pools = {each["name"]: each["queues"] for each in state["pools"] if each["queues"]}
     names = [name for name in pools if settings.pool in (None, name, name.rpartition("/")[2])]
+    names = [settings.pool] if settings.pool in pools and settings.pool else names
     if len(names) != 1:
         problem = (
             "there are several queues"

@@ -18,14 +18,19 @@ def test_each_is_a_pool_of_its_own_also_at_zero_and_after_a_restart(stage):
         found = aggregator.api("queues").get("pools", [])
         return {each["name"]: (each["queues"], each["slots_per_pod"]) for each in found}
 
+    def triggers():
+        return [each["pool"] for each in aggregator.api("queues")["triggers"]]
+
     def length(namespace):
         with closing(KedaClient(aggregator.grpc_port, namespace)) as keda:
             return keda.metric({"mode": "QueueLength", "poolFromEnv": "pod"}).metricValueFloat
 
-    first, second = pod("mail", "-c 1 -Q mail"), pod("shop", "-c 2 -Q orders")
+    first, aggregator = pod("mail", "-c 1 -Q mail"), stage.aggregator().ready()
+    eventually(pools, {"pod": (["mail"], 1)})
+    eventually(lambda: (length("shop"), triggers()), (0, ["pod"]))
+    second = pod("shop", "-c 2 -Q orders")
     expected = {"pod": (["mail"], 1), "shop/pod": (["orders"], 2)}
-    aggregator = stage.aggregator().ready()
-    eventually(pools, expected)
+    eventually(lambda: (pools(), triggers()), (expected, []))
 
     first.delete()
     stage.processes.kill(aggregator.process)

@@ -64,7 +64,8 @@ def test_each_queues_copy_of_a_task_goes_back_to_that_queue_alone(stage, end):
 def test_a_lent_task_keeps_its_place_whatever_floods_the_queues_ahead_of_it(stage, pool):
     stage.configure(broker_transport_options={"queue_order_strategy": "priority"})
     pod = stage.fitted_pod(f"-P {pool} -c 1 -Q high,low")
-    due = [each for at in (4, 4, 7, 7) for each in stage.send(0, countdown=at, queue="low", priority=9)]
+    countdowns = 4, 4.3, 7, 7.3  # gevent's timers may swap two tasks that fall due a millisecond apart.
+    due = [each for at in countdowns for each in stage.send(0, countdown=at, queue="low", priority=9)]
     eventually(lambda: pod.tally("scheduled", queue="low"), [4])
     gate = fill(stage, queue="high")
     stage.send(0.01, 30, queue="high")

@@ -36,11 +36,13 @@ def report(*, state=State.READY, pid=7, age=100.0, source=Source.PROCESS_TABLE, 
     return WorkerReport(str(pid), pid, state, "", age, reading_from(source, **usual | values))
 
 
-def seen_pod(*reports, name=None, pool="pool", at=NOW, state=None, age=100.0, grace=30, **fields):
+def seen_pod(
+    *reports, name=None, pool="pool", at=NOW, state=None, age=100.0, grace=30, namespace="ns", **fields
+):
     name = name or f"pod-{next(_numbers)}"
     state = state or (reports[0].state if reports else State.STARTING)
     beat = Heartbeat(
-        VERSION, PodIdentity("ns", name, "uid", name), pool, state, grace, age, reports, **fields
+        VERSION, PodIdentity(namespace, name, "uid", name), pool, state, grace, age, reports, **fields
     )
     return decoded(Stored(beat.pod.id, at, at, encode(beat)))
 

@@ -66,6 +66,12 @@ class Lists(Generic[F]):
         lengths = await self._lengths(seen, known=filled)
         return any((length or 0) > filled.get(key, 0) for key, length in lengths.items())
 
+    async def shrinkage(self, keys: Iterable[str]) -> dict[str, int]:
+        """How much shorter each of these lists is than at the last refresh."""
+        before = {key: each.length for key in keys if (each := self.followers.get(key)) and each.length}
+        lengths = await list_lengths(self._store, list(before))
+        return {key: max(0, before[key] - (length or 0)) for key, length in lengths.items()}
+
     async def _lengths(self, keys: Sequence[str], *, known: Collection[str]) -> dict[str, int | None]:
         """The lengths of the known lists, and of any others unless one command shows them all to be empty."""
         wanted = [key for key in keys if key in known]

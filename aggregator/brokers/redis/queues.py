@@ -1,6 +1,6 @@
 """Reads kombu's lists and its hash of held tasks into one sample for each queue."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from functools import lru_cache
 from itertools import chain
 
@@ -57,6 +57,7 @@ class RedisQueues:
         # In this order, a task that a worker takes meanwhile is seen twice, which can be told, and not never.
         gone = await self._sample_lists(samples, horizon)
         await self._sample_held(samples, horizon)
+        await self._count_as_held_alone(samples, horizon.now)
         self._sightings.forget_later([*gone, *chain(*self._held.released.values())], horizon.now)
         self._declared &= samples.keys()
         for queue, sample in samples.items():
@@ -113,7 +114,6 @@ class RedisQueues:
             sample.taken += (taken := self._held.taken.pop(group.route, ()))
             sample.delivered += len(taken)
             sample.estimated |= bool(others)
-            _count_as_held_alone(sample, () if others else taken, now)
         for route, released in self._held.released.items():
             if (queue := (await self._bindings.queues_of(route))[0]) in samples:
                 samples[queue].released += released
@@ -121,14 +121,25 @@ class RedisQueues:
             if (queue := (await self._bindings.queues_of(route))[0]) in samples:
                 samples[queue].retired[name] = samples[queue].retired.get(name, 0) + count
 
+    async def _count_as_held_alone(self, samples: Samples, now: float) -> None:
+        """Take out of the queued counts the tasks that a worker took just after their list was read.
 
-def _count_as_held_alone(sample: QueueSample, taken: Iterable[Sighting], now: float) -> None:
-    """Take out of the queued counts the tasks that a worker took just after their list was read."""
-    for each in taken:
-        if each.places > 1 and each.since > now:
-            sample.queued_scheduled = max(0, sample.queued_scheduled - 1)
-        elif each.places > 1:
-            sample.queued = max(0, sample.queued - 1)
+        A task also seems to be in both places if another was restored to its place, or if it was copied to
+        several queues. Its list is then no shorter than it was.
+        """
+        twice = {
+            queue: found
+            for queue, sample in samples.items()
+            if (found := [each for each in sample.taken if each.places > 1])
+        }
+        shrinkage = await self._lists.shrinkage(chain(*map(self._keys_of, twice))) if twice else {}
+        for queue, found in twice.items():
+            sample = samples[queue]
+            for each in found[: sum(shrinkage.get(key, 0) for key in self._keys_of(queue))]:
+                if each.since > now:
+                    sample.queued_scheduled = max(0, sample.queued_scheduled - 1)
+                else:
+                    sample.queued = max(0, sample.queued - 1)
 
 
 def _has_messages(sample: QueueSample) -> bool:

@@ -16,7 +16,7 @@ from aggregator.model.fleet import Fleet
 from aggregator.model.grouping import grouped
 from aggregator.model.pod import Pod
 from aggregator.model.snapshot import Snapshot
-from aggregator.model.worker import Worker
+from aggregator.model.worker import RunningTask, Worker
 from aggregator.runtime.jobs import Jobs
 from aggregator.runtime.store import StateStore
 from heartbeat.kinds import SIDEKIQ
@@ -26,6 +26,8 @@ log = logging.getLogger(__name__)
 
 _CURRENT_SECONDS = 11.0
 """A process beats every 10 s."""
+_DEAD_SECONDS = 120.0
+"""How long a dead process is remembered, which outlasts its last heartbeat in Redis."""
 
 
 class SidekiqKind:
@@ -45,6 +47,8 @@ class SidekiqKind:
         self._heard: Mapping[str, Process] = {}
         self._pod_ids: dict[str, str] = {}
         """By identity: the pod whose sidecar has reported each process."""
+        self._dead_at: dict[str, float] = {}
+        """By identity: when each process was lately taken for dead."""
 
     def start(self, jobs: Jobs) -> None:
         """Do nothing, since there is nothing to subscribe to."""
@@ -59,6 +63,7 @@ class SidekiqKind:
         for each in suspects:
             if each.is_dead:
                 self.roster.own.forget((each.process.identity, each.process.pid))
+                self._cut_off_jobs(each.process, now)
         if is_leader and last.account:
             await self._crashes.update(suspects, last.account.silences, now)
 
@@ -93,6 +98,16 @@ class SidekiqKind:
         for name in before.keys() - self._heard.keys():
             self._pod_ids.pop(name, None)
             own.forget((name, before[name].pid))
+            self._cut_off_jobs(before[name], now)
+
+    def _cut_off_jobs(self, process: Process, now: float) -> None:
+        """Count the slot time of a dead process's jobs, once. One that has exited in order lists none."""
+        if not process.jobs or process.identity in self._dead_at:
+            return
+        self._dead_at = {name: at for name, at in self._dead_at.items() if abs(now - at) < _DEAD_SECONDS}
+        self._dead_at[process.identity] = now
+        tasks = (RunningTask(each.started_at, each.queue, each.job.name) for each in process.jobs)
+        self.roster.activity.add_cut_off(((each, process.beat_at - each.started_at) for each in tasks), now)
 
     def _workers_of(self, match: Match, now: float) -> list[Worker]:
         process = self._heard.get(match.node_pid[0])

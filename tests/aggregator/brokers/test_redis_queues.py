@@ -181,6 +181,15 @@ def test_a_task_that_moves_between_the_readings_of_its_list_and_of_unacked_count
     assert sum(each["q"].arrivals[0] for each in records.sealed) == 2 - scheduled
 
 
+def test_a_task_that_is_restored_to_the_place_of_one_that_was_taken_counts_as_queued(reader):
+    reader.redis.lpush("q", *(json.dumps(message(str(number))) for number in range(10)))
+    reader.sample(2)
+    reader.redis.rpop("q", 4)
+    reader.hold(list("0123"), lambda _: reader.now)
+    reader.redis.rpush("q", *(json.dumps(message(tag)) for tag in "abcd"))
+    assert [((each := reader.sample()).queued, each.held_due) for _ in range(2)] == [(10, 4), (10, 4)]
+
+
 def test_garbage_is_counted_logged_once_and_skipped(reader, caplog):
     bad_eta = message(1) | {"headers": {"eta": "soon"}}
     garbage = [b"\xff\x00", "[]", "7", '{"body": "secret', "[" * 100_000, json.dumps(bad_eta)]

@@ -19,7 +19,7 @@ POOLS = {"worker": Pool(queues=("mail",), namespace="a"), "b/worker": Pool(queue
     [
         ("a", {}, "worker"),
         ("b", {}, "b/worker"),
-        ("c", {}, None),
+        ("moved-here", {}, "worker"),
         ("a", {"pool": "worker"}, "worker"),
         ("b", {"pool": "worker"}, "b/worker"),
         ("b", {"pool": "b/worker"}, "b/worker"),
