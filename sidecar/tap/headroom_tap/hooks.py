@@ -65,7 +65,7 @@ class Tap:
         self.drain = TapDrain(worker, self.children, self.journal, run_dir, facts["lineage_ticks"])
         self.is_on = True
         os.register_at_fork(after_in_child=self._stay_out_of_child)
-        self._runs = Runs(self, worker.pool, self._pool_type)
+        self._runs = Runs(self, worker, self._pool_type)
         self._wrap_event_loop(worker.consumer)
         atexit.register(self._tidy_up)
         threading.Thread(target=self._watch, name="headroom-tap", daemon=True).start()

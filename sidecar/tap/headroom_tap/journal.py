@@ -109,12 +109,13 @@ class Journal:
         with self._lock:
             self._save(task)
 
-    def start(self, task: Task, request: Any, copy: bytes | None) -> None:
+    def start(self, task: Task, request: Any, copy: bytes | None, seconds_ago: float = 0) -> None:
         """Note that a task has started. An early-ack one has a copy, which is empty if none can be made."""
         with self._lock:
             if copy is not None:
                 self._keep_copy(task, copy)
-            task.started_at = self.changed_at = clock.now()
+            self.changed_at = clock.now()
+            task.started_at = self.changed_at - seconds_ago
             self.running[task] = request
             self._totals[task.queue, "started"] += 1
             self._note_start(task, request)

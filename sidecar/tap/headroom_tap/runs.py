@@ -6,7 +6,9 @@ to the broker and one that is being parked, which are kept from starting.
 
 from __future__ import annotations
 
+import math
 import os
+import time
 from collections import Counter
 from contextlib import suppress
 from functools import partial
@@ -33,6 +35,8 @@ _CHILD_DIED = "its pool process died, as when it runs out of memory"
 _OUT_OF_MEMORY = "the kernel killed its pool process for memory"
 """The aggregator knows an OOM kill by these words."""
 _NAMES_LISTED = 5
+_CANCELLING = ("cancel_all_unacked_requests", "cancel_active_requests")
+"""The consumer's method by which a cold shutdown ends tasks: in Celery 5.5, and from 5.6."""
 _METERS: dict[str, ProcessMeter | ThreadMeter] = {"solo": ProcessMeter(), "threads": ThreadMeter()}
 """By execution pool. Greenlets share their thread, so nothing tells what one of them uses."""
 
@@ -40,12 +44,25 @@ _METERS: dict[str, ProcessMeter | ThreadMeter] = {"solo": ProcessMeter(), "threa
 class Runs:
     """Wraps the pool's `apply_async`, and the callbacks that Celery gives it."""
 
-    def __init__(self, tap: Tap, pool: Any, pool_type: str) -> None:
-        self.tap, self._journal = tap, tap.journal
+    def __init__(self, tap: Tap, worker: Any, pool_type: str) -> None:
+        self.tap, self._journal, pool = tap, tap.journal, worker.pool
         self._apply_async, pool.apply_async = pool.apply_async, self._submit
         self._meter = _METERS.get(pool_type)
         self._held_acks: list[tuple[str, float, Callable[[], object]]] = []
         """The acknowledgements that wait: each with the file that must go first, and the latest time."""
+        self._cancelled: set[Task] = set()
+        """The tasks that were running when a cold shutdown cancelled them."""
+        for name in _CANCELLING:
+            if cancel := getattr(worker.consumer, name, None):
+                setattr(worker.consumer, name, partial(self._cancel, cancel))
+
+    def _cancel(self, cancel: Callable[..., object], *arguments: object, **options: object) -> object:
+        self._cancelled.update(list(self._journal.running))
+        return cancel(*arguments, **options)
+
+    def _is_ended_cold(self, task: Task) -> bool:
+        """Whether a cold shutdown is ending a task. Celery cancels its tasks before it sets its own flag."""
+        return task in self._cancelled or is_set(state.should_terminate)
 
     def _submit(self, target: Callable[..., object], *arguments: object, **options: Any) -> object:
         accept, report = options.get("accept_callback"), options.get("callback")
@@ -99,7 +116,7 @@ class Runs:
 
     def _notice_exception(self, task: Task, request: Any, error: BaseException) -> None:
         """End a task that ran in this process, and of whose end no result will tell, as for a time limit."""
-        if not (isinstance(error, (WorkerShutdown, WorkerTerminate)) or is_set(state.should_terminate)):
+        if not (isinstance(error, (WorkerShutdown, WorkerTerminate)) or self._is_ended_cold(task)):
             self._finish(task, request, error)
             self._free_slot(task)
 
@@ -112,8 +129,8 @@ class Runs:
             raise TaskRevokedError(task.id)
         accept, report, fail = options["accept_callback"], options["callback"], options.get("error_callback")
 
-        def on_accept(*details: object) -> None:
-            self._start(task, request)
+        def on_accept(*details: Any) -> None:
+            self._start(task, request, *details[1:2])
             accept(*details)
 
         def on_measured(answer: Any) -> None:
@@ -149,11 +166,11 @@ class Runs:
         return task.owner == POOL
 
     @guarded
-    def _start(self, task: Task, request: Any) -> None:
+    def _start(self, task: Task, request: Any, accepted_at: float = math.inf) -> None:
+        """Note a start. A child tells its time, since a blocking poll can keep this process from hearing it."""
         task.name = text_of(request.type)
-        self._journal.start(
-            task, request, None if request.task.acks_late else self.tap.copy_of(request.message)
-        )
+        copy = None if request.task.acks_late else self.tap.copy_of(request.message)
+        self._journal.start(task, request, copy, max(0, time.monotonic() - accepted_at))
 
     @guarded
     def _finish(self, task: Task, request: Any, result: Any) -> None:
@@ -164,7 +181,7 @@ class Runs:
             outcome = "failed"
             if task not in self._journal.running:
                 return
-            if is_set(state.should_terminate) and not request._already_revoked:
+            if self._is_ended_cold(task) and not request._already_revoked:
                 self.tap.leave(task, request.message, "a cold shutdown ended it")
                 self._journal.slots_lost += 1
             elif request._already_cancelled:  # On a lost connection. Celery means it to be delivered again.
@@ -183,7 +200,7 @@ class Runs:
     @guarded
     def _notice_failure(self, task: Task, request: Any, failure: Any) -> None:
         """End a task whose child gave no result. If the child has died, have the task counted or parked."""
-        if not task.started_at or (request._already_cancelled and is_set(state.should_terminate)):
+        if not task.started_at or (request._already_cancelled and self._is_ended_cold(task)):
             return  # What a cold shutdown has cancelled stays in the journal, to be recovered.
         if failure.type is not WorkerLostError or request._already_revoked or request._already_cancelled:
             self._finish(task, request, failure)
