@@ -106,11 +106,15 @@ class ArrivalOrder:
         self.count = self.count - sum(size for _, size in taken) if self._groups else 0
         return taken
 
-    def drop(self, count: float, *, behind: float) -> None:
-        """Remove tasks that have been purged. The oldest few are with workers, and so stay."""
+    def drop(self, count: float, *, behind: float, emptied_at: float) -> None:
+        """Remove tasks that have been purged.
+
+        The oldest few are with workers, and so stay. The others came after the queue last became empty.
+        """
         if count > _SLIVER:
             held = self.take(behind)
             self.take(count)
+            self._groups = deque((max(since, emptied_at), size) for since, size in self._groups)
             self._groups.extendleft(reversed(held))
             self.count += sum(size for _, size in held)
 

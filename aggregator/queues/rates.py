@@ -29,7 +29,9 @@ class RateMeter:
 
     def __init__(self) -> None:
         self.deliveries = 0.0
-        """The deliveries that the broker has lately shown, as a sum that fades over the window."""
+        """The deliveries that the broker has lately shown or reported."""
+        self._shown = 0.0
+        """Those that it has shown, as a sum that fades over the window."""
         self._published = ArrivalCounter()
         self._totals: deque[tuple[float, float, float]] = deque()
         """The time, and the tasks published and started by then."""
@@ -43,9 +45,11 @@ class RateMeter:
 
     def note_deliveries(self, sample: QueueSample, seconds: float) -> None:
         """Take in the deliveries of a sample that came this long after the last."""
-        self.deliveries = self.deliveries * math.exp(-seconds / RATE_WINDOW_SECONDS) + sample.delivered
-        if sample.rates:
-            self.deliveries = sample.rates.delivered * RATE_WINDOW_SECONDS
+        self._shown = self._shown * math.exp(-seconds / RATE_WINDOW_SECONDS) + sample.delivered
+        # A broker's own rates are whole but late, so a burst shows first as a backlog that shrinks.
+        self.deliveries = max(
+            self._shown, sample.rates.delivered * RATE_WINDOW_SECONDS if sample.rates else 0
+        )
 
     def flow(
         self,

@@ -47,6 +47,8 @@ class QueueWaits:
         self._released: Sequence[Sighting] = ()
         """The messages that had left their workers at the last sample, and were in no queue either."""
         self._updated_at = self._started_at = now
+        self._emptied_at, self._fetched = -math.inf, 0.0
+        """When the queue last became empty, and how many of the tasks that were then held have not started."""
         self._unfollowed_at = -math.inf
         """When the queue last had tasks that could not be followed one by one."""
         self.oldest_seconds = self.stalled_seconds = 0.0
@@ -119,8 +121,18 @@ class QueueWaits:
         order.add(at, seen)
         started = [Started(since, started_at, size) for since, size in order.start(flow.started, started_at)]
         order.add(at, tasks.due - order.count)
-        order.drop(order.count - tasks.due - self._arrivals.shortfall, behind=tasks.due - tasks.queued)
+        self._drop_purged(before, tasks, flow.started, now)
         return arrived, started
+
+    def _drop_purged(self, before: Tasks, tasks: Tasks, started: float, now: float) -> None:
+        """Forget the tasks that have gone without starting, other than those that workers may still hold."""
+        held, self._fetched = tasks.due - tasks.queued, max(0, self._fetched - started)
+        if before.queued and not tasks.queued:
+            self._emptied_at, self._fetched = now, held
+        # A purge is known a report's lag later. By then the held tasks may be new ones, or counted late.
+        behind = min(held, self._fetched) if now - self._emptied_at < 2 * REPORT_LAG_SECONDS else held
+        purged = self._order.count - tasks.due - self._arrivals.shortfall
+        self._order.drop(purged, behind=behind, emptied_at=self._emptied_at)
 
     def _note_ages(
         self, sample: QueueSample, tasks: Tasks, flow: Flow, now: float, *, is_timed: bool

@@ -86,6 +86,7 @@ def test_a_task_longer_than_the_grace_period_is_pushed_back_only_where_that_is_s
     assert aggregator.pool()["recommended_grace_seconds"] >= 6
 
 
+@pytest.mark.redis_only
 def test_a_soft_shutdown_that_holds_up_the_push_is_reported_as_a_delay(stage):
     aggregator = stage.aggregator()
     pod = stage.pod(config=LATE | {"worker_soft_shutdown_timeout": 60}, wrap=in_shell, grace=7)

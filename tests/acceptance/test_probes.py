@@ -191,6 +191,7 @@ def test_a_paused_queue_a_limit_set_at_run_time_a_long_task_and_a_broadcast_all_
 
 
 @pytest.mark.optional
+@pytest.mark.redis_only  # On RabbitMQ, Celery 5.7 refuses to start a second worker of one name.
 def test_replicas_with_one_node_name_become_ready_even_where_the_sidecar_cannot_see_inside(stage):
     script = (
         "import sys; from headroom import cli; from sidecar.proc import procfs; "

@@ -9,7 +9,7 @@ import pytest
 import redis
 
 from headroom.local.processes import LOOPBACK, free_port
-from tests.support.stage import EVERY_POOL, LATE, eventually, throughout
+from tests.support.stage import EVERY_POOL, LATE, celery_version, eventually, throughout
 
 pytestmark = pytest.mark.optional
 MIXED = {"APP_LATE_TASK": "1"}
@@ -47,7 +47,9 @@ def test_a_vanished_pods_early_ack_tasks_are_parked_and_nothing_runs_again_until
         60,
     )
     throughout(2, stage.broker.queued, 2 * stage.on_rabbit)
-    assert (pod.name in aggregator.diagnoses()["vanished"], aggregator.lost()) == (True, 0)
+    # RabbitMQ has requeued the other two by itself, so there no task waits for proof.
+    is_named = pod.name in aggregator.diagnoses().get("vanished", "")
+    assert (is_named, aggregator.lost()) == (not stage.on_rabbit, 0)
     assert stage.headroom("parked", "gone", "nobody").returncode == 1
     assert stage.headroom("parked", "gone", pod.name).returncode == 0
     eventually(lambda: (stage.broker.queued(), stage.parked()), (3, []))
@@ -289,6 +291,8 @@ def test_an_id_that_runs_twice_is_flagged_and_a_retry_is_not(stage, seconds):
 @pytest.mark.parametrize("config", [{}, LATE], ids=["early", "late"])
 @pytest.mark.parametrize("pool", ["gevent", "solo"])
 def test_a_task_that_a_cold_shutdown_ends_is_kept_once(stage, pool, config):
+    if pool == "solo" and celery_version() < (5, 7):
+        pytest.skip("before 5.7, a cold shutdown does not stop a busy solo worker")
     stage.aggregator()
     pod = stage.tapped_pod(f"-P {pool} -c 1", config=config).ready()
     sent = stage.send(600)

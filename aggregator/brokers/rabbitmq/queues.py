@@ -42,11 +42,14 @@ class RabbitQueues:
         """Each queue's depth, with whatever the management API and its workers add."""
         statistics = await self._management.read(queues) if self._management else {}
         busy = self._blank | {queue for queue, depth in self._last.items() if depth.ready and depth.consumers}
-        self._last = await self._connection.call(partial(self._depths.read, queues))
+        before, self._last = self._last, await self._connection.call(partial(self._depths.read, queues))
         self._blank = {queue for queue in busy if self._last.get(queue) == Depth(exists=True)}
         warning = self._management.outage.description if self._management else None
         told = {queue: statistics.get(queue, Statistics()) for queue in self._last}
-        samples = {queue: _sample_of(depth, told[queue], warning) for queue, depth in self._last.items()}
+        samples = {
+            queue: _sample_of(depth, before.get(queue, depth), told[queue], warning)
+            for queue, depth in self._last.items()
+        }
         unacknowledged = {
             queue: told[queue].unacknowledged if depth.exists else 0 for queue, depth in self._last.items()
         }
@@ -68,9 +71,10 @@ class RabbitQueues:
         return any(depth.ready > self._last.get(queue, depth).ready for queue, depth in depths.items())
 
 
-def _sample_of(depth: Depth, statistics: Statistics, warning: str | None) -> QueueSample:
+def _sample_of(depth: Depth, before: Depth, statistics: Statistics, warning: str | None) -> QueueSample:
     return QueueSample(
         queued=depth.ready,
+        delivered=max(0, before.ready - depth.ready),
         declared=depth.exists or depth.refusal is not None,
         shows_messages=False,
         queued_since=BEFORE_WE_LOOKED,
