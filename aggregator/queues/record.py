@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from aggregator.brokers.samples import QueueSample
 from aggregator.brokers.sightings import Sighting
 from aggregator.model.fleet import Fleet
-from aggregator.model.queue import Durations, Flow, Queue, Tasks
+from aggregator.model.queue import RATE_WINDOW_SECONDS, Durations, Flow, Queue, Tasks
 from aggregator.model.worker import Group
 from aggregator.queues.counting import NewWorkersTasks
 from aggregator.queues.late_count import LateCount
@@ -44,7 +44,7 @@ class QueueRecord:
         self._scheduled = ScheduledTasks(name)
         self._throttling = Throttling(name)
         self._late_count: LateCount | None = None
-        self._untimed_at = self._started_at = -math.inf
+        self._untimed_at = self._started_at = self._waited_at = self._backlog_at = -math.inf
         self._is_timed = True
 
     def bring_up_to_date(self, sample: QueueSample, fleet: Fleet, moment: Moment) -> None:
@@ -95,6 +95,7 @@ class QueueRecord:
             unread=bool(sample.doubt),
             scheduled_work=self._scheduled.weigh(sample, tasks, groups, moment.durations, moment.seconds),
             is_throttled=is_throttled,
+            is_untried=self._is_untried(tasks, groups, moment),
             count_lag_seconds=sample.queued_lag_seconds,
             keeps_order=sample.keeps_order,
             running=running,
@@ -161,6 +162,19 @@ class QueueRecord:
                     Durations(tasks, figures.seconds / (tasks or 1), longest, figures.peak_bytes),
                 )
         return period
+
+    def _is_untried(self, tasks: Tasks, groups: Sequence[Group], moment: Moment) -> bool:
+        """Whether a backlog has only just come to a quiet queue, on workers that do not tell whose tasks run.
+
+        Such a queue has had a share of those workers' tasks, so its durations may be another queue's.
+        """
+        now = moment.now
+        if tasks.waiting >= 1:
+            self._backlog_at = now if now - self._waited_at > RATE_WINDOW_SECONDS else self._backlog_at
+            self._waited_at = now
+        return now - self._backlog_at <= moment.lag_seconds and any(
+            len(each.setup.queues) > 1 and not each.setup.tells_durations for each in groups
+        )
 
     def _measure_waits(
         self,

@@ -48,7 +48,7 @@ class QueueWaits:
         """The messages that had left their workers at the last sample, and were in no queue either."""
         self._updated_at = self._started_at = now
         self._emptied_at, self._fetched = -math.inf, 0.0
-        """When the queue last became empty, and how many of the tasks that were then held have not started."""
+        """When the queue last became empty, and how many of the tasks then held have not started."""
         self._unfollowed_at = -math.inf
         """When the queue last had tasks that could not be followed one by one."""
         self.oldest_seconds = self.stalled_seconds = 0.0

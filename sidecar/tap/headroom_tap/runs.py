@@ -167,7 +167,7 @@ class Runs:
 
     @guarded
     def _start(self, task: Task, request: Any, accepted_at: float = math.inf) -> None:
-        """Note a start. A child tells its time, since a blocking poll can keep this process from hearing it."""
+        """Note a start. A child tells its time, since a blocking poll can delay this process's news."""
         task.name = text_of(request.type)
         copy = None if request.task.acks_late else self.tap.copy_of(request.message)
         self._journal.start(task, request, copy, max(0, time.monotonic() - accepted_at))
