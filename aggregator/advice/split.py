@@ -47,7 +47,7 @@ def split(evidence: Evidence, replays: Replays) -> Iterator[Advice]:
     staying, leaving = _sized(
         present._replace(tasks=kept), present._replace(tasks=moved, targets=targets), evidence, replays
     )
-    quick, slower = replays.outcome(staying), replays.outcome(leaving)
+    quick, (leaving, slower) = replays.outcome(staying), _with_room(leaving, evidence, replays)
     after = replace(quick, pod_hours_a_day=quick.pod_hours_a_day + slower.pod_hours_a_day)
     if not (gain := replays.gain(after)).is_worth_it or not _is_no_worse(slower, replays):
         return
@@ -121,6 +121,15 @@ def _sized(quick: Variant, slow: Variant, evidence: Evidence, replays: Replays) 
         for each, pods in zip((quick, slow), sizes, strict=True)
     )
     return first, second
+
+
+def _with_room(slow: Variant, evidence: Evidence, replays: Replays) -> tuple[Variant, Outcome]:
+    """The new pool and how it does. Bursts may need more pods than its mean load, up to the old maximum."""
+    while not _is_no_worse(outcome := replays.outcome(slow), replays):
+        if (pods := min(2 * slow.most_pods, replays.present.most_pods)) <= slow.most_pods:
+            break
+        slow = slow._replace(least_pods=slow.least_pods if evidence.scaling.goal else pods, most_pods=pods)
+    return slow, outcome
 
 
 def _is_no_worse(slow: Outcome, replays: Replays) -> bool:

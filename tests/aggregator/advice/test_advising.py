@@ -122,6 +122,12 @@ def test_slow_tasks_that_hold_every_slot_are_moved_by_a_line_that_runs():
     assert {'sidekiq_options queue: "q-slow"  # in "report"', "-q q-slow"} <= set(lines)
 
 
+def test_slow_tasks_whose_bursts_need_more_pods_than_their_mean_load_are_given_them():
+    names = {"mail": MIXED["mail"], "report": Name(0.3, 9.9, is_bursty=True)}
+    item = only("split", replace(case(names, target=2, most=2, late=0.4, minutes=5), start_seconds=3))
+    assert item.settings["max_replicas"] == [1, 2]
+
+
 def test_tasks_that_wait_get_more_slots_once_and_none_where_throughput_has_saturated():
     waiting = {"fetch": Name(4, 5, cpu_share=0.01)}
     item = only("concurrency", case(waiting, pods=6))
