@@ -17,6 +17,8 @@ from functools import cache
 
 from sidecar.proc import procfs
 
+_LIBC = ctypes.CDLL(None)
+"""Loaded once: each loading makes a class, which only a full garbage collection frees."""
 _PIDFD_OPEN = 434
 """The system call's number, on every architecture. Not every build of Python wraps it."""
 _PIDFD_GET_INFO, _INFO_EXIT = 0xC040FF0B, 8
@@ -35,7 +37,7 @@ class Exit:
         self._pid = pid
         self._ticks = procfs.start_ticks(pid) if trusts_proc else None
         self._status: int | None = None
-        self._pidfd = ctypes.CDLL(None).syscall(_PIDFD_OPEN, pid, 0) if sys.platform == "linux" else -1
+        self._pidfd = _LIBC.syscall(_PIDFD_OPEN, pid, 0) if sys.platform == "linux" else -1
         if self._pidfd >= 0:
             weakref.finalize(self, os.close, self._pidfd)
             _waiter().add(self._pidfd, self)
