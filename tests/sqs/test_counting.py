@@ -54,6 +54,8 @@ def test_a_pool_wakes_from_zero_and_the_wait_is_from_the_sending(stage):
     def measured():
         return aggregator.queue("measured_wait", name="mail.out")[0] or {}
 
+    # A producer's first send spends up to a second on its client, which the ledger would count as waiting.
+    stage.ledger.app.send_task("work", [0], queue="elsewhere")
     stage.send(0.1, 3)
 
     eventually(lambda: aggregator.active(**trigger), True)
