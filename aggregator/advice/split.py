@@ -72,7 +72,7 @@ def split(evidence: Evidence, replays: Replays) -> Iterator[Advice]:
         *gain,
         settings={
             "routes": {name: home for (_, name), home in homes.items()},
-            "queue_targets": targets,
+            "queue_targets": dict(leaving.targets),
             "min_replicas": [staying.least_pods, leaving.least_pods],
             "max_replicas": [staying.most_pods, leaving.most_pods],
         },
@@ -124,10 +124,16 @@ def _sized(quick: Variant, slow: Variant, evidence: Evidence, replays: Replays) 
 
 
 def _with_room(slow: Variant, evidence: Evidence, replays: Replays) -> tuple[Variant, Outcome]:
-    """The new pool and how it does. Bursts may need more pods than its mean load, up to the old maximum."""
+    """The new pool and how it does.
+
+    Bursts may need more pods than its mean load, up to the old maximum. If that is too few, a new queue gets
+    the next of the usual targets, since its first was only a guess.
+    """
     while not _is_no_worse(outcome := replays.outcome(slow), replays):
         if (pods := min(2 * slow.most_pods, replays.present.most_pods)) <= slow.most_pods:
-            break
+            given = replays.present.targets
+            laxer = {name: given.get(name, round_target(each + 1)) for name, each in slow.targets.items()}
+            return (slow := slow._replace(targets=laxer)), replays.outcome(slow)
         slow = slow._replace(least_pods=slow.least_pods if evidence.scaling.goal else pods, most_pods=pods)
     return slow, outcome
 

@@ -13,6 +13,8 @@ from aggregator.advice.advising import EVIDENCE, advise
 from aggregator.advice.evidence import Evidence, Scaling, evidence_of
 from aggregator.advice.item import MIB
 from aggregator.advice.memory import memory
+from aggregator.advice.replays import Replays, Variant
+from aggregator.advice.split import _with_room
 from aggregator.history.costs import Billed, costs_of
 from aggregator.model.pod import Pool
 from aggregator.model.queue import Durations
@@ -21,6 +23,7 @@ from aggregator.model.usage import PoolSettings, PoolUsage
 from aggregator.planner.inputs import Goal
 from aggregator.queues.periods import NameFigures, Period, sum_of
 from aggregator.simulation.autoscaler import Behaviour
+from aggregator.simulation.queues import Arrival
 from heartbeat.histogram import bucket_of
 
 SETTINGS = PoolSettings(4, execution_pool="prefork", is_tapped=True, cpu_request_millicores=4000)
@@ -126,6 +129,13 @@ def test_slow_tasks_whose_bursts_need_more_pods_than_their_mean_load_are_given_t
     names = {"mail": MIXED["mail"], "report": Name(0.3, 9.9, is_bursty=True)}
     item = only("split", replace(case(names, target=2, most=2, late=0.4, minutes=5), start_seconds=3))
     assert item.settings["max_replicas"] == [1, 2]
+
+
+def test_slow_tasks_that_the_old_maximum_cannot_start_in_time_are_given_the_next_target():
+    replays = Replays(evidence := case(MIXED, target=2, most=2, late=0.4))
+    bursts = [Arrival(at, 10, "q-slow", "report") for at in range(0, 3000, 60) for _ in range(40)]
+    slow, outcome = _with_room(Variant(bursts, 4, {"q-slow": 30}, 2, 2), evidence, replays)
+    assert (slow.targets, slow.most_pods, outcome.share_of_target < 1) == ({"q-slow": 60}, 2, True)
 
 
 def test_tasks_that_wait_get_more_slots_once_and_none_where_throughput_has_saturated():
