@@ -11,7 +11,7 @@ from headroom import advice_demo, demo, ordering_demo, recurring_demo
 from headroom.local.aggregator import LocalAggregator
 from headroom.local.deployment import LocalDeployment
 from headroom.local.ledger import Ledger
-from headroom.local.processes import LOOPBACK, Processes, free_port
+from headroom.local.processes import LOOPBACK, Processes, free_port, kill_descendants
 from headroom.local.sidekiq import SidekiqLedger, require_sidekiq
 from headroom.local.sqs import TRANSPORT_OPTIONS, require_moto, sqs_url, start_sqs
 from heartbeat.kinds import KINDS
@@ -51,6 +51,7 @@ def main(parser: ArgumentParser, arguments: list[str]) -> int:
         signal.signal(number, _interrupt_once)
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="headroom-demo-")))
+        stack.callback(kill_descendants)
         processes = stack.enter_context(Processes(folder))
         stack.callback(_ignore_interrupts)
         processes.start_redis(port := free_port())

@@ -102,6 +102,13 @@ class Processes:
         return server
 
 
+def kill_descendants() -> None:
+    """Kill all that this process has started. Ctrl-C can come after a fork, and before its child is noted."""
+    for descendant in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            descendant.kill()
+
+
 def free_port() -> int:
     """A port that is left in TIME_WAIT, where a server can bind it but the kernel gives it to nobody else."""
     with socket.create_server((LOOPBACK, 0)) as server, socket.create_connection(server.getsockname()):

@@ -34,6 +34,25 @@ def test_the_advice_demo_ends_with_a_split(stage):
     assert 'task_routes = {"reports.build": {"queue": "celery-slow"}}' in demo.output()
 
 
+INTERRUPTED_AT_A_START = """
+import signal, subprocess, sys
+from headroom.cli import main
+def start(child, command, start=subprocess.Popen.__init__, **options):
+    start(child, command, **options)
+    if "aggregator" in command:
+        signal.raise_signal(signal.SIGINT)
+subprocess.Popen.__init__ = start
+sys.exit(main())
+"""
+
+
+def test_ctrl_c_while_a_process_is_being_started_leaves_none_behind(stage):
+    demo = Demo(stage, command=[sys.executable, "-c", INTERRUPTED_AT_A_START])
+
+    assert demo.process.wait(30) == 130
+    eventually(demo.survivors, [], seconds=5)
+
+
 def test_ctrl_c_leaves_no_process_behind(stage):
     demo = Demo(stage)
     eventually(lambda: len(demo.survivors()) > 8, True)
