@@ -16,9 +16,8 @@ _FIX = "`headroom advise` has the limit, and the concurrency, that would fit"
 def of_memory(snapshot: Snapshot) -> Iterator[Diagnosis]:
     """A fault for each pool with a recent OOM kill, and a warning for each that is close to one."""
     incidents = snapshot.account.latest() if snapshot.account else ()
-    kills = grouped(
-        (each.pool, each) for each in incidents if each.oom_kills and snapshot.now - each.at < _KILL_SECONDS
-    )
+    recent = (each for each in incidents if snapshot.now - each.at < _KILL_SECONDS)
+    kills = grouped((each.pool, each) for each in recent if each.oom_kills and each.pool)
     for pool, found in kills.items():
         likeliest = f", the last most likely for {found[0].name}" if found[0].name else ""
         problem = f"has had {counted(len(found), 'OOM kill')} in the last hour{likeliest}"

@@ -1,13 +1,13 @@
 """What has befallen tasks: losses, doubts and repeats, and the workers that may have died with some."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from types import MappingProxyType
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from aggregator.model.worker import Worker
 from heartbeat.in_flight import InFlightHeader
-from heartbeat.readings import Count, Record, Seconds
+from heartbeat.readings import MAX_COUNT, Count, Record, Seconds
 
 INCIDENT_SECONDS = 86400
 """An incident is kept for a day, so that one in the night is still there in the morning."""
@@ -58,6 +58,16 @@ class Incident:
         ]
         task = f" ({self.name} {self.task_id})" if self.task_id else ""
         return f"{', '.join(counts) or 'out of memory'}{task}: {self.cause}"
+
+
+def sum_of(incidents: Collection[Incident]) -> Incident:
+    """One incident with the counts of several, at the time of the latest."""
+    counts: dict[str, Any] = {
+        name: min(MAX_COUNT, sum(getattr(each, name) for each in incidents))
+        for name in ("lost", "unknown", "delayed", "repeated", "oom_kills")
+    }
+    at, is_estimate = max(each.at for each in incidents), any(each.estimated for each in incidents)
+    return Incident(1, at, "", "many pods", "too many to list", estimated=is_estimate, **counts)
 
 
 @dataclass(frozen=True, slots=True)

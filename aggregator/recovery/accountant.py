@@ -9,7 +9,7 @@ from aggregator.fleet.activity import drained
 from aggregator.fleet.reports import decoded, in_its_pool
 from aggregator.fleet.roster import FORGET_SECONDS
 from aggregator.fleet.strangers import Strangers, claim_of
-from aggregator.model.account import INCIDENT_SECONDS, Incident, Success
+from aggregator.model.account import INCIDENT_SECONDS, Incident, Success, sum_of
 from aggregator.model.snapshot import Snapshot
 from aggregator.recovery.account_store import AccountStore
 from aggregator.recovery.losses import is_disproved, of_silent_workers, of_vanished_pod, told_by
@@ -102,15 +102,7 @@ class Accountant:
             key=lambda item: item[1].at,
         )
         excess = dict(recent[: len(recent) - MAX_INCIDENTS * 9 // 10] if len(recent) > MAX_INCIDENTS else ())
-        sums = {}
-        if excess:
-            counts = {
-                name: sum(getattr(each, name) for each in excess.values()) for name in ("lost", "unknown")
-            }
-            at = max(each.at for each in excess.values())
-            sums[f"{_EARLIER}/{now}"] = Incident(
-                1, at, "", "many pods", "too many to list", lost=counts["lost"], unknown=counts["unknown"]
-            )
+        sums = {f"{_EARLIER}/{now}": sum_of(excess.values())} if excess else {}
         await self._incidents.write(sums, removed=stored.keys() - dict(recent).keys() | excess.keys())
 
 
