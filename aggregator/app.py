@@ -31,7 +31,7 @@ from aggregator.runtime.jobs import Jobs
 from aggregator.runtime.malformed import MalformedInput
 from aggregator.runtime.replica import Replica
 from aggregator.runtime.store import StateStore
-from aggregator.sampling.extras import Extra, Extras
+from aggregator.sampling.extras import Extra
 from aggregator.sampling.loops import SAMPLE_SECONDS, WATCH_SECONDS, keep_sampling, watch_for_first_tasks
 from aggregator.sampling.sampler import SamplingSettings, Sources
 from aggregator.scaling.registry import Registry
@@ -95,20 +95,19 @@ async def run_app(settings: AggregatorSettings, app: ShownApp, stop: asyncio.Eve
             await cancel(sampling)
 
 
-def _extras(replica: Replica, broker: Broker, ordering: OrderingJob) -> Extras:
+def _extras(replica: Replica, broker: Broker, ordering: OrderingJob) -> dict[str, Extra]:
     store, keys, look = replica.store, replica.store.keys, broker.has_schedule
     parked = replica.unless_empty(Parking(store).count, int, keys.parked)
     read_account = partial(AccountStore(store).read, replica.clock)
     account = replica.unless_empty(read_account, Account, keys.incidents, keys.silences, keys.revoked)
     orderings = replica.unless_empty(ordering.reports.read, dict, keys.order_reports)
-    return Extras(
-        scaled_objects=Extra("read the ScaledObjects", replica.app.scaled_objects.read, otherwise={}),
-        parked=Extra("count the parked tasks", parked),
-        account=Extra("read the account of lost tasks", account),
-        orderings=Extra("read the queues' order", orderings, otherwise={}),
-        recent_waits=Extra("read the measured waits", History(store).recent_waits.read, otherwise={}),
-        **{"has_schedule": Extra("look for periodic tasks", look, otherwise=False)} if look else {},
-    )
+    return {
+        "scaled_objects": Extra("read the ScaledObjects", replica.app.scaled_objects.read, otherwise={}),
+        "parked": Extra("count the parked tasks", parked),
+        "account": Extra("read the account of lost tasks", account),
+        "orderings": Extra("read the queues' order", orderings, otherwise={}),
+        "recent_waits": Extra("read the measured waits", History(store).recent_waits.read, otherwise={}),
+    } | ({"has_schedule": Extra("look for periodic tasks", look, otherwise=False)} if look else {})
 
 
 def _start_revocations(jobs: Jobs, replica: Replica, broker: Broker) -> None:

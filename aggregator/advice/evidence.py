@@ -175,9 +175,8 @@ def _scaling(
         name: snapshot.target_wait(name) or float(max(1, round(_p95(own)))) for name, own in queues.items()
     }
     sizes = [round(each.pod_seconds / each.seconds) for each in periods if each.seconds] or [1]
-    is_watched = any(
-        each.trigger == trigger and each.scaled_object == WATCH for each in snapshot.registrations
-    )
+    registration = snapshot.registration_of(trigger) if trigger else None
+    is_watched = bool(registration and registration.scaled_object == WATCH)
     has_target = any(map(snapshot.target_wait, queues))
     plan = snapshot.plans.get(trigger.plan_id) if trigger else None
     is_saturated = bool(plan and plan.saturated) or any(Cause.SATURATED in each.causes for each in periods)

@@ -96,9 +96,7 @@ def _held_in_prefetch(queue: str, tasks: Tasks, snapshot: Snapshot) -> float:
 
 def _is_asked_about(triggers: Sequence[Trigger], snapshot: Snapshot) -> bool:
     """Whether KEDA is still asking about any of these triggers."""
+    registrations = filter(None, map(snapshot.registration_of, triggers))
     return any(
-        each.scaled_object != WATCH
-        and snapshot.now - each.asked_at < KEDA_SECONDS
-        and each.trigger in triggers
-        for each in snapshot.registrations
+        each.scaled_object != WATCH and snapshot.now - each.asked_at < KEDA_SECONDS for each in registrations
     )

@@ -131,7 +131,13 @@ class Snapshot:
 
     def scaled_object_of(self, trigger: Trigger) -> ScaledObject | None:
         """The ScaledObject that has a trigger, if it may be read."""
-        return self._scaled_objects_by_trigger.get(trigger.id) if self.scaled_objects else None
+        return (
+            self.scaled_objects.get(asked.scaled_object) if (asked := self.registration_of(trigger)) else None
+        )
+
+    def registration_of(self, trigger: Trigger) -> Registration | None:
+        """Who has asked about a trigger, and when."""
+        return self._registrations_by_trigger.get(trigger.id)
 
     def runs_beat(self, trigger: Trigger) -> bool:
         """Whether the pods that a trigger scales send the periodic schedule, as only one should."""
@@ -151,9 +157,8 @@ class Snapshot:
         return trigger.queue or (pool.queues if (pool := self.pools.get(trigger.pool or "")) else ())
 
     @cached_property
-    def _scaled_objects_by_trigger(self) -> Mapping[str, ScaledObject | None]:
-        found = {each.trigger.id: self.scaled_objects.get(each.scaled_object) for each in self.registrations}
-        return MappingProxyType(found)
+    def _registrations_by_trigger(self) -> Mapping[str, Registration]:
+        return MappingProxyType({each.trigger.id: each for each in self.registrations})
 
     @cached_property
     def _pools_by_queue(self) -> Mapping[str, Sequence[str]]:

@@ -6,15 +6,17 @@
 -- KEYS[4]  to-requeue          set: tickets that the lease holder is to requeue
 -- KEYS[5]  parked-once:TICKET  outlasts a requeue, in case the same death is reported again
 -- ARGV     ticket, record, message, 1 to requeue it, most tasks, most bytes, seconds to remember the ticket
+--
+-- Returns 0 if there is no room for it, and otherwise 1.
 
 local is_repeat = redis.call('EXISTS', KEYS[5]) == 1
 if is_repeat and not redis.call('HGET', KEYS[1], ARGV[1]) then
-  return 'repeated'
+  return 1
 end
 if not is_repeat then
   local bytes = (tonumber(redis.call('GET', KEYS[3])) or 0) + #ARGV[3]
   if redis.call('HLEN', KEYS[1]) >= tonumber(ARGV[5]) or bytes > tonumber(ARGV[6]) then
-    return 'full'
+    return 0
   end
   redis.call('HSET', KEYS[2], ARGV[1], ARGV[3])
   redis.call('SET', KEYS[3], bytes)
@@ -24,4 +26,4 @@ redis.call('HSET', KEYS[1], ARGV[1], ARGV[2])
 if ARGV[4] == '1' then
   redis.call('SADD', KEYS[4], ARGV[1])
 end
-return is_repeat and 'repeated' or 'parked'
+return 1

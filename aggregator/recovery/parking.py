@@ -1,7 +1,6 @@
 """Parked tasks. They are stored data, and the only record of their messages, so they never expire."""
 
 from dataclasses import dataclass
-from enum import StrEnum
 from heapq import nlargest
 from typing import Any, Literal
 
@@ -38,14 +37,6 @@ class Parked:
     """Where it goes back to, if the broker is this same Redis."""
 
 
-class Admission(StrEnum):
-    """What became of a request to park a task."""
-
-    PARKED = "parked"
-    REPEATED = "repeated"
-    FULL = "full"
-
-
 PARKED = TypeAdapter(Parked)
 
 
@@ -59,14 +50,14 @@ class Parking:
         self._park = load_script(store.redis, __package__, "park.lua")
         self._drop = load_script(store.redis, __package__, "drop.lua")
 
-    async def park(self, ticket: str, task: Parked, message: bytes, *, requeue: bool) -> Admission:
-        """Park a task, once for each ticket. With `requeue`, also ask for it to be requeued."""
+    async def park(self, ticket: str, task: Parked, message: bytes, *, requeue: bool) -> bool:
+        """Park a task once for each ticket, and with `requeue` ask to requeue it. False with no room."""
         limits = (MAX_PARKED, MAX_PARKED_BYTES, KEEP_SECONDS)
-        answer = await self._park(
+        has_room = await self._park(
             [*self._shared_keys, f"{self._keys.parked_once}:{ticket}"],
             [ticket, PARKED.dump_json(task), message, int(requeue), *limits],
         )
-        return Admission(answer.decode())
+        return bool(has_room)
 
     async def drop(self, ticket: str) -> None:
         """Forget a parked task."""

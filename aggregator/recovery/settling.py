@@ -13,7 +13,7 @@ from aggregator.brokers.protocols import Broker, Delivery, MalformedError
 from aggregator.model.account import Incident
 from aggregator.recovery.account_store import AccountStore
 from aggregator.recovery.killers import MAX_DEATHS, Killers
-from aggregator.recovery.parking import Admission, Parked, Parking
+from aggregator.recovery.parking import Parked, Parking
 from aggregator.recovery.proof import Proof, why_cut_off
 from aggregator.runtime.store import StateStore
 from heartbeat.in_flight import TASK, InFlightHeader, InFlightTask
@@ -147,12 +147,12 @@ class Settler:
         requeue = may_repeat and self._requeues_by_itself(task.name)
         if not envelope.is_whole:
             await self._write_off(case, name, task, _NOT_WHOLE)
-        admission = await self._parking.park(
+        has_room = await self._parking.park(
             case.ticket(name), parked, message[: parked.size_bytes], requeue=requeue
         )
         if is_poison:
             await self._killers.pardon(_identity(task))
-        return Fate.NO_ROOM if admission is Admission.FULL else Fate.PARKED
+        return Fate.PARKED if has_room else Fate.NO_ROOM
 
     async def _write_off(self, case: Case, name: str, task: InFlightTask, why: str) -> Fate:
         header, is_unknown = case.header, case.proof is Proof.DEAD

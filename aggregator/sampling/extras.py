@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Awaitable, Callable
-from typing import Any
 
 from heartbeat.outages import Outage
 
@@ -29,15 +28,3 @@ class Extra:
         self.outage.end()
         self._fallback = None if self._fallback is None else value
         return value
-
-
-class Extras:
-    """Several parts, by the names of their fields in the snapshot."""
-
-    def __init__(self, **parts: Extra) -> None:
-        self._parts = parts
-        self.outages = [each.outage for each in parts.values()]
-
-    async def read(self) -> dict[str, Any]:
-        """Each part's value."""
-        return {name: await each.read() for name, each in self._parts.items()}

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from aggregator.brokers.protocols import Broker
 from aggregator.brokers.samples import Horizon
@@ -29,7 +29,7 @@ from aggregator.queues.records import QueueRecords, Sample
 from aggregator.runtime.malformed import NOT_JSON_EVENT
 from aggregator.runtime.repair import set_aside_wrong_types
 from aggregator.runtime.replica import Replica
-from aggregator.sampling.extras import Extras
+from aggregator.sampling.extras import Extra
 from aggregator.sampling.warm_up import WarmUp
 from aggregator.scaling.plans import Plans
 from aggregator.scaling.registry import Registry
@@ -54,7 +54,8 @@ class Sources(NamedTuple):
     broker: Broker
     registry: Registry
     records: QueueRecords
-    extras: Extras
+    extras: Mapping[str, Extra]
+    """By the names of their fields in the snapshot."""
 
 
 class Sampler:
@@ -120,9 +121,9 @@ class Sampler:
         for trigger in self._settings.watch:
             with suppress(LimitError):
                 self._registry.register(trigger, WATCH, now)
-        return Snapshot(
-            now, {}, fleet, pools, await self._registry.sync(now, pools), **await self._extras.read()
-        )
+        registrations = await self._registry.sync(now, pools)
+        extras: dict[str, Any] = {name: await each.read() for name, each in self._extras.items()}
+        return Snapshot(now, {}, fleet, pools, registrations, **extras)
 
     async def _read_broker(self, seen: Snapshot) -> tuple[Sample, dict[str, frozenset[str]]]:
         """Sample the queues that are named or served. Also returns the queues that each pattern matches."""
@@ -171,6 +172,7 @@ class Sampler:
         vanished: list[Vanished],
     ) -> Snapshot:
         warm_up, kind = self._warm_up or WarmUp(seen.now, None), self._kind
+        outages = kind.listening, *(each.outage for each in self._extras.values())
         snapshot = replace(
             seen,
             queues=queues,
@@ -185,9 +187,7 @@ class Sampler:
             kind=kind.terms,
             has_unreadable_events=NOT_JSON_EVENT
             in self._replica.store.malformed.recent(STALE_SECONDS).values(),
-            failed_reads=[
-                each.description for each in (kind.listening, *self._extras.outages) if each.description
-            ],
+            failed_reads=[each.description for each in outages if each.description],
         )
         _log_news(snapshot, self._last)
         return snapshot

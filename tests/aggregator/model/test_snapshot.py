@@ -16,7 +16,7 @@ from aggregator.queues.records import QueueRecords
 from aggregator.recovery.account_store import AccountStore
 from aggregator.runtime.jobs import Jobs
 from aggregator.runtime.replica import Replica
-from aggregator.sampling.extras import Extra, Extras
+from aggregator.sampling.extras import Extra
 from aggregator.sampling.sampler import Sampler, SamplingSettings, Sources
 from aggregator.scaling.registry import Registry
 from aggregator.settings import AggregatorSettings
@@ -50,11 +50,11 @@ def test_a_real_snapshot_is_frozen_all_the_way_down_and_later_heartbeats_leave_i
     replica, jobs, taken = Replica(driver.store), Jobs(), []
     kind = CeleryKind(CelerySettings(), replica, driver.broker)
     history = HistoryJob(replica, records := QueueRecords())
-    extras = Extras(
-        account=Extra("read", lambda: AccountStore(driver.store).read(replica.clock)),
-        orderings=Extra("read", ordered),
-        recent_waits=Extra("read", History(driver.store).recent_waits.read),
-    )
+    extras = {
+        "account": Extra("read", lambda: AccountStore(driver.store).read(replica.clock)),
+        "orderings": Extra("read", ordered),
+        "recent_waits": Extra("read", History(driver.store).recent_waits.read),
+    }
     sources = Sources(kind, driver.broker, Registry(driver.store), records, extras)
     sampler = Sampler(settings.part(SamplingSettings), replica, sources)
 
