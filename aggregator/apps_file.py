@@ -21,7 +21,7 @@ from ruamel.yaml.error import YAMLError
 from aggregator.kubernetes.api import connect_to_kubernetes, has_token
 from aggregator.model.apps import MAX_APPS, App
 from aggregator.settings import AggregatorSettings, ProcessSettings, SharedSettings
-from heartbeat.errors import UsageError
+from heartbeat.errors import UsageError, without_values
 from heartbeat.kinds import KINDS
 from heartbeat.settings import describe, split_names
 
@@ -110,9 +110,9 @@ def _parse(data: bytes) -> dict[str, ListedApp]:
     try:
         content = YAML(typ="safe", pure=True).load(data.decode("utf-8-sig"))
     except (YAMLError, RecursionError) as error:
-        # Never the line itself, nor the values of a key that is there twice: either may hold a password.
+        # Never the line itself, which may hold a password.
         line = f" at line {mark.line + 1}" if (mark := getattr(error, "problem_mark", None)) else ""
-        cause = str(getattr(error, "problem", "it is nested too deeply")).partition(" with value")[0]
+        cause = without_values(str(getattr(error, "problem", "it is nested too deeply")))
         raise ValueError(f"it is not YAML{line} ({cause}): correct it") from None
     if next(
         islice(json.JSONEncoder(default=str, skipkeys=True).iterencode(content), _MOST_PARTS, None), None

@@ -1,5 +1,7 @@
 """The root of every error that Headroom explains to its user."""
 
+import re
+
 
 class HeadroomError(Exception):
     """Something that the user can put right. The message names the cause and the fix."""
@@ -7,3 +9,10 @@ class HeadroomError(Exception):
 
 class UsageError(HeadroomError):
     """A flag or a variable is wrong."""
+
+
+def without_values(problem: str) -> str:
+    """A YAML parser's complaint without the value that it quotes, which may be a password."""
+    if re.search(r"\b(alias|tag|tag handle) ['\"]", problem):
+        return "a value that begins with * or ! needs quotes"
+    return problem.partition(" with value")[0]

@@ -5,9 +5,11 @@ from argparse import ArgumentParser
 from pathlib import Path
 
 from headroom.flags import read_settings
-from headroom.inject.documents import read_documents, read_input
+from headroom.inject.changes import is_injected
+from headroom.inject.documents import Manifest, read_documents, read_input
 from headroom.inject.settings import InjectSettings
-from headroom.inject.stream import Stream, as_yaml
+from headroom.inject.stream import Stream
+from headroom.inject.workloads import is_workload, manifests_in
 from headroom.logs import printable
 from heartbeat.errors import UsageError
 
@@ -25,15 +27,25 @@ def main(parser: ArgumentParser, arguments: list[str]) -> int:
     if settings.remove:
         stream.remove()
     else:
-        path = settings.resources
-        stream.inject(read_documents(read_input(str(path))) if path and path.is_file() else ())
+        stream.inject(_written_earlier(settings.resources))
     text = stream.patches() if settings.prints_edits else stream.text()
     if settings.prints_edits and settings.resources:
-        _write(settings.resources, as_yaml([one for each in stream.added for one in each.objects]))
+        _write(settings.resources, stream.resources())
     sys.stdout.buffer.write(text.encode())
     for note in notes:
         print(f"headroom: {printable(note)}", file=sys.stderr)
     return 0
+
+
+def _written_earlier(path: Path | None) -> list[Manifest]:
+    """The objects in the file of --resources. It is to be overwritten, so it may hold nothing else."""
+    documents = read_documents(read_input(str(path))) if path and path.is_file() else ()
+    found = [list(manifests_in(each.content)) for each in documents if each.content is not None]
+    if not all(
+        objects and all(is_injected(each) and not is_workload(each) for each in objects) for objects in found
+    ):
+        raise UsageError(f"{path} holds something that --resources did not write: name a file of its own")
+    return [each for objects in found for each in objects]
 
 
 def _write(path: Path, text: str) -> None:

@@ -180,7 +180,7 @@ class FleetSettings(CommandSettings):
     def has_plain_password(self) -> bool:
         """Whether a password would be written into the manifest."""
         written = self.plain_url + json.dumps(self.transport_options)
-        return bool(re.search(r'://[^/]*:[^/]+@|password["=]|secret_access_key', written))
+        return bool(re.search(r'://[^/]*:[^/]+@|password["=]|secret_access_key', written, re.IGNORECASE))
 
 
 class InjectSettings(FleetSettings):

@@ -60,7 +60,9 @@ class Stream:
         self._dropped: set[int] = set()
         self._earlier: list[Manifest] = []
         """The objects that an earlier run made."""
-        self.added: list[Added] = []
+        self._others_resources: list[Manifest] = []
+        """The objects in the file of --resources that are for workloads which this run leaves alone."""
+        self._added: list[Added] = []
 
     def remove(self) -> None:
         """Take Headroom out of the chosen workloads."""
@@ -71,11 +73,13 @@ class Stream:
         if self._contents == [each.content for each in self._documents]:
             self._say("nothing in the input has been injected")
 
-    def inject(self, earlier_resources: Sequence[Document] = ()) -> None:
+    def inject(self, earlier_resources: Sequence[Manifest] = ()) -> None:
         """Wire Headroom into the chosen workloads, in place of any earlier wiring."""
         settings = self._settings
-        self._earlier += [each for document in earlier_resources for each in manifests_in(document.content)]
+        self._earlier += earlier_resources
         touched = named(self._workloads, settings) or self._workloads
+        for workload in (each for each in self._workloads if each not in touched):
+            self._others_resources += self._made_for(workload, earlier_resources)
         earlier = {each: self._take_out(each) for each in touched if is_injected(each.manifest)}
         others = (unsupported_worker(each) for each in self._manifests if not is_workload(each))
         notes = [*filter(None, others)]
@@ -101,7 +105,7 @@ class Stream:
             except UsageError as error:
                 raise UsageError(f"{choice.workload}: {error}") from None
             pool = own.pool or (f"{namespace}/{name}" if namespace and names[name] > 1 else name)
-            self.added.append(self._put_in(choice, own, pool))
+            self._added.append(self._put_in(choice, own, pool))
 
     def text(self) -> str:
         """The edited manifests."""
@@ -110,7 +114,16 @@ class Stream:
     def patches(self) -> str:
         """The edits, as Kustomize transformers or patches."""
         between = transformer if self._settings.transformer else patch_between
-        return as_yaml([between(each.original, each.workload.manifest) for each in self.added])
+        return as_yaml([between(each.original, each.workload.manifest) for each in self._added])
+
+    def resources(self) -> str:
+        """The objects that go beside the patches, which cannot add any."""
+        return as_yaml([*self._others_resources, *(one for each in self._added for one in each.objects)])
+
+    def _made_for(self, workload: Workload, objects: Sequence[Manifest]) -> list[Manifest]:
+        """A workload's ScaledObject and disruption budget, among some objects."""
+        target = scale_target(workload, self._manifests)
+        return [each for each in objects if scales(each, target) or is_budget_of(each, workload)]
 
     def _take_out(self, workload: Workload) -> list[str]:
         """Undo one workload's wiring. Returns the containers that had been wired."""
@@ -125,7 +138,7 @@ class Stream:
                 f"or delete its {RECORD} annotation to keep it as it is"
             )
         self._earlier += ours
-        self._dropped.update(id(each) for each in made if each in ours or is_budget_of(each, workload))
+        self._dropped.update(map(id, self._made_for(workload, made)))
         if ours and not self._settings.scaled_object:
             self._say(f"{workload}: its ScaledObject is left out, and must be deleted from the cluster too")
         return [path[-3] for path in paths if path[-2:] == ("volumeMounts", NAME)]
@@ -171,7 +184,7 @@ class Stream:
                 )
 
     def _texts(self) -> Iterator[str]:
-        made = {id(each.workload.manifest): each.objects for each in self.added}
+        made = {id(each.workload.manifest): each.objects for each in self._added}
         for document, content in zip(self._documents, self._contents, strict=True):
             manifests = list(manifests_in(content))
             if id(content) not in self._dropped:

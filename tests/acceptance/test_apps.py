@@ -170,6 +170,8 @@ def test_an_app_with_aggregators_of_its_own_is_served_only_there(cluster):
         ("", "it should have each app's name"),
         ("a: {redis-url: [", "it is not YAML at line"),
         ("a: {redis-password: s3cret, redis-password: s3cret2}", "duplicate key"),
+        ("a:\n  redis-password: *s3cret", "needs quotes"),
+        ("a:\n  redis-password: !s3cret", "needs quotes"),
         ("a: {redis-ur: 'redis://r'}", "did you mean redis-url?"),
         ("a: {redis-url: 'redis://r', http-port: 1}", "it is for the whole process"),
         ("a: {redis-url: 'redis://r', redis-password: 0123}", "put its redis-password in quotes"),
