@@ -1,5 +1,6 @@
 """Finds a program in a container's command line, any word of which may be a shell script."""
 
+import re
 import shlex
 from collections.abc import Iterator
 from itertools import takewhile
@@ -8,19 +9,24 @@ from pathlib import PurePath
 _LONGEST_SCRIPT = 20_000
 """Characters of a command line in which to look for a worker, which takes about a microsecond for each."""
 _OPERATORS = ";&|()\n"
+_COMMENTS = re.compile(r"""('[^']*'|"(?:\\.|[^"\\])*"|\\[^\n])|\\\n|(?<![^\s;&|(])#[^\n]*""", re.DOTALL)
+"""A comment or a line's continuation, or in its group a quoted text, which has neither.
+
+shlex would take a comment's newline with it, and the # of $# or a URL for a comment.
+"""
 _MOST_WORDS = 100
 """The most words of one command that are read."""
 
 
-def readings_of(line: list[str], program: str) -> list[list[str]]:
-    """A command line, and each of its words as a shell would split that. None unless it names the program."""
+def word_lists(line: list[str], program: str) -> list[list[str]]:
+    """A command line, and each of its words split as by a shell. Empty unless it names the program."""
     is_read = sum(map(len, line)) + len(line) <= _LONGEST_SCRIPT and program in "".join(line)
     return [line, *(words for words in map(_shell_words, line) if len(words) > 1)] if is_read else []
 
 
 def arguments_of(line: list[str], program: str) -> Iterator[list[str]]:
     """The words after each mention of a program, up to the end of that command."""
-    for words in readings_of(line, program):
+    for words in word_lists(line, program):
         for position, word in enumerate(words):
             if PurePath(word).name == program:
                 rest = words[position + 1 : position + _MOST_WORDS]
@@ -30,7 +36,7 @@ def arguments_of(line: list[str], program: str) -> Iterator[list[str]]:
 def is_conditional(line: list[str], program: str) -> bool:
     """Whether a command line names a program only inside an `if` or a `case`."""
     depths = []
-    for words in readings_of(line, program):
+    for words in word_lists(line, program):
         depth = 0
         for word in words:
             depth += (word in ("if", "case")) - (word in ("fi", "esac"))
@@ -40,8 +46,8 @@ def is_conditional(line: list[str], program: str) -> bool:
 
 def _shell_words(script: str) -> list[str]:
     """A script's words, without those that it only prints."""
-    lexer = shlex.shlex(script.replace("\\\n", ""), posix=True, punctuation_chars=_OPERATORS)
-    lexer.whitespace, lexer.whitespace_split = " \t", True
+    lexer = shlex.shlex(_COMMENTS.sub(r"\1", script), posix=True, punctuation_chars=_OPERATORS)
+    lexer.whitespace, lexer.whitespace_split, lexer.commenters = " \t", True, ""
     words, is_printed = [], False
     try:
         for word in lexer:

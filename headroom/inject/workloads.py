@@ -11,7 +11,7 @@ from pydantic.alias_generators import to_camel
 
 from headroom.inject.changes import Path
 from headroom.inject.documents import Manifest
-from headroom.inject.scripts import arguments_of, is_conditional, readings_of
+from headroom.inject.scripts import arguments_of, is_conditional, word_lists
 from heartbeat.errors import UsageError
 from sidecar.celery import command_line
 from sidecar.sidekiq import command_line as sidekiq
@@ -139,7 +139,7 @@ class Container(Named):
         """The flags of each Sidekiq that its command line plainly starts."""
         return [
             each
-            for words in readings_of([*self.command, *self.args], "sidekiq")
+            for words in word_lists([*self.command, *self.args], "sidekiq")
             for each in sidekiq.launches(words)
         ]
 
@@ -156,7 +156,7 @@ class Container(Named):
         is_hinted = _FRAMEWORKS.search(f"{signs} {variables}") or "worker" in signs.lower()
         return bool(is_hinted) and not _SERVERS.search(line)
 
-    def may_pass_over(self, program: str) -> bool:
+    def runs_only_conditionally(self, program: str) -> bool:
         """Whether its script names this program only inside an `if` or a `case`."""
         return is_conditional([*self.command, *self.args], program)
 
@@ -178,6 +178,7 @@ class PodSpec(_Model):
     containers: list[Container]
     init_containers: Many[Container] = []
     volumes: Many[Named] = []
+    image_pull_secrets: Many[Named] = []
     security_context: Section[Security] = Security()
     termination_grace_period_seconds: int | None = None
     share_process_namespace: bool | None = None

@@ -60,7 +60,9 @@ def decide(
         if wish is False or not (wish or in_labelled_namespace) or has_sidecar(workload):
             return Decision(pod, warnings)
         metadata, containers = PodMetadata.model_validate(pod["metadata"]), workload.pod.containers
-        if not (wish or any(not each.may_pass_over(kind) for each in containers for kind in each.kinds)):
+        if not (
+            wish or any(not each.runs_only_conditionally(kind) for each in containers for kind in each.kinds)
+        ):
             if not any(each.may_run_worker(metadata.workload) for each in containers):
                 return Decision(pod, warnings)
             needs.append(_UNSURE)

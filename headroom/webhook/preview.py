@@ -38,11 +38,10 @@ def previews(manifests: Sequence[Manifest], apps: WebhookApps) -> list[Preview]:
     """A preview of each workload. A Pod, ReplicaSet or Job stands for an owner that is not given."""
     found: dict[tuple[str, str], Preview] = {}
     pods = [(each, pod) for each in manifests if (pod := _pod_of(each))]
-    given = {(each["metadata"].get("namespace"), each["kind"], each["metadata"]["name"]) for each, _ in pods}
+    given = {(_namespace_of(each), each["kind"], _metadata(each).name) for each, _ in pods}
     for manifest, pod in pods:
         kind, name = _owner_of(manifest)
-        namespace = manifest["metadata"].get("namespace")
-        if kind == manifest["kind"] or (namespace, kind, name) not in given:
+        if kind == manifest["kind"] or (_namespace_of(manifest), kind, name) not in given:
             each = _preview(f"{kind}/{name}", manifest, pod, manifests, apps)
             found.setdefault((each.namespace, each.workload), each)
     return list(found.values())
@@ -89,6 +88,10 @@ def _owner_of(manifest: Manifest) -> tuple[str, str]:
     return metadata.owner.kind, metadata.owner.name
 
 
+def _namespace_of(manifest: Manifest) -> str:
+    return Workload(manifest).namespace or ""
+
+
 def _metadata(manifest: Manifest) -> PodMetadata:
     read = ("name", "labels", "annotations", "ownerReferences")
     try:
@@ -102,7 +105,7 @@ def _metadata(manifest: Manifest) -> PodMetadata:
 def _preview(
     name: str, manifest: Manifest, pod: Manifest, manifests: Sequence[Manifest], apps: WebhookApps
 ) -> Preview:
-    namespace = str(manifest["metadata"].get("namespace") or "")
+    namespace = _namespace_of(manifest)
     try:
         had_sidecar = has_sidecar(Workload(pod))
     except UsageError as error:

@@ -12,7 +12,8 @@ from heartbeat.readings import DEFAULT_QUEUE, MAX_COUNT, MAX_NAME_LENGTH, Readin
 # With setproctitle installed, Celery replaces its command line with this.
 _TITLE = re.compile(r"\[celeryd: (?P<node>.+):MainProcess\](?: -\w+-)?(?: \((?P<arguments>.*?)\)?)?$")
 _PYTHON = re.compile(r"(python|pypy)[\d.]*t?$", re.IGNORECASE)
-_BEAT_FLAG = re.compile(r"--beat|-E?BE?")
+_BEAT_FLAG = re.compile(r"--beat|-[DE]*B.*")
+"""Short flags can be run together, as in -EBl info."""
 _BEAT_TITLE = re.compile(r"\[celery ?beat[\]:]")
 _POOL_ALIASES = {"processes": "prefork"}
 _CACHED_COMMANDS = 256

@@ -102,6 +102,9 @@ def test_the_sidecar_keeps_a_pod_guaranteed_and_has_each_limit_that_the_worker_h
     "manifest",
     [
         workload(command=["celery", "worker", "-B"]),
+        workload(command=["celery", "worker", "-EBl", "info"]),
+        workload(command=["sh", "-c", "echo up # it's logged\ncelery -A app beat &\ncelery -A app worker"]),
+        workload(command=["sh", "-c", "[ $# = 0 ] && echo 'no #1'; celery -A app \\\n worker -B"]),
         workload(command=["sh", "-c", "celery -A app beat & exec celery -A app worker"]),
         workload(pod={"initContainers": [{"name": "clock", "args": ["celery", "-A", "worker", "beat"]}]}),
     ],
@@ -164,6 +167,41 @@ def test_other_triggers_are_declared_or_kept_and_a_declared_one_can_be_taken_awa
     (made := tmp_path / "made.yaml").write_text(json.dumps(scaled))
     injected([workload()], SCALED, "--transformer", f"--resources={made}")
     assert objects(made.read_text())[0]["spec"]["triggers"][1:] == [CRON]
+
+
+@pytest.mark.parametrize(
+    "content", [workload(), {"kind": "ConfigMap", "metadata": {"name": "mine"}}, {"resources": ["base"]}]
+)
+def test_the_file_of_resources_is_not_written_over_anything_else(tmp_path, content):
+    (path := tmp_path / "mine.yaml").write_text(text := json.dumps(content))
+    assert "name a file of its own" in refusal([workload()], SCALED, "--transformer", f"--resources={path}")
+    assert path.read_text() == text
+
+
+def test_the_file_of_resources_keeps_those_of_the_workloads_that_are_not_named(tmp_path):
+    made = tmp_path / "made.yaml"
+    for name in ("mail", "reports", "mail"):
+        flags = f"--workload={name}", "--transformer", f"--resources={made}"
+        injected([workload("mail"), workload("reports")], SCALED, *flags)
+    assert [each["metadata"]["name"] for each in objects(made.read_text())] == ["reports", "mail"]
+
+
+@pytest.mark.parametrize("value", ["!s3cret", "*s3cret", "!a!s3cret"])
+def test_a_password_that_yaml_cannot_read_is_not_shown(value):
+    message = refusal(f"kind: Secret\nstringData:\n  password: {value}\n")
+    assert ("needs quotes" in message, "s3cret" in message) == (True, False)
+
+
+@pytest.mark.parametrize("secrets", [[{}], ["registry"]])
+def test_a_pull_secret_with_no_name_is_refused_in_one_line(secrets):
+    manifest = workload(pod={"imagePullSecrets": secrets})
+    assert "imagePullSecrets" in refusal([manifest], "--image-pull-secrets=ours")
+
+
+def test_a_password_in_the_url_is_warned_of_whatever_its_case():
+    assert "password will be in the manifest" in notes(
+        workload(), flags=["--redis-url=redis://r/0?PASSWORD=x"]
+    )
 
 
 def test_a_disruption_budget_is_added_once_and_removed():

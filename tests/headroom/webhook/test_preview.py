@@ -107,7 +107,11 @@ def test_a_label_that_no_pod_would_have_is_named():
 
 @pytest.mark.parametrize(
     ("manifests", "cause"),
-    [([workload() | {"kind": None}], "no workload"), ([workload(env=7)], "Deployment/worker is not valid")],
+    [
+        ([workload() | {"kind": None}], "no workload"),
+        ([workload(env=7)], "Deployment/worker is not valid"),
+        ([workload() | {"metadata": {"name": "a", "namespace": ["b"]}}], "metadata.namespace"),
+    ],
 )
 def test_bad_input_is_one_line(manifests, cause):
     result = run(manifests)
