@@ -2,6 +2,7 @@
 
 import argparse
 import gc
+import os
 import re
 import sys
 from importlib import import_module
@@ -13,6 +14,7 @@ from heartbeat.errors import HeadroomError, UsageError
 EXIT_FAILURE = 1
 EXIT_USAGE = 2
 EXIT_INTERRUPTED = 130
+EXIT_PIPE_CLOSED = 141
 
 _OWN_FLAGS = ("--help", "--version")
 COMMANDS = {
@@ -57,9 +59,13 @@ def main() -> int:
             _explain(name)
         parser = _Parser(prog=f"headroom {name}", description=COMMANDS[name], allow_abbrev=False)
         exit_code: int = _load(name).main(parser, arguments)
+        sys.stdout.flush()
     except HeadroomError as error:
         print(f"headroom: {_without_logins(str(error))}", file=sys.stderr)
         return EXIT_USAGE if isinstance(error, UsageError) else EXIT_FAILURE
+    except BrokenPipeError:  # As after `| head`. What is still buffered goes nowhere.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return EXIT_PIPE_CLOSED
     except KeyboardInterrupt:
         return EXIT_INTERRUPTED
     return exit_code

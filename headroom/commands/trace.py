@@ -3,7 +3,6 @@
 import csv
 import heapq
 import shlex
-import signal
 import sys
 from argparse import ArgumentParser
 from collections.abc import Iterator, Sequence
@@ -58,7 +57,6 @@ def main(parser: ArgumentParser, arguments: list[str]) -> int:
     rows = heapq.merge(
         *(draw_tasks(each, random, name) for name, each in filled.items()), key=lambda row: row.at
     )
-    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # So that `| head` ends it quietly.
     print(",".join(columns))
     csv.writer(sys.stdout, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n").writerows(
         (round(at, 3), seconds and round(seconds, 3), _as_text(name), _as_text(queue))[: len(columns)]

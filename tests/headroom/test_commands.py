@@ -146,3 +146,21 @@ def test_the_manual_names_every_flag_and_trigger_key():
     names = [f"`--{name.rstrip('_').replace('_', '-')}" for each in settings for name in each.model_fields]
     names += [f"`{field.alias}`" for field in Trigger.model_fields.values()]
     assert [name for name in names if name not in manual] == []
+
+
+def test_a_closed_pipe_ends_a_command_quietly():
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [
+        sys.executable,
+        "-m",
+        "headroom",
+        "preview",
+        ROOT / "tests/manifests/shop.yaml",
+        "--json",
+        URL,
+        "--image=i",
+    ]
+    result = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE, check=False)
+    os.close(writer)
+    assert (result.returncode, result.stderr) == (141, b"")
