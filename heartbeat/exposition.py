@@ -15,7 +15,7 @@ class Families:
         self._prefix = prefix
         self._families: dict[str, Metric] = {}
         self.labels: dict[str, str] = {}
-        """Those that every sample gets from now on."""
+        """The labels that every later sample gets."""
 
     def add(self, name: str, meaning: str, value: float | None, **labels: str) -> None:
         """Add a sample, unless its value is None. A name that ends in _total is a counter's."""

@@ -121,7 +121,7 @@ class Outcome:
     def __str__(self) -> str:
         cut_short = f"{self.cut_short} ended by a time limit or a revocation" * bool(self.cut_short)
         if not self.unfinished:
-            return cut_short or "every running task finished"
+            return cut_short or "every running task finished" + " (estimated)" * self.estimated
         parked = f"{self.parked} parked, " if self.parked else ""
         counts = f"{self.requeued} requeued, {parked}{self.delayed} delayed, {self.cut_off} cut off"
         counts += cut_short and f", {cut_short}"

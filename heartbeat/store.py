@@ -47,29 +47,29 @@ class HeartbeatStore:
         self._redis = redis
         self._keys = keys
         self._beat = load_script(redis, "heartbeat", "beat.lua")
-        self.has_lost_it = False
+        self.had_to_resend = False
         """Whether the last `beat` found the script or the heartbeat gone, and so sent both whole."""
 
     async def beat(
-        self, heartbeat: Heartbeat, pipeline: Pipeline, *, as_at: float | None = None
+        self, heartbeat: Heartbeat, pipeline: Pipeline, *, unchanged_since: float | None = None
     ) -> tuple[Findings | Exception, list[Any]]:
         """Publish, in the one round trip of a pipeline that may hold other commands.
 
         Returns the pod's findings or Redis's refusal, and the other commands' replies or refusals. With no
-        aggregator there are no findings. With `as_at`, it only says that the one stored then still holds.
+        aggregator there are no findings. With `unchanged_since`, it only renews the heartbeat stored then.
         """
         ours = self._keys
         keys = [ours.heartbeats, ours.seen, ours.findings, ours.findings_fresh, ours.unchanged]
         arguments: list[Any] = [
             heartbeat.pod.id,
-            "" if as_at else encode(heartbeat),
+            "" if unchanged_since else encode(heartbeat),
             KEY_TTL_SECONDS,
-            as_at or "",
+            unchanged_since or "",
         ]
         pipeline.evalsha(self._beat.sha, len(keys), *keys, *arguments)
         *replies, reply = await pipeline.execute(raise_on_error=False)
-        self.has_lost_it = isinstance(reply, NoScriptError) or reply == 0
-        if self.has_lost_it:
+        self.had_to_resend = isinstance(reply, NoScriptError) or reply == 0
+        if self.had_to_resend:
             reply = await self._beat(keys, [heartbeat.pod.id, encode(heartbeat), KEY_TTL_SECONDS])
         if isinstance(reply, Exception):
             return reply, replies

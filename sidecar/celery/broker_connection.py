@@ -22,7 +22,7 @@ _UNIX = 0
 """Stands for the port of a Unix socket."""
 _RECHECK_SECONDS = 30.0
 """Between full looks at the sockets of a worker that seems unchanged, which are costly."""
-_LOYALTY_SECONDS = 60.0
+_SAME_PORT_SECONDS = 60.0
 """How long after the broker is lost no other port passes for it. A gevent worker polls tasks' sockets too."""
 
 
@@ -62,8 +62,12 @@ class BrokerConnection:
         polls_only_broker = pool_type in ("prefork", "threads", "solo")
         polled = procfs.polled_files(self._process.pid)
         self.visible = polled is not None
-        loyal = not polls_only_broker and (bool(self.consuming) or now - self._lost_at < _LOYALTY_SECONDS)
-        port = self._find_broker(polled or {}, loyal=loyal, is_waiting=in_event_loop and polls_only_broker)
+        same_port_only = not polls_only_broker and (
+            bool(self.consuming) or now - self._lost_at < _SAME_PORT_SECONDS
+        )
+        port = self._find_broker(
+            polled or {}, same_port_only=same_port_only, is_waiting=in_event_loop and polls_only_broker
+        )
         if port is None:
             self._polled_since = None
             self._lost_at = now if self.consuming else self._lost_at
@@ -102,7 +106,7 @@ class BrokerConnection:
         pid = self._process.pid
         return all(procfs.open_file(pid, descriptor) == name for descriptor, name in self._sockets.items())
 
-    def _find_broker(self, polled: dict[int, str], *, loyal: bool, is_waiting: bool) -> int | None:
+    def _find_broker(self, polled: dict[int, str], *, same_port_only: bool, is_waiting: bool) -> int | None:
         """The port of the server that the worker polls. It connects to its broker before any task runs."""
         if not polled and not self.consuming:
             return None
@@ -116,7 +120,9 @@ class BrokerConnection:
             answering = [port for port in polled_ports if open_to[port] > 1]
             # With its events off, a worker has just the one to RabbitMQ.
             alone = [port for port in polled_ports if is_waiting or port in _AMQP_PORTS]
-            port = next((port for port in answering + alone if port == self._port or not loyal), None)
+            port = next(
+                (port for port in answering + alone if port == self._port or not same_port_only), None
+            )
             self._settle_seconds = SETTLE_SECONDS if answering or is_waiting else _HANDSHAKE_SECONDS
         if port is None and is_waiting and self._port in (None, _UNIX):
             ports = self._ports("unix")

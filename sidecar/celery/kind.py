@@ -6,6 +6,7 @@ import math
 import socket
 from collections.abc import Mapping, Sequence
 
+from heartbeat.revocations import MAX_REVOCATIONS
 from sidecar.celery.command_line import parse
 from sidecar.celery.discovery import find_workers
 from sidecar.celery.journals import Journal, Journals
@@ -43,6 +44,8 @@ class CeleryKind:
         journals, processes = self._journals.look(), table.look()
         self.new_activity = [batch for journal in journals for batch in journal.take_batches()]
         self.revoked.update(each for journal in journals for each in journal.take_revoked())
+        while len(self.revoked) > MAX_REVOCATIONS:  # Redis has been away for long.
+            del self.revoked[next(iter(self.revoked))]
         self.taps_off = self._journals.causes_of_taps_off()
         self.runs_scheduler = any(parse(each.command).runs_beat for each in processes) or any(
             each.alive and each.status.runs_beat for each in journals

@@ -67,7 +67,7 @@ class CeleryWorker:
 
     @property
     def master(self) -> Process | None:
-        """The process that forked it, unless it has a tap, by which its successor would take nothing."""
+        """The process that forked this worker. None with a tap, which keeps a replacement from fetching."""
         return self.outside.process.master if self.outside and not self.journal else None
 
     @property

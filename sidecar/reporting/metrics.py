@@ -27,13 +27,13 @@ def metrics(beat: Heartbeat, *, reaches_redis: bool) -> web.Response:
     readings = [worker.reading for worker in beat.workers]
     add(
         "slots",
-        "How many tasks this pod's workers can run at once.",
-        total([each.concurrency.value for each in readings]),
+        "How many tasks this pod's workers can run at once. Absent while that is unknown.",
+        None if beat.is_blind else total([each.concurrency.value for each in readings]),
     )
     add(
         "running_tasks",
-        "The tasks that this pod's workers are running.",
-        total([each.running.value for each in readings]),
+        "The tasks that this pod's workers are running. Absent while that is unknown.",
+        None if beat.is_blind else total([each.running.value for each in readings]),
     )
     add("redis_up", "1 if this sidecar's last heartbeat reached the state Redis.", reaches_redis)
     add("problems", "Problems that keep this sidecar from seeing or signalling a worker.", len(beat.problems))

@@ -75,7 +75,7 @@ class Publisher:
             pipeline.zrangebyscore(self._killers_key, sent_at + self._clock_offset, "+inf", 0, _MOST_KILLERS)
             pipeline.time()
             findings, (*replies, killers, clock) = await self._store.beat(
-                heartbeat, pipeline, as_at=last.stored_at if last else None
+                heartbeat, pipeline, unchanged_since=last.stored_at if last else None
             )
         except FAILURES as error:
             self.outage.note(error)
@@ -85,7 +85,7 @@ class Publisher:
             self.killers = [each.decode(errors="replace") for each in killers]
         if not isinstance(clock, Exception):
             self._clock_offset = (now := clock[0] + clock[1] / 1e6) - sent_at
-            is_stored = not isinstance(findings, Exception) and not (last and self._store.has_lost_it)
+            is_stored = not isinstance(findings, Exception) and not (last and self._store.had_to_resend)
             self._sent = (last or _Sent(heartbeat, sent_at, now)) if is_stored else None
         if isinstance(findings, Exception):
             self.outage.note(findings)

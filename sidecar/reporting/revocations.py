@@ -38,7 +38,7 @@ class RevocationRelay:
                     {text: now + max(0, at - clock.now()) for text, at in sent.items()}
                 )
                 for text in sent:
-                    del unsent[text]
+                    unsent.pop(text, None)
             if self._fetched_for is None or workers - self._fetched_for:
                 self._kind.announce_revoked(await self._revocations.read(await self._now()))
                 self._fetched_for = workers

@@ -42,6 +42,8 @@ class Flags(NamedTuple):
     require: str | None = None
     weights: tuple[int, ...] = ()
     """Those of its queues: all 0 for strict priority."""
+    hides_timeout: bool = False
+    """It has a -t that is no number, such as a shell's variable."""
 
 
 def title_of(command: Sequence[str]) -> Title | None:
@@ -77,5 +79,6 @@ def _flags(words: Sequence[str]) -> Flags:
         }
         is_number = re.fullmatch(r"\d{1,9}", given.timeout or "", re.ASCII)
         timeout = int(given.timeout) if is_number else None
-        return Flags(tuple(queues), timeout, given.config, given.require, tuple(queues.values()))
+        weights, is_hidden = tuple(queues.values()), bool(given.timeout and not is_number)
+        return Flags(tuple(queues), timeout, given.config, given.require, weights, is_hidden)
     return Flags()

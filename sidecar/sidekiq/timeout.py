@@ -23,18 +23,16 @@ def flags_of(process: Process, earlier: Sequence[str]) -> Flags | None:
     for command in (process.command, earlier, *(each.command for each in process.ancestors())):
         words = " ".join(command).split()
         if not title_of(command) and (found := launches(words) or launches(words, is_certain=True)):
+            if len(found) == 1 or any(each.hides_timeout for each in found):
+                return max(found, key=lambda each: each.hides_timeout)
             # Of several in one script, the longest timeout is the safe one to go by.
-            return (
-                found[0]
-                if len(found) == 1
-                else Flags((), max(one.timeout or DEFAULT_TIMEOUT_SECONDS for one in found))
-            )
+            return Flags((), max(each.timeout or DEFAULT_TIMEOUT_SECONDS for each in found))
     return None
 
 
 def timeout_of(process: Process, flags: Flags | None) -> int | None:
     """A Sidekiq process's timeout, if its flags or its config file show it."""
-    if flags and flags.timeout is not None:
+    if flags and (flags.timeout is not None or flags.hides_timeout):
         return flags.timeout
     folder = flags.require if flags and flags.require and not flags.require.endswith(".rb") else "."
     names = [flags.config] if flags and flags.config else [f"{folder}/{each}" for each in _DEFAULT_CONFIGS]

@@ -1,9 +1,12 @@
 """Which command lines are Sidekiq's, and what they say."""
 
+import os
+from types import SimpleNamespace
+
 import pytest
 
 from sidecar.sidekiq.command_line import is_sidekiq, launches, title_of
-from sidecar.sidekiq.timeout import timeouts_in
+from sidecar.sidekiq.timeout import flags_of, timeout_of, timeouts_in
 
 
 @pytest.mark.parametrize(
@@ -25,10 +28,27 @@ def test_only_sidekiq_itself_is_a_worker(command, expected):
 def test_flags_and_titles_are_read():
     assert launches(
         ["exec", "sidekiq", "-q", "a,2", "--queue=b", "-t8", ";", "sidekiq", "-t", "$T", "-C", "c.yml"]
-    ) == [(("a", "b"), 8, None, None, (2, 0)), ((), None, "c.yml", None, ())]
+    ) == [(("a", "b"), 8, None, None, (2, 0), False), ((), None, "c.yml", None, (), True)]
     assert title_of(["sidekiq 6.4.1  [1 of 10 busy] stopping"]) == (1, 10, True)
 
 
 def test_only_sidekiqs_own_timeout_is_read_from_its_config_file():
     config = ":timeout: 30\n:redis:\n  :timeout: 1\nproduction:\n  :redis:\n    timeout: 2\n  :timeout: 40\n"
     assert timeouts_in(config) == ["30", "40"]
+
+
+@pytest.mark.parametrize(
+    ("script", "expected"),
+    [
+        ("bundle exec sidekiq -t 120", 120),
+        ("bundle exec sidekiq", 25),
+        ("bundle exec sidekiq -t $TIMEOUT", None),
+        ("sidekiq -t 8 & sidekiq -t ${TIMEOUT:-60}", None),
+    ],
+)
+def test_a_timeout_that_only_the_shell_knows_is_unknown_and_not_the_default(script, expected):
+    shell = SimpleNamespace(command=["sh", "-c", script])
+    process = SimpleNamespace(
+        pid=os.getpid(), command=["sidekiq 8.1.7 shop [0 of 5 busy]"], ancestors=lambda: [shell]
+    )
+    assert timeout_of(process, flags_of(process, ())) == expected
