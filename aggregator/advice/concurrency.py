@@ -109,9 +109,9 @@ def _fewer_for_memory(evidence: Evidence, replays: Replays) -> Iterator[Advice]:
 
 
 def _with_slots(evidence: Evidence, replays: Replays, slots: int) -> Variant:
-    """The pool with other slots. One of a fixed size that keeps its target keeps its number of slots."""
+    """The pool with other slots for each pod. A fixed pool that meets its target keeps its total of slots."""
     present = replays.present._replace(slots=slots)
-    if evidence.scaling.goal or (replays.is_missing and slots > evidence.settings.slots):
+    if evidence.scaling.goal or (replays.misses_target and slots > evidence.settings.slots):
         return present
     pods = math.ceil(present.most_pods * evidence.settings.slots / slots)
     return present._replace(least_pods=pods, most_pods=pods)

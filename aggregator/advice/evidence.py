@@ -1,10 +1,10 @@
 """What advice for one pool rests on: its settings, and its history since they last changed."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import accumulate, chain
+from itertools import accumulate, chain, pairwise
 
 from aggregator.model.history import WAIT_SHARE, Cause
 from aggregator.model.snapshot import Snapshot
@@ -26,7 +26,9 @@ MOST_TASKS = 150_000
 LEAST_TASKS, LEAST_SECONDS = 200, 120
 """With less history than this, nothing is replayed."""
 _MOVED_GAPS = 5
-"""A name has left a queue if it has not come for this many of its usual gaps, and runs on another."""
+"""A name has left a queue if it has not come for this many of its longest gaps, and runs on another."""
+_FIXED_SHARE = 0.9
+"""A pool with no trigger has a fixed size if it had that size for this share of the time."""
 
 
 @dataclass(frozen=True)
@@ -161,7 +163,8 @@ def _moved_at(queues: Mapping[str, Sequence[Period]], snapshot: Snapshot) -> int
     moved = [0]
     for name, periods in seen.items():
         if periods and not any(name in each.names for own in queues.values() for each in own[-1:]):
-            gap = (periods[-1].until - periods[0].start) / sum(each.names[name].started for each in periods)
+            mean = (periods[-1].until - periods[0].start) / sum(each.names[name].started for each in periods)
+            gap = max([mean, *(later.start - earlier.until for earlier, later in pairwise(periods))])
             moved += [periods[-1].until] * (snapshot.now - periods[-1].until > _MOVED_GAPS * gap)
     return max(moved)
 
@@ -174,14 +177,19 @@ def _scaling(
     targets = {
         name: snapshot.target_wait(name) or float(max(1, round(_p95(own)))) for name, own in queues.items()
     }
-    sizes = [round(each.pod_seconds / each.seconds) for each in periods if each.seconds] or [1]
+    sizes = _seconds_by_size(periods)
     registration = snapshot.registration_of(trigger) if trigger else None
     is_watched = bool(registration and registration.scaled_object == WATCH)
     has_target = any(map(snapshot.target_wait, queues))
     plan = snapshot.plans.get(trigger.plan_id) if trigger else None
     is_saturated = bool(plan and plan.saturated) or any(Cause.SATURATED in each.causes for each in periods)
-    if min(sizes) == max(sizes) and (is_watched or not trigger or trigger.mode is not Mode.TARGET_WAIT):
-        fixed = Behaviour(min_replicas=max(1, sizes[0]), max_replicas=max(1, sizes[0]))
+    [(usual, seconds)] = sizes.most_common(1)
+    if trigger and not is_watched:
+        is_fixed = len(sizes) == 1 and trigger.mode is not Mode.TARGET_WAIT
+    else:  # A rollout at most doubles a pool, for a short while.
+        is_fixed = seconds >= _FIXED_SHARE * sizes.total() and max(sizes) <= 2 * usual
+    if is_fixed:
+        fixed = Behaviour(min_replicas=max(1, usual), max_replicas=max(1, usual))
         return Scaling(
             targets if has_target else dict.fromkeys(targets, 1.0), None, fixed, has_target, is_saturated
         )
@@ -191,6 +199,14 @@ def _scaling(
         behaviour = replace(behaviour, stabilization_seconds=SCALE_DOWN_SECONDS, scale_up_pods=most)
     goal = (trigger and trigger.goal) or Goal(min(targets.values(), default=1))
     return Scaling(targets, goal, behaviour, has_target, is_saturated)
+
+
+def _seconds_by_size(periods: Sequence[Period]) -> Counter[int]:
+    """For how long a pool has had each number of pods."""
+    sizes = Counter[int]()
+    for each in filter(lambda each: each.seconds, periods):
+        sizes[round(each.pod_seconds / each.seconds)] += round(each.seconds)
+    return sizes or Counter([1])
 
 
 def _bounds(

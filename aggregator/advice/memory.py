@@ -124,8 +124,10 @@ def _leak(evidence: Evidence, usage: PoolUsage) -> Iterator[Advice]:
     if settings.recycles or settings.execution_pool != "prefork" or not names:
         return
     (queue, name), worst = max(names.items(), key=lambda item: item[1].growth_bytes)
-    periods, earlier = evidence.queues[queue], sum_of(evidence.periods[: len(evidence.periods) // 2]).usage
-    lately, name = sum_of(periods[len(periods) // 2 :]).names.get(name), _in_words(name)
+    middle = (evidence.whole.start + evidence.whole.until) / 2
+    earlier = sum_of([each for each in evidence.periods if each.until <= middle]).usage
+    lately = sum_of([each for each in evidence.queues[queue] if each.until > middle]).names.get(name)
+    name = _in_words(name)
     is_large = min(worst.growth_bytes, usage.most_bytes - usage.least_bytes) >= _LEAK_BYTES
     if not (is_large and worst.measured >= _LEAK_RUNS and lately and lately.measured and earlier):
         return

@@ -70,7 +70,7 @@ class Replays:
             ((each, self.outcome(each)) for each in draws),
             key=lambda pair: abs(math.log((1 + pair[1].share_of_target) / (1 + evidence.share_of_target))),
         )
-        self.is_missing = evidence.has_missed and self.before.share_of_target > 1 + LEAST_GAIN
+        self.misses_target = evidence.has_missed and self.before.share_of_target > 1 + LEAST_GAIN
         """Whether the pool has missed its target, both really and in the replay."""
 
     def outcome(self, variant: Variant) -> Outcome:
@@ -117,7 +117,7 @@ class Replays:
     def gain(self, after: Outcome) -> Gain:
         """A pool that misses its target gains by waiting less. Any other gains by keeping it for less."""
         before = self.before
-        if self.is_missing:
+        if self.misses_target:
             return Gain(round(1 - after.share_of_target / before.share_of_target, 2), "wait")
         is_kept = after.share_of_target <= max(1, before.share_of_target)
         saved = before.pod_hours_a_day - after.pod_hours_a_day

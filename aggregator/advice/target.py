@@ -1,6 +1,6 @@
 """Advice on a pool's wait target, and on its minimum and maximum of pods."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from aggregator.advice.evidence import Evidence
@@ -37,15 +37,12 @@ def target(evidence: Evidence, replays: Replays) -> Iterator[Advice]:
     """Advice on the target and the bounds of a pool that is scaled to a target."""
     if not (evidence.scaling.goal and evidence.scaling.has_target):
         return
-    if replays.is_missing:
-        options = _first(_higher_maximum(evidence, replays)) or _first(_higher_minimum(evidence, replays))
-    else:
-        options = (
-            _first(_lower_minimum(evidence, replays))
-            or _first(_looser(evidence, replays))
-            or _first(_tighter(replays))
-        )
-    for each in options:
+    changes = (
+        (_higher_maximum, _higher_minimum) if replays.misses_target else (_lower_minimum, _looser, _tighter)
+    )
+    options = (option for change in changes for option in change(evidence, replays))
+    # The options after the first that gains enough are not replayed.
+    if each := next((option for option in options if option.gain.is_worth_it), None):
         lines, effect = ["# In its ScaledObject:", *each.lines], effect_of(replays.before, each.after)
         yield Advice(
             "target",
@@ -59,11 +56,6 @@ def target(evidence: Evidence, replays: Replays) -> Iterator[Advice]:
             replays.before,
             each.after,
         )
-
-
-def _first(options: Iterable[_Option]) -> Sequence[_Option]:
-    """The first option that gains enough. The later ones are not replayed."""
-    return next(([each] for each in options if each.gain.is_worth_it), [])
 
 
 def _higher_maximum(evidence: Evidence, replays: Replays) -> Iterator[_Option]:
@@ -102,8 +94,8 @@ def _looser(evidence: Evidence, replays: Replays) -> Iterator[_Option]:
     tasks, lead = replays.present.tasks, evidence.start_seconds + HPA_SYNC_SECONDS
     seconds = round_target(max(lead, sum(each.seconds for each in tasks) / len(tasks)))
     if 2 * min(replays.present.targets.values()) <= seconds:
-        variant = _with_targets(
-            replays, {name: max(each, seconds) for name, each in replays.present.targets.items()}
+        variant = replays.present._replace(
+            targets={name: max(each, seconds) for name, each in replays.present.targets.items()}
         )
         why = f"a new pod takes up to {duration(lead)} to come, so a shorter target is kept by spare pods"
         after = replays.outcome(variant)
@@ -117,13 +109,13 @@ def _looser(evidence: Evidence, replays: Replays) -> Iterator[_Option]:
         )
 
 
-def _tighter(replays: Replays) -> Iterator[_Option]:
+def _tighter(_: Evidence, replays: Replays) -> Iterator[_Option]:
     """The tightest target that costs no more, where tasks now wait longer than that."""
     before, best, seconds = replays.before, None, replays.before.target_wait_seconds
     while len(set(replays.present.targets.values())) == 1 and seconds > (
         seconds := round_target(seconds / _TIGHTER)
     ):
-        variant = _with_targets(replays, dict.fromkeys(replays.present.targets, seconds))
+        variant = replays.present._replace(targets=dict.fromkeys(replays.present.targets, seconds))
         after = replays.outcome(variant)
         if after.share_of_target > 1 or after.pod_hours_a_day > _FREE * before.pod_hours_a_day:
             break
@@ -134,10 +126,6 @@ def _tighter(replays: Replays) -> Iterator[_Option]:
                 f"tighten its target to {duration(seconds)}", why, variant, after, gain, replays=replays
             )
     yield from [best] if best else []
-
-
-def _with_targets(replays: Replays, targets: Mapping[str, float]) -> Variant:
-    return replays.present._replace(targets=targets)
 
 
 def _bound(what: str, end: str, pods: int, why: str, after: Outcome, replays: Replays) -> _Option:

@@ -19,7 +19,7 @@ class _Shortage:
 
     pods: int
     since: float
-    undecided: float = 0
+    unattributed: float = 0
     """The waiting tasks of the slices so far, whose cause is given once that shows."""
 
 
@@ -44,7 +44,7 @@ class Causes:
                 before.get(name),
             )
             if earlier and size.pods > earlier.pods:
-                shares[Cause.STARTING] = earlier.undecided
+                shares[Cause.STARTING] = earlier.unattributed
                 self._grown = (self._grown | {name}) & snapshot.queues.keys()
             if is_short(wanted=size.wanted or 0, pods=size.pods):
                 is_same = earlier and earlier.pods == size.pods
@@ -52,9 +52,9 @@ class Causes:
             if tasks.due >= 1:
                 shares[Cause.PREFETCH] = held = _held_in_prefetch(name, tasks, snapshot)
                 shortage = self._shortages.get(name) or _Shortage(size.pods, snapshot.now)
-                shortage.undecided += tasks.due - held
+                shortage.unattributed += tasks.due - held
                 if cause := self._for_want_of_slots(name, snapshot):
-                    shares[cause], shortage.undecided = shares[cause] + shortage.undecided, 0
+                    shares[cause], shortage.unattributed = shares[cause] + shortage.unattributed, 0
             found[name] = {cause: count for cause, count in shares.items() if count > 0}
         return found
 

@@ -24,10 +24,19 @@ from heartbeat.histogram import MAX_BUCKET, Histogram
 from heartbeat.store import batches
 
 MINUTE = 60
-MAX_ROW_BYTES = 1024
+MAX_ROW_BYTES = 1536
 """The largest stored period. A larger one gives up detail until it fits, which bounds the memory."""
 _NAMES_KEPT = 10
 """Past the last few minutes, a period keeps only its foremost names, and those without their histograms."""
+_DETAILS = (
+    (_NAMES_KEPT, 1),
+    (_NAMES_KEPT, 3),
+    (_NAMES_KEPT // 2, 3),
+    (_NAMES_KEPT // 2, 6),
+    (0, 12),
+    (0, MAX_BUCKET),
+)
+"""The names to keep and the buckets to join, tried in turn. Joining three leaves percentiles within 10%."""
 _ROWS_AT_ONCE = 200
 """Periods to read in one command, so that none holds Redis up."""
 
@@ -203,8 +212,8 @@ def _encode(period: Period) -> bytes:
 
 
 def _encode_to_fit(period: Period) -> bytes:
-    """Encode a period in MAX_ROW_BYTES: with fewer names if need be, and then with coarser histograms."""
-    for names, width in ((_NAMES_KEPT, 1), (_NAMES_KEPT // 2, 1), (0, 1), (0, 3), (0, 12), (0, MAX_BUCKET)):
+    """Encode a period in MAX_ROW_BYTES: with coarser histograms if need be, and then with fewer names."""
+    for names, width in _DETAILS:
         smaller = replace(
             period,
             names=_foremost(period.names, names),

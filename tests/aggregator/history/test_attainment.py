@@ -6,7 +6,9 @@ import pytest
 
 from aggregator.history.attainment import attainment
 from aggregator.history.causes import Causes
+from aggregator.history.slices import complete
 from aggregator.model.history import Cause
+from aggregator.model.pod import Pool
 from aggregator.model.queue import Tasks
 from aggregator.model.trigger import WATCH, Registration, Trigger
 from aggregator.queues.periods import Period
@@ -89,3 +91,8 @@ def test_a_period_knows_when_it_was_not_observed():
 def test_prefetched_tasks_beside_a_free_slot_are_held_in_prefetch():
     workers = worker(concurrency=2, running=2), worker(concurrency=2, running=0)
     assert Causes().of(snapshot(*workers, tasks=Tasks(reserved=6)), ["q"]) == {"q": {Cause.PREFETCH: 6}}
+
+
+def test_a_pool_is_unmeasured_for_no_longer_than_its_queues_were():
+    slices = {name: Period(0, 5, 5, arrivals={0: 0}, unmeasured=2) for name in "abc"}
+    assert complete(slices, snapshot(pools={"p": Pool(queues=tuple(slices))}), {})["pool:p"].unmeasured == 2

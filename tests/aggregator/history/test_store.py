@@ -75,11 +75,22 @@ def test_the_most_varied_row_fits_its_bound_and_keeps_its_totals(stage, history)
     assert sum(each.started for each in stored.names.values()) == 15 * 500 * 7
 
 
-def test_a_busy_queues_ordinary_row_keeps_its_percentiles(history):
+def test_a_busy_queues_ordinary_row_keeps_its_percentiles_and_its_names(history):
     store, run, _ = history
     random, whole = Random(0), Period(START, START)
+    names = [f"shop.tasks.{random.randbytes(6).hex()}" for _ in range(10)]
     for start in range(START, START + 900, 60):
         one = minute(start)
+        one.names = {
+            name: NameFigures(
+                300,
+                random.uniform(1, 900),
+                measured=300,
+                cpu_seconds=random.uniform(1, 90),
+                peak_bytes=random.randrange(10**8),
+            )
+            for name in names
+        }
         one.arrivals = {step: random.randrange(200, 400) for step in range(0, 60, 5)}
         one.waits = dict(Counter(wait_bucket(random.lognormvariate(0, 1.5)) for _ in range(3000)))
         one.durations = dict(Counter(bucket_of(random.lognormvariate(0, 1.5)) for _ in range(3000)))
@@ -87,6 +98,7 @@ def test_a_busy_queues_ordinary_row_keeps_its_percentiles(history):
         whole.add(one)
     [stored] = run(store.read("q", None, since=START, now=START + 86400))
     assert percentiles(stored.waits) == pytest.approx(percentiles(whole.waits), rel=0.1)
+    assert sorted(stored.names) == sorted(names)
 
 
 def test_garbage_in_the_history_costs_only_its_own_rows(stage, history):
