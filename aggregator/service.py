@@ -36,7 +36,7 @@ async def run(settings: SharedSettings) -> None:
     )
     apps = Apps(settings)
     router, why_unready = Router(apps.shown), apps.why_unready
-    site = application(Site(apps.shown, router.nobody, apps.outage, settings.own_pods), why_unready)
+    site = application(Site(apps.shown, router.unrouted, apps.outage, settings.own_pods), why_unready)
     site.middlewares.extend(() if settings.expose_api else [closed_to_others])
     async with AsyncExitStack() as stack:
         enter, stop_apps = stack.enter_async_context, asyncio.Event()

@@ -153,6 +153,4 @@ def of_pools(snapshot: Snapshot) -> Iterator[Diagnosis]:
         recent = [each.outcome for each in pool.drains if snapshot.now - each.began_at < _RECENT_SECONDS]
         if cut_off := sum(each.cut_off for each in recent):
             fix = "lengthen the grace period, and add the tap so that such tasks are kept"
-            yield warning(
-                "cut-off", subject, f"its drains have cut off {counted(cut_off, task)} in the last day", fix
-            )
+            yield warning("cut-off", subject, f"its latest drains have cut off {counted(cut_off, task)}", fix)

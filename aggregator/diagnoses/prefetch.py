@@ -29,9 +29,7 @@ def of_prefetch(snapshot: Snapshot) -> Iterator[Diagnosis]:
             yield warning("prefetch-eats-ordering", subject, problem, _remedy(prefetching[0].setup))
         pods, unprefetched = _pods_with_and_without(name, snapshot)
         if unprefetched < pods:
-            problem = (
-                f"needs {pods} pods for its target because its workers prefetch, and else {unprefetched}"
-            )
+            problem = f"needs {pods} pods for its target, and {unprefetched} if its workers did not prefetch"
             yield warning("prefetch-cost", subject, problem, _remedy(prefetching[0].setup))
 
 

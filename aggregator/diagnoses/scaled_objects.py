@@ -21,7 +21,7 @@ def of_scaled_objects(snapshot: Snapshot, jobs: KubernetesJobs) -> Iterator[Diag
     if snapshot.warming_up:
         return
     if outage := jobs.reading.description:
-        yield warning("unread", "aggregator", outage, "it needs a way to Kubernetes' API")
+        yield warning("kubernetes", "aggregator", outage, "it needs a way to Kubernetes' API")
     asked = {
         each.scaled_object for each in snapshot.registrations if snapshot.now - each.asked_at < KEDA_SECONDS
     }

@@ -21,6 +21,6 @@ def of_sidekiq(snapshot: Snapshot) -> Iterator[Diagnosis]:
         yield fault(
             "broker-prefix",
             some("worker", unheard),
-            "its sidecar says that it is fetching, and Redis has no heartbeat of its",
+            "its sidecar says that it is fetching, and Redis has no Sidekiq heartbeat from it",
             fix,
         )

@@ -1,5 +1,7 @@
 """The counts of a worker that counts its own tasks. Most heartbeats change nothing else."""
 
+from sys import intern
+
 from msgspec.structs import replace
 
 from aggregator.fleet.reports import settings_in
@@ -39,7 +41,7 @@ def with_counts(worker: Worker, report: WorkerReport, at: float) -> Worker:
             limited = tally.reserved * _is_mostly_limited(reading, queue, worker.setup)
             due_since.append((queue, at - tally.oldest_seconds))
         held = reserved, tally.reserved - reserved, tally.scheduled, tally.fell_due, limited
-        counts.append(Counts(queue, tally.running, tally.unacknowledged, *held, tally.started))
+        counts.append(Counts(intern(queue), tally.running, tally.unacknowledged, *held, tally.started))
         ended += sum(tally.outcomes.values())
     running = reading.running.value
     figures = tuple(counts), ended, running, report.slots_starting
@@ -47,7 +49,7 @@ def with_counts(worker: Worker, report: WorkerReport, at: float) -> Worker:
     if is_unchanged and counts and not due_since:
         return worker
     tasks = [
-        RunningTask(at - each.age_seconds, each.queue, each.name, each.id)
+        RunningTask(at - each.age_seconds, intern(each.queue), intern(each.name), each.id)
         for each in reading.tasks.value or ()
         if each.state == "running"
     ]

@@ -79,19 +79,19 @@ class Router:
 
     def __init__(self, apps: Mapping[str, ScaledApp]) -> None:
         self._apps = apps
-        self.nobody = ScaledApp(App())
+        self.unrouted = ScaledApp(App())
         """Counts the calls that are about no app of this process."""
 
     def app_of(self, ref: wire.ScaledObjectRef) -> tuple[ScaledApp, str | None]:
-        """A call's app, or `nobody` and why."""
+        """A call's app, or `unrouted` and why."""
         name, known = app_named_by(ref.scalerMetadata), [each.about for each in self._apps.values()]
         try:
             app = app_for(ref.namespace, name, known, key="the trigger's `app`")
         except ValueError as error:
-            return self.nobody, str(error)
+            return self.unrouted, str(error)
         if app.served_at:
             return (
-                self.nobody,
+                self.unrouted,
                 f"the app {app.name} has other aggregators: set scalerAddress to {app.served_at}",
             )
         return self._apps[app.name], None

@@ -36,11 +36,11 @@ class MissedPods:
     def __init__(self, replica: Replica, namespaces: Sequence[str], app: str = "") -> None:
         self._replica, self.namespaces, self._app = replica, namespaces, app
         self.uids: Set[str] = set()
-        """Those of the running pods whose sidecars are heard."""
+        """The UIDs of the running pods whose sidecars are heard."""
         self.found: Mapping[str, str] = {}
         """Why each pod has no sidecar that is heard, by NAMESPACE/NAME, in the form "cause: fix"."""
         self.notes: Mapping[str, str] = {}
-        """Likewise, what the webhook left out of each pod that has one."""
+        """What the webhook left out of each pod that has a sidecar, by NAMESPACE/NAME."""
 
     async def work(self) -> None:
         """List the running pods, and note those whose sidecar is missing or not heard."""

@@ -112,7 +112,7 @@ class Queue(Record, frozen=True):
     scheduled_work: ScheduledWork = ScheduledWork()
     is_throttled: bool = False
     """Its tasks wait beside free slots, as under a rate limit, so more pods would not help."""
-    is_untried: bool = False
+    has_doubtful_durations: bool = False
     """Its backlog is too new to have shown its durations, and those known may be other queues' tasks'."""
     count_lag_seconds: float = 0
     """How late the broker may count its queued tasks."""

@@ -89,7 +89,7 @@ class QueueObservation(NamedTuple):
     """How its workers favour it over their other queues. None while it has no worker."""
     is_throttled: bool = False
     """Its tasks wait beside free slots, so more pods would not start them."""
-    is_untried: bool = False
+    has_doubtful_durations: bool = False
     """Its backlog is too new to have shown its durations, and those known may be other queues' tasks'."""
     lag_seconds: float = 0
     """How much later than they come its arrivals may be counted."""

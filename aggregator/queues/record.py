@@ -95,7 +95,7 @@ class QueueRecord:
             unread=bool(sample.doubt),
             scheduled_work=self._scheduled.weigh(sample, tasks, groups, moment.durations, moment.seconds),
             is_throttled=is_throttled,
-            is_untried=self._is_untried(tasks, groups, moment),
+            has_doubtful_durations=self._has_doubtful_durations(tasks, groups, moment),
             count_lag_seconds=sample.queued_lag_seconds,
             keeps_order=sample.keeps_order,
             running=running,
@@ -163,7 +163,7 @@ class QueueRecord:
                 )
         return period
 
-    def _is_untried(self, tasks: Tasks, groups: Sequence[Group], moment: Moment) -> bool:
+    def _has_doubtful_durations(self, tasks: Tasks, groups: Sequence[Group], moment: Moment) -> bool:
         """Whether a backlog has only just come to a quiet queue, on workers that do not tell whose tasks run.
 
         Such a queue has had a share of those workers' tasks, so its durations may be another queue's.

@@ -141,7 +141,7 @@ class _Look(NamedTuple):
             wait_seconds=target,
             weight=max((_weight(each.setup, names) for each in ours), default=None),
             is_throttled=is_throttled,
-            is_untried=all(each.is_untried for each in queues),
+            has_doubtful_durations=all(each.has_doubtful_durations for each in queues),
             lag_seconds=max((each.count_lag_seconds for each in queues), default=0),
         )
 

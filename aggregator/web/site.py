@@ -61,7 +61,7 @@ class Site(NamedTuple):
     """All the apps of a replica."""
 
     apps: Mapping[str, ShownApp]
-    nobody: ScaledApp
+    unrouted: ScaledApp
     """Has the calls that were about no app."""
     file_outage: Outage
     own_pods: int = 1
@@ -96,7 +96,7 @@ class Site(NamedTuple):
         problem, fix = self.file_outage.description, "correct the file; the apps go on as they were"
         return [
             *([fault("bad-apps", "aggregator", problem, fix)] if problem else []),
-            *of_refusals(self.nobody.refusals),
+            *of_refusals(self.unrouted.refusals),
         ]
 
     async def diagnoses(self, request: web.Request) -> list[Json]:

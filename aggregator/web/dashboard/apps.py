@@ -1,14 +1,15 @@
 """All the apps on one screen, the worst first."""
 
 import asyncio
-from collections import Counter
+from collections.abc import Sequence
 from dataclasses import asdict
 
-from aggregator.diagnoses.diagnosis import Severity
+from aggregator.diagnoses.diagnosis import Diagnosis, Severity
 from aggregator.model.errors import UnavailableError
+from aggregator.model.snapshot import Snapshot
 from aggregator.runtime.view_thread import in_view_thread
 from aggregator.web.dashboard.pods import pod_counts
-from aggregator.web.dashboard.promise import present_wait
+from aggregator.web.dashboard.promise import is_busy, present_wait
 from aggregator.web.site import ShownApp, Site
 from aggregator.web.views import Json
 from heartbeat.apps import CURRENT_APP
@@ -23,6 +24,7 @@ _STANDINGS = (
     "warning",
     "unknown",
     "met",
+    "idle",
     "no target",
     "elsewhere",
 )
@@ -73,17 +75,26 @@ def _row(app: ShownApp) -> Json:
     except UnavailableError:
         return row | {"standing": "unreachable"}
     row |= present_wait(list(snapshot.queues), snapshot)
-    counts = Counter(each.severity for each in diagnoses)
-    signs = {
-        "unknown": snapshot.warming_up,
-        "lost": any(each.kind == "lost" for each in diagnoses),
-        "fault": counts[Severity.FAULT],
-        "missing": row["share_of_target"] > 1,
-        "warning": counts[Severity.WARNING],
-        "met": row["target"],
-    }
     return row | {
-        "standing": next((name for name, holds in signs.items() if holds), "no target"),
+        "standing": standing_of(snapshot, diagnoses),
         "waiting": total([None if each.unread else each.tasks.waiting for each in snapshot.queues.values()]),
         "pods": pod_counts(snapshot).get(State.READY, 0),
     }
+
+
+def standing_of(snapshot: Snapshot, diagnoses: Sequence[Diagnosis]) -> str:
+    """The worst thing that holds of an app. Its targets count as met only by measured waits."""
+    if snapshot.warming_up:
+        return "unknown"
+    waits = {name: present_wait([name], snapshot) for name in snapshot.queues if snapshot.target_wait(name)}
+    unmeasured = [name for name, wait in waits.items() if wait["p95"] is None]
+    signs = {
+        "lost": any(each.kind == "lost" for each in diagnoses),
+        "fault": any(each.severity is Severity.FAULT for each in diagnoses),
+        "missing": any(wait["share_of_target"] > 1 for wait in waits.values()),
+        "warning": any(each.severity is Severity.WARNING for each in diagnoses),
+        "unknown": is_busy(unmeasured, snapshot),
+        "met": len(waits) > len(unmeasured),
+        "idle": bool(waits),
+    }
+    return next((name for name, holds in signs.items() if holds), "no target")

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from aggregator.history.attainment import Attainment, read_attainment
 from aggregator.history.store import History
@@ -100,20 +100,18 @@ def present_wait(queues: Sequence[str], snapshot: Snapshot) -> Json:
     )
 
 
+def is_busy(queues: Iterable[str], snapshot: Snapshot) -> bool:
+    """Whether any of these queues has a task that runs or waits."""
+    return any(each and (each.running or each.tasks.waiting) for each in map(snapshot.queues.get, queues))
+
+
 def _row(subject: Subject, day: Attainment | None, snapshot: Snapshot) -> Json:
     wait, pool = present_wait(subject.queues, snapshot), subject.pool
     return wait | {
         "pool": pool,
         "name": subject.queues[0] if pool is None else pool,
         "queues": subject.queues,
-        "standing": _standing(
-            wait,
-            day,
-            is_busy=any(
-                each and (each.running or each.tasks.waiting)
-                for each in map(snapshot.queues.get, subject.queues)
-            ),
-        ),
+        "standing": _standing(wait, day, is_busy=is_busy(subject.queues, snapshot)),
         "within_target": min(
             (each.within_target for each in (day, *day.by_queue.values()) if each.within_target is not None),
             default=None,

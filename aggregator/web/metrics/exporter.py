@@ -26,7 +26,7 @@ def scrape(apps: Sequence[ShownApp], site: Site) -> web.Response:
     if "" not in site.apps:
         families.labels = {"app": ""}
         families.add(*_DIAGNOSES, len(site.of_no_app()), severity=Severity.FAULT)
-        families.add_all(site.nobody.calls.registry)
+        families.add_all(site.unrouted.calls.registry)
     return exposition(families)
 
 

@@ -165,7 +165,7 @@ def test_pods_that_were_followed_in_redis_are_those_that_a_new_replica_reads(sta
             if not beat or random.random() < 0.3:
                 beat, at = seen_pod(report(running=random.randrange(9)), name=name).heartbeat, None
                 sent[name] = beat, await store.now()
-            await store.beat(beat, driver.store.redis.pipeline(), as_at=at)
+            await store.beat(beat, driver.store.redis.pipeline(), unchanged_since=at)
         await followed.read(now := await store.now())
         await SidecarHeartbeats(driver.store, (fresh := Edge()).roster, strangers).read(now)
         return [
@@ -186,7 +186,7 @@ def test_a_heartbeat_has_only_aged_unless_a_task_has_come_and_gone():
     assert (later.idle_seconds, later.age_seconds, found) == (5, 102, [True, True, False, False])
 
 
-def test_a_still_pod_sends_no_heartbeat_again_until_redis_has_lost_it(stage):
+def test_a_still_pod_sends_no_heartbeat_again_until_redis_had_to_resend(stage):
     aggregator, pod = stage.aggregator(), stage.tapped_pod().ready()
     stage.send(600)
     eventually(lambda: (pod.tally("running"), pod.status()["activity"]), ([1], []))

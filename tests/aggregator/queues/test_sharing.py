@@ -30,7 +30,7 @@ def test_a_tapped_workers_tasks_are_those_of_the_queue_that_they_came_from():
 
 
 @pytest.mark.parametrize(
-    ("about", "seconds", "is_untried"),
+    ("about", "seconds", "has_doubtful_durations"),
     [
         ({"queues": ("a", "q")}, 3, True),
         ({"queues": ("a", "q")}, 6, False),
@@ -39,10 +39,10 @@ def test_a_tapped_workers_tasks_are_those_of_the_queue_that_they_came_from():
     ],
 )
 def test_a_new_backlog_is_not_yet_taken_to_be_like_the_tasks_that_share_its_workers(
-    about, seconds, is_untried
+    about, seconds, has_doubtful_durations
 ):
     queues, _ = queues_after(seconds, [worker(running=4, **about)], {"q": QueueSample(queued=200)})
-    assert queues["q"].is_untried is is_untried
+    assert queues["q"].has_doubtful_durations is has_doubtful_durations
 
 
 def test_without_the_tap_a_flood_of_quick_tasks_does_not_take_over_the_slots_of_slow_ones():

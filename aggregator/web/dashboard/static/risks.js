@@ -51,7 +51,7 @@ function parked({ parked: total, parked_tasks: rows, now }) {
     { title: "Why", cell: (task) => [prose(task.why), h("small", podLink(task.pod), ", ", ago(task.parked_at, now))] },
   ];
   const advice = h("p.note", `${plural(total, "task")} in all. Requeue or drop with `, h("code", "headroom parked"), ".");
-  const none = total === null ? empty("The parked tasks cannot be read") : empty("No task is parked", "One that is cut off waits here, where its message was kept.");
+  const none = total === null ? empty("The parked tasks cannot be read") : empty("No task is parked", "A task that is cut off as it runs is kept here, until you requeue or drop it.");
   return section("parked", "Parked tasks", total ? [table(columns, rows, (task) => `${task.task_id}/${task.parked_at}`), advice] : none);
 }
 
