@@ -139,7 +139,7 @@ class Learner:
         if given is None and self.forecast.accounts_for(now):
             given = self.forecast.usual_rate
         shortest = max(task_seconds, wait if wait < math.inf else 0)
-        rate, sure_rate = self._rates(shortest) if given is None else (given, given)
+        rate, sure_rate = self.rates(shortest) if given is None else (given, given)
         start_seconds = capacity.start_seconds or ASSUMED_START_SECONDS
         if given is None and rate:  # On a ramp, a pod that is ordered now will meet a higher rate.
             ahead = self.arrivals.ahead(start_seconds, shortest=shortest)
@@ -179,7 +179,7 @@ class Learner:
         self.crowding_rate = replayed(strictest, by_time=True) if strictest < load.wait_seconds else 0
         self.burst_task_seconds = fmean([each.task_seconds or known.task_seconds for each in strays] or [0])
 
-    def _rates(self, shortest: float) -> tuple[float, float]:
+    def rates(self, shortest: float) -> tuple[float, float]:
         """The arrival rate, and the part of it that is sure. A burst shorter than `shortest` is no rate."""
         if not (calmer := self.arrivals.over(max(_SILENCE_SECONDS, 2 * shortest))).tasks:
             return 0, 0

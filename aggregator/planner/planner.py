@@ -25,7 +25,7 @@ from aggregator.planner.inputs import (
     counted,
 )
 from aggregator.planner.learner import Learner, Load
-from aggregator.planner.sharing import strictest_of, together
+from aggregator.planner.sharing import as_rival, strictest_of, together
 from aggregator.planner.shortfall import Shortfall
 from aggregator.planner.staffing import MAX_PODS
 
@@ -195,11 +195,13 @@ class Planner:
             has_new_bucket |= learner.learn(goal, queue, seen, seconds)
             loads.append(learner.load(name, goal, seen, queue, hpa_holds=hpa_holds))
             learner.correct(loads[-1], seen.capacity, seconds, is_excused=self.shortfall.is_binding)
+        strictest = strictest_of(loads)
+        loads = [as_rival(each, strictest, seen.now) for each in loads]
         self.standing_age += seconds
         if self.standing_age >= HPA_SYNC_SECONDS and goal.burst_slots is None:
-            self.standing_age, strictest = 0, strictest_of(loads).wait_seconds
+            self.standing_age = 0
             for each in loads:
-                each.learner.review_bursts(each, strictest, goal, seen.now)
+                each.learner.review_bursts(each, strictest.wait_seconds, goal, seen.now)
         return loads, has_new_bucket
 
     def _change_queues(self, seen: Observation) -> None:

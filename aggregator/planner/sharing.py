@@ -65,6 +65,20 @@ def competing_slots(load: Load, other: Load) -> float:
     return rate * other.known.task_seconds
 
 
+def as_rival(load: Load, strictest: Load, now: float) -> Load:
+    """A queue's load, with as much of a recent rise as takes slots that the strictest queue needs.
+
+    By itself a queue may spread a rise over its own target. Its tasks start at once all the same.
+    """
+    known, learner = load.known, load.learner
+    if not strictest.wait_seconds < load.wait_seconds < math.inf or learner.forecast.accounts_for(now):
+        return load
+    most = competing_slots(strictest, load) / known.task_seconds
+    rate, sure = (min(each, most) for each in learner.rates(max(known.task_seconds, strictest.wait_seconds)))
+    known = replace(known, arrival_rate=max(known.arrival_rate, rate), sure_rate=max(known.sure_rate, sure))
+    return load._replace(known=known, busy_slots=known.arrival_rate * known.task_seconds)
+
+
 def overtaking(load: Load, loads: Sequence[Load]) -> tuple[float, float]:
     """The tasks a second that a queue overtakes, and the share of all the work that overtakes it.
 

@@ -60,6 +60,28 @@ def test_a_lax_backlog_orders_few_pods_unless_it_would_hold_the_slots_of_a_stric
     assert "dear" not in idle.reason
 
 
+def test_a_lax_queues_new_load_is_planned_for_at_once_only_where_it_takes_a_strict_queues_slots():
+    def rate(mail):
+        planner = Planner()
+        for now in range(1500):
+            is_loaded = now < 300 or now >= 1480
+            reports = stream(2 * is_loaded, 10, wait_seconds=600, weight=1)
+            plan = planner.step(Goal(5), Observation(now, {"mail": mail, "reports": reports}, PODS))
+        return dict(plan.queues)["reports"].arrival_rate
+
+    idle, first, in_turn = map(rate, [stream(0, 0), stream(4, 0.5, weight=1000), stream(4, 0.5, weight=1)])
+    assert (idle < 0.2, first < 0.7, in_turn) == (True, True, pytest.approx(2, rel=0.2))
+
+
+def test_a_strict_queue_meets_its_target_beside_a_lax_one_whose_load_comes_and_goes():
+    reports = Stream(1, lambda at: at % 1500 > 900, task_seconds=9, queue="reports")
+    arrivals = Scenario(5400, [Stream(3, task_seconds=1, queue="mail"), reports]).arrivals(Random(0))
+    behaviour = Behaviour(stabilization_seconds=SCALE_DOWN_SECONDS, min_replicas=1, scale_up_pods=100)
+    setup = Setup(PodShape(4, 30, 0, is_tapped=True), behaviour, 3, warm_up_seconds=600)
+    run = replay(arrivals, TargetWait(Goal(5), {"mail": 5, "reports": 300}), setup)
+    assert percentile(run.waits_by_queue["mail"], 0.95) <= 5
+
+
 def test_a_queue_that_only_shares_the_workers_takes_its_slots_and_orders_none():
     usual = {"mine": stream(0.1, 0.01), "other": stream(1, 3, wait_seconds=math.inf)}
     plan = plan_after(usual, {"mine": {"queued": 200}})
