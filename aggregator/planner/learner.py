@@ -168,6 +168,9 @@ class Learner:
     def review_bursts(self, load: Load, strictest: float, goal: Goal, now: float) -> None:
         """Work out the standing rates afresh. `strictest` is the shortest target of a queue in use."""
         forecast, known = self.forecast, load.known
+        if goal.burst_slots is not None:
+            self.standing_rate = self.crowding_rate = 0
+            return
         if forecast.rise and forecast.accounts_for(now):
             return
         strays = forecast.strays(now - goal.memory_seconds)

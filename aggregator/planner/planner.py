@@ -193,12 +193,14 @@ class Planner:
         for name, queue in {**dict.fromkeys(self.learners, _QUIET), **seen.queues}.items():
             learner = self.learners.get(name) or self.learners.setdefault(name, Learner())
             has_new_bucket |= learner.learn(goal, queue, seen, seconds)
-            loads.append(learner.load(name, goal, seen, queue, hpa_holds=hpa_holds))
+            # A given rate is that of the observed queues, and not of one that is only remembered.
+            own_goal = goal if name in seen.queues else replace(goal, arrival_rate=None)
+            loads.append(learner.load(name, own_goal, seen, queue, hpa_holds=hpa_holds))
             learner.correct(loads[-1], seen.capacity, seconds, is_excused=self.shortfall.is_binding)
         strictest = strictest_of(loads)
         loads = [as_rival(each, strictest, seen.now) for each in loads]
         self.standing_age += seconds
-        if self.standing_age >= HPA_SYNC_SECONDS and goal.burst_slots is None:
+        if self.standing_age >= HPA_SYNC_SECONDS:
             self.standing_age = 0
             for each in loads:
                 each.learner.review_bursts(each, strictest.wait_seconds, goal, seen.now)

@@ -8,9 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import TypeAdapter
 
+from aggregator.planner.bursts import Burst
 from aggregator.planner.caps import FIRST_PODS
-from aggregator.planner.inputs import Capacity, Estimates, Goal
-from aggregator.planner.planner import Planner
+from aggregator.planner.inputs import Capacity, Estimates, Goal, Observation, QueueObservation
+from aggregator.planner.learner import Learner
+from aggregator.planner.planner import WHOLE_TRIGGER, Planner
+from aggregator.planner.schedules import Schedule
 from aggregator.planner.staffing import slots_for_load
 from aggregator.simulation.autoscaler import Behaviour
 from aggregator.simulation.fleet import PodShape
@@ -79,6 +82,23 @@ def test_each_override_wins():
     plan = steadily(goal, 60, capacity=Capacity(7, slots_per_pod=4, start_seconds=50))[-1]
     known = plan.estimates
     assert (known.arrival_rate, known.task_seconds, known.start_seconds, plan.replicas) == (0, 3, 7, 30)
+
+
+def test_burst_slots_replaces_the_standing_slots_that_were_learned():
+    learner = Learner(standing_rate=20, crowding_rate=20, burst_task_seconds=2)
+    learner.arrivals.counts = [400.0, 10.0]
+    planner, goal = Planner(learners={"q": learner}).for_another_goal(), Goal(5, burst_slots=0)
+    plans = [planner.step(goal, seen_at(now, Capacity(1, 0, 4))) for now in range(3)]
+    assert [each.estimates.burst_slots for each in plans[::2]] == [40, 0]
+
+
+def test_a_given_arrival_rate_counts_once_beside_a_queue_whose_schedule_is_remembered():
+    learner, goal = Learner(), Goal(5, arrival_rate=100, task_seconds=1)
+    runs = [Burst(at, 5, [50]) for at in (-3600, 0)]
+    learner.forecast.schedules.known.append(Schedule(3600, runs))
+    planner = Planner(learners={"q": learner, WHOLE_TRIGGER: Learner()})
+    plan = planner.step(goal, Observation(600, {WHOLE_TRIGGER: QueueObservation()}, Capacity(1, 0, 4)))
+    assert ("q" in planner.learners, plan.estimates.arrival_rate) == (True, 100)
 
 
 def test_max_deliver_rate_is_a_ceiling():
