@@ -67,7 +67,7 @@ class Question(NamedTuple):
     def _with_pool(self, pool: str) -> "Question":
         app, ref, trigger, _ = self
         with suppress(BadTriggerError):
-            fuller = _question(app, ref, with_pool(ref.scalerMetadata, pool))
+            fuller = _question(app, ref, with_pool(ref.scalerMetadata, trigger, pool))
             if app.registry:
                 app.registry.forget(trigger, name_of(ref))
             return fuller

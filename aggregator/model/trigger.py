@@ -229,6 +229,8 @@ def parse_trigger(metadata: Mapping[str, str], default_queue: str = DEFAULT_QUEU
     for key, value in lengths if mode.lower() == Mode.QUEUE_LENGTH.lower() else ():
         given["mode"] = mode
         _give(given, key, value)
+    if mode.lower() == Mode.LOAD.lower() and "value" in given:
+        given.setdefault("scaleLoadValue", given.pop("value"))
     if {"queue", "pool"}.isdisjoint(given):  # It has the queues that its targets are for.
         named = [each.rpartition("=")[0] or each for each in _items(given.get("queueTargets", ""))]
         given["queue"] = ",".join([default_queue] * (not named or "targetWaitSeconds" in given) + named)
@@ -274,9 +276,14 @@ def app_named_by(metadata: Mapping[str, str]) -> str | None:
     return next((unquote(text) for key, text in metadata.items() if _own_key(key) == "app"), None)
 
 
-def with_pool(metadata: Mapping[str, str], pool: str) -> dict[str, str]:
-    """A trigger's metadata with this pool, in place of any that it names."""
-    return {key: text for key, text in metadata.items() if _own_key(key) != "pool"} | {"pool": pool}
+def with_pool(metadata: Mapping[str, str], trigger: Trigger, pool: str) -> dict[str, str]:
+    """A trigger's metadata with this pool, in place of any that it names.
+
+    One whose only targets are its queueTargets keeps its queues, since the pool's others would have none.
+    """
+    keeps_queues = trigger.queue_targets and not trigger.target_wait_seconds
+    new = {"pool": pool} | ({"queue": ",".join(trigger.queue)} if keeps_queues else {})
+    return {key: text for key, text in metadata.items() if _own_key(key) not in new} | new
 
 
 def _own_key(spelling: str) -> str | None:
@@ -296,6 +303,8 @@ def _meant_by(key: str) -> str | None:
     """
     if "queue" in key and ("target" in key or "wait" in key) and "length" not in key:
         return "queueTargets"
+    if key == "queueurl":  # KEDA's own scaler for SQS has it.
+        return "queue"
     if "wait" in key:
         return "targetWaitSeconds"
     return next((_KEYS[near] for near in get_close_matches(key, _KEYS, n=1, cutoff=0.8)), None)

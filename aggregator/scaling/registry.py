@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from aggregator.model.errors import LimitError
 from aggregator.model.pod import Pool, pool_asked_for
-from aggregator.model.trigger import Registration, Trigger
+from aggregator.model.trigger import WATCH, Registration, Trigger
 from aggregator.runtime.store import Records, StateStore
 
 MAX_TRIGGERS = 1000
@@ -43,8 +43,9 @@ class Registry:
                     f"one that is no longer used expires after {EXPIRY_SECONDS} s"
                 )
             self._queues.update(trigger.queue)
-        if known is None or now - known.asked_at > _RENEW_SECONDS:
-            self._known[trigger.id] = Registration(trigger, scaled_object, now, has_default_queue)
+        asked = Registration(trigger, scaled_object, now, has_default_queue)
+        if known is None or _replaces(asked, known, after_seconds=_RENEW_SECONDS):
+            self._known[trigger.id] = asked
             self._unsaved.add(trigger.id)
 
     def forget(self, trigger: Trigger, scaled_object: str) -> None:
@@ -58,7 +59,7 @@ class Registry:
         stored = await self._records.read()
         for each in stored.values():
             known = self._known.get(each.trigger.id)
-            if known is None or each.asked_at > known.asked_at:
+            if known is None or _replaces(each, known):
                 self._known[each.trigger.id] = each
         self._known = {
             name: each
@@ -76,6 +77,13 @@ class Registry:
             removed=stored.keys() - self._known.keys(),
         )
         return registrations
+
+
+def _replaces(new: Registration, old: Registration, *, after_seconds: float = 0) -> bool:
+    """Whether one registration of a trigger replaces another. A ScaledObject's comes before --watch's."""
+    if (new.scaled_object == WATCH) != (old.scaled_object == WATCH):
+        return old.scaled_object == WATCH
+    return new.asked_at - old.asked_at > after_seconds
 
 
 def _has_its_pool(registration: Registration, pools: Mapping[str, Pool]) -> bool:

@@ -20,6 +20,8 @@ POOLS = {"worker": Pool(queues=("mail",), namespace="a"), "b/worker": Pool(queue
         ("a", {}, "worker"),
         ("b", {}, "b/worker"),
         ("moved-here", {}, "worker"),
+        ("b", {"targetWaitSeconds": "", "queueTargets": "orders=5"}, "b/worker"),
+        ("b", {"targetWaitSeconds": "", "queueTargets": "orders=5", "queueName": " orders"}, "b/worker"),
         ("a", {"pool": "worker"}, "worker"),
         ("b", {"pool": "worker"}, "b/worker"),
         ("b", {"pool": "b/worker"}, "b/worker"),

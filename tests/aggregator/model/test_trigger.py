@@ -131,3 +131,9 @@ def test_a_target_or_a_length_that_could_be_ignored_is_refused(metadata, cause):
 def test_a_length_from_kedas_own_scalers_counts_with_or_without_the_mode(mode, key):
     trigger = parse_trigger({key: "5", "activationListLength": "2"} | mode)
     assert (trigger.mode, trigger.value, trigger.activation_value) == ("QueueLength", 5, 2)
+
+
+def test_the_value_of_a_load_trigger_is_its_target_and_a_queue_url_is_not_ignored():
+    assert parse_trigger({"mode": "load", "value": "70"}) == parse_trigger({"scaleLoadValue": "70"})
+    with pytest.raises(BadTriggerError, match="did you mean queue"):
+        parse_trigger({"queueURL": "https://sqs/1/mail", "queueLength": "5"})
