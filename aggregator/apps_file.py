@@ -21,7 +21,7 @@ from ruamel.yaml.error import YAMLError
 from aggregator.kubernetes.api import connect_to_kubernetes, has_token
 from aggregator.model.apps import MAX_APPS, App
 from aggregator.settings import AggregatorSettings, ProcessSettings, SharedSettings
-from heartbeat.errors import UsageError, without_values
+from heartbeat.errors import UsageError, yaml_problem
 from heartbeat.kinds import KINDS
 from heartbeat.settings import describe, split_names
 
@@ -107,12 +107,15 @@ def chosen_app(apps: Mapping[str, ListedApp], name: str | None) -> ListedApp:
 def _parse(data: bytes) -> dict[str, ListedApp]:
     if len(data) > MAX_BYTES:
         raise ValueError(f"it is larger than {MAX_BYTES // 2**20} MiB")
+    text = data.decode("utf-8-sig")
     try:
-        content = YAML(typ="safe", pure=True).load(data.decode("utf-8-sig"))
-    except (YAMLError, RecursionError) as error:
+        content = YAML(typ="safe", pure=True).load(text)
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+    except (YAMLError, ValueError, TypeError, KeyError) as error:
         # Never the line itself, which may hold a password.
         line = f" at line {mark.line + 1}" if (mark := getattr(error, "problem_mark", None)) else ""
-        cause = without_values(str(getattr(error, "problem", "it is nested too deeply")))
+        cause = yaml_problem(error)
         raise ValueError(f"it is not YAML{line} ({cause}): correct it") from None
     if next(
         islice(json.JSONEncoder(default=str, skipkeys=True).iterencode(content), _MOST_PARTS, None), None
@@ -136,6 +139,8 @@ def _is_flags(keys: object) -> bool:
 def _app(name: str, keys: Mapping[Any, Any]) -> ListedApp:
     if not _APP_NAME.fullmatch(name):
         raise ValueError(f"the name {name[:70]!r} should have only letters, digits, dots and dashes")
+    if any(":" in str(key) for key in keys):
+        raise ValueError(f"the app {name}: put a space after each key's colon")
     given = {_field(key): value for key, value in keys.items() if value is not None}
     if unknown := sorted(given.keys() - _KEYS):
         meant = "".join(f": did you mean {each}?" for each in get_close_matches(unknown[0], _KEYS, n=1))

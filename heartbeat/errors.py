@@ -11,8 +11,9 @@ class UsageError(HeadroomError):
     """A flag or a variable is wrong."""
 
 
-def without_values(problem: str) -> str:
+def yaml_problem(error: Exception) -> str:
     """A YAML parser's complaint without the value that it quotes, which may be a password."""
+    problem = str(getattr(error, "problem", None) or "a value cannot be read")
     if re.search(r"\b(alias|tag|tag handle) ['\"]", problem):
         return "a value that begins with * or ! needs quotes"
     return problem.partition(" with value")[0]

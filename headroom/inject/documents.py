@@ -19,7 +19,7 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
 
 from headroom.inject.rendering import block
-from heartbeat.errors import UsageError, without_values
+from heartbeat.errors import UsageError, yaml_problem
 
 MAX_BYTES = 16 * 2**20
 """The largest input: several times what the largest charts render."""
@@ -91,7 +91,7 @@ def parse(text: str, *, first_line: int = 1, most_values: float = math.inf) -> t
         if isinstance(error, MarkedYAMLError) and error.problem_mark:
             first_line += error.problem_mark.line
         # Never the line itself, which may be a Secret's.
-        cause = without_values(getattr(error, "problem", None) or "a value cannot be read")
+        cause = yaml_problem(error)
         fix = "if it is a template, render it first" if "{{" in text else "correct it"
         problem = f"is not YAML ({cause}): {fix}"
     except _LimitError as error:
