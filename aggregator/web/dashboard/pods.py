@@ -130,6 +130,7 @@ def _summary(pod: Pod, now: float) -> Json:
             "tasks_left": report.tasks_left,
             "outcome": report.outcome and str(report.outcome),
             "unfinished": report.outcome and report.outcome.unfinished,
+            "estimated": report.outcome and report.outcome.estimated,
         },
         "notes": [*problems, *(each.reason for each in shape.setups if each.state in _WORST_FIRST[:2])],
     }

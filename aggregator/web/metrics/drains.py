@@ -6,7 +6,7 @@ from aggregator.runtime.latest_snapshot import LatestSnapshot
 from heartbeat.exposition import Families
 from heartbeat.models import Outcome
 
-_CLEAN = "clean"
+_CLEAN, _PRESUMED_CLEAN = "clean", "presumed_clean"
 
 
 class DrainCounts:
@@ -26,7 +26,8 @@ class DrainCounts:
             if pod.drain and pod.drain.outcome and pod.shape.pool in self._pools:
                 key, fates = (pod.id, pod.drain.id), +Counter(pod.drain.outcome.by_fate)
                 drains, tasks = self._pools[pod.shape.pool]
-                drains[[_CLEAN, *fates][-1]] += key not in before
+                mildest = _PRESUMED_CLEAN if pod.drain.outcome.estimated else _CLEAN
+                drains[[mildest, *fates][-1]] += key not in before
                 # An outcome that was given at the deadline may grow.
                 tasks += fates - before.get(key, Counter())
                 self._counted[key] = fates | before.get(key, Counter())
@@ -35,8 +36,10 @@ class DrainCounts:
         """Add the counters to a scrape."""
         fates = Outcome().by_fate
         for pool, (drains, tasks) in self._pools.items():
-            for outcome in (_CLEAN, *fates):
-                meaning = "Finished drains, by pool and by the worst outcome of any of their tasks."
+            for outcome in (_CLEAN, _PRESUMED_CLEAN, *fates):
+                meaning = (
+                    "Finished drains, by pool and worst outcome. presumed_clean: its tasks were not seen."
+                )
                 families.add("drains_total", meaning, drains[outcome], pool=pool, outcome=outcome)
             for outcome in fates:
                 meaning = "Tasks still running at a drain's deadline, by pool and outcome."

@@ -16,6 +16,9 @@ export function badge(word, label = word) {
   return h(`span.badge.${tone}`, h("span", { "aria-hidden": "true" }, shape), own(label));
 }
 
+/** How a drain ended. It is clean only if its tasks were seen to finish. */
+export const drainBadge = (unfinished, isEstimated) => (unfinished ? badge("unfinished") : isEstimated ? badge("unknown", "not seen") : badge("clean"));
+
 export function section(id, title, body, tools) {
   const heading = h("h2", { id: `${id}-title` }, typeof title === "string" ? own(title) : title);
   return h("section.card", { id, "data-key": id, "aria-labelledby": `${id}-title` }, h("div.heading", heading, tools), body);

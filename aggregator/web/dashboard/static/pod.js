@@ -2,7 +2,7 @@
 
 import { h } from "./dom.js";
 import { count, duration, own, plural } from "./format.js";
-import { badge, empty, link, name, numbers, prose, section, stat, table } from "./parts.js";
+import { badge, drainBadge, empty, link, name, numbers, prose, section, stat, table } from "./parts.js";
 import { drains, incidents } from "./risks.js";
 
 const FACTS = { queues: "queues", concurrency: "slots", running: "running", pool_type: "execution pool", prefetch: "prefetch", ack: "ack" };
@@ -25,7 +25,7 @@ export const gone = (view) => [section("pod", [name(view.name)], empty("This pod
 
 function drain(it) {
   if (!it) return stat("Drain", "none", "");
-  if (it.outcome) return stat("Drain", `took ${duration(it.seconds)}`, [badge(it.unfinished ? "unfinished" : "clean"), " ", it.outcome]);
+  if (it.outcome) return stat("Drain", `took ${duration(it.seconds)}`, [drainBadge(it.unfinished, it.estimated), " ", it.outcome]);
   return stat("Drain", `${duration(Math.max(0, Math.round(it.seconds_left)))} left`, it.tasks_left === null ? "" : `waiting for ${plural(it.tasks_left, "task")}`);
 }
 

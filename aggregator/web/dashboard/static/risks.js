@@ -2,7 +2,7 @@
 
 import { h } from "./dom.js";
 import { ago, count, duration, moment, own, plural } from "./format.js";
-import { badge, empty, link, message, name, numbers, prose, section, table } from "./parts.js";
+import { badge, drainBadge, empty, link, message, name, numbers, prose, section, table } from "./parts.js";
 
 const VERDICTS = {
   safe: ["good", "✓", "No task is known to be at risk", "None is lost, parked or near a deadline."],
@@ -60,7 +60,7 @@ export function drains({ drains: rows, now }) {
     { title: "Pod", cell: (drain) => [podLink(drain.pod), h("small", ago(drain.began_at, now))] },
     { title: "Pool", cell: (drain) => link({ pool: drain.pool }, name(drain.pool)) },
     numbers("Took", null, (drain) => drain.seconds, duration),
-    { title: "Outcome", cell: (drain) => (drain.unfinished ? [badge("unfinished"), h("small", drain.summary)] : badge("clean")) },
+    { title: "Outcome", cell: (drain) => [drainBadge(drain.unfinished, drain.outcome.estimated), drain.unfinished > 0 && h("small", drain.summary)] },
   ];
   const none = empty("No drains yet", own("Each pod that is deleted shows here, with what became of its tasks."));
   return section("drains", "Recent drains", rows.length ? table(columns, rows, (drain) => `${drain.pod}/${drain.id}`) : none);
