@@ -82,7 +82,8 @@ serviceAccount:
 # Celery's broker_transport_options.
 transportOptions: {}
 keyPrefix: headroom
-# Any other flags of `headroom aggregator`, such as ["--order=reports=active"].
+# Any other flags of `headroom aggregator`, such as ["--order=reports=active"]. With `apps`, an app's own flags
+# go under its `flags`.
 extraArgs: []
 extraEnv: []
 extraVolumes: []
@@ -125,6 +126,7 @@ recovery:
 # For KEDA's port.
 tls:
   # With tls.crt, tls.key and ca.crt, for the Service's name, as in headroom.NAMESPACE.svc. It may be rotated.
+  # With `apps` it must name each app's Service too, as *.NAMESPACE.svc does.
   secretName: ""
   # Require a client certificate from that CA.
   mutual: false

@@ -206,6 +206,19 @@ def test_the_webhook_renders_the_same_twice_never_blocks_and_spares_two_namespac
     assert found["ClusterRole", "headroom.headroom.workers"]["rules"][0]["verbs"] == ["list", "patch"]
 
 
+@pytest.mark.parametrize(("version", "is_native"), [("1.28.9-eks-1", False), ("1.29.0-gke.1", True)])
+def test_the_webhook_adds_native_sidecars_only_where_kubernetes_has_them(version, is_native):
+    text = helm("template", "headroom", CHART, f"--kube-version={version}", values=LEAST | WEBHOOK)
+    [webhook] = specs(objects(text))["Deployment", "headroom-webhook"]["template"]["spec"]["containers"]
+    assert ("--no-native" not in webhook["args"]) == is_native
+
+
+def test_no_mesh_keeps_an_uninstall_hook_from_ending():
+    text = helm("template", "headroom", CHART, values=LEAST | WEBHOOK)
+    pods = [each["spec"]["template"] for each in objects(text) if each["kind"] == "Job"]
+    assert [each["metadata"]["annotations"]["sidecar.istio.io/inject"] for each in pods] == ["false"] * 2
+
+
 def test_the_webhook_gets_references_to_secrets_and_no_password():
     def settings(**values):
         manifests = objects(helm("template", "headroom", CHART, values=LEAST | WEBHOOK | values))

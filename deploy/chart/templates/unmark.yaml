@@ -13,6 +13,10 @@ spec:
   backoffLimit: 2
   activeDeadlineSeconds: 120
   template:
+    metadata:
+      # A mesh's proxy would keep the Job from ending.
+      annotations: {sidecar.istio.io/inject: "false", linkerd.io/inject: disabled}
+      labels: {{- toYaml $.Values.podLabels | nindent 8 }}
     spec:
       restartPolicy: Never
       serviceAccountName: {{ include "headroom.name" $ }}

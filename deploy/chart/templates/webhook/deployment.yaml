@@ -14,6 +14,10 @@
 {{- $pullSecrets = append $pullSecrets .name }}
 {{- end }}
 {{- $args := list "webhook" "--cert-file=/etc/headroom/tls/tls.crt" "--key-file=/etc/headroom/tls/tls.key" }}
+{{- if semverCompare "<1.29.0-0" .Capabilities.KubeVersion.Version }}
+{{- /* Such an API server would refuse a pod with a native sidecar. */}}
+{{- $args = append $args "--no-native" }}
+{{- end }}
 {{- $flags := dict
   "kind" .Values.kind
   "image" .Values.image
