@@ -11,11 +11,13 @@ import pytest
 
 from aggregator.advice.adviser import _without_advice
 from aggregator.advice.advising import EVIDENCE, advise
+from aggregator.advice.concurrency import concurrency
 from aggregator.advice.evidence import Evidence, Scaling, evidence_of
 from aggregator.advice.item import MIB
 from aggregator.advice.memory import memory
 from aggregator.advice.replays import Replays, Variant
-from aggregator.advice.split import _with_room
+from aggregator.advice.split import _with_room, split
+from aggregator.advice.target import target
 from aggregator.history.costs import Billed, costs_of
 from aggregator.model.pod import Pool
 from aggregator.model.queue import Durations
@@ -101,7 +103,12 @@ def case(
 
 
 def only(kind, evidence):
-    return next((each for each in advise(evidence) if each.kind == kind), None)
+    """The advice of one kind. The other kinds' replays are not made, since each takes seconds."""
+    if kind == "memory":
+        return next(memory(evidence), None)
+    assert not evidence.why_not_replayed
+    replayed = {"split": split, "concurrency": concurrency, "target": target}[kind]
+    return next(iter(replayed(evidence, Replays(evidence.replayed))), None)
 
 
 STEADY = {"work": Name(2, 5)}

@@ -186,7 +186,7 @@ def test_a_heartbeat_has_only_aged_unless_a_task_has_come_and_gone():
     assert (later.idle_seconds, later.age_seconds, found) == (5, 102, [True, True, False, False])
 
 
-def test_a_still_pod_sends_no_heartbeat_again_until_redis_had_to_resend(stage):
+def test_a_still_pod_sends_no_heartbeat_again_until_redis_has_lost_it(stage):
     aggregator, pod = stage.aggregator(), stage.tapped_pod().ready()
     stage.send(600)
     eventually(lambda: (pod.tally("running"), pod.status()["activity"]), ([1], []))
