@@ -97,9 +97,9 @@ class Period:
 
     def add(self, other: "Period") -> None:
         """Add a period that lies within this one, or follows it."""
-        if gaps := [(self.until, other.start)] * (other.start - self.until > _SHORTEST_GAP_SECONDS) + [
-            *other.gaps
-        ]:
+        # At its very start, even a short gap may be the end of a long one.
+        is_gap = other.start - self.until > (_SHORTEST_GAP_SECONDS if self.until > self.start else 0)
+        if gaps := [(self.until, other.start)] * is_gap + [*other.gaps]:
             self.gaps = tuple(
                 sorted(nlargest(_GAPS_KEPT, (*self.gaps, *gaps), key=lambda each: each[1] - each[0]))
             )

@@ -96,3 +96,9 @@ def test_prefetched_tasks_beside_a_free_slot_are_held_in_prefetch():
 def test_a_pool_is_unmeasured_for_no_longer_than_its_queues_were():
     slices = {name: Period(0, 5, 5, arrivals={0: 0}, unmeasured=2) for name in "abc"}
     assert complete(slices, snapshot(pools={"p": Pool(queues=tuple(slices))}), {})["pool:p"].unmeasured == 2
+
+
+def test_an_outage_that_ends_just_after_a_minute_has_begun_is_not_drawn_into_that_minute():
+    (period := Period(60, 60)).add(Period(65, 70, 1))
+    points = past_view([period], attainment([period], overdue=0))["periods"]
+    assert [(each["at"], each["until"]) for each in points] == [(65, 70)]
