@@ -68,7 +68,7 @@ def competing_slots(load: Load, other: Load) -> float:
 def as_rival(load: Load, strictest: Load, now: float) -> Load:
     """A queue's load, with as much of a recent rise as takes slots that the strictest queue needs.
 
-    By itself a queue may spread a rise over its own target. Its tasks start at once all the same.
+    A lax queue by itself has its whole target in which to absorb a rise. But its tasks take slots at once.
     """
     known, learner = load.known, load.learner
     if not strictest.wait_seconds < load.wait_seconds < math.inf or learner.forecast.accounts_for(now):
