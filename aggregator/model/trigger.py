@@ -229,8 +229,6 @@ def parse_trigger(metadata: Mapping[str, str], default_queue: str = DEFAULT_QUEU
     for key, value in lengths if mode.lower() == Mode.QUEUE_LENGTH.lower() else ():
         given["mode"] = mode
         _give(given, key, value)
-    if mode.lower() == Mode.LOAD.lower() and "value" in given:
-        given.setdefault("scaleLoadValue", given.pop("value"))
     if {"queue", "pool"}.isdisjoint(given):  # It has the queues that its targets are for.
         named = [each.rpartition("=")[0] or each for each in _items(given.get("queueTargets", ""))]
         given["queue"] = ",".join([default_queue] * (not named or "targetWaitSeconds" in given) + named)

@@ -47,7 +47,7 @@ def test_signals_drains_and_errors_are_counted_and_the_unknown_is_absent(stage):
     assert values(port, "drain_tasks_total", outcome="cut_off") == [0]
     pod.delete()
     eventually(lambda: values(port, "drain_tasks_total", outcome="cut_off"), [2])
-    assert values(port, "drains_total") == [0, 0, 0, 0, 0, 1]
+    assert values(port, "drains_total") == [0, 0, 0, 0, 0, 0, 1]
 
     stage.stop_redis()
     eventually(lambda: values(port, "queue_load_ratio"), [])

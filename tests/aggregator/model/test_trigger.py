@@ -133,7 +133,6 @@ def test_a_length_from_kedas_own_scalers_counts_with_or_without_the_mode(mode, k
     assert (trigger.mode, trigger.value, trigger.activation_value) == ("QueueLength", 5, 2)
 
 
-def test_the_value_of_a_load_trigger_is_its_target_and_a_queue_url_is_not_ignored():
-    assert parse_trigger({"mode": "load", "value": "70"}) == parse_trigger({"scaleLoadValue": "70"})
+def test_the_queue_url_of_kedas_own_scaler_is_not_ignored():
     with pytest.raises(BadTriggerError, match="did you mean queue"):
         parse_trigger({"queueURL": "https://sqs/1/mail", "queueLength": "5"})
