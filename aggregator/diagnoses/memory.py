@@ -17,6 +17,7 @@ def of_memory(snapshot: Snapshot) -> Iterator[Diagnosis]:
     """A fault for each pool with a recent OOM kill, and a warning for each that is close to one."""
     incidents = snapshot.account.latest() if snapshot.account else ()
     recent = (each for each in incidents if snapshot.now - each.at < _KILL_SECONDS)
+    # The incident that adds up those too many to list has no pool.
     kills = grouped((each.pool, each) for each in recent if each.oom_kills and each.pool)
     for pool, found in kills.items():
         likeliest = f", the last most likely for {found[0].name}" if found[0].name else ""

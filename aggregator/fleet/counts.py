@@ -48,6 +48,7 @@ def with_counts(worker: Worker, report: WorkerReport, at: float) -> Worker:
     is_unchanged = figures == (worker.counts, worker.ended, worker.running, worker.slots_starting)
     if is_unchanged and counts and not due_since:
         return worker
+    # Interned, since each heartbeat brings its own copies of the same few names.
     tasks = [
         RunningTask(at - each.age_seconds, intern(each.queue), intern(each.name), each.id)
         for each in reading.tasks.value or ()

@@ -36,6 +36,7 @@ def complete(
         for each in own:
             period.add_waits(each)
             period.arrivals[0] += each.arrivals[0]
+        # Its queues share the slice's seconds, so their unmeasured time does not add up.
         period.unmeasured = max((each.unmeasured for each in own), default=0)
         period.target_seconds = min(filter(None, (each.target_seconds for each in own)), default=None)
         workers, pods = groups.get(name, ()), sum(pods for _, pods in snapshot.fleet.shapes_of([name]))

@@ -36,7 +36,10 @@ _DETAILS = (
     (0, 12),
     (0, MAX_BUCKET),
 )
-"""The names to keep and the buckets to join, tried in turn. Joining three leaves percentiles within 10%."""
+"""How many task names to keep, and how many of a histogram's buckets to join, from most detail to least.
+
+Joining three buckets leaves a percentile within 10%.
+"""
 _ROWS_AT_ONCE = 200
 """Periods to read in one command, so that none holds Redis up."""
 

@@ -60,7 +60,7 @@ class Incident:
         return f"{', '.join(counts) or 'out of memory'}{task}: {self.cause}"
 
 
-def sum_of(incidents: Collection[Incident]) -> Incident:
+def as_one_incident(incidents: Collection[Incident]) -> Incident:
     """One incident with the counts of several, at the time of the latest."""
     counts: dict[str, Any] = {
         name: min(MAX_COUNT, sum(getattr(each, name) for each in incidents))

@@ -97,7 +97,7 @@ class Period:
 
     def add(self, other: "Period") -> None:
         """Add a period that lies within this one, or follows it."""
-        # At its very start, even a short gap may be the end of a long one.
+        # A short gap at this period's start may be the end of an outage that began in the one before.
         is_gap = other.start - self.until > (_SHORTEST_GAP_SECONDS if self.until > self.start else 0)
         if gaps := [(self.until, other.start)] * is_gap + [*other.gaps]:
             self.gaps = tuple(

@@ -9,7 +9,7 @@ from aggregator.fleet.activity import drained
 from aggregator.fleet.reports import decoded, in_its_pool
 from aggregator.fleet.roster import FORGET_SECONDS
 from aggregator.fleet.strangers import Strangers, claim_of
-from aggregator.model.account import INCIDENT_SECONDS, Incident, Success, sum_of
+from aggregator.model.account import INCIDENT_SECONDS, Incident, Success, as_one_incident
 from aggregator.model.snapshot import Snapshot
 from aggregator.recovery.account_store import AccountStore
 from aggregator.recovery.losses import is_disproved, of_silent_workers, of_vanished_pod, told_by
@@ -102,7 +102,7 @@ class Accountant:
             key=lambda item: item[1].at,
         )
         excess = dict(recent[: len(recent) - MAX_INCIDENTS * 9 // 10] if len(recent) > MAX_INCIDENTS else ())
-        sums = {f"{_EARLIER}/{now}": sum_of(excess.values())} if excess else {}
+        sums = {f"{_EARLIER}/{now}": as_one_incident(excess.values())} if excess else {}
         await self._incidents.write(sums, removed=stored.keys() - dict(recent).keys() | excess.keys())
 
 

@@ -24,13 +24,14 @@ def main(parser: ArgumentParser, arguments: list[str]) -> int:
     if (idle := settings.idle_scaling_flags) and not settings.remove:
         notes.append(f"warning: without --scaled-object, there is no use for {', '.join(idle)}")
     stream = Stream(read_documents(read_input(parser.parse_args(arguments).file)), settings, notes.append)
+    earlier = [] if settings.remove else _written_earlier(settings.resources)
     if settings.remove:
         stream.remove()
     else:
-        stream.inject(_written_earlier(settings.resources))
+        stream.inject(earlier)
     text = stream.patches() if settings.prints_edits else stream.text()
     if settings.prints_edits and settings.resources:
-        _write(settings.resources, stream.resources())
+        _write(settings.resources, stream.resources(earlier))
     sys.stdout.buffer.write(text.encode())
     for note in notes:
         print(f"headroom: {printable(note)}", file=sys.stderr)

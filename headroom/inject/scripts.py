@@ -10,9 +10,9 @@ _LONGEST_SCRIPT = 20_000
 """Characters of a command line in which to look for a worker, which takes about a microsecond for each."""
 _OPERATORS = ";&|()\n"
 _COMMENTS = re.compile(r"""('[^']*'|"(?:\\.|[^"\\])*"|\\[^\n])|\\\n|(?<![^\s;&|(])#[^\n]*""", re.DOTALL)
-"""A comment or a line's continuation, or in its group a quoted text, which has neither.
+"""Matches a script's comments and line continuations. Group 1 is quoted or escaped text, which is to stay.
 
-shlex would take a comment's newline with it, and the # of $# or a URL for a comment.
+shlex's own handling would drop a comment's newline too, and take the # of $# or of a URL for a comment.
 """
 _MOST_WORDS = 100
 """The most words of one command that are read."""

@@ -60,8 +60,6 @@ class Stream:
         self._dropped: set[int] = set()
         self._earlier: list[Manifest] = []
         """The objects that an earlier run made."""
-        self._others_resources: list[Manifest] = []
-        """The objects in the file of --resources that are for workloads which this run leaves alone."""
         self._added: list[Added] = []
 
     def remove(self) -> None:
@@ -78,8 +76,6 @@ class Stream:
         settings = self._settings
         self._earlier += earlier_resources
         touched = named(self._workloads, settings) or self._workloads
-        for workload in (each for each in self._workloads if each not in touched):
-            self._others_resources += self._made_for(workload, earlier_resources)
         earlier = {each: self._take_out(each) for each in touched if is_injected(each.manifest)}
         others = (unsupported_worker(each) for each in self._manifests if not is_workload(each))
         notes = [*filter(None, others)]
@@ -116,9 +112,13 @@ class Stream:
         between = transformer if self._settings.transformer else patch_between
         return as_yaml([between(each.original, each.workload.manifest) for each in self._added])
 
-    def resources(self) -> str:
-        """The objects that go beside the patches, which cannot add any."""
-        return as_yaml([*self._others_resources, *(one for each in self._added for one in each.objects)])
+    def resources(self, earlier: Sequence[Manifest]) -> str:
+        """The file of --resources: this run's objects, and the `earlier` ones of workloads not named."""
+        touched = named(self._workloads, self._settings) or self._workloads
+        kept = [
+            one for each in self._workloads if each not in touched for one in self._made_for(each, earlier)
+        ]
+        return as_yaml([*kept, *(one for each in self._added for one in each.objects)])
 
     def _made_for(self, workload: Workload, objects: Sequence[Manifest]) -> list[Manifest]:
         """A workload's ScaledObject and disruption budget, among some objects."""

@@ -245,6 +245,11 @@ def test_a_bound_or_a_target_that_costs_is_changed_once(names, options, key):
     assert only("target", case(names, **{setting: new})) is None
 
 
+def test_a_pools_advice_includes_that_on_a_split_and_on_its_bounds():
+    assert "split" in {each.kind for each in advise(case(MIXED, target=2, most=2, late=0.4))}
+    assert "target" in {each.kind for each in advise(case(STEADY, least=10, pods=10))}
+
+
 def test_advice_stands_while_the_load_does_and_no_longer():
     first = _without_advice(case(MIXED, minutes=60))
     assert first.is_like(_without_advice(case(MIXED, minutes=120, seed=1)))

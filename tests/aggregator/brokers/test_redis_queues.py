@@ -148,7 +148,7 @@ def test_a_message_that_is_taken_as_it_is_being_read_leaves_no_doubt(reader, mon
 
 
 @pytest.mark.parametrize("scheduled", [False, True])
-def test_a_task_that_moves_between_the_word_lists_its_list_and_of_unacked_counts_once(
+def test_a_task_that_moves_between_the_readings_of_its_list_and_of_unacked_counts_once(
     reader, monkeypatch, scheduled
 ):
     moves, records, text = [], QueueRecords(), json.dumps(message("0", scheduled=scheduled))

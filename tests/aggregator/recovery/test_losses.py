@@ -3,7 +3,7 @@
 import pytest
 
 from aggregator.fleet.celery.inspection import Inspection
-from aggregator.model.account import Incident, Success, sum_of
+from aggregator.model.account import Incident, Success, as_one_incident
 from aggregator.model.pod import Pool
 from aggregator.model.snapshot import Snapshot
 from aggregator.recovery.losses import is_disproved, of_silent_workers, of_vanished_pod
@@ -116,7 +116,7 @@ def test_a_worker_that_outlives_its_sidecar_is_no_loss_though_we_stop_listening_
 
 
 def test_incidents_that_are_too_many_to_list_keep_every_count():
-    whole = sum_of(
+    whole = as_one_incident(
         [
             Incident(1, NOW, "a", "a-1", "killed", lost=1, unknown=2, delayed=3, estimated=True),
             Incident(1, NOW + 5, "b", "b-1", "killed", lost=4, repeated=6, oom_kills=7),
