@@ -70,7 +70,7 @@ def _pods_with_and_without(queue: str, snapshot: Snapshot) -> tuple[int, int]:
                 slots_for_load(busy * (1 + known.margin), each, patience)
                 for each in (known, replace(known, prefetching=False))
             ]
-            return round(slots[0] / known.slots_per_pod), round(slots[1] / known.slots_per_pod)
+            return math.ceil(slots[0] / known.slots_per_pod), math.ceil(slots[1] / known.slots_per_pod)
     return 0, 0
 
 

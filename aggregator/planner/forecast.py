@@ -1,7 +1,7 @@
 """Watches for bursts, and asks for pods just before those that a schedule expects."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from aggregator.planner.arrivals import BUCKET_SECONDS, Arrivals
@@ -126,7 +126,7 @@ class Forecast:
 
     def need(self, known: Estimates, wait_seconds: float, now: float) -> Need:
         """The slots for the runs that are due before a pod that is ordered later could be ready."""
-        needs = [Need(0, "")]
+        needs, known = [Need(0, "")], self._without_rise(known)
         for schedule in self.schedules.known:
             for at in schedule.times:
                 earliest, latest = self._onset(schedule, at)
@@ -138,6 +138,7 @@ class Forecast:
 
     def next_runs(self, known: Estimates, wait_seconds: float, now: float) -> tuple[Run, ...]:
         """The runs that are expected next, soonest first."""
+        known = self._without_rise(known)
         coming = [
             (min(times), each)
             for each in self.schedules.known
@@ -157,6 +158,12 @@ class Forecast:
             )
             for at, each in sorted(coming, key=lambda each: each[0])[:_RUNS_SHOWN]
         )
+
+    def _without_rise(self, known: Estimates) -> Estimates:
+        """The estimates with the usual rate. A long run's own tasks are in the present one."""
+        if not self.rise or self.rise.usual_rate >= known.arrival_rate or not self.is_in_burst:
+            return known
+        return replace(known, arrival_rate=self.rise.usual_rate)
 
     def _onset(self, schedule: Schedule, at: float) -> tuple[float, float]:
         """The earliest and the latest at which a run may begin, or when it did."""

@@ -27,8 +27,9 @@ from aggregator.planner.inputs import (
 from aggregator.planner.learner import Learner, Load
 from aggregator.planner.sharing import as_rival, strictest_of, together
 from aggregator.planner.shortfall import Shortfall
-from aggregator.planner.staffing import MAX_PODS
 
+MAX_PODS = 100_000
+"""The most pods that a plan can ask for, which is far above any real pool."""
 _CHANGE_SECONDS, _DRAIN_SHARE = 20.0, 0.15
 """What it costs to remove pods and get them back, in the whole pool's time: this, and a share of a task."""
 _LONGEST_HOLD_SECONDS = 200.0
@@ -271,9 +272,9 @@ def _needs(loads: Sequence[Load], goal: Goal, seen: Observation) -> tuple[Need, 
 
 def _named(need: Need, loads: Sequence[Load], goal: Goal, seen: Observation) -> Need:
     """A need whose reason names its queue, and says so if pools of their own would need fewer slots."""
-    reason, apart = (
-        f'for "{need.queue}", {need.reason}',
-        sum(max(_needs([each], goal, seen)).slots for each in loads),
+    reason = f'for "{need.queue}", {need.reason}'
+    apart = sum(
+        each.known.slots_per_pod * _pods(max(_needs([each], goal, seen)), each.known) for each in loads
     )
     if loads and need.slots > max(_DEAR * apart, apart + loads[0].known.slots_per_pod):
         reason += f"; sharing the pool makes that dear: apart, its queues would need {counted(apart, 'slot')}"

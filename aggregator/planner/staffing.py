@@ -8,8 +8,6 @@ from statistics import NormalDist
 from aggregator.planner.correction import AIM
 from aggregator.planner.inputs import Estimates
 
-MAX_PODS = 100_000
-"""The most pods that a plan can ask for. It bounds the search, far above any real pool."""
 DEVIATIONS = 2.0
 """Standard deviations of a count of tasks that cover all but the few percent that may be late."""
 _FIRST_ROUND = 0.7
@@ -78,23 +76,25 @@ def pods_for(
     if busy_slots <= 1e-9:
         return 0
     # The answer is seldom far above the pods that are kept busy, so the search starts there.
-    too_few, step = min(int(busy_slots / slots_per_pod), MAX_PODS - 1), 1
-    while too_few + step < MAX_PODS and not suffices(too_few + step):
+    too_few, step = int(busy_slots / slots_per_pod), 1
+    while not suffices(too_few + step):
         too_few, step = too_few + step, 2 * step
-    candidates = range(too_few + 1, min(too_few + step, MAX_PODS))
+    candidates = range(too_few + 1, too_few + step)
     return candidates.start + bisect_left(candidates, True, key=suffices)
 
 
 def slots_for_load(busy_slots: float, known: Estimates, patience: float, overtakes: float = 0) -> int:
-    """The slots, in whole pods, for tasks that keep so many busy and may wait for `patience` durations.
+    """The slots for tasks that keep so many busy and may wait for `patience` durations.
 
     In that time a task `overtakes` so many of other queues, and each is a chance of a slot.
     """
     # Rounded, so that a steady load finds its answer in the cache.
     busy_slots, patience = (float(f"{each:.3g}") for each in (busy_slots, patience))
-    return known.slots_per_pod * pods_for(
+    # Pods matter only where each prefetches. Otherwise the rest of the last one is left for other work.
+    slots_per_pod = known.slots_per_pod if known.prefetching else 1
+    return slots_per_pod * pods_for(
         busy_slots,
-        slots_per_pod=known.slots_per_pod,
+        slots_per_pod=slots_per_pod,
         patience=patience,
         variability=round(known.variability, 1),
         prefetching=known.prefetching,
