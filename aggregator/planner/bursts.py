@@ -46,6 +46,11 @@ class Burst:
         """For how long its tasks arrived."""
         return self.step_seconds * len(self.counts)
 
+    @property
+    def until(self) -> float:
+        """When its last tasks arrived."""
+        return self.at + self.seconds
+
 
 @dataclass(slots=True)
 class Rise:

@@ -98,16 +98,14 @@ class Forecast:
         """Whether a burst is under way, or being worked off."""
         return bool(self.rise and self.rise.is_sure)
 
-    @property
-    def is_in_large_burst(self) -> bool:
-        """Whether a burst is under way that has more than a few tasks."""
-        return bool(self.rise and self.rise.is_sure and self.rise.tasks >= _FEW_TASKS)
-
     def strays(self, since: float) -> list[Burst]:
-        """The bursts that have come at no set time since then, but for a few tasks beside a real one."""
-        found = [each for each in self.schedules.loose if each.at + each.seconds > since]
-        least = min(_FEW_TASKS, max((each.tasks for each in found), default=0) / 2)
-        return [each for each in found if each.tasks >= least]
+        """The bursts since then that no proven schedule has, but for a few tasks beside a real one."""
+        doubted = (run for each in self.schedules.known if not each.is_proven for run in each.runs)
+        by_time = {each.at: each for each in (*self.schedules.loose, *doubted) if each.until > since}
+        least = min(_FEW_TASKS, max((each.tasks for each in by_time.values()), default=0) / 2)
+        found = [each for _, each in sorted(by_time.items()) if each.tasks >= least]
+        is_under_way = self.rise and self.rise.is_sure and self.rise.tasks >= _FEW_TASKS
+        return [*found, self.rise.burst()] if self.rise and is_under_way else found
 
     def accounts_for(self, now: float) -> bool:
         """Whether what is arriving now is a run that is expected, and so says nothing of the usual rate."""

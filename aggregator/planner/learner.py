@@ -1,14 +1,13 @@
 """What the planner learns of one queue: its arrivals, its durations, its bursts and its limits."""
 
 import math
-from dataclasses import dataclass, field
-from functools import partial
+from dataclasses import dataclass, field, replace
 from itertools import starmap
 from operator import mul
 from statistics import fmean
 from typing import NamedTuple
 
-from aggregator.planner.arrivals import Arrivals, Rate
+from aggregator.planner.arrivals import BUCKET_SECONDS, Arrivals, Rate
 from aggregator.planner.correction import Correction
 from aggregator.planner.durations import DurationMoments
 from aggregator.planner.forecast import Forecast
@@ -21,7 +20,7 @@ from aggregator.planner.inputs import (
     QueueObservation,
 )
 from aggregator.planner.saturation import SaturationGuard
-from aggregator.planner.standing import INSURED_SECONDS, standing_rate, standing_slots
+from aggregator.planner.standing import LONGER_MEMORY, standing_rate, still_coming
 
 ASSUMED_START_SECONDS = 30.0
 """A pod's start time until one has been seen: an ordinary app on a node that has its image."""
@@ -33,6 +32,8 @@ _DEVIATIONS = 1.0
 """Standard deviations of a count of arrivals that are put down to chance."""
 _SMOOTHING_SECONDS = 20.0
 """The time over which running and reserved tasks are smoothed, since they jump with each heartbeat."""
+_STRAY_MEMORIES = 3 * LONGER_MEMORY
+"""A pattern of bursts is looked for over this many times the memory: three of its longest gaps."""
 _FADED = 0.01
 """A smoothed count of fewer tasks than this is none. It would otherwise never reach zero."""
 
@@ -103,7 +104,8 @@ class Learner:
         self.variability = self.variability if seen.variability is None else seen.variability
         self.weight = seen.weight or self.weight
         self.durations.add(seen, seconds, finished=finished, variability=self.variability)
-        closed = self.arrivals.add(seen.arrived, seconds, memory_seconds=goal.memory_seconds)
+        memory = goal.memory_seconds * (LONGER_MEMORY if self.forecast.schedules.loose else 1)
+        closed = self.arrivals.add(seen.arrived, seconds, memory_seconds=memory)
         for count in closed:
             self.forecast.add_bucket(count, self.arrivals, self.durations, goal, pool.now)
         if self.forecast.rise:
@@ -152,7 +154,7 @@ class Learner:
             slots_per_pod=capacity.slots_per_pod or 1,
             prefetching=capacity.prefetching is not False,
             reserved=self.reserved,
-            burst_slots=self.standing_rate and self.slots_for(self.standing_rate, goal),
+            burst_slots=self.standing_rate * self.burst_task_seconds,
             margin=self.correction.margin,
             variability=self.variability,
             hpa_holds=hpa_holds,
@@ -160,27 +162,25 @@ class Learner:
         )
         return Load(name, seen, known, wait, rate * task_seconds, bool(measured or seen.queued_mix), self)
 
-    def slots_for(self, standing_rate: float, goal: Goal) -> float:
-        """The slots that start this many of its bursts' tasks a second."""
-        task_seconds = goal.task_seconds or self.burst_task_seconds or self.durations.mean_seconds or 0
-        return standing_slots(self.arrivals.counts, rate=standing_rate, task_seconds=task_seconds)
-
     def review_bursts(self, load: Load, strictest: float, goal: Goal, now: float) -> None:
         """Work out the standing rates afresh. `strictest` is the shortest target of a queue in use."""
-        forecast, known = self.forecast, load.known
-        if goal.burst_slots is not None:
-            self.standing_rate = self.crowding_rate = 0
+        forecast, known, memory = self.forecast, load.known, goal.memory_seconds
+        if forecast.rise and forecast.accounts_for(now) and goal.burst_slots is None:
             return
-        if forecast.rise and forecast.accounts_for(now):
+        self.standing_rate = self.crowding_rate = 0
+        bursts = still_coming(forecast.strays(now - _STRAY_MEMORIES * memory), now, memory)
+        if not bursts or goal.burst_slots is not None:
             return
-        strays = forecast.strays(now - goal.memory_seconds)
-        bursts = len(strays) + forecast.is_in_large_burst
-        if bursts == 1 and strays and now - strays[0].at - strays[0].seconds > INSURED_SECONDS:
-            bursts = 0
-        replayed = partial(standing_rate, self.arrivals.counts, bursts, known.lead_seconds)
-        self.standing_rate = replayed(load.wait_seconds) if load.has_target else 0
-        self.crowding_rate = replayed(strictest, by_time=True) if strictest < load.wait_seconds else 0
-        self.burst_task_seconds = fmean([each.task_seconds or known.task_seconds for each in strays] or [0])
+        self.burst_task_seconds = goal.task_seconds or fmean(
+            each.task_seconds or known.task_seconds for each in bursts
+        )
+        known = replace(known, task_seconds=self.burst_task_seconds)
+        seconds = max(memory, now - bursts[0].at + 2 * known.lead_seconds)
+        counts = self.arrivals.counts[-math.ceil(seconds / BUCKET_SECONDS) - 1 :]
+        if load.has_target:
+            self.standing_rate = standing_rate(counts, bursts, known, load.wait_seconds)
+        if strictest < load.wait_seconds:
+            self.crowding_rate = standing_rate(counts, bursts, known, strictest, by_time=True)
 
     def rates(self, shortest: float) -> tuple[float, float]:
         """The arrival rate, and the part of it that is sure. A burst shorter than `shortest` is no rate."""

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from aggregator.planner.inputs import HPA_SYNC_SECONDS, Estimates, Goal, Need, Observation, counted
+from aggregator.planner.inputs import HPA_SYNC_SECONDS, Estimates, Need, Observation, counted
 from aggregator.planner.learner import Load
 from aggregator.planner.sharing import beside_others, competing_slots, overtaking, strictest_of
 from aggregator.planner.staffing import DEVIATIONS, slots_for_load
@@ -45,7 +45,7 @@ def _soon_running(load: Load, loads: Sequence[Load]) -> float:
     return slots + DEVIATIONS * math.sqrt(2 * turnover * max(0, 1 - load.wait_seconds / lead))
 
 
-def bursts(load: Load, loads: Sequence[Load], goal: Goal, now: float) -> Need:
+def bursts(load: Load, loads: Sequence[Load], now: float) -> Need:
     """The slots for one queue's bursts, which must keep neither it nor a stricter queue waiting."""
     learner, known, strictest = load.learner, load.known, strictest_of(loads)
     need = standing(known.burst_slots)
@@ -53,7 +53,7 @@ def bursts(load: Load, loads: Sequence[Load], goal: Goal, now: float) -> Need:
         need = max(need, learner.forecast.need(known, load.wait_seconds, now))
     need = need._replace(queue=load.name)
     if strictest.wait_seconds < load.wait_seconds:
-        crowding = standing(learner.slots_for(learner.crowding_rate, goal))
+        crowding = standing(learner.crowding_rate * learner.burst_task_seconds)
         slots, reason, _ = max(crowding, learner.forecast.need(known, strictest.wait_seconds, now))
         slots = min(slots, competing_slots(strictest, load))
         need = max(need, Need(slots, f'which shares its slots with "{load.name}", {reason}', strictest.name))

@@ -263,7 +263,7 @@ def _needs(loads: Sequence[Load], goal: Goal, seen: Observation) -> tuple[Need, 
         max((needs.steady(each, loads, mixed) for each in flowing), default=_NOTHING),
         max(
             needs.standing(goal.burst_slots or 0),
-            *(needs.bursts(each, loads, goal, seen.now) for each in loads),
+            *(needs.bursts(each, loads, seen.now) for each in loads),
         ),
         max((backlog(each, loads, seen.capacity) for each in behind), default=_NOTHING),
         needs.running(loads),

@@ -21,8 +21,9 @@ LEAST_RUN_SHARE = 0.25
 """A burst is a schedule's run only with this share of the expected tasks. Less may be other traffic."""
 _SHARED_PERIODS = 1.5
 """A burst that comes with only some of a schedule's runs has at least twice its period, less jitter."""
-_CHANCE = 0.1
-"""The most that may be put down to coincidence, when a schedule is picked out from among other bursts."""
+_CHANCE = 0.01
+"""The most that may be put down to coincidence, when a schedule is picked out from among other bursts.
+It is small, since every burst is another try."""
 _RUNS_KEPT, _LOOSE_KEPT, _MOST_SCHEDULES = 6, 60, 24
 """Bounds on the memory: the bursts of one schedule, those of none, and the schedules."""
 _PROVING_RUNS = 5

@@ -10,7 +10,7 @@ from aggregator.planner.inputs import Estimates
 
 DEVIATIONS = 2.0
 """Standard deviations of a count of tasks that cover all but the few percent that may be late."""
-_FIRST_ROUND = 0.7
+FIRST_ROUND = 0.7
 """The head start of free slots on a batch, in task durations, since each starts its first task at once."""
 _HELD_MISSES = 2 * AIM
 """The share of late tasks to plan for when the HPA keeps five minutes' highest plan, and so leaves fewer."""
@@ -105,4 +105,4 @@ def slots_for_load(busy_slots: float, known: Estimates, patience: float, overtak
 
 def slots_for_batch(tasks: float, patience: float) -> float:
     """The free slots that start all of so many tasks within `patience` durations."""
-    return min(tasks, tasks / (_FIRST_ROUND + patience))
+    return min(tasks, tasks / (FIRST_ROUND + patience))

@@ -1,77 +1,80 @@
-"""How much capacity to hold between bursts that come at no set time.
+"""How many slots to hold between bursts that come at no set time.
 
 A burst that is over before a new pod is ready can be met only by pods that are already there. So the
-remembered arrivals are replayed against a fleet that reacts as late as the real one, to find the least
-standing capacity with which the target would have been met.
+remembered arrivals are replayed against a fleet that reacts as late as the real one, to find the fewest
+standing slots with which the target would have been met.
 """
 
 import math
 from bisect import bisect_left
 from collections.abc import Sequence
 from functools import cache
-from itertools import accumulate, groupby
+from itertools import accumulate, pairwise
 from operator import mul, sub
+from statistics import fmean, pstdev
 
 from aggregator.planner.arrivals import BUCKET_SECONDS
+from aggregator.planner.bursts import Burst
+from aggregator.planner.correction import AIM
+from aggregator.planner.inputs import Estimates
+from aggregator.planner.staffing import FIRST_ROUND
 
-MISSES = 0.01
-"""The share of remembered tasks that may have been late. It is under 5%, as the next burst may be larger."""
-INSURANCE, INSURED_SECONDS = 4.0, 150.0
+LONGER_MEMORY = 2
+"""Bursts that keep coming are remembered for this many times the usual memory."""
+_PATTERN, _SAMPLE = 3, 6
+"""The bursts that show that more will come, and the bursts that show how large they get."""
+_GAPS = 3
+"""Bursts have stopped after this many of their longest gaps. By chance, one in ten is later than that."""
+_INSURANCE, _INSURED_SECONDS = 4.0, 150.0
 """For a burst that has come only once, hold at most this many times the mean load, and for this long."""
-LEAST_SILENCE_SECONDS = 90.0
-"""A shorter silence is taken for a pause in the traffic, and not its end."""
-_OVERLAP = 1.5
-"""Tasks that arrive within this many mean durations of each other may well run at the same time."""
 _REACTION_BUCKETS = 12
 """A fleet that only reacts follows the arrival rate over a minute."""
 _REACTION_MARGIN = 1.3
 """Such a fleet has about this many slots for each that the rate keeps busy."""
-_STEPS = 64
-"""How many standing capacities to choose among, which finds the least to within a few percent."""
+
+
+def still_coming(bursts: Sequence[Burst], now: float, memory_seconds: float) -> Sequence[Burst]:
+    """The latest of these bursts, if more like them are to be expected."""
+    gaps = [later.at - each.until for each, later in pairwise(bursts)]
+    in_a_row = 1 + sum(accumulate((each < LONGER_MEMORY * memory_seconds for each in reversed(gaps)), mul))
+    count = sum(now - each.until < memory_seconds for each in bursts)
+    count = max(count, min(in_a_row, _SAMPLE)) if in_a_row >= _PATTERN else count
+    patience = max(_INSURED_SECONDS, _GAPS * max(gaps[len(bursts) - count :], default=0))
+    return bursts[-count:] if count and now - bursts[-1].until <= patience else ()
 
 
 def standing_rate(
-    counts: Sequence[float], bursts: int, lead_seconds: float, wait_seconds: float, *, by_time: bool = False
+    counts: Sequence[float],
+    bursts: Sequence[Burst],
+    known: Estimates,
+    wait_seconds: float,
+    *,
+    by_time: bool = False,
 ) -> float:
-    """The least capacity to hold between so many bursts, in tasks a second.
+    """The least capacity to hold between some bursts, in tasks a second. `counts` has their arrivals.
 
     With `by_time` it is for another queue, whose tasks come evenly and are late while this one is behind.
     """
-    if not (bursts and _more_expected(counts)):
-        return 0.0
-    lead = math.ceil(lead_seconds / BUCKET_SECONDS)
-    episode = lead + _REACTION_BUCKETS
-    reactive = _reactive_capacities(counts, lead)
-    candidates = [max(counts) * (step / _STEPS) ** 2 for step in range(_STEPS + 1)]
-    judged = [1.0] * len(counts) if by_time else counts
-    allowed = MISSES * sum(judged)
+    lead, length = math.ceil(known.lead_seconds / BUCKET_SECONDS), known.task_seconds / BUCKET_SECONDS
+    episode, reactive = lead + _REACTION_BUCKETS, _reactive_capacities(counts, lead)
+    judged, sizes = [1.0] * len(counts) if by_time else counts, [each.tasks for each in bursts]
+    # The fewer and the more uneven the bursts, the likelier it is that the next will be larger.
+    allowed, margin = AIM * sum(judged), pstdev(sizes) / fmean(sizes) / len(sizes)
 
     @cache
-    def late(standing: float) -> tuple[float, float]:
-        """The tasks that this standing capacity would have left late: in all, and in the worst episode."""
-        capacities = [max(standing, each) for each in reactive]
-        shares = _replay(counts, capacities, wait_seconds / BUCKET_SECONDS, episode)
+    def late(slots: int) -> tuple[float, float]:
+        """The tasks that so many standing slots would have left late: in all, and in the worst episode."""
+        capacities = [max(slots / length, each) for each in reactive]
+        shares = _replay(counts, capacities, length, wait_seconds / BUCKET_SECONDS, episode)
         sums = [0.0, *accumulate(map(mul, judged, shares))]
         return sums[-1], max(map(sub, sums[episode:], sums), default=sums[-1])
 
-    if late(0)[0] <= allowed:
-        return 0.0
-
-    for_all = bisect_left(candidates, True, hi=_STEPS, key=lambda each: late(each)[0] <= allowed)
-    for_repeats = bisect_left(
-        candidates, True, hi=_STEPS, key=lambda each: late(each)[0] - late(each)[1] <= allowed
-    )
-    insurance = min(candidates[for_all], INSURANCE * sum(counts) / len(counts))
-    return max(candidates[for_repeats] * (bursts > 1), insurance) / BUCKET_SECONDS
-
-
-def standing_slots(counts: Sequence[float], *, rate: float, task_seconds: float) -> float:
-    """The slots for a standing rate. A burst that is shorter than its tasks needs only one for each task."""
-    if not rate or (slots := rate * task_seconds) <= max(counts):
-        return rate * task_seconds
-    window = min(math.ceil(_OVERLAP * task_seconds / BUCKET_SECONDS) + 1, len(counts))
-    totals = [0.0, *accumulate(counts)]
-    return min(slots, max(map(sub, totals[window:], totals)))
+    candidates = range(math.ceil(max(counts) * length) + 1) if late(0)[0] > allowed else ()
+    for_all = bisect_left(candidates, True, key=lambda each: late(each)[0] <= allowed)
+    slots = min(for_all, math.ceil(_INSURANCE * length * fmean(counts)))
+    if len(sizes) > 1:  # The worst may have been a lone one among them.
+        slots = bisect_left(candidates, True, slots, for_all, key=lambda each: sub(*late(each)) <= allowed)
+    return slots * (1 + margin) / known.task_seconds
 
 
 def _reactive_capacities(counts: Sequence[float], lead: int) -> list[float]:
@@ -83,27 +86,24 @@ def _reactive_capacities(counts: Sequence[float], lead: int) -> list[float]:
     return [max(ordered[max(0, at - window) : at + 1]) for at in range(len(counts))]
 
 
-def _more_expected(counts: Sequence[float]) -> bool:
-    """Whether the present silence is no longer than twice the longest one that traffic came back from."""
-    silences = [len(list(run)) if silent else 0 for silent, run in groupby(count == 0 for count in counts)]
-    longest = max(silences[1:-1], default=0) * BUCKET_SECONDS
-    return silences[-1] * BUCKET_SECONDS <= max(2 * longest, LEAST_SILENCE_SECONDS)
-
-
 def _replay(
-    counts: Sequence[float], capacities: Sequence[float], patience: float, episode: int
+    counts: Sequence[float], capacities: Sequence[float], length: float, patience: float, episode: int
 ) -> list[float]:
-    """The share of each bucket's arrivals that would have waited too long."""
-    backlog, overdue_for, late = 0.0, 0, []
+    """The share of each bucket's arrivals that would have waited too long. Times are in buckets.
+
+    `tasks` has those that run and those that wait. Each slot holds one, and then starts more in time.
+    """
+    tasks, overdue_for, late, reach = 0.0, 0, [], max(length, FIRST_ROUND * length + patience)
     for arrived, capacity in zip(counts, capacities, strict=True):
-        before, backlog = backlog, max(0.0, backlog + arrived - capacity)
-        excess = backlog - capacity * patience
+        before = tasks
+        tasks = max(0.0, tasks + arrived - min(capacity, (tasks + arrived / 2) / length))
+        excess = tasks - capacity * reach
         if excess <= 0:
             late.append(0.0)
             overdue_for = 0
             continue
-        late.append(min(1.0, excess / (backlog - before)) if backlog > before else 1.0)
+        late.append(min(1.0, excess / (tasks - before)) if tasks > before else 1.0)
         overdue_for += 1
         if overdue_for >= episode:  # By now the pods ordered for the backlog itself have cleared it.
-            backlog, overdue_for = 0.0, 0
+            tasks, overdue_for = 0.0, 0
     return late
