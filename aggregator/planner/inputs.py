@@ -9,9 +9,7 @@ HPA_SYNC_SECONDS = 15.0
 HPA_TOLERANCE = 0.1
 """The HPA ignores a plan that is within this share of the pods that there are."""
 MEMORY_SECONDS = 1200.0
-"""How long arrivals are remembered: enough to see a burst every ten minutes twice."""
-
-
+"""How long arrivals are usually remembered: enough to see a burst every ten minutes twice."""
 ASSUMED_VARIABILITY = 0.5
 """The spread of durations for workers that do not tell theirs: halfway between equal and exponential."""
 

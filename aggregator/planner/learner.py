@@ -13,6 +13,7 @@ from aggregator.planner.durations import DurationMoments
 from aggregator.planner.forecast import Forecast
 from aggregator.planner.inputs import (
     ASSUMED_VARIABILITY,
+    MEMORY_SECONDS,
     Capacity,
     Estimates,
     Goal,
@@ -20,6 +21,7 @@ from aggregator.planner.inputs import (
     QueueObservation,
 )
 from aggregator.planner.saturation import SaturationGuard
+from aggregator.planner.shortfall import is_short
 from aggregator.planner.standing import LONGER_MEMORY, standing_rate, still_coming
 
 ASSUMED_START_SECONDS = 30.0
@@ -95,6 +97,8 @@ class Learner:
     crowding_rate: float = 0
     """The standing rate that keeps its bursts from making a stricter queue late."""
     burst_task_seconds: float = 0
+    standing_correction: Correction = field(default_factory=Correction)
+    """Raises the standing rate after bursts that were late though its slots were there."""
 
     def learn(self, goal: Goal, seen: QueueObservation, pool: Observation, seconds: float) -> bool:
         """Take in one observation, so long after the last. Returns whether a bucket of arrivals closed."""
@@ -118,7 +122,7 @@ class Learner:
         return bool(closed)
 
     def correct(self, load: Load, capacity: Capacity, seconds: float, *, is_excused: bool) -> None:
-        """Move the margin by the measured waits, unless more room in the steady plan would not mend them."""
+        """Move each margin by the measured waits, unless more room in its part of the plan would not help."""
         seen, known, rise = load.seen, load.known, self.forecast.rise
         is_deep = (
             seen.queued * known.task_seconds
@@ -127,6 +131,17 @@ class Learner:
         if is_excused or is_deep or self.guard.limit or (rise and rise.is_steep):
             self.correction.pause()
         self.correction.observe(seen, seconds, arrival_rate=known.arrival_rate, wait=load.wait_seconds)
+        if known.burst_slots:
+            if (
+                is_excused
+                or self.guard.limit
+                or is_short(wanted=known.burst_slots, there=capacity.ready_slots)
+            ):
+                self.standing_correction.pause()
+            rate = self.arrivals.over(MEMORY_SECONDS).value
+            self.standing_correction.observe(seen, seconds, arrival_rate=rate, wait=load.wait_seconds)
+            # Short waits between bursts do not show that fewer slots would meet the next one.
+            self.standing_correction.margin = max(0, self.standing_correction.margin)
 
     def load(
         self, name: str, goal: Goal, pool: Observation, seen: QueueObservation, *, hpa_holds: bool
@@ -154,7 +169,7 @@ class Learner:
             slots_per_pod=capacity.slots_per_pod or 1,
             prefetching=capacity.prefetching is not False,
             reserved=self.reserved,
-            burst_slots=self.standing_rate * self.burst_task_seconds,
+            burst_slots=self.standing_rate * self.burst_task_seconds * (1 + self.standing_correction.margin),
             margin=self.correction.margin,
             variability=self.variability,
             hpa_holds=hpa_holds,
@@ -170,6 +185,7 @@ class Learner:
         self.standing_rate = self.crowding_rate = 0
         bursts = still_coming(forecast.strays(now - _STRAY_MEMORIES * memory), now, memory)
         if not bursts or goal.burst_slots is not None:
+            self.standing_correction = Correction()
             return
         self.burst_task_seconds = goal.task_seconds or fmean(
             each.task_seconds or known.task_seconds for each in bursts

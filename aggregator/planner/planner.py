@@ -172,7 +172,10 @@ class Planner:
 
     def for_another_goal(self) -> "Planner":
         """A copy with what is known of the queues, and nothing that was worked out for this goal."""
-        learners = {name: replace(each, correction=Correction()) for name, each in self.learners.items()}
+        learners = {
+            name: replace(each, correction=Correction(), standing_correction=Correction())
+            for name, each in self.learners.items()
+        }
         fresh = replace(self, learners=learners, holding=Holding(), shortfall=Shortfall(), plan=None)
         return deepcopy(replace(fresh, standing_age=HPA_SYNC_SECONDS))
 

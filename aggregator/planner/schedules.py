@@ -195,7 +195,8 @@ def _chance(schedule: Schedule, bursts: Sequence[Burst]) -> float:
     """About how often bursts at random times would line up as well as this schedule's."""
     runs, span = schedule.runs, schedule.runs[-1].at - schedule.runs[0].at
     among = sum(each.at >= runs[0].at for each in bursts)
-    is_alone = among == len(runs) == round(span / schedule.period_seconds) + 1
+    near = sum(each.at >= runs[0].at - 2 * schedule.period_seconds for each in bursts)
+    is_alone = near == len(runs) == round(span / schedule.period_seconds) + 1
     small, *_, large = sorted(each.tasks for each in runs)
     if len(runs) == 2:
         is_round = abs(span - _CLOCK_SECONDS * round(span / _CLOCK_SECONDS)) <= 1.5 * BUCKET_SECONDS

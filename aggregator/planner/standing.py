@@ -95,8 +95,8 @@ def _replay(
     """
     tasks, overdue_for, late, reach = 0.0, 0, [], max(length, FIRST_ROUND * length + patience)
     for arrived, capacity in zip(counts, capacities, strict=True):
-        before = tasks
-        tasks = max(0.0, tasks + arrived - min(capacity, (tasks + arrived / 2) / length))
+        ended = min(capacity, (tasks + arrived / 2) / length)
+        before, tasks = tasks, max(0.0, tasks + arrived - ended)
         excess = tasks - capacity * reach
         if excess <= 0:
             late.append(0.0)

@@ -137,6 +137,13 @@ def test_the_pods_for_a_lone_burst_are_gone_within_five_minutes(tasks, seconds):
     assert set(outcome.pods(900 + 300 + seconds, math.inf)) == {1}
 
 
+def test_a_load_that_runs_for_twenty_minutes_of_each_thirty_is_not_planned_for_twice():
+    stream = Stream(1, lambda at: at % 1800 > 600, task_seconds=20)
+    outcome = Outcome(Scenario(7200, [stream]).arrivals(Random(0)))
+    assert outcome.p95(6000) <= WAIT
+    assert max(outcome.pods(6000, 7200)) <= 7
+
+
 def test_bursts_at_random_times_rarely_pass_for_a_schedule():
     random, schedules, at, found = Random(0), Schedules(), 0, 0
     for _ in range(300):
@@ -144,7 +151,7 @@ def test_bursts_at_random_times_rarely_pass_for_a_schedule():
         before = len([each for each in schedules.known if not each.has_lapsed(at)])
         schedules.add(burst, short_period=270)
         found += len(schedules.known) > before
-    assert found < 45
+    assert found < 20
 
 
 @pytest.mark.parametrize(("limit", "setting"), [({"least": 0}, "least"), ({"most": 3}, "most")])

@@ -82,6 +82,15 @@ def test_a_strict_queue_meets_its_target_beside_a_lax_one_whose_load_comes_and_g
     assert percentile(run.waits_by_queue["mail"], 0.95) <= 5
 
 
+def test_a_scheduled_run_that_fits_in_the_room_which_another_queue_leaves_adds_no_pod():
+    sources = [Stream(2, lambda at: at % 900 > 500, 0.4, queue="a"), Stream(2, task_seconds=0.4, queue="b")]
+    policy = TargetWait(Goal(10))
+    setup = Setup(PodShape(4, 30, 0, is_tapped=True), Behaviour(min_replicas=1), 1)
+    run = replay(Scenario(3600, sources).arrivals(Random(0)), policy, setup)
+    assert policy.planner.plan.coming
+    assert {replicas for *_, replicas in run.timeline} == {1}
+
+
 def test_a_queue_that_only_shares_the_workers_takes_its_slots_and_orders_none():
     usual = {"mine": stream(0.1, 0.01), "other": stream(1, 3, wait_seconds=math.inf)}
     plan = plan_after(usual, {"mine": {"queued": 200}})
