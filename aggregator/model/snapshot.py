@@ -136,7 +136,7 @@ class Snapshot:
         )
 
     def registration_of(self, trigger: Trigger) -> Registration | None:
-        """Who has asked about a trigger, and when."""
+        """Who has last asked about a trigger, and when."""
         return self._registrations_by_trigger.get(trigger.id)
 
     def runs_beat(self, trigger: Trigger) -> bool:
@@ -158,7 +158,8 @@ class Snapshot:
 
     @cached_property
     def _registrations_by_trigger(self) -> Mapping[str, Registration]:
-        return MappingProxyType({each.trigger.id: each for each in self.registrations})
+        by_time = sorted(self.registrations, key=lambda each: each.asked_at)
+        return MappingProxyType({each.trigger.id: each for each in by_time})
 
     @cached_property
     def _pools_by_queue(self) -> Mapping[str, Sequence[str]]:

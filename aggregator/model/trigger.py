@@ -322,6 +322,11 @@ class Registration:
     asked_at: Seconds
     has_default_queue: bool = False
 
+    @property
+    def id(self) -> str:
+        """Its name in Redis. ScaledObjects that have the same trigger each have a registration."""
+        return f"{self.trigger.id} {self.scaled_object}"
+
 
 def deciding(registrations: Sequence[Registration]) -> Sequence[Registration]:
     """The registrations that decide a size: those that scale, or else those that are only watched."""

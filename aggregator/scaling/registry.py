@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 
 from aggregator.model.errors import LimitError
+from aggregator.model.grouping import grouped
 from aggregator.model.pod import Pool, pool_asked_for
-from aggregator.model.trigger import WATCH, Registration, Trigger
+from aggregator.model.trigger import Registration, Trigger, deciding
 from aggregator.runtime.store import Records, StateStore
 
 MAX_TRIGGERS = 1000
@@ -34,8 +35,8 @@ class Registry:
 
         It touches only memory, so a call never waits for Redis.
         """
-        known = self._known.get(trigger.id)
-        if known is None:
+        asked = Registration(trigger, scaled_object, now, has_default_queue)
+        if not (known := self._known.get(asked.id)):
             queues = len(self._queues) + len(set(trigger.queue) - self._queues)
             if len(self._known) >= MAX_TRIGGERS or queues > MAX_NAMED_QUEUES:
                 raise LimitError(
@@ -43,24 +44,21 @@ class Registry:
                     f"one that is no longer used expires after {EXPIRY_SECONDS} s"
                 )
             self._queues.update(trigger.queue)
-        asked = Registration(trigger, scaled_object, now, has_default_queue)
-        if known is None or _replaces(asked, known, after_seconds=_RENEW_SECONDS):
-            self._known[trigger.id] = asked
-            self._unsaved.add(trigger.id)
+        if not known or now - known.asked_at > _RENEW_SECONDS:
+            self._known[asked.id] = asked
+            self._unsaved.add(asked.id)
 
     def forget(self, trigger: Trigger, scaled_object: str) -> None:
         """Drop a trigger at the next sync, since its ScaledObject now has a fuller one in its place."""
-        if (known := self._known.get(trigger.id)) and known.scaled_object == scaled_object:
-            self._replaced.add(trigger.id)
+        self._replaced.add(Registration(trigger, scaled_object, 0).id)
 
     async def sync(self, now: float, pools: Mapping[str, Pool]) -> list[Registration]:
         """Exchange registrations with Redis, and return those that still hold."""
         unsaved, self._unsaved = self._unsaved, set()
         stored = await self._records.read()
         for each in stored.values():
-            known = self._known.get(each.trigger.id)
-            if known is None or _replaces(each, known):
-                self._known[each.trigger.id] = each
+            if not (known := self._known.get(each.id)) or each.asked_at > known.asked_at:
+                self._known[each.id] = each
         self._known = {
             name: each
             for name, each in self._known.items()
@@ -70,20 +68,13 @@ class Registry:
         }
         self._replaced = set()
         self._queues = {queue for each in self._known.values() for queue in each.trigger.queue}
-        registrations = list(self._known.values())
+        by_trigger = grouped((each.trigger.id, each) for each in self._known.values())
         # What Redis lacks is written again, after a failed write as after a flush.
         await self._records.write(
             {name: each for name, each in self._known.items() if name in unsaved or name not in stored},
             removed=stored.keys() - self._known.keys(),
         )
-        return registrations
-
-
-def _replaces(new: Registration, old: Registration, *, after_seconds: float = 0) -> bool:
-    """Whether one registration of a trigger replaces another. A ScaledObject's comes before --watch's."""
-    if (new.scaled_object == WATCH) != (old.scaled_object == WATCH):
-        return old.scaled_object == WATCH
-    return new.asked_at - old.asked_at > after_seconds
+        return [each for found in by_trigger.values() for each in deciding(found)]
 
 
 def _has_its_pool(registration: Registration, pools: Mapping[str, Pool]) -> bool:

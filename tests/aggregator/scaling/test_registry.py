@@ -1,6 +1,6 @@
 """The triggers that two replicas share through a real Redis, on supplied time."""
 
-from aggregator.model.trigger import WATCH, parse_trigger
+from aggregator.model.trigger import KEDA_SECONDS, WATCH, parse_trigger
 from aggregator.scaling.registry import EXPIRY_SECONDS, Registry
 from tests.support.queued import Driver
 
@@ -20,3 +20,17 @@ def test_a_watch_gives_way_to_a_scaled_object_with_the_same_trigger_until_that_e
         assert owners(now + 1) == owners(now + 29) == {"shop/worker"}
     owners(300 + EXPIRY_SECONDS)
     assert owners(301 + EXPIRY_SECONDS) == {WATCH}
+
+
+def test_scaled_objects_with_the_same_trigger_are_each_known_to_be_asked_about(stage):
+    driver, trigger = Driver(stage), parse_trigger({"queue": "q"})
+    asked, other = Registry(driver.store), Registry(driver.store)
+    for now in range(0, 600, 30):
+        asked.register(trigger, "shop/blue", now)
+        asked.register(trigger, "shop/green", now + 1)
+        driver.run(asked.sync(now + 2, {}))
+    known = {each.scaled_object: each.asked_at for each in driver.run(other.sync(600, {}))}
+    assert known.keys() == {"shop/blue", "shop/green"}
+    assert min(known.values()) > 600 - KEDA_SECONDS
+    asked.forget(trigger, "shop/blue")
+    assert [each.scaled_object for each in driver.run(asked.sync(601, {}))] == ["shop/green"]
