@@ -44,7 +44,7 @@ from aggregator.web.site import ShownApp, Views
 from heartbeat.connection import connect
 from heartbeat.keys import Keys
 from heartbeat.outages import Outage
-from heartbeat.serving import cancel
+from heartbeat.waiting import cancel
 
 log = logging.getLogger(__name__)
 

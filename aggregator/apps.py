@@ -16,6 +16,7 @@ from aggregator.web.site import ShownApp
 from heartbeat.apps import CURRENT_APP
 from heartbeat.errors import HeadroomError, UsageError
 from heartbeat.outages import FAILURES, Outage
+from heartbeat.waiting import is_set_within
 
 log = logging.getLogger(__name__)
 _FILE_SECONDS = 2.0
@@ -69,7 +70,7 @@ class Apps:
                 self.outage.note(error)
             else:
                 self.outage.end()
-            if await _is_set_within(stop, _FILE_SECONDS):
+            if await is_set_within(stop, _FILE_SECONDS):
                 await self._follow({})
                 return
 
@@ -127,7 +128,7 @@ class Apps:
                 if not (isinstance(error, (HeadroomError, *FAILURES)) or outage.description):
                     log.exception("the app has crashed, and starts again")
                 app.latest.withdraw(outage.note(error))
-                await _is_set_within(stop, _RETRY_SECONDS)
+                await is_set_within(stop, _RETRY_SECONDS)
             finally:
                 self._stores.pop(name, None)
 
@@ -164,14 +165,8 @@ def _claim(stores: dict[str, object], name: str, settings: AggregatorSettings) -
 
 async def _until_changed(listed: ListedApp, flags: Mapping[str, str], stop: asyncio.Event) -> None:
     """Wait until an app is told to stop, or its Secrets change. While they cannot be read, it carries on."""
-    while not await _is_set_within(stop, _SECRET_SECONDS):
+    while not await is_set_within(stop, _SECRET_SECONDS):
         with suppress(OSError):
             if await listed.resolved_flags() != flags:
                 log.info("its Secrets have changed, so it starts again")
                 return
-
-
-async def _is_set_within(event: asyncio.Event, seconds: float) -> bool:
-    with suppress(TimeoutError):
-        await asyncio.wait_for(event.wait(), seconds)
-    return event.is_set()

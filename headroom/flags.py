@@ -3,6 +3,7 @@
 import argparse
 import os
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 from pydantic import Field, ValidationError
@@ -62,6 +63,14 @@ def value_of(flag: str, arguments: Sequence[str], *, or_variable: bool = True) -
     parser.add_argument(_flag(flag), nargs="?")
     variable = os.environ.get(f"{ENV_PREFIX}{flag.upper()}", "") if or_variable else ""
     return unquote(getattr(parser.parse_known_args(arguments)[0], flag) or variable) or None
+
+
+def write_output(path: Path, text: str, *, flag: str) -> None:
+    """Write the file that a flag names. Raises UsageError."""
+    try:
+        path.write_text(text, "utf-8")
+    except OSError as error:
+        raise UsageError(f"cannot write {path} ({error.strerror}): change {flag}") from None
 
 
 def _flag(name: str) -> str:

@@ -1,6 +1,5 @@
 """The plumbing of a server, which both sides share."""
 
-import asyncio
 import ssl
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -39,12 +38,6 @@ async def serve_http(
         yield
     finally:
         await runner.cleanup()
-
-
-async def cancel(*tasks: asyncio.Task[None]) -> None:
-    """Cancel tasks until they have ended. Once is not enough: on Python 3.11, wait_for() can swallow it."""
-    while [task for task in tasks if task.cancel()]:
-        await asyncio.wait(tasks, timeout=0.1)
 
 
 def verdict(passed: bool, reason: str) -> web.Response:

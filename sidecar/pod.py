@@ -2,14 +2,14 @@
 
 import logging
 import math
+import socket
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from msgspec import to_builtins
 from msgspec.structs import replace
 
 from heartbeat.models import UNSEEN_SECONDS, VERSION, Finding, Findings, Heartbeat, PodIdentity, State
-from heartbeat.readings import Reading
 from heartbeat.usage import Resources
 from sidecar.drain.drain import Drain
 from sidecar.drain.unseen import unseen_drain
@@ -19,6 +19,7 @@ from sidecar.reporting.endings import UNSEEN, Endings
 from sidecar.reporting.probes import pod_state, probes
 from sidecar.reporting.recorder import Watched
 from sidecar.run_dir import RunDir
+from sidecar.settings import SidecarSettings
 from sidecar.tap.headroom_tap import clock
 from sidecar.workers.kind import WorkerKind, WorkerView
 from sidecar.workers.worker import Worker
@@ -26,26 +27,20 @@ from sidecar.workers.worker import Worker
 log = logging.getLogger(__name__)
 
 
-class PodSettings(NamedTuple):
-    """What the sidecar is told about its pod."""
-
-    identity: PodIdentity
-    pool: str
-    grace_seconds: float
-    given: Reading
-    """The queues and concurrency of every worker, where flags give them."""
-    keeps_messages: bool = True
-    runs_beat: bool = False
-    resources: Resources = Resources()
-
-
 class Pod:
     """The pod's workers and its drain. `heartbeat` and `probes` hold the result of the last look."""
 
     def __init__(
-        self, settings: PodSettings, kind: WorkerKind[Any], table: ProcessTable, run_dir: RunDir, now: float
+        self,
+        settings: SidecarSettings,
+        kind: WorkerKind[Any],
+        table: ProcessTable,
+        run_dir: RunDir,
+        now: float,
     ) -> None:
         self._settings = settings
+        uid = settings.pod_uid or run_dir.uid
+        self.identity = PodIdentity(settings.pod_namespace, settings.pod_name, uid, socket.gethostname())
         self._kind = kind
         self._table = table
         self._run_dir = run_dir
@@ -127,7 +122,7 @@ class Pod:
     def _begin_drain(self, at: float, cause: str) -> Drain:
         if self.drain is None:
             log.info("draining on %s, with %g s of grace", cause, self._settings.grace_seconds)
-            grace, keeps = self._settings.grace_seconds, self._settings.keeps_messages
+            grace, keeps = self._settings.grace_seconds, self._settings.keep_messages
             self.drain = Drain(self._kind, began_at=at, grace_seconds=grace, keeps_messages=keeps)
         return self.drain
 
@@ -180,8 +175,8 @@ class Pod:
         unrecorded = [each.view for each in self._workers.values() if not each.view.journal]
         self.heartbeat = Heartbeat(
             version=VERSION,
-            pod=self._settings.identity,
-            pool=self._settings.pool,
+            pod=self.identity,
+            pool=self._settings.pool_name,
             state=pod_state(
                 workers, draining=bool(self.drain), has_unseen=bool(self.drain and self.drain.awaits_unseen)
             ),
@@ -194,7 +189,7 @@ class Pod:
             endings=self._endings.update(unrecorded, now),
             taps_off=tuple(self._kind.taps_off),
             runs_scheduler=self._settings.runs_beat or self._kind.runs_scheduler,
-            keeps_messages=self._settings.keeps_messages,
+            keeps_messages=self._settings.keep_messages,
             is_blind=self._is_blind,
             usage=self._activity.usage,
             resources=self._resources,

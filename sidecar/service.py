@@ -5,7 +5,6 @@ import logging
 import math
 import os
 import select
-import socket
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import closing, suppress
@@ -14,12 +13,12 @@ from typing import Any
 
 from heartbeat.connection import connect
 from heartbeat.keys import Keys
-from heartbeat.models import BEAT_SECONDS, PodIdentity, State
-from heartbeat.readings import Source, reading_from
-from heartbeat.serving import cancel, closed_to_others, serve_http
+from heartbeat.models import BEAT_SECONDS, State
+from heartbeat.serving import closed_to_others, serve_http
+from heartbeat.waiting import cancel, is_set_within
 from sidecar.celery.kind import CeleryKind
 from sidecar.drain.drain import seconds_for_tasks
-from sidecar.pod import Pod, PodSettings
+from sidecar.pod import Pod
 from sidecar.proc.exits import kill_notices
 from sidecar.proc.processes import ProcessTable
 from sidecar.reporting.publisher import Publisher
@@ -69,24 +68,12 @@ class _Wake(asyncio.Event):
 async def run(settings: SidecarSettings) -> None:
     """Run the sidecar."""
     run_dir = RunDir(settings.run_dir or default_path(settings.port), prefetch=settings.prefetch)
-    uid, keys = settings.pod_uid or run_dir.uid, Keys(settings.key_prefix)
-    identity = PodIdentity(settings.pod_namespace, settings.pod_name, uid, socket.gethostname())
-    given = reading_from(Source.SETTINGS, queues=settings.queues or None, concurrency=settings.concurrency)
-    about = PodSettings(
-        identity,
-        settings.pool_name,
-        settings.grace_seconds,
-        given,
-        settings.keep_messages,
-        settings.runs_beat,
-        settings.resources,
-    )
-    kind = _kind_of(settings, run_dir)
-    pod = Pod(about, kind, ProcessTable(under=settings.under), run_dir, clock.now())
+    keys, kind = Keys(settings.key_prefix), _kind_of(settings, run_dir)
+    pod = Pod(settings, kind, ProcessTable(under=settings.under), run_dir, clock.now())
     wake = _listen_for_news(pod, run_dir)
     with closing(pod):
         async with connect(settings.redis) as redis:
-            recorder = Recorder(keys, identity, settings.pool_name, keeps_messages=settings.keep_messages)
+            recorder = Recorder(keys, pod.identity, settings.pool_name, keeps_messages=settings.keep_messages)
             publisher = Publisher(redis, keys, recorder)
             app = application(pod, publisher)
             app.middlewares.extend(() if settings.expose_api else [closed_to_others])
@@ -174,9 +161,7 @@ async def _watch(pod: Pod, wake: _Wake, beat_due: asyncio.Event) -> None:
         state = State.READY if pod.probes.ready.passed else pod.heartbeat.state
         usual = _SECONDS_BETWEEN_LOOKS.get(state, BEAT_SECONDS)
         pause = min(_SHORT_PAUSE_SECONDS if wake.follows_a_kill else usual, next_beat - now)
-        with suppress(TimeoutError):
-            async with asyncio.timeout(pause):
-                await wake.wait()
+        await is_set_within(wake, pause)
 
 
 def _news(pod: Pod) -> object:

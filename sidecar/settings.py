@@ -10,7 +10,7 @@ from pydantic import Field, field_validator, model_validator
 
 from heartbeat.credentials import check_password_file
 from heartbeat.kinds import KindName
-from heartbeat.readings import MAX_COUNT, Name, Total
+from heartbeat.readings import MAX_COUNT, Name, Reading, Source, Total, reading_from
 from heartbeat.settings import KeepMessages, Names, Port, Prefetch, ServiceSettings, SidekiqTimeout
 from heartbeat.usage import Resources
 from sidecar.run_dir import DEFAULT_PORT
@@ -108,6 +108,11 @@ class SidecarSettings(ServiceSettings):
         if pid is not None and not psutil.pid_exists(pid):
             raise ValueError(f"should be the pid of a running process, and there is no process {pid}")
         return pid
+
+    @property
+    def given(self) -> Reading:
+        """The queues and concurrency of every worker, where flags give them."""
+        return reading_from(Source.SETTINGS, queues=self.queues or None, concurrency=self.concurrency)
 
     @property
     def resources(self) -> Resources:

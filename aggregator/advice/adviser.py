@@ -8,7 +8,6 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
-from functools import cache
 from typing import Any, Literal
 from zlib import crc32
 
@@ -22,6 +21,7 @@ from aggregator.runtime.replica import Replica
 from aggregator.runtime.store import Records
 from aggregator.runtime.view_thread import in_view_thread
 from heartbeat.outages import Outage
+from heartbeat.waiting import is_set_within
 
 log = logging.getLogger(__name__)
 
@@ -36,6 +36,8 @@ _SMALL_SHARE = 0.2
 _REPLAY_SECONDS, _RETRY_SECONDS = 600, 3600
 """The longest that one pool's replays may take, and the pause after they have failed."""
 _KEEP_SECONDS = 8 * 86400
+_ONE_AT_A_TIME = asyncio.Lock()
+"""Shared by all the apps, so that advice never takes more than one process."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,8 +82,7 @@ class Adviser:
         if time.monotonic() > self._fresh_until:
             self._done.clear()
             self._wanted.set()
-        with suppress(TimeoutError):
-            await asyncio.wait_for(self._done.wait(), patience_seconds)
+        await is_set_within(self._done, patience_seconds)
         if self.outage.description and self._done.is_set():
             raise OSError(self.outage.description)
         items = [(each, pool) for pool in self._pools.values() for each in pool.advice]
@@ -177,16 +178,10 @@ def _without_advice(evidence: Evidence) -> PoolAdvice:
     )
 
 
-@cache
-def _one_at_a_time() -> asyncio.Lock:
-    """Shared by all the apps, so that advice never takes more than one process."""
-    return asyncio.Lock()
-
-
 async def _in_another_process(evidence: Evidence) -> list[Advice]:
     """A pool's advice. Raises OSError."""
     pipe, text = asyncio.subprocess.PIPE, await in_view_thread(advising.EVIDENCE.dump_json, evidence)
-    async with _one_at_a_time():
+    async with _ONE_AT_A_TIME:
         process = await asyncio.create_subprocess_exec(
             sys.executable, "-m", advising.__name__, stdin=pipe, stdout=pipe
         )

@@ -8,6 +8,7 @@ from aggregator.kubernetes.api import ForbiddenError, KubernetesApi, connect_to_
 from aggregator.model.apps import EVERYWHERE
 from aggregator.model.scaled_object import MALFORMED, ScaledObject, scaled_object_of
 from aggregator.runtime.scaled_objects import KnownScaledObjects
+from heartbeat.waiting import is_set_within
 
 _LIST_SECONDS = 15.0
 """The longest between two lists: one sync of the HPA."""
@@ -27,8 +28,7 @@ class ScaledObjectLister:
 
     async def work(self) -> None:
         """Wait until a list is due, and make it. What a failed one had before is kept."""
-        with suppress(TimeoutError):
-            await asyncio.wait_for(self._known.list_wanted.wait(), _LIST_SECONDS)
+        await is_set_within(self._known.list_wanted, _LIST_SECONDS)
         self._known.list_wanted.clear()
         async with connect_to_kubernetes() as api:
             lists = (self._list(api, each) for each in self._namespaces)

@@ -1,12 +1,16 @@
-"""What the ranker learns from, and the trial that decides whether it is used."""
+"""What the ranker learns from, its stored model, and the trial that decides whether that is used."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import groupby
 from operator import itemgetter
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from aggregator.ordering.durations import TypicalDurations
 from heartbeat.readings import Count, Name, Seconds, Total
+
+LEAST_ADVANTAGE = 0.02
+"""The ranker must beat the rolling mean by this share. Less is as likely to be luck."""
 
 
 class Features(NamedTuple):
@@ -26,6 +30,27 @@ class Example(NamedTuple):
 
     features: Features
     seconds: Seconds
+
+
+@dataclass(frozen=True, slots=True)
+class RankerModel:
+    """A trained ranker. Stored data."""
+
+    version: Literal[1]
+    trees: str
+    """The trees, in LightGBM's own text format."""
+    names: tuple[str, ...]
+    """A name's place here is its category in the trees."""
+    scores: tuple[Seconds, ...]
+    seconds: tuple[Seconds, ...]
+    """The duration that each of `scores` stands for. Scores mean nothing across models."""
+    advantage: float = 0.0
+    """Its gain over the rolling mean, on completions that it was not trained on."""
+
+    @property
+    def has_won(self) -> bool:
+        """Whether it does well enough to be used."""
+        return self.advantage >= LEAST_ADVANTAGE
 
 
 def advantage(examples: Sequence[Example], expected: Sequence[float], means: TypicalDurations) -> float:

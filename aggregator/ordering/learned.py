@@ -7,9 +7,8 @@ from typing import Annotated, Any
 from pydantic import Field, TypeAdapter, ValidationError
 
 from aggregator.ordering.durations import MAX_SECONDS
-from aggregator.ordering.examples import Example
+from aggregator.ordering.examples import Example, RankerModel
 from aggregator.ordering.predictor import HISTORY, Predictor
-from aggregator.ordering.ranker_model import RankerModel
 from aggregator.runtime.store import Records, StateStore
 from heartbeat.store import batches
 

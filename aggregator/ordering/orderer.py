@@ -19,7 +19,7 @@ from aggregator.ordering.predictor import Completion, Predictor
 from aggregator.ordering.training import Trainer
 from aggregator.ordering.waiting_tasks import WaitingTasks
 from aggregator.runtime.replica import Replica
-from heartbeat.serving import cancel
+from heartbeat.waiting import cancel
 
 PASS_SECONDS = 0.1
 """Between passes over the queues, so that a new task finds its place before most tasks have ended."""

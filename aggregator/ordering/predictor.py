@@ -2,8 +2,9 @@
 
 from collections import deque
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple
 
+from aggregator.brokers.protocols import Queued
 from aggregator.ordering.durations import Typical, TypicalDurations
 from aggregator.ordering.examples import Example, Features
 
@@ -16,22 +17,6 @@ RETRAIN_EVERY = 100
 """New examples between two trainings. Fewer would hardly change the model."""
 LEAST_HISTORY = 200
 """The fewest examples to train on. With fewer, the ranker's trial is mostly chance."""
-
-
-class Described(Protocol):
-    """A queued or completed task, as far as predicting its duration goes."""
-
-    @property
-    def name(self) -> str:
-        """The task's name."""
-
-    @property
-    def payload_bytes(self) -> int | None:
-        """The size of its body, if that is known."""
-
-    @property
-    def retries(self) -> int:
-        """How often it has been retried."""
 
 
 class Completion(NamedTuple):
@@ -86,7 +71,7 @@ class Predictor:
         self.untrained = 0
         return list(self.history)
 
-    def expect(self, tasks: Sequence[Described], now: float) -> list[float]:
+    def expect(self, tasks: Sequence[Queued], now: float) -> list[float]:
         """The expected seconds of each task."""
         if not (tasks and self.ranker and self.uses_ranker):
             return [self.durations.of(task.name).mean for task in tasks]
@@ -97,7 +82,7 @@ class Predictor:
             for task, seconds in zip(tasks, ranked, strict=True)
         ]
 
-    def _features(self, task: Described, at: float, typical: Typical | None = None) -> Features:
+    def _features(self, task: Queued | Completion, at: float, typical: Typical | None = None) -> Features:
         return Features(
             task.name, *typical or self.durations.of(task.name), task.payload_bytes, task.retries, at
         )

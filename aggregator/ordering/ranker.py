@@ -8,8 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from aggregator.ordering.durations import TypicalDurations
-from aggregator.ordering.examples import Example, Features, advantage
-from aggregator.ordering.ranker_model import RankerModel
+from aggregator.ordering.examples import Example, Features, RankerModel, advantage
 
 _GRADES = 16
 """The grades into which durations are cut for LambdaRank: enough that tasks of one grade differ little."""

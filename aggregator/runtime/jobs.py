@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 
 from aggregator.model.errors import UnavailableError
 from heartbeat.outages import FAILURES, Outage
-from heartbeat.serving import cancel
+from heartbeat.waiting import cancel
 
 log = logging.getLogger(__name__)
 

@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from aggregator.model.errors import UnavailableError, UnknowableError
 from aggregator.model.snapshot import Snapshot
 from aggregator.model.trigger import Trigger
+from heartbeat.waiting import is_set_within
 
 MAX_AGE_SECONDS = 5.0
 """The oldest snapshot that is served. It allows a few slow samples, and is a third of the HPA's sync."""
@@ -61,9 +62,7 @@ class LatestSnapshot:
 
     async def wait_for_news(self, seconds: float) -> None:
         """Wait until a snapshot is posted or withdrawn, for at most this long."""
-        with suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                await self._posted.wait()
+        await is_set_within(self._posted, seconds)
 
     @contextmanager
     def watching(self, trigger: Trigger) -> Iterator[None]:

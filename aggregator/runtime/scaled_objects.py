@@ -2,10 +2,10 @@
 
 import asyncio
 from collections.abc import Collection, Mapping
-from contextlib import suppress
 
 from aggregator.model.apps import is_listed
 from aggregator.model.scaled_object import ScaledObject
+from heartbeat.waiting import is_set_within
 
 _PATIENCE_SECONDS = 1.5
 """How long a call waits for the next list."""
@@ -39,8 +39,7 @@ class KnownScaledObjects:
         key, is_expected = f"{namespace}/{name}", is_listed(namespace, [*self.readable, *self.pending])
         if is_expected and key not in self.by_name and key not in self._sought:
             self.list_wanted.set()
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._listed.wait(), _PATIENCE_SECONDS)
+            await is_set_within(self._listed, _PATIENCE_SECONDS)
             self._sought = {key, *self._sought} if len(self._sought) < _MOST_SOUGHT else {key}
         return self.by_name.get(key)
 

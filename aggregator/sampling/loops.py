@@ -11,6 +11,7 @@ from aggregator.runtime.latest_snapshot import LatestSnapshot
 from aggregator.runtime.replica import Replica
 from aggregator.sampling.sampler import Sampler, SamplingSettings, Sources
 from heartbeat.outages import FAILURES, Outage
+from heartbeat.waiting import is_set_within
 
 log = logging.getLogger(__name__)
 
@@ -51,8 +52,7 @@ async def keep_sampling(settings: SamplingSettings, replica: Replica, sources: S
         due_at = began_at + period if period > SAMPLE_SECONDS else next_tick
         await asyncio.sleep(_LEAST_PAUSE_SECONDS)
         pause = _REPLY_SECONDS if sources.kind.expects_replies else due_at - time.monotonic()
-        with suppress(TimeoutError):
-            await asyncio.wait_for(latest.sample_wanted.wait(), pause)
+        await is_set_within(latest.sample_wanted, pause)
 
 
 async def watch_for_first_tasks(queues: QueueReader, latest: LatestSnapshot) -> None:

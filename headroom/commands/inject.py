@@ -4,7 +4,7 @@ import sys
 from argparse import ArgumentParser
 from pathlib import Path
 
-from headroom.flags import read_settings
+from headroom.flags import read_settings, write_output
 from headroom.inject.changes import is_injected
 from headroom.inject.documents import Manifest, read_documents, read_input
 from headroom.inject.settings import InjectSettings
@@ -31,7 +31,7 @@ def main(parser: ArgumentParser, arguments: list[str]) -> int:
         stream.inject(earlier)
     text = stream.patches() if settings.prints_edits else stream.text()
     if settings.prints_edits and settings.resources:
-        _write(settings.resources, stream.resources(earlier))
+        write_output(settings.resources, stream.resources(earlier), flag="--resources")
     sys.stdout.buffer.write(text.encode())
     for note in notes:
         print(f"headroom: {printable(note)}", file=sys.stderr)
@@ -47,10 +47,3 @@ def _written_earlier(path: Path | None) -> list[Manifest]:
     ):
         raise UsageError(f"{path} holds something that --resources did not write: name a file of its own")
     return [each for objects in found for each in objects]
-
-
-def _write(path: Path, text: str) -> None:
-    try:
-        path.write_text(text, "utf-8")
-    except OSError as error:
-        raise UsageError(f"cannot write {path} ({error.strerror}): change --resources") from None

@@ -8,9 +8,9 @@ from argparse import ArgumentParser
 from dataclasses import asdict, replace
 from pathlib import Path
 from random import Random
-from typing import Annotated, Self
+from typing import Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 from rich.console import Console
 from rich.progress import Progress
 
@@ -21,7 +21,7 @@ from aggregator.simulation.drawn_trace import MAX_DAYS, MAX_TASK_SECONDS, SIGMA
 from aggregator.simulation.fleet import PodShape
 from aggregator.simulation.queues import Arrival
 from aggregator.simulation.replay import Setup
-from headroom.flags import JsonFlag, read_settings
+from headroom.flags import JsonFlag, read_settings, write_output
 from headroom.logs import printable
 from headroom.simulation.comparison import OURS, POLICIES, SEPARATE, Comparison, Result
 from headroom.simulation.plot import plot
@@ -29,7 +29,7 @@ from headroom.simulation.trace import TIME_UNITS, read_trace, unit_doubt
 from headroom.simulation.workloads import SCENARIOS, Scenario, trace_arrivals
 from headroom.terminal import table
 from heartbeat.errors import UsageError
-from heartbeat.settings import CommandSettings, Lowered, Names
+from heartbeat.settings import CommandSettings, Names
 
 _POLICIES = (*POLICIES, SEPARATE)
 _SCENARIOS_OWN = {"target_wait", "queue_targets", "start_seconds", "slots_per_pod", "warm_up_seconds"}
@@ -104,9 +104,7 @@ class SimulateSettings(CommandSettings):
     warm_up_seconds: float = Field(
         0, ge=0, le=MAX_DAYS * 86400, description="how long after the first arrival the figures begin"
     )
-    policy: Annotated[str | None, Lowered] = Field(
-        None, description=f"run only this policy: {', '.join(_POLICIES)}"
-    )
+    policy: str | None = Field(None, description=f"run only this policy: {', '.join(_POLICIES)}")
     timeline: Path | None = Field(
         None,
         description="CSV file for the policy headroom's first seed: timestamp,wanted,replicas at each sync "
@@ -123,20 +121,13 @@ class SimulateSettings(CommandSettings):
         "mean load keeps busy)",
     )
 
-    @field_validator("scenario")
+    @field_validator("scenario", "policy")
     @classmethod
-    def _is_built_in(cls, name: str | None) -> str | None:
+    def _is_built_in(cls, name: str | None, info: ValidationInfo) -> str | None:
+        known = SCENARIOS if info.field_name == "scenario" else _POLICIES
         name = name and re.sub(r"[\s_]+", "-", name.lower())
-        if name is not None and name not in SCENARIOS:
-            raise ValueError(f"should be one of {', '.join(SCENARIOS)}")
-        return name
-
-    @field_validator("policy")
-    @classmethod
-    def _is_a_policy(cls, name: str | None) -> str | None:
-        name = name and re.sub(r"[\s_]+", "-", name)
-        if name is not None and name not in _POLICIES:
-            raise ValueError(f"should be one of {', '.join(_POLICIES)}")
+        if name is not None and name not in known:
+            raise ValueError(f"should be one of {', '.join(known)}")
         return name
 
     @field_validator("time_unit")
@@ -203,9 +194,9 @@ def main(parser: ArgumentParser, arguments: list[str]) -> int:
         print(f"headroom: {comparison.shortfall}", file=sys.stderr)
     if settings.timeline and (run := comparison.first_run):
         rows = (f"{clock_offset + at:.3f},{wanted},{replicas}\n" for at, wanted, replicas in run.timeline)
-        _write(settings.timeline, "timestamp,wanted,replicas\n" + "".join(rows), flag="--timeline")
+        write_output(settings.timeline, "timestamp,wanted,replicas\n" + "".join(rows), flag="--timeline")
     if path := settings.plot or (None if settings.json_ else _DEFAULT_PLOT):
-        _write(path, plot(results, title=name, targets=targets), flag="--plot")
+        write_output(path, plot(results, title=name, targets=targets), flag="--plot")
         errors.print(f"\nwrote {path}", markup=False, highlight=False, soft_wrap=True)
     return 0
 
@@ -296,13 +287,6 @@ def _wait_text(result: Result, targets: dict[str, float]) -> str:
     """The p95 wait, and with several queues that of the one which is worst off beside its target."""
     name = max(result.queues, key=lambda name: result.queues[name] / targets[name])
     return f"{result.queues[name]:.1f} s" + f" of {targets[name]:g} on {printable(name)}" * (len(targets) > 1)
-
-
-def _write(path: Path, text: str, *, flag: str) -> None:
-    try:
-        path.write_text(text, "utf-8")
-    except OSError as error:
-        raise UsageError(f"cannot write {path} ({error.strerror}): set {flag}") from None
 
 
 def _our_setup(settings: SimulateSettings, setup: Setup) -> Setup:

@@ -7,7 +7,7 @@ from ruamel.yaml.scalarstring import LiteralScalarString
 
 from headroom.inject.documents import Manifest
 from headroom.inject.rendering import block
-from headroom.inject.workloads import Workload
+from headroom.inject.workloads import Workload, value_at
 from heartbeat.pod_metadata import PREFIX
 
 Operation = dict[str, Any]
@@ -24,9 +24,8 @@ def edits(old: Manifest, new: Manifest) -> list[Operation]:
 
 def transformer(old: Manifest, new: Manifest) -> Manifest:
     """A Kustomize transformer that makes those edits, and fails on a manifest that they no longer suit."""
-    workload, pod = Workload(old), old
-    for step in workload.pod_path:
-        pod = pod[step]
+    workload = Workload(old)
+    pod = value_at(old, workload.pod_path)
     at = "/" + "/".join(workload.pod_path)
     tests = [_test(f"{at}/{key}", pod.get(key)) for key in _READ_OF_POD] + [
         _test(f"{at}/containers/{index}/{key}", container.get(key))

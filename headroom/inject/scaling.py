@@ -12,7 +12,7 @@ from headroom.inject.changes import RECORD
 from headroom.inject.documents import Manifest
 from headroom.inject.guards import scheduler_problem
 from headroom.inject.settings import InjectSettings
-from headroom.inject.workloads import Container, Workload, workload_ref
+from headroom.inject.workloads import Container, Workload, value_at, workload_ref
 from heartbeat.errors import UsageError
 from heartbeat.pod_metadata import PREFIX
 from sidecar.celery.command_line import reading_of
@@ -116,8 +116,7 @@ def behaviour(most: int) -> dict[str, Any]:
 
 def scales(manifest: Manifest, target: Manifest) -> bool:
     """Whether a manifest is a ScaledObject or an HPA for this target."""
-    spec = manifest.get("spec")
-    ref = spec.get("scaleTargetRef") if isinstance(spec, dict) else None
+    ref = value_at(manifest, ("spec", "scaleTargetRef"))
     return manifest.get("kind") in _AUTOSCALERS and isinstance(ref, dict) and _refers(manifest, ref, target)
 
 

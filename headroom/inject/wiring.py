@@ -111,7 +111,7 @@ class Wiring:
         yield from filter(None, [other_framework(self._workload, settings.kind)])
         if pod.os.get("name") == "windows":
             yield "it runs on Windows, and the sidecar needs Linux"
-        if self._workload.shares_host_pids:
+        if pod.host_pid:
             yield "with hostPID, the sidecar would drain every worker on the node: turn that off"
         for worker in self._workers:
             for mount in worker.volume_mounts:

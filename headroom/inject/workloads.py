@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 from pydantic.alias_generators import to_camel
 
 from headroom.inject.changes import Path
@@ -183,6 +183,7 @@ class PodSpec(_Model):
     termination_grace_period_seconds: int | None = None
     share_process_namespace: bool | None = None
     host_network: bool | None = None
+    host_pid: Any = Field(None, alias="hostPID")
     hostname: str | None = None
     os: Section[dict[str, Any]] = {}
     resources: Section[dict[str, Any]] = {}
@@ -246,11 +247,6 @@ class Workload:
         return self._read(Template, _TEMPLATES[self.kind]).spec
 
     @property
-    def shares_host_pids(self) -> bool:
-        """Whether its pods see the node's processes."""
-        return bool(self._at(self.pod_path).get("hostPID"))
-
-    @property
     def annotations(self) -> dict[str, Any]:
         """Its labels and annotations, and its pods', since a chart often offers only some of the four."""
         own, pods = self._read(Metadata, ("metadata",)), self._read(Template, _TEMPLATES[self.kind]).metadata
@@ -259,15 +255,9 @@ class Workload:
     def __str__(self) -> str:
         return f"{self.kind}/{self.name}"
 
-    def _at(self, path: Path) -> Any:
-        value: Any = self.manifest
-        for step in path:
-            value = value.get(step) if isinstance(value, dict) else None
-        return value
-
     def _read(self, model: type[M], path: Path) -> M:
         try:
-            return model.model_validate(self._at(path))
+            return model.model_validate(value_at(self.manifest, path))
         except ValidationError as error:
             first = error.errors()[0]
             where = ".".join(map(str, (*path, *first["loc"])))
@@ -275,6 +265,13 @@ class Workload:
                 "is missing" if first["type"] == "missing" or first["input"] is None else "has the wrong type"
             )
             raise UsageError(f"{self} is not valid: {where} {problem}") from None
+
+
+def value_at(value: Any, path: Path) -> Any:
+    """What a manifest has under these keys, or None."""
+    for step in path:
+        value = value.get(step) if isinstance(value, dict) else None
+    return value
 
 
 def manifests_in(content: Any) -> Iterator[Manifest]:
@@ -294,6 +291,5 @@ def is_workload(manifest: Manifest) -> bool:
 
 def workload_ref(manifest: Manifest) -> dict[str, Any]:
     """For a Rollout with no pod template of its own: the Deployment whose template it uses."""
-    spec = manifest.get("spec") if manifest.get("kind") == "Rollout" else None
-    ref = spec.get("workloadRef") if isinstance(spec, dict) else None
+    ref = value_at(manifest, ("spec", "workloadRef")) if manifest.get("kind") == "Rollout" else None
     return ref if isinstance(ref, dict) else {}

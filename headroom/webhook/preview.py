@@ -3,13 +3,13 @@
 import shlex
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from headroom.inject.documents import Manifest
 from headroom.inject.limit_ranges import limits_in
 from headroom.inject.other_kinds import JOB_KINDS
 from headroom.inject.sidecar import TAP_VOLUME, secrets_of
-from headroom.inject.workloads import Workload
+from headroom.inject.workloads import Workload, value_at
 from headroom.webhook.apps import WebhookApps
 from headroom.webhook.mutation import decide, has_sidecar
 from heartbeat.errors import UsageError
@@ -60,14 +60,8 @@ def _pod_of(manifest: Manifest) -> Manifest | None:
     if manifest.get("kind") == "Pod":
         return manifest
     for path in _TEMPLATES if isinstance(manifest.get("kind"), str) else ():
-        template: Any = manifest
-        for step in path:
-            template = template.get(step) if isinstance(template, dict) else None
-        if (
-            isinstance(template, dict)
-            and isinstance(template.get("spec"), dict)
-            and "containers" in template["spec"]
-        ):
+        template = value_at(manifest, path)
+        if isinstance(spec := value_at(template, ("spec",)), dict) and "containers" in spec:
             name, kind = str(manifest["metadata"]["name"]), str(manifest.get("kind"))
             owner = {"kind": "Job" if kind in JOB_KINDS else kind, "name": name}
             own = template.get("metadata")
@@ -75,7 +69,7 @@ def _pod_of(manifest: Manifest) -> Manifest | None:
                 "generateName": f"{name}-",
                 "ownerReferences": [owner],
             }
-            return {"kind": "Pod", "metadata": metadata, "spec": template["spec"]}
+            return {"kind": "Pod", "metadata": metadata, "spec": spec}
     return None
 
 

@@ -62,11 +62,6 @@ class ProcessView:
         self._outside_loop_since: float | None = None
         self._slot_sleeps: dict[Process, int] | None = None
 
-    @property
-    def polls_broker(self) -> bool | None:
-        """Whether it is consuming. None until it has been seen to."""
-        return self.connection.consuming
-
     def look(
         self, descendants: Sequence[Process], *, pool_type: str | None, has_consumed: bool, now: float
     ) -> None:

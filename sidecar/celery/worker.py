@@ -111,7 +111,7 @@ class CeleryWorker:
             readings.append(outside.reading)
             is_loading = outside.slots.are_all_starting and not self.has_consumed
             evidence = Evidence(
-                outside.is_leaving, outside.polls_broker, self.has_consumed, finding, is_loading
+                outside.is_leaving, outside.connection.consuming, self.has_consumed, finding, is_loading
             )
         if self.journal:
             phase = self.journal.status.phase

@@ -36,8 +36,9 @@ class SidekiqWorker:
     """The WorkerView of a Sidekiq process."""
 
     journal = None
-
     limits = Resources()
+    is_opaque = False
+    """Its title says when it fetches."""
 
     def __init__(
         self,
@@ -77,11 +78,6 @@ class SidekiqWorker:
     def alive(self) -> bool:
         """Whether it still runs."""
         return self.process.alive
-
-    @property
-    def is_opaque(self) -> bool:
-        """Never, since its title says when it fetches."""
-        return False
 
     @property
     def can_be_stopped(self) -> bool:

@@ -6,10 +6,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from heartbeat.models import Finding, PodIdentity
+from heartbeat.models import Finding
 from heartbeat.readings import Fact, Source, reading_from
-from sidecar.pod import Pod, PodSettings
+from sidecar.pod import Pod
 from sidecar.run_dir import RunDir
+from sidecar.settings import SidecarSettings
 from sidecar.tap.headroom_tap import clock
 from tests.support.fake_kind import FakeKind, FakeWorker
 
@@ -17,8 +18,7 @@ from tests.support.fake_kind import FakeKind, FakeWorker
 class Scene:
     def __init__(self, folder, *workers):
         self.folder, self.kind = folder, FakeKind(*workers)
-        given = reading_from(Source.SETTINGS, concurrency=9)
-        settings = PodSettings(PodIdentity("ns", "pod", "uid", "host"), "pool", 30, given)
+        settings = SidecarSettings(redis_url="redis://unused", pool="pool", concurrency=9)
         self.pod = Pod(settings, self.kind, SimpleNamespace(sees_only_itself=False), RunDir(folder), 0)
 
     def look(self, now):

@@ -18,7 +18,7 @@ from aggregator.brokers.rabbitmq.depths import MAX_NAME_BYTES
 from aggregator.brokers.samples import Rates
 from aggregator.model.queue import RATE_WINDOW_SECONDS
 from heartbeat.outages import Outage
-from heartbeat.serving import cancel
+from heartbeat.waiting import cancel
 
 log = logging.getLogger(__name__)
 

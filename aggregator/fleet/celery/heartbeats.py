@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
+from sys import intern
 from typing import Annotated, Literal
 
 import msgspec
@@ -116,7 +117,8 @@ class CeleryHeartbeats:
         self._roster.hear(heard, now, is_routine=is_periodic and last.is_periodic and is_settled and is_alike)
 
     def _first_heartbeat(self, event: _Event, now: float, *, started_at: float | None) -> OwnHeartbeat:
-        first = OwnHeartbeat(event.hostname, event.pid, now, started_at, now, version=event.sw_ver)
+        version = event.sw_ver and intern(event.sw_ver)
+        first = OwnHeartbeat(event.hostname, event.pid, now, started_at, now, version=version)
         declared = mapped_reading(self._queue_map, event.hostname)
         return replace(first, started=event.processed, counted=event.processed, declared=declared)
 
