@@ -102,7 +102,6 @@ def _extras(replica: Replica, broker: Broker, ordering: OrderingJob) -> dict[str
     account = replica.unless_empty(read_account, Account, keys.incidents, keys.silences, keys.revoked)
     orderings = replica.unless_empty(ordering.reports.read, dict, keys.order_reports)
     return {
-        "scaled_objects": Extra("read the ScaledObjects", replica.app.scaled_objects.read, otherwise={}),
         "parked": Extra("count the parked tasks", parked),
         "account": Extra("read the account of lost tasks", account),
         "orderings": Extra("read the queues' order", orderings, otherwise={}),

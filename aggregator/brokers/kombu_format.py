@@ -93,20 +93,15 @@ class Broadcasts:
 
 def _revocations_in(body: Any) -> list[str]:
     """A command's revocations as JSON texts. One that is meant for certain workers is left to them."""
-    with suppress(MalformedError), parsing():
-        if body.get("destination") or body.get("pattern"):
-            return []
-        if body["method"] == "revoke":
-            return [
-                json.dumps(each) for each in _listed(body["arguments"]["task_id"]) if _is_short_text(each)
-            ]
-        if body["method"] == "revoke_by_stamped_headers":
-            headers = body["arguments"]["headers"]
-            pairs = (
-                headers.items() if isinstance(headers, dict) else (each.split("=")[:2] for each in headers)
-            )
-            texts = (json.dumps({header: [stamp]}) for header, stamps in pairs for stamp in _listed(stamps))
-            return list(filter(_is_short_text, texts))
+    if body.get("destination") or body.get("pattern"):
+        return []
+    if body["method"] == "revoke":
+        return [json.dumps(each) for each in _listed(body["arguments"]["task_id"]) if _is_short_text(each)]
+    if body["method"] == "revoke_by_stamped_headers":
+        headers = body["arguments"]["headers"]
+        pairs = headers.items() if isinstance(headers, dict) else (each.split("=")[:2] for each in headers)
+        texts = (json.dumps({header: [stamp]}) for header, stamps in pairs for stamp in _listed(stamps))
+        return list(filter(_is_short_text, texts))
     return []
 
 

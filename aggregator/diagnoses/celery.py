@@ -39,12 +39,9 @@ def of_celery(
             "each drain returns a worker's held tasks, and a quorum queue drops one after its delivery limit",
             "add the tap, or declare the queue with x-dead-letter-exchange or with x-delivery-limit -1",
         )
-    namesakes = (each for each in snapshot.fleet.workers if each.node_pid[0] in snapshot.fleet.shared_names)
-    staying = (
-        (each for each in namesakes if each.setup.state is not State.DRAINING)
-        if snapshot.fleet.shared_names
-        else ()
-    )
+    shared = snapshot.fleet.shared_names
+    namesakes = [each for each in snapshot.fleet.workers if each.node_pid[0] in shared] if shared else []
+    staying = (each for each in namesakes if each.setup.state is not State.DRAINING)
     for node, workers in grouped((each.node_pid[0], each) for each in staying).items():
         if len(workers) > 1:
             # The tap needs no name, though Celery's remote control still does.

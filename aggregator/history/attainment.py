@@ -12,7 +12,6 @@ from aggregator.model.history import WAIT_SHARE, Cause
 from aggregator.model.snapshot import Snapshot
 from aggregator.queues.periods import Period, sum_of
 from aggregator.runtime.view_thread import in_view_thread
-from heartbeat.histogram import percentiles
 
 _WORST_SHOWN = 5
 """Missed stretches to list in a report: enough to see whether they have one cause."""
@@ -95,7 +94,7 @@ def attainment(periods: Sequence[Period], *, overdue: float) -> Attainment:
         target_wait_seconds=whole.target_seconds,
         tasks=round(sum(whole.waits.values())),
         within_target=share and round(share, 4),
-        p95_wait_seconds=_p95(whole),
+        p95_wait_seconds=whole.p95,
         # Tasks whose waits could not be measured may have been late.
         met=None if met and whole.unmeasured > (1 - WAIT_SHARE) * whole.seconds else met,
         estimated=bool(whole.estimated or whole.unmeasured or overdue),
@@ -139,11 +138,7 @@ def _miss(period: Period) -> Miss:
         period.start,
         period.until,
         round(period.late),
-        _p95(period),
+        period.p95,
         round(period.oldest_seconds, 1),
         period.cause,
     )
-
-
-def _p95(period: Period) -> float | None:
-    return percentiles(period.waits, [WAIT_SHARE])[0] if period.waits else None

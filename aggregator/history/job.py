@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from copy import deepcopy
 
 from aggregator.history.causes import Causes
-from aggregator.history.recent import add_to_window, summary, with_slice
+from aggregator.history.recent import add_to_window, summary
 from aggregator.history.slices import MAX_METERED_POOLS, complete
 from aggregator.history.store import MINUTE, History, OpenHistory, queue_series
 from aggregator.model.history import KEEP_SECONDS, RecentWaits
@@ -101,6 +101,6 @@ class HistoryJob:
         for queue in slices:
             if found := changed.get(queue_series(queue)):
                 add_to_window(found.recent, new := completed[queue_series(queue)])
-                totals[queue] = with_slice(totals.get(queue) or RecentWaits(0), new)
-                summaries[queue] = summary(totals[queue], found.recent, self._records.backlogs.get(queue, ()))
+                before, backlog = totals.get(queue) or RecentWaits(0), self._records.backlogs.get(queue, ())
+                totals[queue] = summaries[queue] = summary(before, new, found.recent, backlog)
         return changed, closed, summaries

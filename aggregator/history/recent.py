@@ -2,7 +2,6 @@
 
 from bisect import bisect_left
 from collections.abc import Sequence
-from dataclasses import replace
 
 from aggregator.model.history import METRIC_BUCKETS, RECENT_SECONDS, Cumulative, MeasuredWait, RecentWaits
 from aggregator.queues.periods import Period
@@ -24,19 +23,10 @@ def add_to_window(window: list[Period], new: Period) -> None:
     window[:] = [each for each in window if 0 <= new.until - each.start <= RECENT_SECONDS]
 
 
-def with_slice(totals: RecentWaits, new: Period) -> RecentWaits:
-    """A queue's totals with one more slice."""
-    waits, durations = _add(totals.waits, new.waits), _add(totals.durations, new.durations)
-    moments = totals.moments.add((seconds_of(bucket), count) for bucket, count in new.durations.items())
-    return RecentWaits(
-        new.until, waits=waits, durations=durations, late=totals.late + new.late, moments=moments
-    )
-
-
 def summary(
-    totals: RecentWaits, window: Sequence[Period], backlog: tuple[tuple[float, float], ...]
+    before: RecentWaits, new: Period, window: Sequence[Period], backlog: tuple[tuple[float, float], ...]
 ) -> RecentWaits:
-    """What every replica is to show of a queue."""
+    """What every replica is to show of a queue: its totals with one more slice, and its window's waits."""
     whole = Period(0, 0)
     for each in window:
         whole.add_waits(each)
@@ -44,7 +34,10 @@ def summary(
     if tasks:
         p50, p95, p99 = percentiles(whole.waits)
         measured = MeasuredWait(p50, p95, p99, tasks, estimated=bool(whole.estimated or whole.unmeasured))
-    return replace(totals, measured=measured, cause=whole.cause, backlog=backlog)
+    waits, durations = _add(before.waits, new.waits), _add(before.durations, new.durations)
+    moments = before.moments.add((seconds_of(bucket), count) for bucket, count in new.durations.items())
+    late = before.late + new.late
+    return RecentWaits(new.until, measured, whole.cause, waits, durations, late, moments, backlog)
 
 
 def _add(total: Cumulative, histogram: Histogram) -> Cumulative:

@@ -158,10 +158,11 @@ class Forecast:
         )
 
     def _without_rise(self, known: Estimates) -> Estimates:
-        """The estimates with the usual rate. A long run's own tasks are in the present one."""
-        if not self.rise or self.rise.usual_rate >= known.arrival_rate or not self.is_in_burst:
-            return known
-        return replace(known, arrival_rate=self.rise.usual_rate)
+        """The estimates with the usual rate, while a long run's own tasks are in the present one."""
+        rise = self.rise if self.is_in_burst else None
+        if rise and any(each.time_near(rise.burst().at) for each in self.schedules.known):
+            return replace(known, arrival_rate=min(known.arrival_rate, rise.usual_rate))
+        return known
 
     def _onset(self, schedule: Schedule, at: float) -> tuple[float, float]:
         """The earliest and the latest at which a run may begin, or when it did."""

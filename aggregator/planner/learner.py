@@ -59,6 +59,11 @@ class Load(NamedTuple):
         return self.wait_seconds < math.inf
 
     @property
+    def is_in_use(self) -> bool:
+        """Whether it has had any arrival that is still remembered."""
+        return bool(self.known.arrival_rate) or any(self.learner.arrivals.counts)
+
+    @property
     def is_rising(self) -> bool:
         """Whether its arrival rate is one that a ramp has yet to reach."""
         return self.known.arrival_rate == self.learner.arrivals.ahead(self.known.start_seconds) > 0
@@ -108,7 +113,7 @@ class Learner:
         self.variability = self.variability if seen.variability is None else seen.variability
         self.weight = seen.weight or self.weight
         self.durations.add(seen, seconds, finished=finished, variability=self.variability)
-        memory = goal.memory_seconds * (LONGER_MEMORY if self.forecast.schedules.loose else 1)
+        memory = goal.memory_seconds * (LONGER_MEMORY if self.standing_rate or self.crowding_rate else 1)
         closed = self.arrivals.add(seen.arrived, seconds, memory_seconds=memory)
         for count in closed:
             self.forecast.add_bucket(count, self.arrivals, self.durations, goal, pool.now)
@@ -194,9 +199,9 @@ class Learner:
         seconds = max(memory, now - bursts[0].at + 2 * known.lead_seconds)
         counts = self.arrivals.counts[-math.ceil(seconds / BUCKET_SECONDS) - 1 :]
         if load.has_target:
-            self.standing_rate = standing_rate(counts, bursts, known, load.wait_seconds)
+            self.standing_rate = standing_rate(counts, bursts, known, load.wait_seconds, now)
         if strictest < load.wait_seconds:
-            self.crowding_rate = standing_rate(counts, bursts, known, strictest, by_time=True)
+            self.crowding_rate = standing_rate(counts, bursts, known, strictest, now, by_time=True)
 
     def rates(self, shortest: float) -> tuple[float, float]:
         """The arrival rate, and the part of it that is sure. A burst shorter than `shortest` is no rate."""

@@ -1,7 +1,7 @@
 """The reasons to have pods, besides a backlog. Each gives a number of slots and says why."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from aggregator.planner.inputs import HPA_SYNC_SECONDS, Estimates, Need, Observation, counted
 from aggregator.planner.learner import Load
@@ -45,19 +45,37 @@ def _soon_running(load: Load, loads: Sequence[Load]) -> float:
     return slots + DEVIATIONS * math.sqrt(2 * turnover * max(0, 1 - load.wait_seconds / lead))
 
 
-def bursts(load: Load, loads: Sequence[Load], now: float) -> Need:
-    """The slots for one queue's bursts, which must keep neither it nor a stricter queue waiting."""
-    learner, known, strictest = load.learner, load.known, strictest_of(loads)
-    need = standing(known.burst_slots)
-    if load.has_target and learner.forecast.schedules.known:
-        need = max(need, learner.forecast.need(known, load.wait_seconds, now))
-    need = need._replace(queue=load.name)
-    if strictest.wait_seconds < load.wait_seconds:
-        crowding = standing(learner.crowding_rate * learner.burst_task_seconds)
-        slots, reason, _ = max(crowding, learner.forecast.need(known, strictest.wait_seconds, now))
-        slots = min(slots, competing_slots(strictest, load))
-        need = max(need, Need(slots, f'which shares its slots with "{load.name}", {reason}', strictest.name))
-    return beside_others(need, load, loads) if need.slots else need
+def bursts(loads: Sequence[Load], now: float) -> Iterator[Need]:
+    """The slots for each queue's bursts, which must keep neither it nor a stricter queue waiting."""
+    strictest, runs = strictest_of(loads), [_runs(each, each.wait_seconds, now) for each in loads]
+    beyond_usual = [max(0, run.slots - each.busy_slots) for each, run in zip(loads, runs, strict=True)]
+    for load, run, own in zip(loads, runs, beyond_usual, strict=True):
+        also_due = sum(beyond_usual) - own
+        need = max(standing(load.known.burst_slots), _with(run, also_due))._replace(queue=load.name)
+        if strictest.wait_seconds < load.wait_seconds:
+            learner, most = load.learner, competing_slots(strictest, load)
+            kept = min(learner.crowding_rate * learner.burst_task_seconds, most)
+            run = _runs(load, strictest.wait_seconds, now)
+            slots, reason, _ = max(
+                standing(kept * (1 + max(0, strictest.known.margin))),
+                _with(run._replace(slots=min(run.slots, most)), also_due),
+            )
+            need = max(
+                need, Need(slots, f'which shares its slots with "{load.name}", {reason}', strictest.name)
+            )
+        yield beside_others(need, load, loads) if need.slots else need
+
+
+def _runs(load: Load, wait_seconds: float, now: float) -> Need:
+    """The slots for a queue's scheduled runs that are due."""
+    forecast = load.learner.forecast
+    is_planned = wait_seconds < math.inf and forecast.schedules.known
+    return forecast.need(load.known, wait_seconds, now) if is_planned else Need(0, "")
+
+
+def _with(run: Need, also_due: float) -> Need:
+    """The slots for a run, with those for the other queues' runs that are due at the same time."""
+    return run._replace(slots=run.slots + also_due) if run.slots else run
 
 
 def standing(slots: float) -> Need:

@@ -191,24 +191,36 @@ class Planner:
 
     def _learn(self, goal: Goal, seen: Observation, seconds: float) -> tuple[list[Load], bool]:
         """Pass an observation to the learners. Also returns whether a bucket of arrivals has closed."""
-        loads, has_new_bucket, hpa_holds = [], False, self.hpa_delay.is_long
         if self.learners.keys() != seen.queues.keys():
             self._change_queues(seen)
+        has_new_bucket = False
         for name, queue in {**dict.fromkeys(self.learners, _QUIET), **seen.queues}.items():
             learner = self.learners.get(name) or self.learners.setdefault(name, Learner())
             has_new_bucket |= learner.learn(goal, queue, seen, seconds)
-            # A given rate is that of the observed queues, and not of one that is only remembered.
-            own_goal = goal if name in seen.queues else replace(goal, arrival_rate=None)
-            loads.append(learner.load(name, own_goal, seen, queue, hpa_holds=hpa_holds))
-            learner.correct(loads[-1], seen.capacity, seconds, is_excused=self.shortfall.is_binding)
-        strictest = strictest_of(loads)
-        loads = [as_rival(each, strictest, seen.now) for each in loads]
+        loads = self._loads(goal, seen)
         self.standing_age += seconds
-        if self.standing_age >= HPA_SYNC_SECONDS:
+        if self.standing_age >= HPA_SYNC_SECONDS or seen.follows_gap:
             self.standing_age = 0
             for each in loads:
-                each.learner.review_bursts(each, strictest.wait_seconds, goal, seen.now)
-        return loads, has_new_bucket
+                each.learner.review_bursts(each, strictest_of(loads).wait_seconds, goal, seen.now)
+            loads = self._loads(goal, seen)
+        for each in loads:
+            each.learner.correct(each, seen.capacity, seconds, is_excused=self.shortfall.is_binding)
+        strictest = strictest_of(loads)
+        return [as_rival(each, strictest, seen.now) for each in loads], has_new_bucket
+
+    def _loads(self, goal: Goal, seen: Observation) -> list[Load]:
+        """Each queue as its learner has it. A given rate is not for a queue that is only remembered."""
+        return [
+            each.load(
+                name,
+                goal if name in seen.queues else replace(goal, arrival_rate=None),
+                seen,
+                seen.queues.get(name, _QUIET),
+                hpa_holds=self.hpa_delay.is_long,
+            )
+            for name, each in self.learners.items()
+        ]
 
     def _change_queues(self, seen: Observation) -> None:
         """Drop the learners of queues that are no longer observed, once their schedules have lapsed."""
@@ -264,10 +276,7 @@ def _needs(loads: Sequence[Load], goal: Goal, seen: Observation) -> tuple[Need, 
     )
     return (
         max((needs.steady(each, loads, mixed) for each in flowing), default=_NOTHING),
-        max(
-            needs.standing(goal.burst_slots or 0),
-            *(needs.bursts(each, loads, seen.now) for each in loads),
-        ),
+        max(needs.standing(goal.burst_slots or 0), *needs.bursts(loads, seen.now)),
         max((backlog(each, loads, seen.capacity) for each in behind), default=_NOTHING),
         needs.running(loads),
     )

@@ -118,8 +118,9 @@ def together(loads: Sequence[Load]) -> Estimates:
 
 
 def strictest_of(loads: Sequence[Load]) -> Load:
-    """The queue with the shortest target, of those that have arrivals if any has."""
-    return min(loads, key=lambda each: (not each.known.arrival_rate, each.wait_seconds))
+    """The queue in use that has the shortest target. If none is in use, one that no other must yield to."""
+    by_target = sorted(loads, key=lambda each: each.wait_seconds)
+    return next((each for each in by_target if each.is_in_use), by_target[-1])
 
 
 def beside_others(need: Need, load: Load, loads: Sequence[Load]) -> Need:

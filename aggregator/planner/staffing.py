@@ -24,83 +24,58 @@ _SCATTERING = 0.75
 _NORMAL = NormalDist()
 
 
-def share_late(
-    slots: float, busy_slots: float, *, pods: int, patience: float, variability: float, unevenness: float
-) -> float:
-    """The share of tasks that wait longer than `patience` task durations, when `pods` take them in turn.
-
-    `variability` is the squared coefficient of variation of a task's duration. `unevenness` is 0 for strict
-    turns, and 1 for turns at random.
-    """
-    slack, load = (slots - busy_slots) / pods, busy_slots / pods
-    if slack <= 0:
-        return 1.0
-    # Taking turns evens out each pod's arrivals, and even durations keep them so.
-    roughness = unevenness + (1 - unevenness) / pods
-    peakedness = 1 + (roughness - 1) / (1 + _SCATTERING * math.sqrt(variability))
-    margin = slack / math.sqrt(peakedness * load)
-    # Halfin and Whitt's chance of waiting at all, times Kingman's exponential tail.
-    waits = _NORMAL.pdf(margin) / (_NORMAL.pdf(margin) + margin * _NORMAL.cdf(margin))
-    return waits * math.exp(-2 * slack * patience / (roughness + variability))
-
-
-@lru_cache(4096)
-def pods_for(
-    busy_slots: float,
-    *,
-    slots_per_pod: int,
-    patience: float,
-    variability: float,
-    prefetching: bool,
-    misses: float,
-    unevenness: float,
-) -> int:
-    """The fewest pods with which at most `misses` of the tasks are late.
-
-    Workers that prefetch are handed tasks in turn, busy or not, so each pod is a small queue of its own
-    and needs slack of its own. Without prefetch all slots serve one queue, and share their slack.
-    """
-
-    def suffices(pods: int) -> bool:
-        queues = pods if prefetching else 1
-        late = share_late(
-            pods * slots_per_pod,
-            busy_slots,
-            pods=queues,
-            patience=patience,
-            variability=variability,
-            unevenness=unevenness,
-        )
-        return late <= misses and pods * slots_per_pod > busy_slots
-
-    if busy_slots <= 1e-9:
-        return 0
-    # The answer is seldom far above the pods that are kept busy, so the search starts there.
-    too_few, step = int(busy_slots / slots_per_pod), 1
-    while not suffices(too_few + step):
-        too_few, step = too_few + step, 2 * step
-    candidates = range(too_few + 1, too_few + step)
-    return candidates.start + bisect_left(candidates, True, key=suffices)
-
-
 def slots_for_load(busy_slots: float, known: Estimates, patience: float, overtakes: float = 0) -> int:
     """The slots for tasks that keep so many busy and may wait for `patience` durations.
 
     In that time a task `overtakes` so many of other queues, and each is a chance of a slot.
     """
     # Rounded, so that a steady load finds its answer in the cache.
-    busy_slots, patience = (float(f"{each:.3g}") for each in (busy_slots, patience))
-    # Pods matter only where each prefetches. Otherwise the rest of the last one is left for other work.
-    slots_per_pod = known.slots_per_pod if known.prefetching else 1
-    return slots_per_pod * pods_for(
-        busy_slots,
-        slots_per_pod=slots_per_pod,
-        patience=patience,
+    return _fewest_slots(
+        *(float(f"{each:.3g}") for each in (busy_slots, patience)),
         variability=round(known.variability, 1),
-        prefetching=known.prefetching,
+        own_slots=known.slots_per_pod * known.prefetching,
         unevenness=round(_MOST_UNEVEN * math.exp(-known.slots_per_pod / known.task_seconds), 1),
         misses=(_HELD_MISSES if known.hpa_holds else AIM) * math.exp(round(min(overtakes, 5), 1)),
     )
+
+
+@lru_cache(4096)
+def _fewest_slots(
+    busy_slots: float,
+    patience: float,
+    *,
+    variability: float,
+    own_slots: int,
+    unevenness: float,
+    misses: float,
+) -> int:
+    """The fewest slots with which at most `misses` of the tasks are late.
+
+    Pods that prefetch are handed tasks in turn, busy or not, so each is a small queue with its `own_slots`.
+    Otherwise that is 0: all slots serve one queue, and share their slack. `variability` is the squared
+    coefficient of variation of a duration. `unevenness` is 0 for strict turns, and 1 for turns at random.
+    """
+    unit = own_slots or 1
+
+    def suffice(units: int) -> bool:
+        queues = units if own_slots else 1
+        slack, load = (units * unit - busy_slots) / queues, busy_slots / queues
+        # Taking turns evens out each pod's arrivals, and even durations keep them so.
+        roughness = unevenness + (1 - unevenness) / queues
+        peakedness = 1 + (roughness - 1) / (1 + _SCATTERING * math.sqrt(variability))
+        margin = slack / math.sqrt(peakedness * load)
+        # Halfin and Whitt's chance of waiting at all, times Kingman's exponential tail.
+        waits = _NORMAL.pdf(margin) / (_NORMAL.pdf(margin) + margin * _NORMAL.cdf(margin))
+        return slack > 0 and waits * math.exp(-2 * slack * patience / (roughness + variability)) <= misses
+
+    if busy_slots <= 1e-9:
+        return 0
+    # The answer is seldom far above the slots that are kept busy, so the search starts there.
+    too_few, step = int(busy_slots / unit), 1
+    while not suffice(too_few + step):
+        too_few, step = too_few + step, 2 * step
+    candidates = range(too_few + 1, too_few + step)
+    return unit * (candidates.start + bisect_left(candidates, True, key=suffice))
 
 
 def slots_for_batch(tasks: float, patience: float) -> float:

@@ -8,9 +8,8 @@ standing slots with which the target would have been met.
 import math
 from bisect import bisect_left
 from collections.abc import Sequence
-from functools import cache
 from itertools import accumulate, pairwise
-from operator import mul, sub
+from operator import mul
 from statistics import fmean, pstdev
 
 from aggregator.planner.arrivals import BUCKET_SECONDS
@@ -48,6 +47,7 @@ def standing_rate(
     bursts: Sequence[Burst],
     known: Estimates,
     wait_seconds: float,
+    now: float,
     *,
     by_time: bool = False,
 ) -> float:
@@ -57,24 +57,20 @@ def standing_rate(
     """
     lead, length = math.ceil(known.lead_seconds / BUCKET_SECONDS), known.task_seconds / BUCKET_SECONDS
     episode, reactive = lead + _REACTION_BUCKETS, _reactive_capacities(counts, lead)
-    judged, sizes = [1.0] * len(counts) if by_time else counts, [each.tasks for each in bursts]
-    # The fewer and the more uneven the bursts, the likelier it is that the next will be larger.
-    allowed, margin = AIM * sum(judged), pstdev(sizes) / fmean(sizes) / len(sizes)
+    judged = [1.0] * len(counts) if by_time else counts
 
-    @cache
-    def late(slots: int) -> tuple[float, float]:
-        """The tasks that so many standing slots would have left late: in all, and in the worst episode."""
+    def suffice(slots: int) -> bool:
         capacities = [max(slots / length, each) for each in reactive]
         shares = _replay(counts, capacities, length, wait_seconds / BUCKET_SECONDS, episode)
-        sums = [0.0, *accumulate(map(mul, judged, shares))]
-        return sums[-1], max(map(sub, sums[episode:], sums), default=sums[-1])
+        return sum(map(mul, judged, shares)) <= AIM * sum(judged)
 
-    candidates = range(math.ceil(max(counts) * length) + 1) if late(0)[0] > allowed else ()
-    for_all = bisect_left(candidates, True, key=lambda each: late(each)[0] <= allowed)
-    slots = min(for_all, math.ceil(_INSURANCE * length * fmean(counts)))
-    if len(sizes) > 1:  # The worst may have been a lone one among them.
-        slots = bisect_left(candidates, True, slots, for_all, key=lambda each: sub(*late(each)) <= allowed)
-    return slots * (1 + margin) / known.task_seconds
+    slots = 0 if suffice(0) else bisect_left(range(math.ceil(max(counts) * length)), True, key=suffice)
+    # The largest burst may have been a lone one, so beyond some insurance only the second is provided for.
+    sizes, since = sorted(each.tasks for each in bursts), now - len(counts) * BUCKET_SECONDS
+    largest = max((each.tasks for each in bursts if each.until > since), default=math.inf)
+    most = max(slots * max(sizes[:-1], default=0) / largest, _INSURANCE * length * fmean(counts))
+    # The fewer and the more uneven the bursts, the likelier it is that the next will be larger.
+    return min(slots, most) * (1 + pstdev(sizes) / fmean(sizes) / len(sizes)) / known.task_seconds
 
 
 def _reactive_capacities(counts: Sequence[float], lead: int) -> list[float]:

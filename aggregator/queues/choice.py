@@ -1,8 +1,7 @@
 """Chooses the queues to read: those that triggers name or match by pattern, and those that are served."""
 
-import re
+import fnmatch
 from collections.abc import Collection, Iterable, Mapping
-from fnmatch import translate
 from heapq import nlargest, nsmallest
 from typing import NamedTuple
 
@@ -104,4 +103,4 @@ class QueueChoice:
         return {name: found for name, found in self._matches.items() if found}
 
     def _find(self, pattern: str) -> frozenset[str]:
-        return frozenset(filter(re.compile(translate(pattern.replace("[", "[[]"))).match, self._seen_at))
+        return frozenset(fnmatch.filter(self._seen_at, pattern.replace("[", "[[]")))

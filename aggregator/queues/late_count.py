@@ -7,12 +7,10 @@ It also lacks the tasks that have come since, though the wait of each task that 
 import math
 from collections import defaultdict, deque
 
-from aggregator.model.worker import REPORT_LAG_SECONDS
+from aggregator.model.worker import FREE_SECONDS
 
 _STEP_SECONDS, _STEPS, _BURST_STEPS = 5, 12, 3
 """The usual arrival rate is over so many steps of time, without the busiest few, which may be a burst."""
-_SURE_SECONDS = REPORT_LAG_SECONDS + 1
-"""A shorter wait is that of a poll, and slots that look free for less may have been filled."""
 _NEW_PEAK = 1.1
 """A count that passes its peak by this factor is still rising, and not yet due to fall."""
 
@@ -35,7 +33,7 @@ class LateCount:
         """Take in tasks that started at this time, after this wait."""
         step = int((at - wait) // _STEP_SECONDS)
         self._sent[step] += tasks
-        self._taken += tasks * (wait > _SURE_SECONDS)
+        self._taken += tasks * (wait > FREE_SECONDS)
         if at >= self._started_at:
             self._started_at, self._wait = at, wait
 
@@ -45,12 +43,12 @@ class LateCount:
         """The tasks that are queued now, from a count that may be so late. `seconds` are since the last."""
         self._free_since = min(self._free_since, now) if has_free_slots else math.inf
         idle_seconds, rate = now - self._started_at, self._usual_rate()
-        is_waiting = self._wait > _SURE_SECONDS and idle_seconds < lag_seconds
+        is_waiting = self._wait > FREE_SECONDS and idle_seconds < lag_seconds
         unseen = self._unseen(count, self._taken - rate * seconds * is_waiting, now - lag_seconds, now)
         self._taken = 0
-        if now - self._free_since > _SURE_SECONDS and not (is_waiting and idle_seconds < _SURE_SECONDS):
+        if now - self._free_since > FREE_SECONDS and not (is_waiting and idle_seconds < FREE_SECONDS):
             # Workers that poll get nothing. If the count outlasts its lag, it is they who are at fault.
-            return count if idle_seconds > lag_seconds + _SURE_SECONDS else 0
+            return count if idle_seconds > lag_seconds + FREE_SECONDS else 0
         arrived_behind = (
             rate * min(self._wait + idle_seconds, lag_seconds) * (is_waiting and not has_free_slots)
         )

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from heapq import nlargest
 
-from aggregator.model.history import Cause
+from aggregator.model.history import WAIT_SHARE, Cause
 from aggregator.model.usage import PoolSettings, PoolUsage
-from heartbeat.histogram import Histogram, add_counts
+from heartbeat.histogram import Histogram, add_counts, percentiles
 
 _SHORTEST_GAP_SECONDS, _GAPS_KEPT = 5, 4
 """A change of lease holder can skip one slice, which is no gap."""
@@ -129,6 +129,11 @@ class Period:
         self.late += other.late
         self.target_seconds = other.target_seconds or self.target_seconds
         self.oldest_seconds = max(self.oldest_seconds, other.oldest_seconds)
+
+    @property
+    def p95(self) -> float | None:
+        """The p95 of its waits, if any task started."""
+        return percentiles(self.waits, [WAIT_SHARE])[0] if self.waits else None
 
     @property
     def cause(self) -> Cause | None:

@@ -53,10 +53,12 @@ class QueueRecord:
         ready = [each for each in fleet.groups_of([self.name]) if each.setup.is_ready]
         # A worker that is held back takes nothing, whatever is queued.
         is_free = any(each.setup.is_exact and not (each.is_full or each.of(self.name).due) for each in ready)
+        # Asked at every sample, or the starts that it is told of would pile up meanwhile.
+        queued = late.queued(
+            sample.queued, sample.queued_lag_seconds, moment.now, moment.seconds, has_free_slots=is_free
+        )
         if all(each.setup.times_starts for each in ready):
-            sample.queued = late.queued(
-                sample.queued, sample.queued_lag_seconds, moment.now, moment.seconds, has_free_slots=is_free
-            )
+            sample.queued = queued
 
     def update(
         self,

@@ -139,9 +139,7 @@ class QueueRecords:
         started: dict[str, float] = defaultdict(float)
         for queues, count in seen.done.starts.items():
             meters = {name: self._records[name].rates for name in queues if name in self._records}
-            for name, share in (
-                shares_of(queues, meters).items() if len(queues) > 1 else zip(queues, [1.0], strict=False)
-            ):
+            for name, share in shares_of(queues, meters).items():
                 started[name] += count * share
         return started
 
@@ -167,11 +165,9 @@ class QueueRecords:
 
     def _seal(self, start: int, now: float) -> None:
         self._start = start
-        metered = {name: (each, each.waits) for name, each in self._records.items() if each.waits}
-        self.backlogs = {name: waits.backlog for name, (_, waits) in metered.items()}
-        if slices := {
-            name: record.seal(self._names, self._new_slice()) for name, (record, _) in metered.items()
-        }:
+        self.backlogs = {name: each.waits.backlog for name, each in self._records.items() if each.waits}
+        metered = {name: each for name, each in self._records.items() if each.waits}
+        if slices := {name: each.seal(self._names, self._new_slice()) for name, each in metered.items()}:
             self.sealed.append(slices)
         self.durations = MappingProxyType(self._names.durations.copy())
         self._names.expire(now)

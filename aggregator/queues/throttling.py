@@ -5,11 +5,9 @@ from collections.abc import Sequence
 
 from aggregator.brokers.samples import QueueSample
 from aggregator.model.queue import Tasks
-from aggregator.model.worker import REPORT_LAG_SECONDS, Group
+from aggregator.model.worker import FREE_SECONDS, Group
 from aggregator.queues.moment import Moment
 
-_SURE_SECONDS = REPORT_LAG_SECONDS + 1
-"""Slots that look free for less than this may have been filled since their workers last reported."""
 _FLAT_OUT_RATE = 25
 """A worker that starts this many tasks a second may be fetching as fast as it can, between tiny tasks."""
 _LEAST_RATE = 0.01
@@ -47,9 +45,7 @@ class Throttling:
         is_free = bool(free) and not is_flat_out and (sample.keeps_order or self._most_are_free(ready))
         self._free_since = min(self._free_since, now) if is_free else math.inf
         # No time is needed where the workers are known to hold some tasks back.
-        return now - self._free_since >= (
-            0 if all(each.setup.may_limit() for each in free) else _SURE_SECONDS
-        )
+        return now - self._free_since >= (0 if all(each.setup.may_limit() for each in free) else FREE_SECONDS)
 
     def _within_reach(self, sample: QueueSample, tasks: Tasks, ready: Sequence[Group]) -> float:
         """The waiting tasks that a free slot could start: not those in the prefetch of full workers."""

@@ -6,12 +6,11 @@
 local bytes = (tonumber(redis.call('GET', KEYS[3])) or 0) - redis.call('HSTRLEN', KEYS[2], ARGV[1])
 -- A removal comes first: Redis at maxmemory refuses a script only if its first write could add memory.
 local was_parked = redis.call('HDEL', KEYS[1], ARGV[1]) == 1
+redis.call('SREM', KEYS[4], ARGV[1])
 if not was_parked then
-  redis.call('SREM', KEYS[4], ARGV[1])
   return
 end
 redis.call('HDEL', KEYS[2], ARGV[1])
-redis.call('SREM', KEYS[4], ARGV[1])
 if redis.call('EXISTS', KEYS[1]) == 0 then
   redis.call('DEL', KEYS[3])
 else

@@ -68,13 +68,11 @@ def incident_of(header: InFlightHeader, running: list[InFlightTask], snapshot: S
     elif likeliest:
         cause += f"; the likeliest cause is {likeliest.name}"
     return Incident(
-        *(
-            1,
-            header.at,
-            pool_in(header.pod.namespace, header.pool, snapshot.pools),
-            header.pod.name,
-            header.cause if header.cause.startswith(_BY_A_TAP) else cause,
-        ),
+        version=1,
+        at=header.at,
+        pool=pool_in(header.pod.namespace, header.pool, snapshot.pools),
+        pod=header.pod.name,
+        cause=header.cause if header.cause.startswith(_BY_A_TAP) else cause,
         task_id=likeliest.task_id or None if likeliest else None,
         name=likeliest.name if likeliest else None,
         queue=likeliest.queue if likeliest else None,

@@ -42,7 +42,3 @@ class KnownScaledObjects:
             await is_set_within(self._listed, _PATIENCE_SECONDS)
             self._sought = {key, *self._sought} if len(self._sought) < _MOST_SOUGHT else {key}
         return self.by_name.get(key)
-
-    async def read(self) -> Mapping[str, ScaledObject]:
-        """All of them, for a snapshot."""
-        return dict(self.by_name)

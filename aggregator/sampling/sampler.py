@@ -123,7 +123,9 @@ class Sampler:
                 self._registry.register(trigger, WATCH, now)
         registrations = await self._registry.sync(now, pools)
         extras: dict[str, Any] = {name: await each.read() for name, each in self._extras.items()}
-        return Snapshot(now, {}, fleet, pools, registrations, **extras)
+        return Snapshot(
+            now, {}, fleet, pools, registrations, self._replica.app.scaled_objects.by_name, **extras
+        )
 
     async def _read_broker(self, seen: Snapshot) -> tuple[Sample, dict[str, frozenset[str]]]:
         """Sample the queues that are named or served. Also returns the queues that each pattern matches."""

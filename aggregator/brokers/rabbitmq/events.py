@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -20,51 +21,39 @@ _PING_SECONDS = 2.0
 """A dead connection is as silent as an idle one, so it is tested this often."""
 
 
+@dataclass
 class RabbitEvents:
     """An EventStream of some of Celery's events, through a queue of our own."""
 
-    def __init__(
-        self,
-        connection: AmqpConnection,
-        events: tuple[str, ...],
-        *,
-        malformed: MalformedInput,
-        exchange: Exchange,
-        prefix: str,
-    ) -> None:
-        self._connection = connection
-        self._events = events
-        self._malformed = malformed
-        self._exchange = exchange
-        self._prefix = prefix
-        self._pinged_at = 0.0
+    connection: AmqpConnection
+    events: tuple[str, ...]
+    malformed: MalformedInput
+    exchange: Exchange
+    prefix: str
+    _pinged_at: float = 0
 
     async def listen(self, *, on_start: Callable[[], object], on_event: Callable[[bytes], None]) -> None:
         """Pass on each event's body, until the connection fails. Our queue goes when this ends."""
         inbox: list[Any] = []
         try:
-            await self._connection.call(partial(self._subscribe, inbox))
+            await self.connection.call(partial(self._subscribe, inbox))
             on_start()
             while True:
-                await self._connection.call(self._receive)
+                await self.connection.call(self._receive)
                 for message in inbox:
                     try:
                         on_event(body_of(message))
                     except UnreadableError:
-                        self._malformed.note("event", NOT_JSON_EVENT)
+                        self.malformed.note("event", NOT_JSON_EVENT)
                     except MalformedError:
-                        self._malformed.note("event", "on Celery's event exchange")
+                        self.malformed.note("event", "on Celery's event exchange")
                 inbox.clear()
         finally:
-            self._connection.disconnect()
+            self.connection.disconnect()
 
     def _subscribe(self, inbox: list[Any], channel: Channel) -> None:
         queue = declare_own_queue(
-            channel,
-            self._exchange,
-            routing_keys=self._events,
-            prefix=self._prefix,
-            keep_seconds=BEAT_SECONDS,
+            channel, self.exchange, routing_keys=self.events, prefix=self.prefix, keep_seconds=BEAT_SECONDS
         )
         channel.basic_consume(queue, no_ack=True, callback=inbox.append)
 

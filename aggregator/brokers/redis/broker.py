@@ -13,7 +13,7 @@ from aggregator.brokers.redis.events import RedisEvents
 from aggregator.brokers.redis.layout import Layout
 from aggregator.brokers.redis.queues import RedisQueues
 from aggregator.brokers.redis.remote_control import RedisRemoteControl
-from aggregator.brokers.redis.restoring import RedisRequeuer, RedisRestorer
+from aggregator.brokers.redis.restoring import RedisRecovery
 from aggregator.brokers.redis.window import RedisReorderer
 from aggregator.runtime.malformed import MalformedInput
 from aggregator.runtime.store import StateStore
@@ -32,8 +32,8 @@ def redis_broker(store: StateStore, layout: Layout, exchanges: Exchanges) -> Cel
         transport="redis",
         memory_info=partial(store.redis.info, "memory"),
         queues=RedisQueues(store, layout),
-        requeuer=RedisRequeuer(store, layout),
-        restorer=RedisRestorer(store.redis, layout),
+        requeuer=(recovery := RedisRecovery(store, layout)),
+        restorer=recovery,
         reorderer=RedisReorderer(store, layout),
         heartbeats=events(WORKER_EVENTS),
         task_events=events(TASK_EVENTS),

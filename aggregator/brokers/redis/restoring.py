@@ -1,9 +1,5 @@
 """Puts tasks back in their queues, as kombu itself would: at the head, and marked as redelivered."""
 
-from typing import NamedTuple
-
-from redis.asyncio import Redis
-
 from aggregator.brokers.kombu_format import identity_of
 from aggregator.brokers.protocols import Delivery, Envelope
 from aggregator.brokers.redis.layout import Layout
@@ -16,13 +12,13 @@ _RECORDING_SECONDS = 1.0
 """The most from the tap's note of a delivery to kombu's. A later one with that tag is another worker's."""
 
 
-class RedisRestorer:
-    """The Restorer for Redis. It touches a task only while it is still the dead worker's delivery."""
+class RedisRecovery:
+    """The Restorer and the Requeuer for Redis. A held task is touched only while it is the dead worker's."""
 
-    def __init__(self, redis: Redis, layout: Layout) -> None:
-        self._layout = layout
+    def __init__(self, store: StateStore, layout: Layout) -> None:
+        self._store, self._layout = store, layout
         self._keys = layout.held_keys
-        self._script = load_script(redis, "aggregator.brokers.redis", "take_held.lua")
+        self._script = load_script(store.redis, __package__, "take_held.lua")
 
     async def held_message(self, delivery: Delivery) -> bytes | None:
         """The message of a held task. None once it has been acknowledged or restored."""
@@ -38,25 +34,18 @@ class RedisRestorer:
         """Acknowledge a held task, if it is still held."""
         await self._script(self._keys, [*_identity(delivery), "discard"])
 
-
-def _identity(delivery: Delivery) -> tuple[str, float, float]:
-    return delivery.tag, delivery.received_at, delivery.received_at + _RECORDING_SECONDS
-
-
-class RedisRequeuer(NamedTuple):
-    """Puts parked tasks at the head of their lists."""
-
-    store: StateStore
-    layout: Layout
-
     def envelope_of(self, message: bytes, queue: str) -> Envelope:
         """The task's id, whether the message is whole, and the list that it would go back to."""
-        return Envelope(*identity_of(message), self.layout.list_for(queue, priority_of(message)))
+        return Envelope(*identity_of(message), self._layout.list_for(queue, priority_of(message)))
 
     async def requeue(self, message: bytes, *, queue: str, ticket: str) -> None:
         """Queue a parked task, once for each ticket."""
-        list_key = self.layout.list_for(queue, priority_of(message))
-        await push_once(self.store, redelivered(message), list_key, ticket)
+        list_key = self._layout.list_for(queue, priority_of(message))
+        await push_once(self._store, redelivered(message), list_key, ticket)
+
+
+def _identity(delivery: Delivery) -> tuple[str, float, float]:
+    return delivery.tag, delivery.received_at, delivery.received_at + _RECORDING_SECONDS
 
 
 async def push_once(store: StateStore, message: bytes | str, list_key: str, ticket: str) -> None:

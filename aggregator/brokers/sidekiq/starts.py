@@ -49,7 +49,7 @@ class Starts:
         self._counted = {jid: at for jid, at in self._counted.items() if abs(now - at) < _COUNTED_SECONDS}
         self.left_at = {jid: at for jid, at in self.left_at.items() if jid in self._counted}
         self._evidence = defaultdict(
-            float, {queue: _EVIDENCE_DECAY * each for queue, each in self._evidence.items()}
+            float, {queue: _EVIDENCE_DECAY * each for queue, each in self._evidence.items() if each}
         )
 
     def add_left(self, queue: str, jobs: Sequence[Waiting], unread: int, *, at: float, now: float) -> None:

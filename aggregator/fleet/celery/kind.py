@@ -26,7 +26,6 @@ log = logging.getLogger(__name__)
 
 _RELISTEN_SECONDS = 0.5
 """Short, since workers that have no sidecar are unknown until we listen again."""
-_NOTHING_TOLD = Told()
 
 
 class CelerySettings(NamedTuple):
@@ -100,10 +99,8 @@ class CeleryKind:
 
     def _workers_of(self, match: Match, now: float) -> tuple[Worker]:
         node, inspection = match.node_pid[0], self._inspector.follow(match)
-        tasks = self._tasks.running_on(node)
         if match.is_ambiguous and self._heard_names is None:
             self._heard_names = {name for name, _ in self.roster.own.latest}
         is_name_heard = match.is_ambiguous and node in (self._heard_names or ())
-        is_told = inspection or is_name_heard or tasks is not None
-        told = Told(inspection, tasks, is_name_heard) if is_told else _NOTHING_TOLD
+        told = Told(inspection, self._tasks.running_on(node), is_name_heard)
         return (worker_of(match, told, self._broker.transport, now),)

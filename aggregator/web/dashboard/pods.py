@@ -30,17 +30,14 @@ def pod_counts(snapshot: Snapshot) -> Counter[str]:
 
 def pods_page(snapshot: Snapshot, query: Query) -> Json:
     """One page of the table."""
-    pods = (
+    pods = [
         pod
         for pod in snapshot.fleet.pods.values()
         if _is_shown(pod.shape) and pod.shape.state is not State.STOPPED
-    )
-    return page_of(
-        [
-            pod
-            for pod in pods
-            if query.pool in (None, pod.shape.pool or "") and query.queue in (None, *_queues(pod))
-        ],
+        if query.pool in (None, pod.shape.pool or "") and query.queue in (None, *_queues(pod))
+    ]
+    page = page_of(
+        pods,
         query,
         orders={
             "name": lambda pod: pod.name,
@@ -50,8 +47,8 @@ def pods_page(snapshot: Snapshot, query: Query) -> Json:
         },
         usual_sort="state",
         text=lambda pod: " ".join((_address(pod), pod.shape.pool or "", _state(pod.shape), *_queues(pod))),
-        view=lambda pod: _summary(pod, snapshot.now),
     )
+    return page | {"rows": [_summary(pod, snapshot.now) for pod in page["rows"]]}
 
 
 def find_pod(snapshot: Snapshot, address: str) -> Pod | None:

@@ -73,7 +73,6 @@ def promise_page(
         },
         usual_sort="standing",
         text=lambda row: " ".join((row["name"], row["standing"], *row["queues"])),
-        view=dict,
         size=_ROWS,
     )
 

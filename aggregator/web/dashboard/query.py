@@ -36,7 +36,6 @@ def page_of(
     orders: Mapping[str, Callable[[Row], Any]],
     usual_sort: str,
     text: Callable[[Row], str],
-    view: Callable[[Row], Json],
     size: int = PAGE_SIZE,
 ) -> Json:
     """One page of a table. Rows that sort alike are in the order of their names, and so stay in place."""
@@ -46,7 +45,7 @@ def page_of(
     found.sort(key=orders["name"])
     found.sort(key=orders[sort.lstrip("-")], reverse=sort.startswith("-"))
     page = min(query.page or 0, max(0, len(found) - 1) // size)
-    shown = list(map(view, found[page * size : (page + 1) * size]))
+    shown = found[page * size : (page + 1) * size]
     return {"rows": shown, "sort": sort, "page": page, "size": size, "matching": len(found), "all": len(rows)}
 
 

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from itertools import chain
 
 from aggregator.history.attainment import Attainment, worst_misses
-from aggregator.model.history import WAIT_SHARE
 from aggregator.model.snapshot import Snapshot
 from aggregator.model.trigger import Trigger
 from aggregator.queues.periods import Period
@@ -12,7 +11,6 @@ from aggregator.scaling.sizing import NO_TRIGGER, Size, pods_in, queue_size, ran
 from aggregator.web.dashboard.promise import present_wait
 from aggregator.web.subjects import Subject
 from aggregator.web.views import Json, attainment_view, queue_view
-from heartbeat.histogram import percentiles
 
 _MOST_MISSES = 100
 
@@ -65,7 +63,7 @@ def _pool_size(pool: str, triggers: Sequence[Trigger], snapshot: Snapshot) -> Si
 def _points(period: Period) -> list[Json]:
     """One period on the charts: a point for each stretch of it that was observed."""
     figures = {
-        "p95": percentiles(period.waits, [WAIT_SHARE])[0] if period.waits else None,
+        "p95": period.p95,
         "oldest": period.oldest_seconds,
         "target": period.target_seconds,
         "arrivals": sum(period.arrivals.values()) / period.seconds,

@@ -162,7 +162,6 @@ class Screens:
             },
             usual_sort="-slot_seconds",
             text=lambda row: f"{row['name']} {row['queue']}",
-            view=dict,
         )
 
     async def _kept_or(self, key: Hashable, read: Callable[[], Awaitable[T]]) -> T:
@@ -211,5 +210,4 @@ def _queues_page(snapshot: Snapshot, query: Query) -> Json:
         },
         usual_sort="-load",
         text=lambda row: str(row["name"]),
-        view=dict,
     )

@@ -144,6 +144,22 @@ def test_a_load_that_runs_for_twenty_minutes_of_each_thirty_is_not_planned_for_t
     assert max(outcome.pods(6000, 7200)) <= 7
 
 
+def test_a_load_that_steps_up_just_before_a_run_is_planned_for_beside_it():
+    step = Scenario(3000, [Stream(6, lambda at: 1 if at > 2460 else 1 / 6)]).arrivals(Random(0), 10)
+    outcome = Outcome(bursts([300, 900, 1500, 2100, 2700], 120, 10) + step, wait=5)
+    assert outcome.p95(2700, 2760) <= 5
+
+
+def test_runs_that_two_queues_have_at_the_same_time_are_added_up():
+    runs = bursts(range(300, 2200, 600), 60, 20)
+    apart, as_one = (
+        max(Outcome(runs + [each._replace(queue=queue) for each in runs], wait=5).pods(2000, 2100))
+        for queue in ("other", runs[0].queue)
+    )
+    assert apart == pytest.approx(as_one, abs=1)
+    assert as_one > 25
+
+
 def test_bursts_at_random_times_rarely_pass_for_a_schedule():
     random, schedules, at, found = Random(0), Schedules(), 0, 0
     for _ in range(300):

@@ -85,11 +85,15 @@ def test_each_override_wins():
 
 
 def test_burst_slots_replaces_the_standing_slots_that_were_learned():
-    learner = Learner(standing_rate=20, crowding_rate=20, burst_task_seconds=2)
-    learner.arrivals.counts = [400.0, 10.0]
-    planner, goal = Planner(learners={"q": learner}).for_another_goal(), Goal(5, burst_slots=0)
-    plans = [planner.step(goal, seen_at(now, Capacity(1, 0, 4))) for now in range(3)]
-    assert [each.estimates.burst_slots for each in plans[::2]] == [40, 0]
+    policy, _ = run(Scenario(400, [Stream(20, lambda at: 100 < at < 105 or 330 < at < 335, 5, queue="q")]))
+    seen = seen_at(policy.plans[-1].at + 1, Capacity(1, 0, 4))
+    learned, given = (policy.planner.for_another_goal().step(Goal(6, burst_slots=n), seen) for n in (None, 0))
+    assert learned.estimates.burst_slots > given.estimates.burst_slots == 0
+
+
+def test_a_stored_standing_rate_is_worked_out_again_before_it_is_used():
+    stored = Planner({"q": Learner(standing_rate=4, burst_task_seconds=120)}, standing_age=0)
+    assert stored.step(GOAL, seen_at(0, Capacity(1, 0, 4))._replace(follows_gap=True)).replicas == 0
 
 
 def test_a_given_arrival_rate_counts_once_beside_a_queue_whose_schedule_is_remembered():

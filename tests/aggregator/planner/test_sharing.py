@@ -14,6 +14,7 @@ from aggregator.planner.sharing import MAX_PLANNED_QUEUES, planned_as
 from aggregator.simulation.autoscaler import SCALE_DOWN_SECONDS, Behaviour
 from aggregator.simulation.fleet import PodShape
 from aggregator.simulation.policies import TargetWait
+from aggregator.simulation.queues import Arrival
 from aggregator.simulation.replay import Setup, percentile, replay
 from headroom.simulation.workloads import Beat, Scenario, Stream
 
@@ -89,6 +90,15 @@ def test_a_scheduled_run_that_fits_in_the_room_which_another_queue_leaves_adds_n
     run = replay(Scenario(3600, sources).arrivals(Random(0)), policy, setup)
     assert policy.planner.plan.coming
     assert {replicas for *_, replicas in run.timeline} == {1}
+
+
+def test_a_strict_queue_that_is_not_in_use_does_not_hurry_the_runs_of_a_lax_one():
+    reports = Scenario(3700, [Beat(900, 100, 4, 60, queue="reports")]).arrivals(Random(0))
+    behaviour = Behaviour(stabilization_seconds=SCALE_DOWN_SECONDS, min_replicas=1, scale_up_pods=100)
+    policy = TargetWait(Goal(5), {"mail": 5, "reports": 900}, period_seconds=5)
+    run = replay([Arrival(1, 0.5, "mail"), *reports], policy, Setup(PodShape(4, 30, 0, True), behaviour, 1))
+    assert policy.planner.plan.coming
+    assert max(replicas for at, _, replicas in run.timeline if at > 3000) <= 3
 
 
 def test_a_queue_that_only_shares_the_workers_takes_its_slots_and_orders_none():

@@ -10,6 +10,7 @@ from aggregator.planner.standing import still_coming
 from aggregator.simulation.autoscaler import SCALE_DOWN_SECONDS, Behaviour
 from aggregator.simulation.fleet import PodShape
 from aggregator.simulation.policies import TargetWait
+from aggregator.simulation.queues import Arrival
 from aggregator.simulation.replay import Setup, percentile, replay
 from headroom.simulation.workloads import Beat, Scenario, Stream
 
@@ -52,3 +53,12 @@ def test_random_batches_meet_the_target_for_about_the_cost_of_the_least_fixed_fl
     ours = run(TargetWait(Goal(5)), 3)
     assert percentile(ours.waits, 0.95) <= 5
     assert ours.pod_seconds / ours.seconds < 1.2 * fixed
+
+
+def test_slots_are_still_there_for_bursts_that_come_half_an_hour_apart():
+    random, times = Random(0), [600, 2250, 3560, 5420, 6810, 8560]
+    arrivals = sorted(Arrival(at + random.uniform(0, 4), 20) for at in times for _ in range(60))
+    behaviour = Behaviour(stabilization_seconds=SCALE_DOWN_SECONDS, min_replicas=1, scale_up_pods=100)
+    setup = Setup(PodShape(4, 30, 0, is_tapped=True), behaviour, 1)
+    run = replay(arrivals, TargetWait(Goal(5), period_seconds=5), setup)
+    assert min(replicas for at, _, replicas in run.timeline if at > 3700) >= 12

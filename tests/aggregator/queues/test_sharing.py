@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from aggregator.brokers.samples import QueueSample
-from aggregator.fleet.activity import Done
+from aggregator.fleet.activity import Done, Rows
 from aggregator.fleet.stuck import StuckDetector
 from aggregator.queues.records import QueueRecords, Sample
 from aggregator.queues.running import SharedSlots
@@ -43,6 +43,18 @@ def test_a_new_backlog_is_not_yet_taken_to_be_like_the_tasks_that_share_its_work
 ):
     queues, _ = queues_after(seconds, [worker(running=4, **about)], {"q": QueueSample(queued=200)})
     assert queues["q"].has_doubtful_durations is has_doubtful_durations
+
+
+def test_a_late_count_is_not_cut_by_all_that_started_while_some_worker_had_no_tap():
+    records, tapped = QueueRecords(), worker(running=4, tallies={"q": Tally(running=4)})
+    untapped = worker(running=4)
+    for second in range(340):
+        now, sample = NOW + second, QueueSample(queued=3000, queued_lag_seconds=60)
+        fleet = fleet_of(tapped, *[untapped] * (second < 300), now=now)
+        starts = [(0, 20, "", False)] * 5
+        done = Done({("q",): 5}, [Rows([("q", "task", 5, starts, {}, 0, {})], now, now)], {})
+        queued = records.update(Sample(now, now, fleet, done, {"q": sample}))["q"].tasks.queued
+        assert queued > 2700
 
 
 def test_without_the_tap_a_flood_of_quick_tasks_does_not_take_over_the_slots_of_slow_ones():

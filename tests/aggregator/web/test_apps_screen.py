@@ -19,6 +19,6 @@ from tests.support.records import NOW, snapshot
 def test_an_app_is_within_its_target_only_by_a_measured_wait(wait, queued, standing):
     asked = [Registration(Trigger(queue="q", targetWaitSeconds=5), "shop/worker", NOW)]
     periods = [Period(int(NOW) - 5, int(NOW), 5, waits={bucket_of(wait): 100})] if wait else []
-    waits = {"q": summary(RecentWaits(NOW), periods, ())} if wait else {}
+    waits = {"q": summary(RecentWaits(0), periods[0], periods, ())} if wait else {}
 
     assert standing_of(snapshot(tasks=Tasks(queued), registrations=asked, recent_waits=waits), []) == standing
