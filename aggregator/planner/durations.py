@@ -64,14 +64,16 @@ class DurationMoments:
         """Note the present sums, as those of the usual tasks."""
         self.usual = self.busy_seconds, self.finished
 
+    def usual_if_unlike(self, seconds: float) -> float | None:
+        """The duration of the usual tasks, if they are of another kind than tasks that take this long."""
+        busy_seconds, finished = self.usual
+        usual = busy_seconds / finished if finished >= _LATELY_TASKS else seconds
+        return usual if max(usual, seconds) > _OTHER_KIND * min(usual, seconds) else None
+
     def forget_burst(self) -> None:
         """Go back to the usual tasks, if a burst's have been of another kind."""
-        (busy_seconds, finished), mean = self.usual, self.mean_seconds or 0
-        if (
-            finished >= _LATELY_TASKS
-            and not mean / _OTHER_KIND < busy_seconds / finished < mean * _OTHER_KIND
-        ):
-            self.busy_seconds, self.finished, self.lately = busy_seconds, finished, Lately()
+        if self.usual_if_unlike(self.mean_seconds or 0) is not None:
+            (self.busy_seconds, self.finished), self.lately = self.usual, Lately()
 
     @property
     def mean_seconds(self) -> float | None:

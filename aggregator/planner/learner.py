@@ -1,10 +1,10 @@
 """What the planner learns of one queue: its arrivals, its durations, its bursts and its limits."""
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import starmap
 from operator import mul
-from statistics import fmean
+from statistics import median_low
 from typing import NamedTuple
 
 from aggregator.planner.arrivals import BUCKET_SECONDS, Arrivals, Rate
@@ -22,7 +22,7 @@ from aggregator.planner.inputs import (
 )
 from aggregator.planner.saturation import SaturationGuard
 from aggregator.planner.shortfall import is_short
-from aggregator.planner.standing import LONGER_MEMORY, standing_rate, still_coming
+from aggregator.planner.standing import LONGER_MEMORY, BurstHistory, still_coming
 
 ASSUMED_START_SECONDS = 30.0
 """A pod's start time until one has been seen: an ordinary app on a node that has its image."""
@@ -102,6 +102,8 @@ class Learner:
     crowding_rate: float = 0
     """The standing rate that keeps its bursts from making a stricter queue late."""
     burst_task_seconds: float = 0
+    burst_times: list[float] = field(default_factory=list)
+    """When the bursts came that the standing rates are for."""
     standing_correction: Correction = field(default_factory=Correction)
     """Raises the standing rate after bursts that were late though its slots were there."""
 
@@ -192,16 +194,18 @@ class Learner:
         if not bursts or goal.burst_slots is not None:
             self.standing_correction = Correction()
             return
-        self.burst_task_seconds = goal.task_seconds or fmean(
+        self.burst_times = [each.at for each in bursts]
+        self.burst_task_seconds = task_seconds = goal.task_seconds or median_low(
             each.task_seconds or known.task_seconds for each in bursts
         )
-        known = replace(known, task_seconds=self.burst_task_seconds)
+        usual_seconds = goal.task_seconds or self.durations.usual_if_unlike(task_seconds) or task_seconds
         seconds = max(memory, now - bursts[0].at + 2 * known.lead_seconds)
         counts = self.arrivals.counts[-math.ceil(seconds / BUCKET_SECONDS) - 1 :]
+        history = BurstHistory(bursts, counts, now, task_seconds, usual_seconds)
         if load.has_target:
-            self.standing_rate = standing_rate(counts, bursts, known, load.wait_seconds, now)
+            self.standing_rate = history.standing_rate(known.lead_seconds, load.wait_seconds)
         if strictest < load.wait_seconds:
-            self.crowding_rate = standing_rate(counts, bursts, known, strictest, now, by_time=True)
+            self.crowding_rate = history.standing_rate(known.lead_seconds, strictest, by_time=True)
 
     def rates(self, shortest: float) -> tuple[float, float]:
         """The arrival rate, and the part of it that is sure. A burst shorter than `shortest` is no rate."""

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from statistics import median
 
 from aggregator.planner.inputs import HPA_SYNC_SECONDS, Estimates, Need, Observation, counted
 from aggregator.planner.learner import Load
@@ -27,6 +28,9 @@ def steady(load: Load, loads: Sequence[Load], mixed: Estimates) -> Need:
     if not known.prefetching and mixed.remaining_seconds > known.lead_seconds:
         slots = min(slots, _soon_running(load, loads))
     busy = mixed.arrival_rate * mixed.task_seconds
+    if planned > 2 * busy:
+        tasks = counted(sum(each.known.reserved for each in loads), "prefetched task")
+        return Need(slots, f"it is to work off {tasks}, which keep later ones waiting", load.name)
     soon, will = ("the load is rising: soon ", "will ") if any(each.is_rising for each in loads) else ("", "")
     return Need(
         slots,
@@ -51,7 +55,9 @@ def bursts(loads: Sequence[Load], now: float) -> Iterator[Need]:
     beyond_usual = [max(0, run.slots - each.busy_slots) for each, run in zip(loads, runs, strict=True)]
     for load, run, own in zip(loads, runs, beyond_usual, strict=True):
         also_due = sum(beyond_usual) - own
-        need = max(standing(load.known.burst_slots), _with(run, also_due))._replace(queue=load.name)
+        need = max(standing(_standing_with_others(load, loads)), _with(run, also_due))._replace(
+            queue=load.name
+        )
         if strictest.wait_seconds < load.wait_seconds:
             learner, most = load.learner, competing_slots(strictest, load)
             kept = min(learner.crowding_rate * learner.burst_task_seconds, most)
@@ -64,6 +70,16 @@ def bursts(loads: Sequence[Load], now: float) -> Iterator[Need]:
                 need, Need(slots, f'which shares its slots with "{load.name}", {reason}', strictest.name)
             )
         yield beside_others(need, load, loads) if need.slots else need
+
+
+def _standing_with_others(load: Load, loads: Sequence[Load]) -> float:
+    """A queue's standing slots, with those of the queues whose bursts mostly come at the same time."""
+    slots, times = load.known.burst_slots, load.learner.burst_times
+    for other in loads if slots else ():
+        if other is not load and (extra := other.known.burst_slots - other.busy_slots) > 0:
+            apart = (min(abs(at - each) for each in other.learner.burst_times) for at in times)
+            slots += extra * (median(apart) <= load.known.lead_seconds)
+    return slots
 
 
 def _runs(load: Load, wait_seconds: float, now: float) -> Need:

@@ -8,14 +8,14 @@ standing slots with which the target would have been met.
 import math
 from bisect import bisect_left
 from collections.abc import Sequence
-from itertools import accumulate, pairwise
+from itertools import accumulate, chain, pairwise
 from operator import mul
-from statistics import fmean, pstdev
+from statistics import fmean, median, pstdev
+from typing import NamedTuple
 
 from aggregator.planner.arrivals import BUCKET_SECONDS
-from aggregator.planner.bursts import Burst
+from aggregator.planner.bursts import LONGEST_SECONDS, Burst
 from aggregator.planner.correction import AIM
-from aggregator.planner.inputs import Estimates
 from aggregator.planner.staffing import FIRST_ROUND
 
 LONGER_MEMORY = 2
@@ -42,35 +42,57 @@ def still_coming(bursts: Sequence[Burst], now: float, memory_seconds: float) -> 
     return bursts[-count:] if count and now - bursts[-1].until <= patience else ()
 
 
-def standing_rate(
-    counts: Sequence[float],
-    bursts: Sequence[Burst],
-    known: Estimates,
-    wait_seconds: float,
-    now: float,
-    *,
-    by_time: bool = False,
-) -> float:
-    """The least capacity to hold between some bursts, in tasks a second. `counts` has their arrivals.
+class BurstHistory(NamedTuple):
+    """Some bursts, and the arrivals in and between them."""
 
-    With `by_time` it is for another queue, whose tasks come evenly and are late while this one is behind.
-    """
-    lead, length = math.ceil(known.lead_seconds / BUCKET_SECONDS), known.task_seconds / BUCKET_SECONDS
-    episode, reactive = lead + _REACTION_BUCKETS, _reactive_capacities(counts, lead)
-    judged = [1.0] * len(counts) if by_time else counts
+    bursts: Sequence[Burst]
+    counts: Sequence[float]
+    """The arrivals in each bucket, until `now`."""
+    now: float
+    task_seconds: float
+    usual_seconds: float
+    """The duration of a task between the bursts."""
 
-    def suffice(slots: int) -> bool:
-        capacities = [max(slots / length, each) for each in reactive]
-        shares = _replay(counts, capacities, length, wait_seconds / BUCKET_SECONDS, episode)
-        return sum(map(mul, judged, shares)) <= AIM * sum(judged)
+    def standing_rate(self, lead_seconds: float, wait_seconds: float, *, by_time: bool = False) -> float:
+        """The least capacity to hold between the bursts, in their tasks a second.
 
-    slots = 0 if suffice(0) else bisect_left(range(math.ceil(max(counts) * length)), True, key=suffice)
-    # The largest burst may have been a lone one, so beyond some insurance only the second is provided for.
-    sizes, since = sorted(each.tasks for each in bursts), now - len(counts) * BUCKET_SECONDS
-    largest = max((each.tasks for each in bursts if each.until > since), default=math.inf)
-    most = max(slots * max(sizes[:-1], default=0) / largest, _INSURANCE * length * fmean(counts))
-    # The fewer and the more uneven the bursts, the likelier it is that the next will be larger.
-    return min(slots, most) * (1 + pstdev(sizes) / fmean(sizes) / len(sizes)) / known.task_seconds
+        With `by_time` it is for another queue, whose tasks come evenly and are late while this one is behind.
+        """
+        lead, length = math.ceil(lead_seconds / BUCKET_SECONDS), self.task_seconds / BUCKET_SECONDS
+        work, judged = self._work(), [1.0] * len(self.counts) if by_time else self.counts
+        episode, reactive = lead + _REACTION_BUCKETS, _reactive_capacities(work, lead)
+
+        def suffice(slots: int) -> bool:
+            capacities = [max(slots / length, each) for each in reactive]
+            shares = _replay(work, capacities, length, wait_seconds / BUCKET_SECONDS, episode)
+            return sum(map(mul, judged, shares)) <= AIM * sum(judged)
+
+        slots = 0 if suffice(0) else bisect_left(range(math.ceil(max(work) * length)), True, key=suffice)
+        # The largest burst may be a lone one, so beyond some insurance only the second is provided for.
+        sizes = sorted(each.tasks for each in self.bursts)
+        replayed = [each for each in self.bursts if self._bucket_of(each.until) >= 0]
+        largest, second = (
+            max(replayed or self.bursts, key=lambda each: each.tasks),
+            max(sizes[:-1], default=0),
+        )
+        uninsured = max(0, largest.tasks - second) * (self.now - largest.until > LONGEST_SECONDS)
+        most = max(slots * second / largest.tasks, _INSURANCE * length * (sum(work) - uninsured) / len(work))
+        # The chance that the next burst is the largest yet, times how much their sizes vary.
+        margin = pstdev(sizes) / fmean(sizes) / (len(sizes) + 1)
+        return min(slots, most) * (1 + margin) / self.task_seconds
+
+    def _work(self) -> list[float]:
+        """Each bucket's arrivals, as the number of a burst's tasks that would take as long."""
+        usual, share = median(self.counts), self.usual_seconds / self.task_seconds
+        spans = (range(self._bucket_of(each.at) - 1, self._bucket_of(each.until) + 2) for each in self.bursts)
+        in_bursts = set(chain(*spans))
+        return [
+            count - (1 - share) * (min(count, usual) if at in in_bursts else count)
+            for at, count in enumerate(self.counts)
+        ]
+
+    def _bucket_of(self, at: float) -> int:
+        return len(self.counts) - 1 - round((self.now - at) / BUCKET_SECONDS)
 
 
 def _reactive_capacities(counts: Sequence[float], lead: int) -> list[float]:

@@ -5,7 +5,7 @@ from random import Random
 
 import pytest
 
-from aggregator.planner.inputs import Goal
+from aggregator.planner.inputs import Capacity, Goal, Observation, QueueObservation
 from aggregator.planner.planner import Planner
 from aggregator.simulation.autoscaler import Behaviour
 from aggregator.simulation.fleet import PodShape
@@ -46,3 +46,11 @@ def test_a_reason_agrees_with_the_counts_and_with_where_the_pool_is_going(seed, 
             assert "no more than 3 pods" in plan.shortfall
         minimums += map(int, re.findall(r"minReplicaCount of (\d+)", plan.shortfall or ""))
     assert minimums == sorted(minimums)
+
+
+def test_a_plan_for_prefetched_tasks_says_so():
+    planner, queue = Planner(), QueueObservation(arrived=0.1, started=4, running=40, reserved=160)
+    for now in range(120):
+        plan = planner.step(Goal(5), Observation(now, {"q": queue}, Capacity(10, 0, 4, prefetching=True)))
+    assert plan.replicas > 10
+    assert "160 prefetched tasks" in plan.reason

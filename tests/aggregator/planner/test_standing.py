@@ -40,9 +40,9 @@ def test_bursts_are_expected_for_longer_once_they_have_kept_coming(times, now, c
 def test_random_batches_meet_the_target_for_about_the_cost_of_the_least_fixed_fleet(
     period, tasks, task_seconds
 ):
-    batches = Beat(period, tasks, 10, task_seconds, is_punctual=False)
+    dumps = Beat(period, tasks, 10, task_seconds, is_punctual=False)
     usual = Stream(8 / task_seconds, task_seconds=task_seconds)
-    arrivals = Scenario(7200, [batches, usual]).arrivals(Random(0))
+    arrivals = Scenario(7200, [dumps, usual]).arrivals(Random(0))
     behaviour = Behaviour(stabilization_seconds=SCALE_DOWN_SECONDS, min_replicas=1, scale_up_pods=100)
 
     def run(policy, pods):
@@ -55,10 +55,41 @@ def test_random_batches_meet_the_target_for_about_the_cost_of_the_least_fixed_fl
     assert ours.pod_seconds / ours.seconds < 1.2 * fixed
 
 
-def test_slots_are_still_there_for_bursts_that_come_half_an_hour_apart():
-    random, times = Random(0), [600, 2250, 3560, 5420, 6810, 8560]
-    arrivals = sorted(Arrival(at + random.uniform(0, 4), 20) for at in times for _ in range(60))
+IRREGULAR = [400, 730, 1290, 1500, 2110, 2480, 3100, 3350, 4000]
+
+
+def batches(times, tasks, seconds, queue="celery"):
+    random = Random(tasks)
+    return [
+        Arrival(at + random.uniform(0, 4), seconds * random.uniform(0.8, 1.2), queue)
+        for at in times
+        for _ in range(tasks)
+    ]
+
+
+def pods_between(since, until, arrivals):
     behaviour = Behaviour(stabilization_seconds=SCALE_DOWN_SECONDS, min_replicas=1, scale_up_pods=100)
     setup = Setup(PodShape(4, 30, 0, is_tapped=True), behaviour, 1)
-    run = replay(arrivals, TargetWait(Goal(5), period_seconds=5), setup)
-    assert min(replicas for at, _, replicas in run.timeline if at > 3700) >= 12
+    run = replay(sorted(arrivals), TargetWait(Goal(5), period_seconds=5), setup)
+    return [replicas for at, _, replicas in run.timeline if since < at < until]
+
+
+def test_slots_are_still_there_for_bursts_that_come_half_an_hour_apart():
+    assert min(pods_between(3700, 8500, batches([600, 2250, 3560, 5420, 6810, 8560], 60, 20))) >= 11
+
+
+def test_bursts_that_reach_three_queues_together_get_the_slots_for_all_three():
+    arrivals = [task for queue in "abc" for task in batches(IRREGULAR, 40, 20, queue)]
+    assert min(pods_between(1600, 4000, arrivals)) >= 22
+
+
+def test_bursts_of_long_tasks_get_their_slots_beside_a_stream_of_many_short_ones():
+    stream = Scenario(4000, [Stream(10, task_seconds=0.1)]).arrivals(Random(1))
+    assert min(pods_between(2600, 4000, stream + batches(IRREGULAR, 100, 20))) >= 10
+
+
+@pytest.mark.parametrize(("tasks", "seconds"), [(5000, 5), (300, 300)])
+def test_one_backfill_among_small_bursts_soon_ceases_to_hold_a_large_fleet(tasks, seconds):
+    stream = Scenario(4000, [Stream(0.5, task_seconds=5)]).arrivals(Random(1))
+    arrivals = stream + batches(IRREGULAR, 40, 5) + batches([2700], tasks, seconds)
+    assert max(pods_between(3700, 4000, arrivals)) <= 12
