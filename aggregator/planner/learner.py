@@ -147,8 +147,6 @@ class Learner:
                 self.standing_correction.pause()
             rate = self.arrivals.over(MEMORY_SECONDS).value
             self.standing_correction.observe(seen, seconds, arrival_rate=rate, wait=load.wait_seconds)
-            # Short waits between bursts do not show that fewer slots would meet the next one.
-            self.standing_correction.margin = max(0, self.standing_correction.margin)
 
     def load(
         self, name: str, goal: Goal, pool: Observation, seen: QueueObservation, *, hpa_holds: bool
@@ -168,6 +166,8 @@ class Learner:
         if given is None and rate:  # On a ramp, a pod that is ordered now will meet a higher rate.
             ahead = self.arrivals.ahead(start_seconds, shortest=shortest)
             rate, sure_rate = max(rate, ahead), max(sure_rate, ahead)
+        # Short waits between bursts do not show that fewer slots would meet the next one.
+        standing_margin = max(0, self.standing_correction.margin)
         known = Estimates(
             arrival_rate=rate,
             sure_rate=sure_rate,
@@ -176,7 +176,7 @@ class Learner:
             slots_per_pod=capacity.slots_per_pod or 1,
             prefetching=capacity.prefetching is not False,
             reserved=self.reserved,
-            burst_slots=self.standing_rate * self.burst_task_seconds * (1 + self.standing_correction.margin),
+            burst_slots=self.standing_rate * self.burst_task_seconds * (1 + standing_margin),
             margin=self.correction.margin,
             variability=self.variability,
             hpa_holds=hpa_holds,
