@@ -81,9 +81,8 @@ def main() -> None:
     for number, (cost, share, description) in zip(numbers, results, strict=True):
         print(f"{number:4} costs {cost:.2f}, p95 at {share:.2f} of its target: {description}")
     costs, shares = ([each[place] for each in results] for place in (0, 1))
-    print(
-        f"{sum(each <= 1 for each in shares)} of {count} meet every target; the worst p95 is at {max(shares):.2f}"
-    )
+    met = sum(each <= 1 for each in shares)
+    print(f"{met} of {count} meet every target; the worst p95 is at {max(shares):.2f}")
     print(f"over the best rival: median {median(costs):.2f}, most {max(costs):.2f}")
     print(f"{sum(each > 1.05 for each in costs)} cost more than 1.05 times the best rival")
 

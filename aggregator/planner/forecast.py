@@ -122,15 +122,24 @@ class Forecast:
             if each.time_near(at)
         )
 
-    def need(self, known: Estimates, wait_seconds: float, now: float) -> Need:
-        """The slots for the runs that are due before a pod that is ordered later could be ready."""
+    def need(self, known: Estimates, wait_seconds: float, now: float, *, is_own_wait: bool = True) -> Need:
+        """The slots for the runs that are due before a pod that is ordered later could be ready.
+
+        A schedule's margin is learned from its own queue's target, and says nothing of another's.
+        """
         needs, known = [Need(0, "")], self._without_rise(known)
         for schedule in self.schedules.known:
             for at in schedule.times:
                 earliest, latest = self._onset(schedule, at)
                 since, until = now - latest, now + _lead_seconds(schedule, known) - earliest
                 if until >= 0 and since < LONGEST_SECONDS and since < schedule.expected.seconds:
-                    slots = _slots(schedule, known, wait_seconds, since, until)
+                    slots = _slots(
+                        schedule if is_own_wait else replace(schedule, margin=0),
+                        known,
+                        wait_seconds,
+                        since,
+                        until,
+                    )
                     needs.append(Need(slots, f"it expects {_describe(schedule.expected.tasks, at)}"))
         return max(needs)
 

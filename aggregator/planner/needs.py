@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from statistics import median
 
 from aggregator.planner.inputs import HPA_SYNC_SECONDS, Estimates, Need, Observation, counted
@@ -51,8 +52,9 @@ def _soon_running(load: Load, loads: Sequence[Load]) -> float:
 
 def bursts(loads: Sequence[Load], now: float) -> Iterator[Need]:
     """The slots for each queue's bursts, which must keep neither it nor a stricter queue waiting."""
-    strictest, runs = strictest_of(loads), [_runs(each, each.wait_seconds, now) for each in loads]
+    runs = [_runs(each, each.wait_seconds, now) for each in loads]
     beyond_usual = [max(0, run.slots - each.busy_slots) for each, run in zip(loads, runs, strict=True)]
+    strictest = strictest_of([_in_its_run(*each) for each in zip(loads, beyond_usual, strict=True)])
     for load, run, own in zip(loads, runs, beyond_usual, strict=True):
         also_due = sum(beyond_usual) - own
         need = max(standing(_standing_with_others(load, loads)), _with(run, also_due))._replace(
@@ -86,7 +88,16 @@ def _runs(load: Load, wait_seconds: float, now: float) -> Need:
     """The slots for a queue's scheduled runs that are due."""
     forecast = load.learner.forecast
     is_planned = wait_seconds < math.inf and forecast.schedules.known
-    return forecast.need(load.known, wait_seconds, now) if is_planned else Need(0, "")
+    is_own_wait = wait_seconds == load.wait_seconds
+    return (
+        forecast.need(load.known, wait_seconds, now, is_own_wait=is_own_wait) if is_planned else Need(0, "")
+    )
+
+
+def _in_its_run(load: Load, slots: float) -> Load:
+    """A queue at the rate at which it starts tasks while its run has so many slots."""
+    rate = load.known.arrival_rate + slots / load.known.task_seconds
+    return load._replace(known=replace(load.known, arrival_rate=rate)) if slots else load
 
 
 def _with(run: Need, also_due: float) -> Need:

@@ -101,6 +101,15 @@ def test_a_strict_queue_that_is_not_in_use_does_not_hurry_the_runs_of_a_lax_one(
     assert max(replicas for at, _, replicas in run.timeline if at > 3000) <= 3
 
 
+def test_a_lax_queues_run_is_provided_for_when_a_strict_queues_comes_with_it():
+    beats = [Beat(600, 300, 5, 2, queue="mail"), Beat(600, 200, 5, 10, queue="reports")]
+    behaviour = Behaviour(stabilization_seconds=SCALE_DOWN_SECONDS, min_replicas=1, scale_up_pods=100)
+    setup = Setup(PodShape(4, 30, 0, is_tapped=True), behaviour, 1, warm_up_seconds=2700)
+    policy = TargetWait(Goal(10), {"mail": 10, "reports": 300}, period_seconds=5)
+    run = replay(Scenario(6100, beats).arrivals(Random(0)), policy, setup)
+    assert percentile(run.waits_by_queue["mail"], 0.95) <= 10
+
+
 def test_a_queue_that_only_shares_the_workers_takes_its_slots_and_orders_none():
     usual = {"mine": stream(0.1, 0.01), "other": stream(1, 3, wait_seconds=math.inf)}
     plan = plan_after(usual, {"mine": {"queued": 200}})
