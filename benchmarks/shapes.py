@@ -69,7 +69,8 @@ def measure(number: int) -> tuple[float, float, str]:
         on_replay=lambda: None,
     )
     ours, *others = map(comparison.result, (OURS, "fixed-fleet-best", "load-formula-best"))
-    best = min(each.pod_hours for each in others if each.share_of(targets) <= 1)
+    # Where neither rival meets the targets, the one that comes nearest stands.
+    best = min(others, key=lambda each: (max(1, each.share_of(targets)), each.pod_hours)).pod_hours
     return ours.pod_hours / best, ours.share_of(targets), "; ".join(parts) + f"; weights {weights}"
 
 
