@@ -64,15 +64,15 @@ class DurationMoments:
         """Note the present sums, as those of the usual tasks."""
         self.usual = self.busy_seconds, self.finished
 
-    def usual_if_unlike(self, seconds: float) -> float | None:
-        """The duration of the usual tasks, if they are of another kind than tasks that take this long."""
+    def usual_or(self, seconds: float) -> float:
+        """The duration of the usual tasks, or this one if those are not known to be of another kind."""
         busy_seconds, finished = self.usual
         usual = busy_seconds / finished if finished >= _LATELY_TASKS else seconds
-        return usual if max(usual, seconds) > _OTHER_KIND * min(usual, seconds) else None
+        return usual if max(usual, seconds) > _OTHER_KIND * min(usual, seconds) else seconds
 
     def forget_burst(self) -> None:
         """Go back to the usual tasks, if a burst's have been of another kind."""
-        if self.usual_if_unlike(self.mean_seconds or 0) is not None:
+        if self.usual_or(mean := self.mean_seconds or 0) != mean:
             (self.busy_seconds, self.finished), self.lately = self.usual, Lately()
 
     @property

@@ -198,7 +198,7 @@ class Learner:
         self.burst_task_seconds = task_seconds = goal.task_seconds or median_low(
             each.task_seconds or known.task_seconds for each in bursts
         )
-        usual_seconds = goal.task_seconds or self.durations.usual_if_unlike(task_seconds) or task_seconds
+        usual_seconds = goal.task_seconds or self.durations.usual_or(task_seconds)
         seconds = max(memory, now - bursts[0].at + 2 * known.lead_seconds)
         counts = self.arrivals.counts[-math.ceil(seconds / BUCKET_SECONDS) - 1 :]
         history = BurstHistory(bursts, counts, now, task_seconds, usual_seconds)

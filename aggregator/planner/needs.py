@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from statistics import median
 
 from aggregator.planner.inputs import HPA_SYNC_SECONDS, Estimates, Need, Observation, counted
 from aggregator.planner.learner import Load
@@ -52,46 +51,45 @@ def _soon_running(load: Load, loads: Sequence[Load]) -> float:
 
 def bursts(loads: Sequence[Load], now: float) -> Iterator[Need]:
     """The slots for each queue's bursts, which must keep neither it nor a stricter queue waiting."""
-    runs = [_runs(each, each.wait_seconds, now) for each in loads]
+    runs = [_runs(each, now) for each in loads]
     beyond_usual = [max(0, run.slots - each.busy_slots) for each, run in zip(loads, runs, strict=True)]
     strictest = strictest_of([_in_its_run(*each) for each in zip(loads, beyond_usual, strict=True)])
     for load, run, own in zip(loads, runs, beyond_usual, strict=True):
         also_due = sum(beyond_usual) - own
-        need = max(standing(_standing_with_others(load, loads)), _with(run, also_due))._replace(
-            queue=load.name
-        )
+        kept = standing(_standing_with_others(load, loads))
+        need = max(kept, _with(run, also_due))._replace(queue=load.name)
         if strictest.wait_seconds < load.wait_seconds:
-            learner, most = load.learner, competing_slots(strictest, load)
-            kept = min(learner.crowding_rate * learner.burst_task_seconds, most)
-            run = _runs(load, strictest.wait_seconds, now)
-            slots, reason, _ = max(
-                standing(kept * (1 + max(0, strictest.known.margin))),
-                _with(run._replace(slots=min(run.slots, most)), also_due),
-            )
-            need = max(
-                need, Need(slots, f'which shares its slots with "{load.name}", {reason}', strictest.name)
-            )
+            need = max(need, _crowding(load, strictest, also_due, now))
         yield beside_others(need, load, loads) if need.slots else need
+
+
+def _crowding(load: Load, strictest: Load, also_due: float, now: float) -> Need:
+    """The slots with which a lax queue's bursts do not keep the strictest queue waiting."""
+    learner, most = load.learner, competing_slots(strictest, load)
+    kept = min(learner.crowding_rate * learner.burst_task_seconds, most)
+    run = learner.forecast.need(load.known, strictest.wait_seconds, now, is_own_wait=False)
+    slots, reason, _ = max(
+        standing(kept * (1 + max(0, strictest.known.margin))),
+        _with(run._replace(slots=min(run.slots, most)), also_due),
+    )
+    return Need(slots, f'which shares its slots with "{load.name}", {reason}', strictest.name)
 
 
 def _standing_with_others(load: Load, loads: Sequence[Load]) -> float:
     """A queue's standing slots, with those of the queues whose bursts mostly come at the same time."""
-    slots, times = load.known.burst_slots, load.learner.burst_times
+    slots, times, lead = load.known.burst_slots, load.learner.burst_times, load.known.lead_seconds
     for other in loads if slots else ():
         if other is not load and (extra := other.known.burst_slots - other.busy_slots) > 0:
-            apart = (min(abs(at - each) for each in other.learner.burst_times) for at in times)
-            slots += extra * (median(apart) <= load.known.lead_seconds)
+            shared = sum(any(abs(at - each) <= lead for each in other.learner.burst_times) for at in times)
+            slots += extra * (shared > len(times) / 2)
     return slots
 
 
-def _runs(load: Load, wait_seconds: float, now: float) -> Need:
+def _runs(load: Load, now: float) -> Need:
     """The slots for a queue's scheduled runs that are due."""
     forecast = load.learner.forecast
-    is_planned = wait_seconds < math.inf and forecast.schedules.known
-    is_own_wait = wait_seconds == load.wait_seconds
-    return (
-        forecast.need(load.known, wait_seconds, now, is_own_wait=is_own_wait) if is_planned else Need(0, "")
-    )
+    is_planned = load.has_target and forecast.schedules.known
+    return forecast.need(load.known, load.wait_seconds, now) if is_planned else Need(0, "")
 
 
 def _in_its_run(load: Load, slots: float) -> Load:

@@ -68,18 +68,19 @@ class BurstHistory(NamedTuple):
             return sum(map(mul, judged, shares)) <= AIM * sum(judged)
 
         slots = 0 if suffice(0) else bisect_left(range(math.ceil(max(work) * length)), True, key=suffice)
-        # The largest burst may be a lone one, so beyond some insurance only the second is provided for.
-        sizes = sorted(each.tasks for each in self.bursts)
-        replayed = [each for each in self.bursts if self._bucket_of(each.until) >= 0]
-        largest, second = (
-            max(replayed or self.bursts, key=lambda each: each.tasks),
-            max(sizes[:-1], default=0),
-        )
-        uninsured = max(0, largest.tasks - second) * (self.now - largest.until > LONGEST_SECONDS)
-        most = max(slots * second / largest.tasks, _INSURANCE * length * (sum(work) - uninsured) / len(work))
+        sizes = [each.tasks for each in self.bursts]
         # The chance that the next burst is the largest yet, times how much their sizes vary.
         margin = pstdev(sizes) / fmean(sizes) / (len(sizes) + 1)
-        return min(slots, most) * (1 + margin) / self.task_seconds
+        return self._for_repeats(slots, work) * (1 + margin) / self.task_seconds
+
+    def _for_repeats(self, slots: int, work: Sequence[float]) -> float:
+        """The slots for the second largest burst, and some insurance, since the largest may be a lone one."""
+        replayed = [each for each in self.bursts if self._bucket_of(each.until) >= 0]
+        largest = max(replayed or self.bursts, key=lambda each: each.tasks)
+        second = max(sorted(each.tasks for each in self.bursts)[:-1], default=0)
+        uninsured = max(0, largest.tasks - second) * (self.now - largest.until > LONGEST_SECONDS)
+        mean_slots = (sum(work) - uninsured) / len(work) * self.task_seconds / BUCKET_SECONDS
+        return min(slots, max(slots * second / largest.tasks, _INSURANCE * mean_slots))
 
     def _work(self) -> list[float]:
         """Each bucket's arrivals, as the number of a burst's tasks that would take as long."""
