@@ -2,6 +2,7 @@
 
 import subprocess
 import time
+from functools import partial
 
 import pytest
 
@@ -33,11 +34,15 @@ def test_rates_match_the_ledger_through_a_scale_in_a_restart_and_a_purge(stage):
     stage.broker.purge("purged")
     time.sleep(max(0, began_at + (42 if stage.on_rabbit else 33) - time.time()))
 
-    for name, each in traffic.items():
-        measured = [
-            aggregator.value(queue=name, mode=mode, value="1") for mode in ("MessageRate", "DeliverGetRate")
-        ]
-        assert measured == pytest.approx(each.true_rates(30), rel=0.1), name
+    def error(name):
+        modes = "MessageRate", "DeliverGetRate"
+        measured = [aggregator.value(queue=name, mode=mode, value="1") for mode in modes]
+        true = traffic[name].true_rates(30)
+        return None if measured == pytest.approx(true, rel=0.1) else (name, measured, true)
+
+    # RabbitMQ's own rate is a sixth low while one of its reports, each of 5 s, is late. The next mends it.
+    for name in traffic:
+        eventually(partial(error, name), None, seconds=8 * stage.on_rabbit)
     assert aggregator.queue("rates_estimated", name="quick") == [False]
 
 
