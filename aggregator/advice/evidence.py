@@ -17,7 +17,6 @@ from aggregator.queues.periods import NameFigures, Period, sum_of
 from aggregator.simulation.autoscaler import SCALE_DOWN_SECONDS, Behaviour
 from aggregator.simulation.fleet import PodShape
 from heartbeat.activity import OTHER
-from heartbeat.histogram import percentiles
 
 HISTORY_SECONDS = 86400
 """How far back advice looks. Over a whole day, it does not follow the day's own wave."""
@@ -222,5 +221,4 @@ def _bounds(
 
 
 def _p95(periods: Sequence[Period]) -> float:
-    waits = sum_of(periods).waits
-    return percentiles(waits, [WAIT_SHARE])[0] if waits else 0
+    return sum_of(periods).p95 or 0

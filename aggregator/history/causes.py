@@ -46,7 +46,7 @@ class Causes:
             if earlier and size.pods > earlier.pods:
                 shares[Cause.STARTING] = earlier.unattributed
                 self._grown = (self._grown | {name}) & snapshot.queues.keys()
-            if is_short(wanted=size.wanted or 0, there=size.pods):
+            if is_short(wanted=size.wanted or 0, present=size.pods):
                 is_same = earlier and earlier.pods == size.pods
                 self._shortages[name] = earlier if earlier and is_same else _Shortage(size.pods, snapshot.now)
             if tasks.due >= 1:

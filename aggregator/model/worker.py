@@ -15,7 +15,7 @@ SILENT_PERIODS = 2.5
 REPORT_LAG_SECONDS = BEAT_SECONDS + 1.2
 """The longest from a task's start until a snapshot shows it: one heartbeat, and one sample."""
 FREE_SECONDS = REPORT_LAG_SECONDS + 1
-"""A slot that looks free for less than this may have been filled. A shorter wait is that of a poll."""
+"""How long a slot must look free, or a task must wait, before the lag of reports cannot explain it."""
 
 PLACING_SECONDS = 10.0
 """How long a new worker may take to tell its queues: two attempts at inspection."""

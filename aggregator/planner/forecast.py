@@ -99,13 +99,16 @@ class Forecast:
         return bool(self.rise and self.rise.is_sure)
 
     def strays(self, since: float) -> list[Burst]:
-        """The bursts since then that no proven schedule has, but for a few tasks beside a real one."""
+        """The bursts since a time that no proven schedule accounts for, with any that is under way.
+
+        Beside real bursts, one of only a few tasks is left out as chance.
+        """
         doubted = (run for each in self.schedules.known if not each.is_proven for run in each.runs)
         by_time = {each.at: each for each in (*self.schedules.loose, *doubted) if each.until > since}
         least = min(_FEW_TASKS, max((each.tasks for each in by_time.values()), default=0) / 2)
         found = [each for _, each in sorted(by_time.items()) if each.tasks >= least]
-        is_under_way = self.rise and self.rise.is_sure and self.rise.tasks >= _FEW_TASKS
-        return [*found, self.rise.burst()] if self.rise and is_under_way else found
+        rise = self.rise if self.is_in_burst else None
+        return [*found, rise.burst()] if rise and rise.tasks >= _FEW_TASKS else found
 
     def accounts_for(self, now: float) -> bool:
         """Whether what is arriving now is a run that is expected, and so says nothing of the usual rate."""
@@ -169,9 +172,11 @@ class Forecast:
     def _without_rise(self, known: Estimates) -> Estimates:
         """The estimates with the usual rate, while a long run's own tasks are in the present one."""
         rise = self.rise if self.is_in_burst else None
-        if rise and any(each.time_near(rise.burst().at) for each in self.schedules.known):
-            return replace(known, arrival_rate=min(known.arrival_rate, rise.usual_rate))
-        return known
+        if not rise:
+            return known
+        began_at = rise.burst().at
+        is_a_run = any(each.time_near(began_at) for each in self.schedules.known)
+        return replace(known, arrival_rate=min(known.arrival_rate, rise.usual_rate)) if is_a_run else known
 
     def _onset(self, schedule: Schedule, at: float) -> tuple[float, float]:
         """The earliest and the latest at which a run may begin, or when it did."""

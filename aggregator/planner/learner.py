@@ -142,7 +142,7 @@ class Learner:
             if (
                 is_excused
                 or self.guard.limit
-                or is_short(wanted=known.burst_slots, there=capacity.ready_slots)
+                or is_short(wanted=known.burst_slots, present=capacity.ready_slots)
             ):
                 self.standing_correction.pause()
             rate = self.arrivals.over(MEMORY_SECONDS).value

@@ -57,7 +57,7 @@ def bursts(loads: Sequence[Load], now: float) -> Iterator[Need]:
     for load, run, own in zip(loads, runs, beyond_usual, strict=True):
         also_due = sum(beyond_usual) - own
         kept = standing(_standing_with_others(load, loads))
-        need = max(kept, _with(run, also_due))._replace(queue=load.name)
+        need = max(kept, _with_other_runs(run, also_due))._replace(queue=load.name)
         if strictest.wait_seconds < load.wait_seconds:
             need = max(need, _crowding(load, strictest, also_due, now))
         yield beside_others(need, load, loads) if need.slots else need
@@ -70,7 +70,7 @@ def _crowding(load: Load, strictest: Load, also_due: float, now: float) -> Need:
     run = learner.forecast.need(load.known, strictest.wait_seconds, now, is_own_wait=False)
     slots, reason, _ = max(
         standing(kept * (1 + max(0, strictest.known.margin))),
-        _with(run._replace(slots=min(run.slots, most)), also_due),
+        _with_other_runs(run._replace(slots=min(run.slots, most)), also_due),
     )
     return Need(slots, f'which shares its slots with "{load.name}", {reason}', strictest.name)
 
@@ -93,12 +93,12 @@ def _runs(load: Load, now: float) -> Need:
 
 
 def _in_its_run(load: Load, slots: float) -> Load:
-    """A queue at the rate at which it starts tasks while its run has so many slots."""
+    """A queue's load with its arrival rate raised by a scheduled run that takes so many slots."""
     rate = load.known.arrival_rate + slots / load.known.task_seconds
     return load._replace(known=replace(load.known, arrival_rate=rate)) if slots else load
 
 
-def _with(run: Need, also_due: float) -> Need:
+def _with_other_runs(run: Need, also_due: float) -> Need:
     """The slots for a run, with those for the other queues' runs that are due at the same time."""
     return run._replace(slots=run.slots + also_due) if run.slots else run
 

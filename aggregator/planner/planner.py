@@ -200,9 +200,9 @@ class Planner:
         loads = self._loads(goal, seen)
         self.standing_age += seconds
         if self.standing_age >= HPA_SYNC_SECONDS or seen.follows_gap:
-            self.standing_age = 0
+            self.standing_age, shortest = 0, strictest_of(loads).wait_seconds
             for each in loads:
-                each.learner.review_bursts(each, strictest_of(loads).wait_seconds, goal, seen.now)
+                each.learner.review_bursts(each, shortest, goal, seen.now)
             loads = self._loads(goal, seen)
         for each in loads:
             each.learner.correct(each, seen.capacity, seconds, is_excused=self.shortfall.is_binding)

@@ -118,7 +118,7 @@ def together(loads: Sequence[Load]) -> Estimates:
 
 
 def strictest_of(loads: Sequence[Load]) -> Load:
-    """The queue in use that has the shortest target. If none is in use, one that no other must yield to."""
+    """The queue in use that has the shortest target. If none is in use, the one with the longest."""
     by_target = sorted(loads, key=lambda each: each.wait_seconds)
     return next((each for each in by_target if each.is_in_use), by_target[-1])
 

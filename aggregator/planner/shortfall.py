@@ -15,9 +15,9 @@ Unless its ScaledObject may be read, a pool whose new pods cannot be scheduled l
 """
 
 
-def is_short(*, wanted: float, there: float) -> bool:
+def is_short(*, wanted: float, present: float) -> bool:
     """Whether the HPA would add pods, unless a maximum stopped it. It ignores a small difference."""
-    return wanted > (1 + HPA_TOLERANCE) * there
+    return wanted > (1 + HPA_TOLERANCE) * present
 
 
 @dataclass(slots=True)
@@ -50,7 +50,7 @@ class Shortfall:
         """Take in one plan. `needed` is the pods that would have kept up, leaving any backlog aside."""
         capacity, now = seen.capacity, seen.now
         pods = capacity.ready_pods + capacity.starting_pods
-        stays_short = is_short(wanted=asked, there=pods) and pods == self.pods > 0
+        stays_short = is_short(wanted=asked, present=pods) and pods == self.pods > 0
         self.pods, self.short_seconds = pods, (self.short_seconds + seconds) * stays_short
         self.most_needed = max(self.most_needed, needed) * stays_short
         if self.short_seconds > GROWING_SECONDS and is_late and capacity.most_pods in (None, pods):
