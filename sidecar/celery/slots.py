@@ -168,14 +168,23 @@ class Slots:
         return cut
 
     def _recognise(self, children: set[Process], *, is_consuming: bool) -> Iterable[Process]:
-        """The slots among new children. One whose signals have been changed still has the pool's pipes."""
+        """The slots among new children. A slot whose signals have been changed is known by its pipes.
+
+        Any fork of the worker, such as a beat child, begins with both ends of each pipe that the worker
+        polls. Only a slot goes on to close the reading end of one and keep the writing end.
+        """
         slots = set(filter(is_slot, children))
-        if is_consuming and (rest := children - slots):
-            pipes = {
-                name for name in (procfs.polled_files(self._worker.pid) or {}).values() if "pipe:" in name
-            }
-            slots.update(each for each in rest if pipes & set((procfs.open_files(each.pid) or {}).values()))
-            self._others.update(rest - slots if pipes else ())
+        if not is_consuming or slots == children:
+            return slots
+        pipes = {name for name in (procfs.polled_files(self._worker.pid) or {}).values() if "pipe:" in name}
+        for child in children - slots:
+            # Read first, so that a child which closes everything meanwhile does not seem only to write.
+            read = procfs.pipes_read(child.pid)
+            shared = pipes.intersection((procfs.open_files(child.pid) or {}).values())
+            if shared - read:
+                slots.add(child)
+            elif pipes and not shared:
+                self._others.add(child)
         return slots
 
     def _judge_alone(self, slot: _Slot, *, is_stopping: bool) -> Cut:

@@ -47,6 +47,17 @@ def test_a_beat_child_a_wrapper_and_a_subprocess_are_neither_workers_nor_slots(s
     eventually(lambda: pod.status()["workers"][0]["memory_bytes"] > 20_000_000, True)
 
 
+@pytest.mark.every_celery
+def test_a_fork_that_keeps_the_pools_pipes_is_no_slot(stage):
+    """A beat child has them too, until it has had the CPU to close them."""
+    env = {"APP_FORKS_A_HELPER": "1", "APP_CHILD_HANDLES_SIGINT": "1"}
+    pod = stage.pod(QUIET, env=env, config={"worker_concurrency": 3, **NO_REMOTE_CONTROL}).ready()
+    stage.send(60)
+
+    eventually(lambda: pod.values("concurrency", "running"), [[3, 1]])
+    throughout(3, lambda: pod.values("concurrency", "running"), [[3, 1]])
+
+
 @pytest.mark.parametrize("env", [{}, WITH_TITLES], ids=["plain", "title"])
 def test_a_worker_with_a_command_line_of_its_own_is_found_beside_its_log_server(stage, env):
     aggregator = stage.aggregator()

@@ -62,6 +62,13 @@ for variable, moment in ("APP_CHILD_LOADS_UNTIL", worker_process_init), ("APP_LO
                 time.sleep(0.05)
 
 
+if os.environ.get("APP_FORKS_A_HELPER"):
+
+    @worker_ready.connect
+    def fork_a_helper(**_):
+        billiard.Process(target=time.sleep, args=[600], daemon=True).start()
+
+
 if os.environ.get("APP_KILLS_CHILDREN"):
 
     @worker_shutting_down.connect
