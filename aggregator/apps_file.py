@@ -15,8 +15,6 @@ from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 from pydantic.alias_generators import to_snake
-from ruamel.yaml import YAML
-from ruamel.yaml.error import YAMLError
 
 from aggregator.kubernetes.api import connect_to_kubernetes, has_token
 from aggregator.model.apps import MAX_APPS, App
@@ -105,6 +103,9 @@ def chosen_app(apps: Mapping[str, ListedApp], name: str | None) -> ListedApp:
 
 @lru_cache(1)
 def _parse(data: bytes) -> dict[str, ListedApp]:
+    from ruamel.yaml import YAML  # Only --apps needs its memory.
+    from ruamel.yaml.error import YAMLError
+
     if len(data) > MAX_BYTES:
         raise ValueError(f"it is larger than {MAX_BYTES // 2**20} MiB")
     text = data.decode("utf-8-sig")

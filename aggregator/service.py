@@ -14,6 +14,7 @@ from aggregator.keda.scaler import Scaler
 from aggregator.keda.server import KedaPort
 from aggregator.keda.tls import server_credentials
 from aggregator.model.apps import MAX_APPS
+from aggregator.runtime.garbage import keep_collecting
 from aggregator.runtime.jobs import Jobs
 from aggregator.settings import SharedSettings
 from aggregator.web.routes import application
@@ -31,6 +32,7 @@ async def run(settings: SharedSettings) -> None:
     stop, loop = asyncio.Event(), asyncio.get_running_loop()
     loop.add_signal_handler(SIGTERM, stop.set)
     loop.set_default_executor(ThreadPoolExecutor(_THREADS))
+    keep_collecting()
     credentials = server_credentials(
         settings.grpc_cert_file, settings.grpc_key_file, settings.grpc_client_ca_file
     )

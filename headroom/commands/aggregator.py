@@ -1,7 +1,6 @@
 """`headroom aggregator`: the central service."""
 
 import asyncio
-import gc
 import sys
 from argparse import ArgumentParser
 
@@ -13,8 +12,6 @@ from heartbeat.errors import UsageError
 
 _SWITCH_SECONDS = 0.0005
 """The interpreter's thread switch interval: a tenth of the default, so that KEDA's calls wait less."""
-_OBJECTS_BETWEEN_COLLECTIONS = 300_000
-"""The garbage collector's threshold. Snapshots have no cycles, and walking them would stop everything."""
 
 
 def main(parser: ArgumentParser, arguments: list[str]) -> int:
@@ -31,6 +28,5 @@ def main(parser: ArgumentParser, arguments: list[str]) -> int:
         raise UsageError("--app chooses among the apps of --apps: give both, or neither")
     set_up_logging(settings)
     sys.setswitchinterval(_SWITCH_SECONDS)
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     asyncio.run(service.run(settings))
     return 0
