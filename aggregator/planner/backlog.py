@@ -12,6 +12,11 @@ CATCH_UP_SECONDS, HELD_CATCH_UP_SECONDS = 20.0, 60.0
 """The least time in which to clear a backlog that will be late anyway, so that the tasks behind it are not.
 It is longer when the HPA would keep the added pods for minutes.
 """
+_SHARE_LEFT_QUEUED = 0.5
+"""Of the backlog that the present slots would start in time, new pods leave this share, and clear the rest.
+
+Clearing it all would buy waits far under the target. Leaving it all would call for more pods again at once.
+"""
 _Tasks = Sequence[tuple[Load, float]]
 """Numbers of queued tasks, each with its queue."""
 
@@ -63,7 +68,7 @@ def no_retreat(load: Load, capacity: Capacity) -> Need:
 
 
 def _left_late(load: Load, loads: Sequence[Load], ready_slots: int) -> float:
-    """A queue's tasks that a new pod would find, or none if the present slots will start them in time."""
+    """A queue's tasks that new pods are to clear, or none if the present slots will start them in time."""
     seen, wait, lead = load.seen, load.wait_seconds, load.known.lead_seconds
     others = [each for each in loads if each is not load]
     first = [(each, min(each.seen.queued, ahead(load, each, loads, seen.queued, 0))) for each in others]
@@ -71,7 +76,11 @@ def _left_late(load: Load, loads: Sequence[Load], ready_slots: int) -> float:
     left = seen.queued * _share_left([(load, seen.queued), *first], spare, lead)
     starts = wait * max(0, ready_slots - _taken(load, others, wait)) / load.task_seconds()
     sure_work = (starts - DEVIATIONS * math.sqrt(starts)) * load.task_seconds()
-    return 0 if _work([(load, left), *first]) < sure_work and seen.oldest_seconds < wait else left
+    in_time, work = max(0, sure_work) * (seen.oldest_seconds < wait), _work([(load, left), *first])
+    if work <= in_time:
+        return 0
+    growth = max(0, -spare) * lead
+    return left * (1 - max(0, _SHARE_LEFT_QUEUED * in_time - growth) / work)
 
 
 def _taken(load: Load, by: Sequence[Load], seconds: float) -> float:

@@ -12,7 +12,7 @@ from aggregator.planner.inputs import Capacity, QueueObservation
 
 LONGEST_SECONDS = 600.0
 """The longest burst. Arrivals that stay high for longer are the new rate, and need no forecast."""
-_SURE = 10.0
+SURE = 10.0
 """The surprise that makes a burst, which chance gives about once in 100,000 tries."""
 _LEAST_RISE = 0.25
 """Arrivals count towards a burst only above the usual by this share, and half a standard deviation."""
@@ -21,7 +21,7 @@ _STEPS = 12
 _STRAY_SHARE, _STRAY_TASKS = 0.125, 10
 """At a burst's ends, buckets with less than this share of its fullest are left out, up to so many tasks."""
 _WORKED_OFF = 0.85
-"""The share of a burst that must have finished for its tasks' duration to be known."""
+"""The share of a burst that must have finished for it to be over."""
 _MOST_CALMS = 4
 """How many times the usual calm to wait for a burst's tasks to finish, before it is closed anyway."""
 
@@ -69,6 +69,8 @@ class Rise:
     busy_seconds: float = 0
     finished: float = 0
     """With `busy_seconds`, the work done beyond the usual."""
+    running: float = 0
+    """The tasks that run beyond the usual."""
     judged: float = 0
     late: float = 0
     found_pods_starting: bool | None = None
@@ -91,9 +93,10 @@ class Rise:
         return self.buckets < len(self.counts) - 1
 
     @property
-    def is_worked_off(self) -> bool:
-        """Whether nearly all of its tasks have finished."""
-        return self.finished >= _WORKED_OFF * self.tasks
+    def worked_off(self) -> float:
+        """Its own tasks that have finished. The calm since may have brought more than usual, or fewer."""
+        calm = self.counts[self.buckets :]
+        return self.finished - sum(calm) + self.usual_rate * BUCKET_SECONDS * len(calm)
 
     def add_bucket(self, count: float) -> None:
         """Take in a bucket's arrivals."""
@@ -102,13 +105,14 @@ class Rise:
         allowance = (1 + _LEAST_RISE) * usual + math.sqrt(usual) / 2
         sums = [0.0, *accumulate(each - allowance for each in self.counts)]
         self.buckets = sums.index(max(sums)) if self.is_sure or sums[-1] > 0 else 0
-        self.is_sure |= surprise(sum(self.counts[: self.buckets]), usual * self.buckets) > _SURE
+        self.is_sure |= surprise(sum(self.counts[: self.buckets]), usual * self.buckets) > SURE
 
     def add_work(
         self, seen: QueueObservation, capacity: Capacity, seconds: float, *, finished: float
     ) -> None:
         """Take in what the slots did over these seconds."""
         self.busy_seconds += (seen.running - self.usual_running) * seconds
+        self.running = max(0, seen.running - self.usual_running)
         self.finished += finished - self.usual_rate * seconds
         self.is_idle = seen.queued + seen.reserved + seen.running < 1
         self.judged += seen.judged
@@ -119,13 +123,9 @@ class Rise:
     def is_over(self, calm_seconds: float) -> bool:
         """Whether it was only chance, or is worked off after so long a calm, or has lasted too long."""
         calms = (len(self.counts) - self.buckets) * BUCKET_SECONDS / calm_seconds
-
         is_long = len(self.counts) * BUCKET_SECONDS >= LONGEST_SECONDS
-        return (
-            not self.buckets
-            or is_long
-            or calms >= (_MOST_CALMS if self.is_sure and not (self.is_worked_off or self.is_idle) else 1)
-        )
+        is_at_work = self.is_sure and not self.is_idle and self.worked_off < _WORKED_OFF * self.tasks
+        return not self.buckets or is_long or calms >= (_MOST_CALMS if is_at_work else 1)
 
     def burst(self) -> Burst:
         """What has come so far, without the stray tasks at either end."""
@@ -145,6 +145,7 @@ class Rise:
         extra = extra[first : len(extra) - after]
         width = math.ceil(len(extra) / _STEPS) or 1
         counts = [round(max(0, sum(extra[at : at + width])), 1) for at in range(0, len(extra), width)]
-        is_known = self.is_worked_off and self.busy_seconds > 0 and self.finished > 0
-        task_seconds = round(self.busy_seconds / self.finished, 3) if is_known else None
+        is_known = self.busy_seconds > 0 and self.worked_off > max(0, self.tasks / 2)
+        done = self.worked_off + self.running / 2  # A task that still runs is half done on average.
+        task_seconds = round(self.busy_seconds / done, 3) if is_known else None
         return Burst(self.at + first * BUCKET_SECONDS, width * BUCKET_SECONDS, counts, task_seconds)

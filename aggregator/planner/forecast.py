@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from aggregator.planner.arrivals import BUCKET_SECONDS, Arrivals
-from aggregator.planner.bursts import LONGEST_SECONDS, Burst, Rise
+from aggregator.planner.arrivals import BUCKET_SECONDS, Arrivals, surprise
+from aggregator.planner.bursts import LONGEST_SECONDS, SURE, Burst, Rise
 from aggregator.planner.durations import DurationMoments
 from aggregator.planner.inputs import HPA_SYNC_SECONDS, Estimates, Goal, Need, counted
 from aggregator.planner.schedules import LEAST_RUN_SHARE, Schedule, Schedules
@@ -57,9 +57,10 @@ class Forecast:
     rise: Rise | None = None
     usual_rate: float | None = None
     """The arrival rate before the present bucket, or before the present rise."""
-
     calm_running: float | None = None
     """After a burst: the running tasks at which it will have been worked off."""
+    least_seconds: float = 0
+    """The slot time that each of that burst's tasks had taken when it ended. Quick tasks do not dilute it."""
     least_rate: float = 0
     """The usual rate with _PRIOR_TASKS, which bursts are measured against."""
 
@@ -70,7 +71,8 @@ class Forecast:
         short = min(_SHORT_PERIOD_SECONDS, goal.memory_seconds / 4)
         if self.usual_rate is not None:
             began_at = now - arrivals.open_seconds - BUCKET_SECONDS
-            busy = self.usual_rate * (durations.mean_seconds or 0)
+            # This bucket's own tasks are in the present mean already.
+            busy = self.usual_rate * durations.usual_or(durations.mean_seconds or 0)
             self.rise = rise = self.rise or Rise(began_at, self.usual_rate, self.least_rate, busy)
             rise.add_bucket(count)
             if not rise.is_over(min(_CALM_SECONDS, short / 4)) and 0 < now - rise.at < 2 * LONGEST_SECONDS:
@@ -82,10 +84,11 @@ class Forecast:
                     schedule.correct(rise)
                 if rise.has_ended and rise.is_steep:
                     self.calm_running = rise.usual_running + 2 * math.sqrt(rise.usual_running) + 1
+                    self.least_seconds = rise.busy_seconds / rise.tasks
                 for run in schedule.runs if schedule and schedule.is_proven and rise.has_ended else ():
                     arrivals.flatten(now - run.at, run.seconds, self.usual_rate)
         if self.calm_running is not None and durations.running <= self.calm_running:
-            self.schedules.set_last_duration(durations.mean_seconds or 0)
+            self.schedules.set_last_duration(max(durations.mean_seconds or 0, self.least_seconds))
             durations.forget_burst()
             self.calm_running = None
         if self.calm_running is None:
@@ -135,7 +138,9 @@ class Forecast:
             for at in schedule.times:
                 earliest, latest = self._onset(schedule, at)
                 since, until = now - latest, now + _lead_seconds(schedule, known) - earliest
-                if until >= 0 and since < LONGEST_SECONDS and since < schedule.expected.seconds:
+                run, has_begun = schedule.expected, earliest == latest
+                is_skipped = not has_begun and self._would_show(run, since - known.lag_seconds)
+                if until >= 0 and since < min(LONGEST_SECONDS, run.seconds) and not is_skipped:
                     slots = _slots(
                         schedule if is_own_wait else replace(schedule, margin=0),
                         known,
@@ -143,7 +148,7 @@ class Forecast:
                         since,
                         until,
                     )
-                    needs.append(Need(slots, f"it expects {_describe(schedule.expected.tasks, at)}"))
+                    needs.append(Need(slots, f"it expects {_describe(run.tasks, at)}"))
         return max(needs)
 
     def next_runs(self, known: Estimates, wait_seconds: float, now: float) -> tuple[Run, ...]:
@@ -177,6 +182,12 @@ class Forecast:
         began_at = rise.burst().at
         is_a_run = any(each.time_near(began_at) for each in self.schedules.known)
         return replace(known, arrival_rate=min(known.arrival_rate, rise.usual_rate)) if is_a_run else known
+
+    def _would_show(self, run: Burst, seconds: float) -> bool:
+        """Whether a run that began so long ago would be known for a burst by now, even at half its size."""
+        steps = int(max(0, seconds) / run.step_seconds)
+        usual = self.least_rate * steps * run.step_seconds
+        return surprise(usual + sum(run.counts[:steps]) / 2, usual) > SURE
 
     def _onset(self, schedule: Schedule, at: float) -> tuple[float, float]:
         """The earliest and the latest at which a run may begin, or when it did."""

@@ -11,6 +11,8 @@ from aggregator.planner.staffing import DEVIATIONS, slots_for_load
 
 _RESERVED_SECONDS, _RESERVED_TASKS = 30.0, 3
 """The time in which to work off prefetched tasks: a new pod's start, or the few that each slot holds."""
+_BEHIND_SECONDS = 300.0
+"""A plan may be short of its load, by so little that waits take this long to reach half of the target."""
 
 
 def steady(load: Load, loads: Sequence[Load], mixed: Estimates) -> Need:
@@ -24,7 +26,8 @@ def steady(load: Load, loads: Sequence[Load], mixed: Estimates) -> Need:
         sure += min(its.sure_rate * its.task_seconds, most)
     overtakes, overtaken = overtaking(load, loads)
     patience = wait * (1 - overtaken) / mixed.task_seconds
-    slots = max(sure, slots_for_load(planned * (1 + known.margin), mixed, patience, overtakes * wait))
+    with_room = slots_for_load(planned * (1 + known.margin), mixed, patience, overtakes * wait)
+    slots = max(with_room, _least_for(sure, load))
     if not known.prefetching and mixed.remaining_seconds > known.lead_seconds:
         slots = min(slots, _soon_running(load, loads))
     busy = mixed.arrival_rate * mixed.task_seconds
@@ -38,6 +41,12 @@ def steady(load: Load, loads: Sequence[Load], mixed: Estimates) -> Need:
         f"{busy:.{1 if busy >= 1 else 2}f} slots busy, and the rest is room for a p95 wait of {wait:g} s",
         load.name,
     )
+
+
+def _least_for(busy_slots: float, load: Load) -> float:
+    """The fewest slots for a load. A lax queue can fall behind for a while, which saves a mostly idle pod."""
+    spare_seconds = max(0, load.wait_seconds / 2 - load.seen.oldest_seconds)
+    return busy_slots - min(busy_slots * spare_seconds / _BEHIND_SECONDS, load.known.slots_per_pod / 2)
 
 
 def _soon_running(load: Load, loads: Sequence[Load]) -> float:

@@ -119,6 +119,13 @@ def test_a_schedule_that_moves_is_followed_and_one_that_stops_is_paid_for_twice_
     assert set(outcome.pods(times[-1] + 2 * 600 + 120, math.inf)) == {1}
 
 
+def test_the_pods_for_a_long_run_go_soon_after_it_has_failed_to_come():
+    runs = Scenario(4000, [Stream(3, lambda at: at > 1200 and at % 1200 < 400, 5)]).arrivals(Random(0))
+    outcome = Outcome(runs + trickle(5400), burst_slots=0)
+    assert min(outcome.pods(4760, 4830)) > 2
+    assert set(outcome.pods(4950, math.inf)) == {1}
+
+
 @pytest.mark.parametrize(
     "share",
     [lambda at: 1 if at % 1200 > 700 else 0.15, lambda at: 0.55 - 0.45 * math.cos(at / 1200 * math.tau)],
@@ -190,3 +197,12 @@ def test_pods_that_take_longer_to_start_than_is_known_are_soon_ordered_earlier()
 def test_a_schedule_of_long_tasks_among_quick_ones_is_sized_by_its_own():
     times = [1800 * run for run in range(1, 5)]
     assert Outcome(bursts(times, 20, 300) + trickle(times[-1] + 100)).p95(times[2]) <= WAIT
+
+
+@pytest.mark.parametrize("seconds", [10, 60])
+def test_the_duration_of_a_bursts_tasks_is_told_from_those_of_a_busy_stream_beside_it(seconds):
+    stream = Scenario(3300, [Stream(8, task_seconds=0.3)]).arrivals(Random(0))
+    outcome = Outcome(bursts(range(300, 3100, 450), 100, seconds) + stream, wait=10)
+    [schedule] = outcome.policy.planner.learners["celery"].forecast.schedules.known
+    assert all(2 / 3 < each.task_seconds / seconds < 3 / 2 for each in schedule.runs)
+    assert outcome.p95(1600) <= 10
