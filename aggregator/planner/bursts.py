@@ -35,6 +35,8 @@ class Burst:
     counts: list[float]
     """The tasks in each step."""
     task_seconds: float | None = None
+    usual_rate: float | None = None
+    """The rate that it came on top of."""
 
     @property
     def tasks(self) -> float:
@@ -148,4 +150,5 @@ class Rise:
         is_known = self.busy_seconds > 0 and self.worked_off > max(0, self.tasks / 2)
         done = self.worked_off + self.running / 2  # A task that still runs is half done on average.
         task_seconds = round(self.busy_seconds / done, 3) if is_known else None
-        return Burst(self.at + first * BUCKET_SECONDS, width * BUCKET_SECONDS, counts, task_seconds)
+        at = self.at + first * BUCKET_SECONDS
+        return Burst(at, width * BUCKET_SECONDS, counts, task_seconds, round(self.usual_rate, 3))

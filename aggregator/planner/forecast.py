@@ -15,6 +15,8 @@ _SHORT_PERIOD_SECONDS = 270.0
 """Five minutes, less jitter. Closer bursts often line up by chance, so their schedule takes more runs."""
 _CALM_SECONDS = 30.0
 """The calm that ends a burst, and how long past its time a run is waited for."""
+_NEW_RATE_SECONDS = LONGEST_SECONDS - 2 * _CALM_SECONDS
+"""A run that lasts this long was not seen to end: it is a step to a new rate."""
 _EARLY_SECONDS = BUCKET_SECONDS
 """Pods are to be ready this long before a run may begin, which covers the lag of our own answers."""
 _DOUBLINGS = 3
@@ -122,7 +124,7 @@ class Forecast:
             or (
                 rise.tasks <= _UNFORESEEN * (run := each.expected).tasks
                 and rise.buckets * BUCKET_SECONDS <= _UNFORESEEN * run.seconds + _CALM_SECONDS
-                and (run.seconds < LONGEST_SECONDS - 2 * _CALM_SECONDS)
+                and run.seconds < _NEW_RATE_SECONDS
             )
             for each in self.schedules.known
             if each.time_near(at)
@@ -208,8 +210,11 @@ def _slots(schedule: Schedule, known: Estimates, wait_seconds: float, since: flo
     """The slots for the part of a run between these times after its start, with the usual load beside it."""
     run: Burst = schedule.expected
     step, counts = run.step_seconds, run.counts
-    task_seconds, usual = run.task_seconds or known.task_seconds, known.arrival_rate * known.task_seconds
-    slots = 0.0
+    rate, task_seconds = known.arrival_rate, run.task_seconds or known.task_seconds
+    # A step to a new rate may be the present load itself, as it comes back after a brief pause.
+    if run.usual_rate is not None and run.seconds >= _NEW_RATE_SECONDS:
+        rate = min(rate, run.usual_rate)
+    slots, usual = 0.0, rate * known.task_seconds
     for first in range(min(len(counts), int(min(until, run.seconds) / step) + 1)):
         for last in range(max(first, int(since / step)), len(counts)):
             tasks, seconds = sum(counts[first : last + 1]), (last - first + 1) * step

@@ -151,6 +151,13 @@ def test_a_load_that_runs_for_twenty_minutes_of_each_thirty_is_not_planned_for_t
     assert max(outcome.pods(6000, 7200)) <= 7
 
 
+def test_a_load_that_pauses_briefly_is_not_taken_to_come_back_on_top_of_itself():
+    stream = Stream(3, lambda at: at % 1200 > 60, task_seconds=8)
+    outcome = Outcome(Scenario(6240, [stream]).arrivals(Random(0)))
+    assert outcome.p95(4800) <= WAIT
+    assert max(outcome.pods(5400, math.inf)) <= 8
+
+
 def test_a_load_that_steps_up_just_before_a_run_is_planned_for_beside_it():
     step = Scenario(3000, [Stream(6, lambda at: 1 if at > 2460 else 1 / 6)]).arrivals(Random(0), 10)
     outcome = Outcome(bursts([300, 900, 1500, 2100, 2700], 120, 10) + step, wait=5)
