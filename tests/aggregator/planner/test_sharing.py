@@ -11,12 +11,13 @@ from aggregator.planner.inputs import Capacity, Goal, Observation
 from aggregator.planner.inputs import QueueObservation as Seen
 from aggregator.planner.planner import Planner
 from aggregator.planner.sharing import MAX_PLANNED_QUEUES, planned_as
-from aggregator.simulation.autoscaler import SCALE_DOWN_SECONDS, Behaviour
+from aggregator.simulation.autoscaler import Behaviour
 from aggregator.simulation.fleet import PodShape
 from aggregator.simulation.policies import TargetWait
 from aggregator.simulation.queues import Arrival
 from aggregator.simulation.replay import Setup, percentile, replay
 from headroom.simulation.workloads import Beat, Scenario, Stream
+from tests.support.simulated import tapped_pool
 
 PODS = Capacity(3, 0, 4, prefetching=False, start_seconds=30)
 
@@ -77,8 +78,7 @@ def test_a_lax_queues_new_load_is_planned_for_at_once_only_where_it_takes_a_stri
 def test_a_strict_queue_meets_its_target_beside_a_lax_one_whose_load_comes_and_goes():
     reports = Stream(1, lambda at: at % 1500 > 900, task_seconds=9, queue="reports")
     arrivals = Scenario(5400, [Stream(3, task_seconds=1, queue="mail"), reports]).arrivals(Random(0))
-    behaviour = Behaviour(stabilization_seconds=SCALE_DOWN_SECONDS, min_replicas=1, scale_up_pods=100)
-    setup = Setup(PodShape(4, 30, 0, is_tapped=True), behaviour, 3, warm_up_seconds=600)
+    setup = tapped_pool(3, warm_up_seconds=600)
     run = replay(arrivals, TargetWait(Goal(5), {"mail": 5, "reports": 300}), setup)
     assert percentile(run.waits_by_queue["mail"], 0.95) <= 5
 
@@ -94,17 +94,15 @@ def test_a_scheduled_run_that_fits_in_the_room_which_another_queue_leaves_adds_n
 
 def test_a_strict_queue_that_is_not_in_use_does_not_hurry_the_runs_of_a_lax_one():
     reports = Scenario(3700, [Beat(900, 100, 4, 60, queue="reports")]).arrivals(Random(0))
-    behaviour = Behaviour(stabilization_seconds=SCALE_DOWN_SECONDS, min_replicas=1, scale_up_pods=100)
     policy = TargetWait(Goal(5), {"mail": 5, "reports": 900}, period_seconds=5)
-    run = replay([Arrival(1, 0.5, "mail"), *reports], policy, Setup(PodShape(4, 30, 0, True), behaviour, 1))
+    run = replay([Arrival(1, 0.5, "mail"), *reports], policy, tapped_pool(1))
     assert policy.planner.plan.coming
     assert max(replicas for at, _, replicas in run.timeline if at > 3000) <= 3
 
 
 def test_a_lax_queues_run_is_provided_for_when_a_strict_queues_comes_with_it():
     beats = [Beat(600, 300, 5, 2, queue="mail"), Beat(600, 200, 5, 10, queue="reports")]
-    behaviour = Behaviour(stabilization_seconds=SCALE_DOWN_SECONDS, min_replicas=1, scale_up_pods=100)
-    setup = Setup(PodShape(4, 30, 0, is_tapped=True), behaviour, 1, warm_up_seconds=2700)
+    setup = tapped_pool(1, warm_up_seconds=2700)
     policy = TargetWait(Goal(10), {"mail": 10, "reports": 300}, period_seconds=5)
     run = replay(Scenario(6100, beats).arrivals(Random(0)), policy, setup)
     assert percentile(run.waits_by_queue["mail"], 0.95) <= 10
@@ -130,9 +128,8 @@ def test_a_new_queue_on_a_full_pool_gets_one_slot_to_show_its_durations():
 )
 def test_each_queue_meets_its_own_target_however_the_worker_picks(order):
     sources = [Stream(2, task_seconds=1, queue="mail"), Beat(900, 150, 5, 10, queue="reports")]
-    shape, targets = PodShape(4, 30, 0, is_tapped=True, order=order), {"mail": 5, "reports": 300}
-    behaviour = Behaviour(stabilization_seconds=SCALE_DOWN_SECONDS, min_replicas=1, scale_up_pods=100)
-    setup = Setup(shape, behaviour, 2, warm_up_seconds=2000)
+    targets = {"mail": 5, "reports": 300}
+    setup = tapped_pool(2, warm_up_seconds=2000, order=order)
     run = replay(Scenario(4400, sources).arrivals(Random(0)), TargetWait(Goal(5), targets), setup)
     assert all(percentile(waits, 0.95) <= targets[name] for name, waits in run.waits_by_queue.items())
     assert run.pod_seconds / run.seconds < max(pods for at, _, pods in run.timeline if at > 2000) * 0.7

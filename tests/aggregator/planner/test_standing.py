@@ -7,12 +7,11 @@ import pytest
 from aggregator.planner.bursts import Burst
 from aggregator.planner.inputs import MEMORY_SECONDS, Goal
 from aggregator.planner.standing import still_coming
-from aggregator.simulation.autoscaler import SCALE_DOWN_SECONDS, Behaviour
-from aggregator.simulation.fleet import PodShape
 from aggregator.simulation.policies import TargetWait
 from aggregator.simulation.queues import Arrival
-from aggregator.simulation.replay import Setup, percentile, replay
+from aggregator.simulation.replay import percentile, replay
 from headroom.simulation.workloads import Beat, Scenario, Stream
+from tests.support.simulated import tapped_pool
 
 
 @pytest.mark.parametrize(
@@ -43,10 +42,9 @@ def test_random_batches_meet_the_target_for_about_the_cost_of_the_least_fixed_fl
     dumps = Beat(period, tasks, 10, task_seconds, is_punctual=False)
     usual = Stream(8 / task_seconds, task_seconds=task_seconds)
     arrivals = Scenario(7200, [dumps, usual]).arrivals(Random(0))
-    behaviour = Behaviour(stabilization_seconds=SCALE_DOWN_SECONDS, min_replicas=1, scale_up_pods=100)
 
     def run(policy, pods):
-        setup = Setup(PodShape(4, 30, 0, is_tapped=True), behaviour, pods, warm_up_seconds=3000)
+        setup = tapped_pool(pods, warm_up_seconds=3000)
         return replay(arrivals, policy, setup)
 
     fixed = next(pods for pods in range(3, 30) if percentile(run(None, pods).waits, 0.95) <= 5)
@@ -68,8 +66,7 @@ def batches(times, tasks, seconds, queue="celery"):
 
 
 def pods_between(since, until, arrivals):
-    behaviour = Behaviour(stabilization_seconds=SCALE_DOWN_SECONDS, min_replicas=1, scale_up_pods=100)
-    setup = Setup(PodShape(4, 30, 0, is_tapped=True), behaviour, 1)
+    setup = tapped_pool(1)
     run = replay(sorted(arrivals), TargetWait(Goal(5), period_seconds=5), setup)
     return [replicas for at, _, replicas in run.timeline if since < at < until]
 

@@ -3,17 +3,14 @@
 from random import Random
 
 from aggregator.planner.inputs import Goal
-from aggregator.simulation.autoscaler import SCALE_DOWN_SECONDS, Behaviour
-from aggregator.simulation.fleet import PodShape
 from aggregator.simulation.policies import TargetWait
-from aggregator.simulation.replay import Setup, percentile, replay
+from aggregator.simulation.replay import percentile, replay
 from headroom.simulation.workloads import Scenario, Stream
-
-BEHAVIOUR = Behaviour(stabilization_seconds=SCALE_DOWN_SECONDS, min_replicas=1, scale_up_pods=100)
+from tests.support.simulated import tapped_pool
 
 
 def run(stream, wait, pods):
-    setup = Setup(PodShape(4, 30, 0, is_tapped=True), BEHAVIOUR, pods, warm_up_seconds=1800)
+    setup = tapped_pool(pods, warm_up_seconds=1800)
     found = replay(Scenario(6000, [stream]).arrivals(Random(0)), TargetWait(Goal(wait)), setup)
     assert percentile(found.waits, 0.95) <= wait
     return found
