@@ -4,12 +4,13 @@ Many programs start Celery from a command line of their own, so the best evidenc
 that a process catches. Celery's is unusual, and anyone in the PID namespace can read it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from signal import SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTTIN, SIGUSR1
 
 import psutil
 
 from sidecar.celery.command_line import is_python, parse
+from sidecar.proc import procfs
 from sidecar.proc.processes import Process
 
 
@@ -84,3 +85,33 @@ def is_starting_slot(process: Process) -> bool:
     """Whether a worker's child is in `worker_process_init`: it has reset its signals, and not set them."""
     status = process.status
     return bool(status and status.ignores(SIGINT) and not status.catches(SIGUSR1) and process.master)
+
+
+def slots_by_pipes(
+    worker: Process, children: Collection[Process], *, known: Collection[Process]
+) -> dict[Process, bool]:
+    """Whether each of a worker's children is a slot, for those whose pipes tell. `known` are its other slots.
+
+    Signals can mislead: a task may change them, and a helper that the app forks may have the same.
+    """
+    pipes = {name for name in (procfs.polled_files(worker.pid) or {}).values() if "pipe:" in name}
+    if not pipes:
+        return {}
+    told = {each: is_a_slot for each in children if (is_a_slot := _has_slot_pipes(each, pipes)) is not None}
+    polls_its_pool = any(told.values()) or any(_has_slot_pipes(each, pipes) for each in known)
+    return told if polls_its_pool else {}
+
+
+def _has_slot_pipes(child: Process, polled: set[str]) -> bool | None:
+    """Whether a child only writes to one of the pipes that its worker polls. None if it is too soon to say.
+
+    Any fork, such as a beat child, begins with both ends of each. A slot closes the reading end of its own,
+    and then sets its signals.
+    """
+    # Read first, so that a child which closes everything meanwhile does not seem only to write.
+    read, files = procfs.pipes_read(child.pid), procfs.open_files(child.pid)
+    if not files:
+        return None
+    if (shared := polled.intersection(files.values())) - read:
+        return child.master is not None  # Otherwise it is another program, whose output is being read.
+    return None if shared and not (has_slot_signals(child) or is_starting_slot(child)) else False

@@ -5,13 +5,13 @@ stays known. That it has gone does not show that its task finished: only its exi
 """
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from signal import SIGQUIT, SIGTERM
 from typing import NamedTuple
 
 from heartbeat.models import BEAT_SECONDS
-from sidecar.celery.discovery import has_slot_signals, is_slot, is_starting_slot
+from sidecar.celery.discovery import has_slot_signals, is_slot, is_starting_slot, slots_by_pipes
 from sidecar.proc import procfs
 from sidecar.proc.exits import Exit
 from sidecar.proc.processes import Process
@@ -64,6 +64,7 @@ class Slots:
         self._worker = worker
         self._slots: dict[Process, _Slot] = {}
         self._others: set[Process] = set()
+        """The children that are known to be no slots, such as beat."""
         self._gone: list[_Slot] = []
         """The children that have only just gone. A later look shows whether the worker went too."""
         self.recycles = False
@@ -126,18 +127,11 @@ class Slots:
         self._gone += [
             replace(self._slots.pop(each), gone_at=now) for each in list(self._slots) if not each.alive
         ]
-        children = {each for each in descendants if each.parent is self._worker}
-        self._others &= children
-        new = children - self._slots.keys() - self._others
-        self._failed_starts += sum(not each.alive for each in self.starting)
-        self.starting = set(filter(is_starting_slot, new)) if may_fork else set()
-        for child in self._recognise(new - self.starting, is_consuming=is_consuming):
-            self._failed_starts = 0
-            child.is_known_slot = True
-            self._slots[child] = _Slot(child, child.follow_exit())
-            if child.status and has_slot_signals(child) and self.ignore_sigterm is None:
-                self.ignore_sigterm = child.status.ignores(SIGTERM)
-        self.most = max(self.most, len(self._slots) and len(self._slots) + len(self.starting))
+        self._meet_children(
+            {each for each in descendants if each.parent is self._worker},
+            is_consuming=is_consuming,
+            may_fork=may_fork,
+        )
         channels = {each: procfs.wait_channel(each.pid) for each in self._slots}
         is_hidden = not any(channels.values()) and any(
             not each.status or each.status.state == "S" for each in channels
@@ -167,25 +161,25 @@ class Slots:
                 cut = cut.plus(_cut_by(slot, status))
         return cut
 
-    def _recognise(self, children: set[Process], *, is_consuming: bool) -> Iterable[Process]:
-        """The slots among new children. A slot whose signals have been changed is known by its pipes.
-
-        Any fork of the worker, such as a beat child, begins with both ends of each pipe that the worker
-        polls. Only a slot goes on to close the reading end of one and keep the writing end.
-        """
-        slots = set(filter(is_slot, children))
-        if not is_consuming or slots == children:
-            return slots
-        pipes = {name for name in (procfs.polled_files(self._worker.pid) or {}).values() if "pipe:" in name}
-        for child in children - slots:
-            # Read first, so that a child which closes everything meanwhile does not seem only to write.
-            read = procfs.pipes_read(child.pid)
-            shared = pipes.intersection((procfs.open_files(child.pid) or {}).values())
-            if shared - read:
-                slots.add(child)
-            elif pipes and not shared:
-                self._others.add(child)
-        return slots
+    def _meet_children(self, children: set[Process], *, is_consuming: bool, may_fork: bool) -> None:
+        """Sort the new children into slots, starting slots and others: by their pipes, or else by signals."""
+        self._others &= children
+        new = children - self._slots.keys() - self._others
+        by_pipes = slots_by_pipes(self._worker, new, known=self._slots) if new and may_fork else {}
+        others = {each for each, is_a_slot in by_pipes.items() if not is_a_slot}
+        if is_consuming:  # Out of its loop, the worker may have yet to poll the pipes of a new slot.
+            self._others |= others
+        new -= others
+        self._failed_starts += sum(not each.alive for each in self.starting)
+        self.starting = set(filter(is_starting_slot, new)) if may_fork else set()
+        for child in (each for each in new - self.starting if each in by_pipes or is_slot(each)):
+            self._failed_starts = 0
+            child.is_known_slot = True
+            self._slots[child] = _Slot(child, child.follow_exit())
+            if child.status and has_slot_signals(child) and self.ignore_sigterm is None:
+                self.ignore_sigterm = child.status.ignores(SIGTERM)
+        if self._slots:
+            self.most = max(self.most, len(self._slots) + len(self.starting) * is_consuming)
 
     def _judge_alone(self, slot: _Slot, *, is_stopping: bool) -> Cut:
         status = slot.exit.status()

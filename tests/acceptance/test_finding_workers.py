@@ -5,6 +5,7 @@ import signal
 import socket
 import sys
 
+import psutil
 import pytest
 
 from tests.support.stage import (
@@ -48,14 +49,30 @@ def test_a_beat_child_a_wrapper_and_a_subprocess_are_neither_workers_nor_slots(s
 
 
 @pytest.mark.every_celery
-def test_a_fork_that_keeps_the_pools_pipes_is_no_slot(stage):
-    """A beat child has them too, until it has had the CPU to close them."""
-    env = {"APP_FORKS_A_HELPER": "1", "APP_CHILD_HANDLES_SIGINT": "1"}
+@pytest.mark.parametrize(
+    "env",
+    [
+        {"APP_FORKS_A_HELPER_AT": "ready", "APP_CHILD_HANDLES_SIGINT": "1"},
+        {"APP_FORKS_A_HELPER_AT": "ready", "APP_HELPER_IGNORES_SIGINT": "1"},
+        {"APP_FORKS_A_HELPER_AT": "init", "APP_HELPER_IGNORES_SIGINT": "1"},
+    ],
+    ids=["the-pools-pipes", "a-slots-signals", "a-starting-slots-signals"],
+)
+def test_a_fork_that_has_something_of_a_slot_is_none(stage, env):
+    """A beat child has the pool's pipes too, until it has had the CPU to close them."""
     pod = stage.pod(QUIET, env=env, config={"worker_concurrency": 3, **NO_REMOTE_CONTROL}).ready()
     stage.send(60)
 
     eventually(lambda: pod.values("concurrency", "running"), [[3, 1]])
     throughout(3, lambda: pod.values("concurrency", "running"), [[3, 1]])
+
+
+def test_a_subprocess_whose_output_a_gevent_worker_polls_is_no_slot(stage):
+    pod = stage.pod(f"-P gevent -c 5 {QUIET}", config=NO_REMOTE_CONTROL).ready()
+    stage.send(60, task="shell_out")
+    eventually(lambda: len(psutil.Process(pod.status()["workers"][0]["pid"]).children()), 1)
+
+    throughout(4, lambda: pod.values("pool_type", "concurrency"), [["gevent", 5]])
 
 
 @pytest.mark.parametrize("env", [{}, WITH_TITLES], ids=["plain", "title"])

@@ -9,7 +9,7 @@ import sys
 import time
 
 import billiard
-from celery.signals import task_received, worker_process_init, worker_ready, worker_shutting_down
+from celery.signals import task_received, worker_init, worker_process_init, worker_ready, worker_shutting_down
 from celery.worker.control import control_command
 from celery.worker.state import SOFTWARE_INFO
 from kombu import Queue
@@ -62,11 +62,17 @@ for variable, moment in ("APP_CHILD_LOADS_UNTIL", worker_process_init), ("APP_LO
                 time.sleep(0.05)
 
 
-if os.environ.get("APP_FORKS_A_HELPER"):
+def help_for_ever():
+    if os.environ.get("APP_HELPER_IGNORES_SIGINT"):  # As multiprocessing's manager does.
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+    time.sleep(600)
 
-    @worker_ready.connect
+
+if moment := {"init": worker_init, "ready": worker_ready}.get(os.environ.get("APP_FORKS_A_HELPER_AT")):
+
+    @moment.connect
     def fork_a_helper(**_):
-        billiard.Process(target=time.sleep, args=[600], daemon=True).start()
+        billiard.Process(target=help_for_ever, daemon=True).start()
 
 
 if os.environ.get("APP_KILLS_CHILDREN"):
