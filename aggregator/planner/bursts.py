@@ -95,10 +95,20 @@ class Rise:
         return self.buckets < len(self.counts) - 1
 
     @property
-    def worked_off(self) -> float:
-        """Its own tasks that have finished. The calm since may have brought more than usual, or fewer."""
+    def extra_in_calm(self) -> float:
+        """How many more tasks than usual the calm since has brought, or fewer. They are not its own."""
         calm = self.counts[self.buckets :]
-        return self.finished - sum(calm) + self.usual_rate * BUCKET_SECONDS * len(calm)
+        return sum(calm) - self.usual_rate * BUCKET_SECONDS * len(calm)
+
+    @property
+    def worked_off(self) -> float:
+        """Its own tasks that have finished."""
+        return self.finished - self.extra_in_calm
+
+    @property
+    def own_seconds(self) -> float:
+        """The slot time that its own tasks have taken."""
+        return self.busy_seconds - self.extra_in_calm * self.usual_running / (self.usual_rate or 1)
 
     def add_bucket(self, count: float) -> None:
         """Take in a bucket's arrivals."""
@@ -147,8 +157,8 @@ class Rise:
         extra = extra[first : len(extra) - after]
         width = math.ceil(len(extra) / _STEPS) or 1
         counts = [round(max(0, sum(extra[at : at + width])), 1) for at in range(0, len(extra), width)]
-        is_known = self.busy_seconds > 0 and self.worked_off > max(0, self.tasks / 2)
+        is_known = self.own_seconds > 0 and self.worked_off > max(0, self.tasks / 2)
         done = self.worked_off + self.running / 2  # A task that still runs is half done on average.
-        task_seconds = round(self.busy_seconds / done, 3) if is_known else None
+        task_seconds = round(self.own_seconds / done, 3) if is_known else None
         at = self.at + first * BUCKET_SECONDS
         return Burst(at, width * BUCKET_SECONDS, counts, task_seconds, round(self.usual_rate, 3))

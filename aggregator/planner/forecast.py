@@ -73,9 +73,7 @@ class Forecast:
         short = min(_SHORT_PERIOD_SECONDS, goal.memory_seconds / 4)
         if self.usual_rate is not None:
             began_at = now - arrivals.open_seconds - BUCKET_SECONDS
-            # This bucket's own tasks are in the present mean already.
-            busy = self.usual_rate * durations.usual_or(durations.mean_seconds or 0)
-            self.rise = rise = self.rise or Rise(began_at, self.usual_rate, self.least_rate, busy)
+            self.rise = rise = self.rise or self._new_rise(began_at, self.usual_rate, durations)
             rise.add_bucket(count)
             if not rise.is_over(min(_CALM_SECONDS, short / 4)) and 0 < now - rise.at < 2 * LONGEST_SECONDS:
                 return
@@ -86,7 +84,7 @@ class Forecast:
                     schedule.correct(rise)
                 if rise.has_ended and rise.is_steep:
                     self.calm_running = rise.usual_running + 2 * math.sqrt(rise.usual_running) + 1
-                    self.least_seconds = rise.busy_seconds / rise.tasks
+                    self.least_seconds = rise.own_seconds / rise.tasks
                 for run in schedule.runs if schedule and schedule.is_proven and rise.has_ended else ():
                     arrivals.flatten(now - run.at, run.seconds, self.usual_rate)
         if self.calm_running is not None and durations.running <= self.calm_running:
@@ -97,6 +95,13 @@ class Forecast:
             durations.remember()
         rate = arrivals.rate
         self.usual_rate, self.least_rate = rate.value, (rate.tasks + _PRIOR_TASKS) / rate.seconds
+
+    def _new_rise(self, at: float, usual_rate: float, durations: DurationMoments) -> Rise:
+        """A rise whose first bucket has just closed. The present mean duration has that bucket in it."""
+        mean = durations.mean_seconds or 0
+        usual_running = usual_rate * durations.usual_or(mean)
+        so_far = max(0, durations.running - usual_running) * min(mean, BUCKET_SECONDS) / 2
+        return Rise(at, usual_rate, self.least_rate, usual_running, busy_seconds=so_far)
 
     @property
     def is_in_burst(self) -> bool:
