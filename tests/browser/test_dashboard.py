@@ -379,8 +379,10 @@ def test_back_returns_to_the_same_place_and_a_narrowed_list_has_only_its_own(sta
     page.set_viewport_size({"width": 1280, "height": 500})
     page.goto(address(aggregator, "?view=pods"))
     expect(page).to_have_title("Pods · Headroom")
+    expect(page.locator(".pager")).to_contain_text("25 of 60")  # Their first heartbeats take 2 s to come.
 
     page.get_by_role("link", name="Next").click()
+    expect(page.locator(".pager")).to_contain_text("50 of 60")
     expect(page.locator("#pods-title")).to_be_in_viewport()
     last = page.locator("#pods tbody tr a").nth(-2)
     last.focus()
