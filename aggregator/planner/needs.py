@@ -64,12 +64,22 @@ def bursts(loads: Sequence[Load], now: float) -> Iterator[Need]:
     beyond_usual = [max(0, run.slots - each.busy_slots) for each, run in zip(loads, runs, strict=True)]
     strictest = strictest_of([_in_its_run(*each) for each in zip(loads, beyond_usual, strict=True)])
     for load, run, own in zip(loads, runs, beyond_usual, strict=True):
-        also_due = sum(beyond_usual) - own
+        also_due = sum(
+            max(theirs, min(own, _in_the_way(other, load)))
+            for other, theirs in zip(loads, beyond_usual, strict=True)
+            if other is not load
+        )
         kept = standing(_standing_with_others(load, loads))
         need = max(kept, _with_other_runs(run, also_due))._replace(queue=load.name)
         if strictest.wait_seconds < load.wait_seconds:
             need = max(need, _crowding(load, strictest, also_due, now))
         yield beside_others(need, load, loads) if need.slots else need
+
+
+def _in_the_way(other: Load, load: Load) -> float:
+    """The slots that another queue's backlog would take from the pods for this one's run, and still hold."""
+    beyond_usual = max(0, other.running + other.seen.queued - other.busy_slots)
+    return beyond_usual * math.exp(-load.wait_seconds / other.known.task_seconds)
 
 
 def _crowding(load: Load, strictest: Load, also_due: float, now: float) -> Need:

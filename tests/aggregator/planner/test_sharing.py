@@ -108,6 +108,14 @@ def test_a_lax_queues_run_is_provided_for_when_a_strict_queues_comes_with_it():
     assert percentile(run.waits_by_queue["mail"], 0.95) <= 10
 
 
+def test_a_lax_backlog_of_long_tasks_does_not_take_the_pods_that_a_strict_queues_run_needs():
+    mail = Scenario(3100, [Beat(600, 300, 5, 2, queue="mail")]).arrivals(Random(0))
+    reports = [Arrival(at, 60, "reports") for at in [*range(0, 3000, 20), *[2920] * 60]]
+    policy = TargetWait(Goal(5), {"mail": 5, "reports": 900}, period_seconds=5)
+    run = replay(sorted(mail + reports), policy, tapped_pool(1, warm_up_seconds=2950))
+    assert percentile(run.waits_by_queue["mail"], 0.95) <= 5
+
+
 def test_a_queue_that_only_shares_the_workers_takes_its_slots_and_orders_none():
     usual = {"mine": stream(0.1, 0.01), "other": stream(1, 3, wait_seconds=math.inf)}
     plan = plan_after(usual, {"mine": {"queued": 200}})
