@@ -79,7 +79,7 @@ def _left_late(load: Load, loads: Sequence[Load], ready_slots: int) -> float:
     in_time, work = max(0, sure_work) * (seen.oldest_seconds < wait), _work([(load, left), *first])
     if work <= in_time:
         return 0
-    growth = max(0, -spare) * lead
+    growth = max(0, -spare) * lead  # The work that a shortage of slots adds before a new pod is ready.
     return left * (1 - max(0, _SHARE_LEFT_QUEUED * in_time - growth) / work)
 
 

@@ -36,7 +36,7 @@ class Burst:
     """The tasks in each step."""
     task_seconds: float | None = None
     usual_rate: float | None = None
-    """The rate that it came on top of."""
+    """The arrival rate just before the burst."""
 
     @property
     def tasks(self) -> float:
@@ -96,18 +96,18 @@ class Rise:
 
     @property
     def extra_in_calm(self) -> float:
-        """How many more tasks than usual the calm since has brought, or fewer. They are not its own."""
+        """The arrivals beyond the usual since the rise ended, which are not part of it. May be negative."""
         calm = self.counts[self.buckets :]
         return sum(calm) - self.usual_rate * BUCKET_SECONDS * len(calm)
 
     @property
     def worked_off(self) -> float:
-        """Its own tasks that have finished."""
+        """How many of the rise's own tasks have finished."""
         return self.finished - self.extra_in_calm
 
     @property
     def own_seconds(self) -> float:
-        """The slot time that its own tasks have taken."""
+        """The slot time that the rise's own tasks have taken."""
         return self.busy_seconds - self.extra_in_calm * self.usual_running / (self.usual_rate or 1)
 
     def add_bucket(self, count: float) -> None:

@@ -62,7 +62,7 @@ class Forecast:
     calm_running: float | None = None
     """After a burst: the running tasks at which it will have been worked off."""
     least_seconds: float = 0
-    """The slot time that each of that burst's tasks had taken when it ended. Quick tasks do not dilute it."""
+    """A lower bound on the duration of the last burst's tasks: their mean slot time when it was closed."""
     least_rate: float = 0
     """The usual rate with _PRIOR_TASKS, which bursts are measured against."""
 

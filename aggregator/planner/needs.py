@@ -77,7 +77,7 @@ def bursts(loads: Sequence[Load], now: float) -> Iterator[Need]:
 
 
 def _in_the_way(other: Load, load: Load) -> float:
-    """The slots that another queue's backlog would take from the pods for this one's run, and still hold."""
+    """The slots that the `other` queue's backlog would take from new pods, and hold past `load`'s target."""
     beyond_usual = max(0, other.running + other.seen.queued - other.busy_slots)
     return beyond_usual * math.exp(-load.wait_seconds / other.known.task_seconds)
 

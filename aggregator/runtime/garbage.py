@@ -14,7 +14,12 @@ _COLLECT_SECONDS = 60.0
 
 
 def keep_collecting() -> None:
-    """Collect now, and then at intervals for as long as the event loop runs."""
+    """Collect garbage at intervals, for as long as the event loop runs."""
+    loop = asyncio.get_running_loop()
+
+    def collect() -> None:
+        gc.collect()
+        loop.call_later(_COLLECT_SECONDS, collect)
+
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    gc.collect()
-    asyncio.get_running_loop().call_later(_COLLECT_SECONDS, keep_collecting)
+    loop.call_later(_COLLECT_SECONDS, collect)

@@ -103,10 +103,10 @@ def slots_by_pipes(
 
 
 def _has_slot_pipes(child: Process, polled: set[str]) -> bool | None:
-    """Whether a child only writes to one of the pipes that its worker polls. None if it is too soon to say.
+    """Whether a child is a slot, by its ends of the pipes that its worker polls. None if they do not tell.
 
-    Any fork, such as a beat child, begins with both ends of each. A slot closes the reading end of its own,
-    and then sets its signals.
+    Any fork, such as a beat child, begins with both ends of each pipe. A slot closes the reading end of its
+    own pipe, and then sets its signals. So a child that has a slot's signals and both ends is no slot.
     """
     # Read first, so that a child which closes everything meanwhile does not seem only to write.
     read, files = procfs.pipes_read(child.pid), procfs.open_files(child.pid)
