@@ -13,6 +13,15 @@ async def is_set_within(event: asyncio.Event, seconds: float) -> bool:
 
 
 async def cancel(*tasks: asyncio.Task[None]) -> None:
-    """Cancel tasks until they have ended. Once is not enough: on Python 3.11, wait_for() can swallow it."""
+    """Cancel tasks until they have ended. Once is not enough: on Python 3.11, wait_for() can swallow it.
+
+    A cancellation of the caller is put off until then, or a task that had swallowed its own would run on.
+    """
+    interruption = None
     while [task for task in tasks if task.cancel()]:
-        await asyncio.wait(tasks, timeout=0.1)
+        try:
+            await asyncio.wait(tasks, timeout=0.1)
+        except asyncio.CancelledError as error:
+            interruption = error
+    if interruption:
+        raise interruption
