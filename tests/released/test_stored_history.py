@@ -68,8 +68,7 @@ def before(writer, tmp_path_factory):
         saved = stage.redis.hgetall("headroom:planners")
         wait_until(lambda: stage.redis.hgetall("headroom:planners") != saved, "the planner to be saved")
         shown = SimpleNamespace(pool=old.pool(), plan=plan(old), ordering=ordering(old), rows=timeline(old))
-        old.process.terminate()
-        old.process.wait(45)
+        old.delete()
         lives = {key.decode(): stage.redis.ttl(key) for key in stage.redis.keys("headroom:*")}
         shown.keys = {
             key: (max(life, 0) * 1000, stage.redis.dump(key))

@@ -25,8 +25,7 @@ def test_tasks_that_the_release_parked_are_listed_whole_and_each_runs_once(stage
     before = parked(writer, stage)
     assert sorted(each["task_id"] for each in before) == sorted(sent)
     stage.processes.kill(pod.sidecar)
-    old.process.terminate()
-    old.process.wait(45)
+    old.delete()
 
     new = stage.aggregator().ready()
 

@@ -7,7 +7,7 @@ import shlex
 import subprocess
 import sys
 import time
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from functools import cache
 from pathlib import Path
 
@@ -192,6 +192,13 @@ class Aggregator(LocalAggregator):
     def ready(self):
         self.wait_until_ready()
         return self
+
+    def delete(self, grace_seconds=10):
+        """As a kubelet does: SIGTERM, and then SIGKILL. Release 3fd14e4 can miss SIGTERM while it orders."""
+        self.process.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            self.process.wait(grace_seconds)
+        self._processes.kill(self.process)
 
     def diagnoses(self):
         """The text of each, by kind."""
