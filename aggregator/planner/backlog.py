@@ -33,8 +33,9 @@ def backlog(load: Load, loads: Sequence[Load], capacity: Capacity) -> Need:
     due = left + known.arrival_rate * seconds
     kept = _share_left(queued, ready - sum(each.busy_slots for each in loads), known.lead_seconds)
     # A laxer queue's backlog may be in no hurry of its own, and yet hold the slots that this queue needs.
+    clogging = _clogging(load, loads, ready)
     crowd = [
-        (each, min(tasks * kept, ahead(load, each, loads, due, seconds)))
+        (each, min(tasks * kept, tasks if each.name in clogging else ahead(load, each, loads, due, seconds)))
         for each, tasks in queued
         if tasks and each is not load and (left or (due and each.wait_seconds > wait))
     ]
@@ -51,6 +52,7 @@ def backlog(load: Load, loads: Sequence[Load], capacity: Capacity) -> Need:
     if others := sum(count for _, count in crowd):
         most = max(crowd, key=lambda each: _work([each], seconds))[0].name
         reason += f', behind {counted(others, "task")} of other queues, most of them on "{most}"'
+        reason += ", which keep the workers' prefetch full" * (most in clogging)
     return Need(slots / seconds + _taken(load, loads, known.lead_seconds), reason, load.name)
 
 
@@ -81,6 +83,16 @@ def _left_late(load: Load, loads: Sequence[Load], ready_slots: int) -> float:
         return 0
     growth = max(0, -spare) * lead  # The work that a shortage of slots adds before a new pod is ready.
     return left * (1 - max(0, _SHARE_LEFT_QUEUED * in_time - growth) / work)
+
+
+def _clogging(load: Load, loads: Sequence[Load], ready_slots: int) -> list[str]:
+    """The laxer queues whose whole backlogs are in the way of a queue that is late behind prefetched tasks.
+
+    A worker runs what it has prefetched in order, and a backlog fills each new pod's prefetch as well.
+    """
+    wait, prefetched = load.wait_seconds, _work([(each, each.seen.reserved) for each in loads])
+    is_late = load.known.prefetching and load.seen.oldest_seconds > wait and prefetched > wait * ready_slots
+    return [each.name for each in loads if is_late and each.has_target and each.wait_seconds > wait]
 
 
 def _taken(load: Load, by: Sequence[Load], seconds: float) -> float:

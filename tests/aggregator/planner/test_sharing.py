@@ -62,6 +62,17 @@ def test_a_lax_backlog_orders_few_pods_unless_it_would_hold_the_slots_of_a_stric
     assert "dear" not in idle.reason
 
 
+@pytest.mark.parametrize(("seconds", "most_pods"), [(0.5, 3), (2, 20)])
+def test_a_lax_backlog_is_hurried_only_if_its_tasks_make_a_strict_queue_late_in_prefetch(seconds, most_pods):
+    sources = [Stream(2, task_seconds=0.5, queue="mail"), Stream(0.2, task_seconds=seconds, queue="reports")]
+    usual = Scenario(3000, sources).arrivals(Random(0))
+    backlog = [Arrival(300, seconds, "reports", "task-1")] * round(4000 / seconds)
+    setup = Setup(PodShape(), Behaviour(min_replicas=1), 1)
+    run = replay(sorted(usual + backlog), TargetWait(Goal(5), {"reports": 1800}), setup)
+    assert percentile(run.waits_by_queue["mail"], 0.95) <= 5
+    assert max(replicas for *_, replicas in run.timeline) <= most_pods
+
+
 def test_a_lax_queues_new_load_is_planned_for_at_once_only_where_it_takes_a_strict_queues_slots():
     def rate(mail):
         planner = Planner()
