@@ -38,6 +38,8 @@ POD_HOURS = {
 """What --check allows: the last release's pod-hours, or for a pool of several queues, its aim."""
 ON_SQS = ("quarter-hourly", "heavy-tail", "tiny")
 """The workloads that --check also runs with late counts."""
+WITH_PREFETCH = ("mixed", "heavy-tail")
+"""The workloads that --check also runs with no tap, where only the measured wait leads to enough pods."""
 
 
 class Case(NamedTuple):
@@ -85,6 +87,9 @@ def check(case):
     if case.name in ON_SQS:
         late = case.run("--policy=headroom", "--tap", "--count-lag-seconds=60", "--seeds=2")
         is_met &= show(case, "with counts 60 s late", late.text, late.is_met)
+    if case.name in WITH_PREFETCH:
+        plain = case.run("--policy=headroom")
+        is_met &= show(case, "with prefetch, by default", plain.text, plain.is_met)
     return is_met
 
 
@@ -108,7 +113,7 @@ def compare(case):
 def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("folder", type=Path, nargs="?")
-    parser.add_argument("--check", action="store_true", help="run only the tap's rows, and fail on a miss")
+    parser.add_argument("--check", action="store_true", help="run none of the rivals, and fail on a miss")
     options = parser.parse_args()
     with ThreadPoolExecutor(2) as threads:
         met = list(threads.map(check if options.check else compare, cases(options.folder)))
