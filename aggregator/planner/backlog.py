@@ -90,9 +90,11 @@ def _clogging(load: Load, loads: Sequence[Load], ready_slots: int) -> list[str]:
 
     A worker runs what it has prefetched in order, and a backlog fills each new pod's prefetch as well.
     """
-    wait, prefetched = load.wait_seconds, _work([(each, each.seen.reserved) for each in loads])
-    is_late = load.known.prefetching and load.seen.oldest_seconds > wait and prefetched > wait * ready_slots
-    return [each.name for each in loads if is_late and each.has_target and each.wait_seconds > wait]
+    wait = load.wait_seconds
+    is_late = load.known.prefetching and load.seen.oldest_seconds > wait
+    if not is_late or _work([(each, each.seen.reserved) for each in loads]) <= wait * ready_slots:
+        return []
+    return [each.name for each in loads if each.has_target and each.wait_seconds > wait]
 
 
 def _taken(load: Load, by: Sequence[Load], seconds: float) -> float:

@@ -1,9 +1,7 @@
 """A worker and its sidecar, started and deleted as the kubelet would."""
 
-import subprocess
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 
 from headroom.local.http import get
 from headroom.local.processes import HEADROOM, LOOPBACK, Child, Processes, free_port
@@ -74,7 +72,4 @@ class LocalPod:
                 time.sleep(0.05)
             self._processes.kill(hook)
         for container in (self.worker, self.sidecar):
-            container.terminate()
-            with suppress(subprocess.TimeoutExpired):
-                container.wait(max(deadline - time.monotonic(), _LAST_SECONDS))
-            self._processes.kill(container)
+            self._processes.stop(container, max(deadline - time.monotonic(), _LAST_SECONDS))

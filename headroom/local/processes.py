@@ -65,6 +65,13 @@ class Processes:
                 start_new_session=True,
             )
 
+    def stop(self, child: Child, grace_seconds: float) -> None:
+        """End a child as a kubelet ends a container: by SIGTERM, and by SIGKILL after the grace period."""
+        child.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            child.wait(grace_seconds)
+        self.kill(child)
+
     def kill(self, child: Child) -> None:
         """Kill a child and all that it started.
 

@@ -7,7 +7,7 @@ import shlex
 import subprocess
 import sys
 import time
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 from functools import cache
 from pathlib import Path
 
@@ -193,12 +193,9 @@ class Aggregator(LocalAggregator):
         self.wait_until_ready()
         return self
 
-    def delete(self, grace_seconds=10):
-        """As a kubelet does: SIGTERM, and then SIGKILL. Release 3fd14e4 can miss SIGTERM while it orders."""
-        self.process.terminate()
-        with suppress(subprocess.TimeoutExpired):
-            self.process.wait(grace_seconds)
-        self._processes.kill(self.process)
+    def delete(self):
+        """As a kubelet does, since release 3fd14e4 can miss SIGTERM while it orders a queue."""
+        self._processes.stop(self.process, grace_seconds=10)
 
     def diagnoses(self):
         """The text of each, by kind."""
