@@ -38,5 +38,5 @@ class WorkerKind(Protocol):
     def hear_tasks(self, fleet: Fleet, samples: Mapping[str, QueueSample], now: float) -> None:
         """Add to the roster's activity the tasks that no sidecar has told of."""
 
-    def has_heard_all(self, now: float) -> bool:
-        """Whether every worker has had the time to say all that it will."""
+    def awaited(self, now: float) -> int:
+        """How many workers have not yet had the time to say all that they will."""

@@ -48,6 +48,10 @@ class _Seeker(NamedTuple):
     started_at: float = 0
     has_assumed_name: bool = False
 
+    def could_be(self, heard: OwnHeartbeat) -> bool:
+        """Whether a worker of another name and host may be this one. It is not, if it was there first."""
+        return heard.first_heard_at >= self.started_at - CLOCK_SLACK_SECONDS
+
 
 class OwnHeartbeats:
     """Each worker's latest heartbeat, and the pod that has claimed it."""
@@ -56,8 +60,8 @@ class OwnHeartbeats:
         """A heartbeat is current for `current_seconds`. After that its worker is described again."""
         self.latest: dict[NodePid, OwnHeartbeat] = {}
         self.owners: dict[NodePid, str] = {}
-        self.contested_pids: set[int] = set()
-        """The pids of reported workers whose names are unknown, and that several workers may be."""
+        self.contested: set[NodePid] = set()
+        """The unclaimed workers that may each be a reported one, whose name is unknown."""
         self._changed: set[NodePid] = set()
         self._current = Deadlines[NodePid](current_seconds)
         self._overdue: set[NodePid] = set()
@@ -77,6 +81,11 @@ class OwnHeartbeats:
         self.latest[key] = heard
         if not heard.is_spoken_for:
             self._current.renew(key, now)
+
+    def has_counts_of(self, key: NodePid, heard: OwnHeartbeat) -> bool:
+        """Whether a pod has claimed a worker, and already has the counts in this heartbeat of it."""
+        last = self.latest[key]
+        return key in self.owners and (last.running, last.started) == (heard.running, heard.started)
 
     def mark(self, key: NodePid, heard: OwnHeartbeat, *, is_spoken_for: bool) -> None:
         """Note whether a sidecar says all that a worker's heartbeats could, so that they need no deadline."""
@@ -132,7 +141,7 @@ class OwnHeartbeats:
             self._should_search |= seekers != self._seekers.get(pod.id)
             self._seekers[pod.id] = seekers
         elif self._seekers:
-            self._seekers.pop(pod.id, None)
+            self._drop_seekers(pod.id)
         return matches
 
     def release(self, pod_id: str, key: NodePid, *, has_gone: bool) -> None:
@@ -152,12 +161,15 @@ class OwnHeartbeats:
 
     def stop_seeking(self, pod_id: str) -> None:
         """Look no more for the workers of a pod that has fallen silent."""
-        self._seekers.pop(pod_id, None)
+        self._drop_seekers(pod_id)
         self._found.pop(pod_id, None)
 
     def forget_pod(self, pod_id: str) -> None:
         """Forget a pod that has long been silent."""
         self._let_go.pop(pod_id, None)
+
+    def _drop_seekers(self, pod_id: str) -> None:
+        self._should_search |= bool(self._seekers.pop(pod_id, None) and self.contested)
 
     def _claim(self, key: NodePid, pod: SeenPod, started_at: float) -> OwnHeartbeat | None:
         heard, owner = self.latest.get(key), self.owners.get(key)
@@ -193,10 +205,13 @@ class OwnHeartbeats:
         for seeker, key in pairs:
             self._found.setdefault(seeker.pod_id, {})[seeker.report_id or f"unseen-{key[1]}"] = key
         matched = {seeker for seeker, _ in pairs}
-        contested = {each.node_pid[1] for each in seekers if each.has_assumed_name and each not in matched}
-        if changed := contested ^ self.contested_pids:
-            self._changed.update(key for key in self.latest if key[1] in changed)
-        self.contested_pids = contested
+        earliest_last = sorted(set(seekers) - matched, key=lambda each: -each.started_at)
+        nameless = {each.node_pid[1]: each for each in earliest_last if each.has_assumed_name}
+        contested = {
+            key for key, heard in free.items() if key[1] in nameless and nameless[key[1]].could_be(heard)
+        }
+        self._changed |= contested ^ self.contested
+        self.contested = contested
         return {each.pod_id for each in matched}
 
 
@@ -214,7 +229,7 @@ def _pairs(
         if seeker.node_pid in free:
             keys = [seeker.node_pid]
         elif not keys and seeker.has_assumed_name and nameless[pid] == 1:
-            keys = by_pid.get(pid, ())
+            keys = [key for key in by_pid.get(pid, ()) if key in free and seeker.could_be(free[key])]
         keys = [
             key
             for key in keys

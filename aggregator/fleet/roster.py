@@ -90,13 +90,15 @@ class Roster:
     def hear(self, heard: OwnHeartbeat, now: float, *, is_routine: bool = False) -> None:
         """Take in a worker's own heartbeat. A routine one differs from the last only in its counts."""
         key = heard.node, heard.pid
-        if not is_routine and (departed := self._departed.by_key.pop(key, None)):
+        if not is_routine and heard.started_at is None and (departed := self._departed.by_key.pop(key, None)):
+            heard = replace(heard, reported=departed.heard.reported)
             pod = self.totals.pods.get(departed.heard.pod_id or "")
-            if heard.started_at is None and pod and pod.shape.is_silent:  # It has outlived its sidecar.
+            if pod and pod.shape.is_silent:  # It has outlived its sidecar.
                 heard = replace(heard, pod_id=pod.id, pool=pod.shape.pool)
                 self.own.let_go(pod.id, key)
         if not is_routine or heard.is_spoken_for or not (pod_id := self._bare.get(key)):
-            self.own.hear(key, heard, now, is_news=not (is_routine and heard.is_spoken_for))
+            is_known = is_routine and (heard.is_spoken_for or self.own.has_counts_of(key, heard))
+            self.own.hear(key, heard, now, is_news=not is_known)
             return
         old = self.totals.pods[pod_id]
         worker = old.workers[0]
@@ -106,7 +108,7 @@ class Roster:
                 self.totals.recount(before, worker)
             self.totals.pods[pod_id] = replace(old, at=now, workers=(worker,))
             heard = self.activity.add_own_starts(heard, worker.setup)
-        self.own.hear(key, heard, now, is_news=not is_current)
+        self.own.hear(worker.node_pid, heard, now, is_news=not is_current)
 
     def touch(self, pod_ids: Iterable[str]) -> None:
         """Have these pods described again, since something has been learned about their workers."""
@@ -261,16 +263,15 @@ class Roster:
             self._put(self._bare.pop(key), None)
 
     def _workers(self, match: Match, now: float) -> Sequence[Worker]:
-        (node, pid), report = match.node_pid, match.report
-        match.is_ambiguous = node in self.namesakes.shared or (not report and pid in self.own.contested_pids)
+        key, report = match.node_pid, match.report
+        match.is_ambiguous = key[0] in self.namesakes.shared or (not report and key in self.own.contested)
         match.is_blocked = (match.pod_id, match.key) in self._blocked
         workers = self._workers_of(match, now)
         if heard := match.heard:
             setup = workers[0].setup
             is_spoken_for = setup.is_exact and report is not None and report.state is State.READY
-            self.own.mark(
-                match.node_pid, self.activity.add_own_starts(heard, setup), is_spoken_for=is_spoken_for
-            )
+            heard = replace(heard, reported=setup.reading) if report else heard
+            self.own.mark(key, self.activity.add_own_starts(heard, setup), is_spoken_for=is_spoken_for)
             if heard.has_left and report and setup.is_heard:
                 self._goodbyes.setdefault(match.pod_id, set()).add(report.id)
         return workers

@@ -33,9 +33,11 @@ class _GroupTotals:
             self.counts = {queue: sums for queue, sums in self.counts.items() if any(sums)}
             counts = MappingProxyType({queue: Counts(queue, *sums) for queue, sums in self.counts.items()})
             workers = tuple(self.workers.values())
-            self.frozen = Group(
-                setup, is_full, workers, None if workers[0].running is None else self.running, counts
-            )
+            running = None if workers[0].running is None else self.running
+            holding = workers if any(each.due for each in counts.values()) else ()
+            latest_first = sorted((pair for each in holding for pair in each.due_since), reverse=True)
+            due_since = MappingProxyType(dict(latest_first))
+            self.frozen = Group(setup, is_full, workers, running, counts, due_since)
         return self.frozen
 
 

@@ -55,6 +55,8 @@ class OwnHeartbeat(Record, frozen=True):
     pod_id: str | None = None
     """The pod whose sidecar last reported it."""
     pool: str | None = None
+    reported: Reading | None = None
+    """Its settings when that sidecar last reported it. They are taken to hold if the sidecar dies."""
     is_spoken_for: bool = False
     """That sidecar says all that these heartbeats could."""
 
@@ -235,6 +237,8 @@ class Group(Record, frozen=True):
     running: int | None
     counts: Mapping[str, Counts]
     """By queue. Unless the setup is exact, it has only the running tasks whose queues are known."""
+    due_since: Mapping[str, float]
+    """By queue: since when the oldest of its due tasks has been held."""
 
     @property
     def size(self) -> int:

@@ -29,9 +29,9 @@ class RateMeter:
 
     def __init__(self) -> None:
         self.deliveries = 0.0
-        """The deliveries that the broker has lately shown or reported."""
-        self._shown = 0.0
-        """Those that it has shown, as a sum that fades over the window."""
+        """The deliveries that the broker has lately shown or reported, and that no worker accounts for."""
+        self._shown = self._placed = 0.0
+        """The deliveries that it has shown, and the starts that were surely this queue's, as fading sums."""
         self._published = ArrivalCounter()
         self._totals: deque[tuple[float, float, float]] = deque()
         """The time, and the tasks published and started by then."""
@@ -43,13 +43,13 @@ class RateMeter:
         """The tasks that have started within the window."""
         return self._totals[-1][2] - self._totals[0][2] if self._totals else 0
 
-    def note_deliveries(self, sample: QueueSample, seconds: float) -> None:
-        """Take in the deliveries of a sample that came this long after the last."""
-        self._shown = self._shown * math.exp(-seconds / RATE_WINDOW_SECONDS) + sample.delivered
+    def note_deliveries(self, sample: QueueSample, placed: float, seconds: float) -> None:
+        """Take in a sample's deliveries, and the starts that workers have put down to this queue alone."""
+        kept = math.exp(-seconds / RATE_WINDOW_SECONDS)
+        self._shown, self._placed = self._shown * kept + sample.delivered, self._placed * kept + placed
         # A broker's own rates are whole but late, so a burst shows first as a backlog that shrinks.
-        self.deliveries = max(
-            self._shown, sample.rates.delivered * RATE_WINDOW_SECONDS if sample.rates else 0
-        )
+        reported = sample.rates.delivered * RATE_WINDOW_SECONDS if sample.rates else 0
+        self.deliveries = max(0, max(self._shown, reported) - self._placed)
 
     def flow(
         self,

@@ -207,18 +207,7 @@ class QueueRecord:
         for since, at, size in starts if is_measured else ():
             add_counts(period.waits, {wait_bucket(at - since): size})
             period.estimated += size
-        oldest = max(waits.oldest_seconds, self._held_seconds(groups, now) if tasks.due else 0)
+        held = [now - each.due_since.get(self.name, now) for each in groups] if tasks.due else []
+        oldest = max([waits.oldest_seconds, *held])
         period.oldest_seconds = max(period.oldest_seconds, oldest)
         return oldest, waits.stalled_seconds
-
-    def _held_seconds(self, groups: Sequence[Group], now: float) -> float:
-        """The longest that a worker says that it has held a due task of this queue."""
-        holding = (each.workers for each in groups if (own := each.counts.get(self.name)) and own.due)
-        since = (
-            at
-            for workers in holding
-            for each in workers
-            for queue, at in each.due_since
-            if queue == self.name
-        )
-        return max(0, now - min(since, default=math.inf))

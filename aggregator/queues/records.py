@@ -134,10 +134,16 @@ class QueueRecords:
 
     def _share_starts(self, seen: Sample, seconds: float) -> dict[str, float]:
         """Each queue's starts. Those that a worker counts for several queues together are shared out."""
-        for name, record in self._records.items():
-            record.rates.note_deliveries(seen.queues[name], seconds)
         started: dict[str, float] = defaultdict(float)
+        shared = {}
         for queues, count in seen.done.starts.items():
+            if len(queues) == 1:
+                started[min(queues)] += count
+            else:
+                shared[queues] = count
+        for name, record in self._records.items():
+            record.rates.note_deliveries(seen.queues[name], started.get(name, 0), seconds)
+        for queues, count in shared.items():
             meters = {name: self._records[name].rates for name in queues if name in self._records}
             for name, share in shares_of(queues, meters).items():
                 started[name] += count * share

@@ -35,11 +35,12 @@ def told_by(pod: Pod | SeenPod) -> Found:
 
 
 def of_silent_workers(snapshot: Snapshot) -> Found:
-    """The losses of the workers that had no sidecar when they fell silent."""
+    """The losses of the workers that had no sidecar when they fell silent, or were restarted."""
     for (node, pid), (heard, outcome) in snapshot.fleet.departed.items() if snapshot.hears_workers else ():
         silence = snapshot.now - max(heard.heard_at, snapshot.listening_since)
         overdue = silence - max(VANISHED_SECONDS, heard.stale_seconds)
-        if outcome.unfinished and 0 <= overdue < _TELLING_SECONDS:
+        has_restarted = (node, pid) in snapshot.fleet.heard
+        if outcome.unfinished and (has_restarted or overdue >= 0) and overdue < _TELLING_SECONDS:
             may_be_parked = snapshot.pools.get(heard.pool or "", Pool()).is_tapped
             outcome = in_doubt(outcome) if may_be_parked or heard.heard_at < snapshot.failed_at else outcome
             about = heard.heard_at, heard.pool or "", node, "a worker with no sidecar fell silent"

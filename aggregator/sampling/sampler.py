@@ -204,9 +204,7 @@ class Sampler:
             self._stuck.reset()
             self._findings.reset()
         if not warm_up.is_over:
-            warm_up.update(
-                now, has_read_broker=self._broker.caught_up, has_heard_workers=kind.has_heard_all(now)
-            )
+            warm_up.update(now, has_read_broker=self._broker.caught_up, awaited_workers=kind.awaited(now))
         return warm_up.is_over
 
 

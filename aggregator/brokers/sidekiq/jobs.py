@@ -13,9 +13,10 @@ from heartbeat.readings import MAX_NAME_LENGTH, OrNone
 _MILLISECONDS_FROM = 1e11
 """Sidekiq 8 writes milliseconds, and earlier ones seconds. This is 1973 as the one, and 5138 as the other."""
 _Clipped = Annotated[str, AfterValidator(lambda text: text[:MAX_NAME_LENGTH])]
-_Time = Annotated[
-    float, Field(allow_inf_nan=False), AfterValidator(lambda at: at / 1000 if at > _MILLISECONDS_FROM else at)
+Timestamp = Annotated[
+    float, Field(ge=0, le=1e14), AfterValidator(lambda at: at / 1000 if at > _MILLISECONDS_FROM else at)
 ]
+"""Seconds since 1970, on the clock of whoever wrote it."""
 
 
 class Job(BaseModel, frozen=True):
@@ -25,7 +26,7 @@ class Job(BaseModel, frozen=True):
     wrapped: Annotated[_Clipped | None, OrNone] = None
     queue: _Clipped = "default"
     jid: _Clipped = ""
-    enqueued_at: Annotated[_Time | None, OrNone] = None
+    enqueued_at: Annotated[Timestamp | None, OrNone] = None
     """By its producer's clock."""
 
     @property

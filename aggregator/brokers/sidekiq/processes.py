@@ -13,9 +13,9 @@ from typing import Annotated, Any, NamedTuple
 from pydantic import BaseModel, Field, Json
 
 from aggregator.brokers.redis.typed_reads import unless_wrong_type
-from aggregator.brokers.sidekiq.jobs import Job, job_of
+from aggregator.brokers.sidekiq.jobs import Job, Timestamp, job_of
 from aggregator.runtime.store import StateStore
-from heartbeat.readings import Count, Name, OrNone, Seconds, is_at_least, own_queues
+from heartbeat.readings import Count, Name, OrNone, is_at_least, own_queues
 from heartbeat.store import batches
 
 MAX_PROCESSES = 50_000
@@ -54,13 +54,13 @@ class _Beat(BaseModel):
     """The process's threads, which Sidekiq gives here from 8.1.2, and before that in `info`."""
     busy: Count
     quiet: bool | None
-    beat: Seconds
+    beat: Timestamp
 
 
 class _Work(BaseModel):
     queue: Name
     payload: Annotated[str | dict[str, Any], Field(union_mode="left_to_right")]
-    run_at: Seconds
+    run_at: Timestamp
 
 
 class Capsule(NamedTuple):

@@ -22,6 +22,9 @@ from heartbeat.models import STALE_SECONDS
 from heartbeat.readings import Count, Name, Reading, Record, Source, Total, merge, reading_from
 from heartbeat.settings import Names
 
+_LATE_PERIODS = 1.1
+"""A heartbeat that has not come in this many periods has been missed."""
+
 
 @dataclass(frozen=True, slots=True)
 class _WorkerInfo:
@@ -93,7 +96,11 @@ class CeleryHeartbeats:
             self._malformed.note("event", f"more than {MAX_WORKERS_HEARD} workers are heard")
             return
         # A worker also comes online after reconnecting, with its count of tasks intact.
-        if (is_start := event.type == "worker-online" and event.processed == 0) or not last:
+        is_start = event.type == "worker-online" and event.processed == 0
+        # A restarted container has the same name and pid. So may a namesake, but that has missed no beat.
+        if is_start and last and now - last.heard_at > last.period * _LATE_PERIODS:
+            self._roster.depart((node, event.pid))
+        if is_start or not last:
             last = self._first_heartbeat(event, now, started_at=now if is_start else None)
         if is_start:
             self._starts[node] = last

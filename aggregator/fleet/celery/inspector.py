@@ -32,6 +32,8 @@ _BATCH = 100
 """Workers to ask at a time, so that their replies can be read in one sample."""
 _KEEP_SECONDS = 24 * 3600
 """An inspection is kept so that a restart within a day asks nobody again."""
+_BACKOFF, _LONGEST_PAUSE_SECONDS = 0.125, 60.0
+"""An inspection that is awaited is looked for again after this share of the wait so far, up to a limit."""
 _INSPECTION = msgspec.json.Decoder(Inspection)
 
 log = logging.getLogger(__name__)
@@ -47,6 +49,8 @@ class Inspector:
         self._inspections: dict[str, Inspection] = {}
         self._unfinished: dict[str, Match] = {}
         """By node name: the workers that are still to be inspected. One that never replies stays here."""
+        self._looks: dict[str, tuple[float, float]] = {}
+        """For each of those: when its stored inspection was first looked for, and when it is next."""
         self._outdated_at: dict[str, float] = {}
         """By node name: what it was asked before this time may no longer hold."""
         self._all_outdated_at = 0.0
@@ -69,20 +73,24 @@ class Inspector:
     def outdate(self, nodes: Collection[str] | None, now: float) -> None:
         """Have these workers asked again, or all of them."""
         self._outdated_at |= dict.fromkeys(self._inspections.keys() & (nodes or ()), now)
-        self._all_outdated_at = self._all_outdated_at if nodes else now
+        self._all_outdated_at, self._looks = self._all_outdated_at if nodes else now, {}
         inspected = self._inspections.keys() & nodes if nodes else self._inspections
         pods = self._roster.totals.pods.values() if inspected else ()
         self._roster.touch(pod.id for pod in pods for each in pod.workers if each.node_pid[0] in inspected)
 
-    def all_have_had_their_turn(self, now: float) -> bool:
-        """Whether every worker has replied in full, or has had the time to."""
-        inspections = map(self._inspection_of, self._unfinished.values())
-        return all(each and (each.complete or now - each.asked_at > _REPLY_SECONDS) for each in inspections)
+    def awaited(self, now: float) -> int:
+        """How many workers have neither replied in full, nor had the time to."""
+        known = map(self._inspection_of, self._unfinished.values())
+        return sum(not (each and (each.complete or now - each.asked_at > _REPLY_SECONDS)) for each in known)
 
-    async def read_stored(self) -> None:
+    async def read_stored(self, now: float) -> None:
         """Take up the inspections that the lease holder has stored."""
-        for batch in batches(list(self._unfinished)):
+        self._looks = looks = {node: self._looks.get(node, (now, now)) for node in self._unfinished}
+        due = [node for node, (_, at) in looks.items() if not 0 < at - now <= _LONGEST_PAUSE_SECONDS]
+        for batch in batches(due):
             for node, text in zip(batch, await self._redis.mget(map(self._key, batch)), strict=True):
+                since = looks[node][0]
+                looks[node] = since, now + min(_BACKOFF * (now - since), _LONGEST_PAUSE_SECONDS)
                 try:
                     if isinstance(text, bytes):
                         self._learn(node, _INSPECTION.decode(text))

@@ -70,7 +70,7 @@ class CeleryKind:
         await self.roster.settle(now)
         self._inspector.forget(gone := self.roster.namesakes.take_gone())
         self._tasks.forget(gone, now)
-        await self._inspector.read_stored()
+        await self._inspector.read_stored(now)
         scheduled = round(sum(queue.tasks.scheduled for queue in last.queues.values()))
         may_ask = is_leader and self._settings.ask_workers
         self.expects_replies = may_ask and await self._inspector.inspect(now, scheduled_tasks=scheduled)
@@ -79,9 +79,9 @@ class CeleryKind:
         """Add the task events of the workers that have no tap."""
         self._tasks.pass_on(fleet, samples, now)
 
-    def has_heard_all(self, now: float) -> bool:
-        """Whether every new worker has been inspected, or has had the time to reply."""
-        return not self._settings.ask_workers or self._inspector.all_have_had_their_turn(now)
+    def awaited(self, now: float) -> int:
+        """How many new workers have neither been inspected, nor had the time to reply."""
+        return self._inspector.awaited(now) if self._settings.ask_workers else 0
 
     async def _listen(self) -> None:
         def on_start() -> None:

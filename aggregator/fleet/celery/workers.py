@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from aggregator.fleet.celery.inspection import Inspection, reading_of
 from aggregator.fleet.counts import MOST_TASKS, with_counts
@@ -86,7 +86,8 @@ def worker_of(match: Match, told: Told, transport: str, now: float) -> Worker:
     """One worker. `transport` is the kind of broker that the aggregator has."""
     pod, report = match.pod, match.report
     heard = None if match.is_ambiguous and report else match.heard
-    reported, answers = report.reading if report else _NOTHING, told.inspection and told.inspection.answers
+    reported = report.reading if report else _assumed(heard.reported) if heard else _NOTHING
+    answers = told.inspection and told.inspection.answers
     settings, node, running, own_count = settings_in(reported), reported.node, reported.running, UNKNOWN
     is_exact = reported.tallies.value is not None
     declared, version = (heard.declared, heard.version) if heard and not is_exact else (None, None)
@@ -133,6 +134,13 @@ def worker_of(match: Match, told: Told, transport: str, now: float) -> Worker:
         slots_starting=report.slots_starting,
         finding=finding,
     )
+
+
+@lru_cache(CACHED_VALUES)
+def _assumed(reported: Reading | None) -> Reading:
+    """The settings that a dead sidecar last reported. Whatever the worker says by itself outranks them."""
+    facts = astuple(settings_in(reported or _NOTHING))
+    return Reading(*(UNKNOWN if each.value is None else Fact(each.value, Source.ASSUMED) for each in facts))
 
 
 @lru_cache(CACHED_VALUES)

@@ -74,20 +74,16 @@ class SidekiqKind:
         for queue, _, started, *_ in rows:
             done.starts[queue,] += started
 
-    def has_heard_all(self, now: float) -> bool:
-        """Always, since one read finds every process."""
-        return True
+    def awaited(self, now: float) -> int:
+        """None, since one read finds every process."""
+        return 0
 
     def _hear_processes(self, now: float) -> None:
         """Pass on the processes that have beaten, or whose queues have moved."""
         before, self._heard, own = self._heard, self._processes.by_identity, self.roster.own
         last = self._traffic
         self._traffic = Traffic(self._queues.backed_up_since, dict(self._queues.started_at))
-        moved = {
-            queue
-            for old, new in zip(last, self._traffic, strict=True)
-            for queue, _ in old.items() ^ new.items()
-        }
+        moved = self._traffic.moved_since(last)
         for name, process in self._heard.items():
             heard = own.latest.get((name, process.pid))
             has_traffic = (

@@ -25,6 +25,16 @@ class Traffic(NamedTuple):
     backed_up_since: Mapping[str, float]
     started_at: Mapping[str, float]
 
+    def moved_since(self, last: "Traffic") -> set[str]:
+        """The queues whose processes must be described again.
+
+        A start matters only beside another queue's backlog, where it excuses a process that takes none of it.
+        """
+        backed_up = self.backed_up_since
+        started = self.started_at.items() - last.started_at.items() if backed_up else set()
+        changed = backed_up.items() ^ last.backed_up_since.items()
+        return {queue for queue, _ in changed} | {queue for queue, _ in started if queue not in backed_up}
+
 
 def workers_of(match: Match, process: Process | None, traffic: Traffic, now: float) -> list[Worker]:
     """One worker for each of a process's capsules, or a single one while only its sidecar reports it."""

@@ -1,7 +1,10 @@
 """Each worker counts once, whether its sidecar reports it, it is heard, or both."""
 
+import pytest
+
+from aggregator.fleet.celery.inspection import Inspection
 from heartbeat.models import State
-from heartbeat.readings import Source
+from heartbeat.readings import Source, Tally
 from tests.support.records import NOW, Edge, report, seen_pod
 
 
@@ -21,6 +24,52 @@ def test_a_worker_whose_sidecar_dies_still_counts_in_its_pool():
     edge.fleet()
     [worker] = edge.fleet(NOW + 2).workers
     assert (worker.setup.has_sidecar, worker.setup.pool) == (False, "pool")
+
+
+def test_a_tapped_worker_whose_sidecar_dies_keeps_its_queues_and_slots_until_it_says_otherwise():
+    def counted(now):
+        [worker] = edge.hear("w@a", now, active=4).fleet(now).workers
+        return worker.setup.has_sidecar, worker.setup.queues, worker.setup.slots, worker.running
+
+    tapped = report(node="w@a", source=Source.TAP, running=4, tallies={"q": Tally(running=4)})
+    edge = Edge().beat(seen_pod(tapped))
+    assert counted(NOW) == (True, {"q"}, 4, 4)
+    assert counted(NOW + 11) == (False, {"q"}, 4, 4)
+    edge.roster.depart(("w@a", 7))  # As when the aggregator subscribes again.
+    assert counted(NOW + 13) == (False, {"q"}, 4, 4)
+    edge.inspections["w@a"] = Inspection(7, NOW, queues=("moved",), concurrency=8)
+    edge.roster.touch(["w@a/7"])
+    assert counted(NOW + 15) == (False, {"moved"}, 8, 4)
+
+
+@pytest.mark.parametrize("hosts", ["a", "abc"])
+def test_a_new_pod_of_unknown_name_leaves_alone_the_older_workers_that_have_its_pid(hosts):
+    edge = Edge()
+    for at in (NOW - 60, NOW):
+        for host in hosts:
+            edge.hear(f"w@{host}", at)
+    fleet = edge.beat(seen_pod(report(source=Source.ASSUMED, age=5))).fleet()
+    assert found(fleet)[1:] == [(f"w@{host}", False, True) for host in hosts]
+    assert not edge.roster.own.contested
+
+
+def test_workers_that_may_be_a_pods_own_are_in_doubt_only_while_that_pod_is_heard():
+    edge = Edge().beat(seen_pod(report(source=Source.ASSUMED))).hear("w@a").hear("w@b")
+    edge.fleet()
+    assert len(edge.roster.own.contested) == 2
+    edge.hear("w@a", NOW + 11).hear("w@b", NOW + 11).fleet(NOW + 11)
+    assert not edge.roster.own.contested
+
+
+def test_a_heartbeat_with_the_same_counts_does_not_have_a_pod_described_again():
+    def workers_after(seconds, **counts):
+        edge.roster.renew(pod.id, NOW + seconds)
+        return edge.hear("w@a", NOW + seconds, **counts).fleet(NOW + seconds).pods[pod.id].workers
+
+    edge = Edge().beat(pod := seen_pod(report(node="w@a")))
+    *_, settled = map(workers_after, range(0, 20, 2))
+    assert workers_after(20) is settled
+    assert workers_after(22, active=3)[0].running == 3
 
 
 def test_a_worker_that_names_itself_is_joined_by_host_and_pid():

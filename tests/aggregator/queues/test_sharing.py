@@ -45,6 +45,13 @@ def test_a_new_backlog_is_not_yet_taken_to_be_like_the_tasks_that_share_its_work
     assert queues["q"].has_doubtful_durations is has_doubtful_durations
 
 
+def test_a_shared_workers_starts_are_not_given_to_a_queue_whose_deliveries_others_account_for():
+    workers = [worker(queues=("q", "r"), heard=True), worker(tallies={})]
+    samples = {"q": QueueSample(delivered=20), "r": QueueSample(delivered=2)}
+    queues, _ = queues_after(40, workers, samples, {("q",): 20, ("q", "r"): 2})
+    assert [queues[name].flow.deliver_rate for name in "qr"] == pytest.approx([20, 2])
+
+
 def test_a_late_count_is_not_cut_by_all_that_started_while_some_worker_had_no_tap():
     records, tapped = QueueRecords(), worker(running=4, tallies={"q": Tally(running=4)})
     untapped = worker(running=4)

@@ -125,3 +125,14 @@ def test_incidents_that_are_too_many_to_list_keep_every_count():
 
     assert (whole.lost, whole.unknown, whole.delayed, whole.repeated, whole.oom_kills) == (5, 2, 3, 6, 7)
     assert (whole.at, whole.estimated) == (NOW + 5, True)
+
+
+@pytest.mark.parametrize(("silent_seconds", "lost"), [(1.5, []), (4, [2]), (15, [2])])
+def test_a_restart_under_the_same_name_and_pid_is_a_loss_unless_no_heartbeat_was_missed(silent_seconds, lost):
+    edge, back_at = Edge().hear("w", active=2, processed=5), NOW + silent_seconds
+    edge.fleet()
+    edge.fleet(back_at)
+    edge.hear("w", back_at, "online").hear("w", back_at + 1)
+    after = Snapshot(back_at + 1, {}, edge.fleet(back_at + 1), listening_since=0)
+    assert [each.lost for _, each in of_silent_workers(after)] == lost
+    assert [each.running for each in after.fleet.workers] == [0]
