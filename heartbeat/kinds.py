@@ -1,7 +1,8 @@
 """The kinds of worker, and what each calls things."""
 
+import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from types import MappingProxyType
 from typing import Annotated, Literal, NamedTuple
 
@@ -21,6 +22,10 @@ class Terms(NamedTuple):
     has_tap: bool
     to_be_heard: str
     """What to do about a worker whose own heartbeats do not come."""
+    routing: Callable[[Mapping[str, str]], list[str]]
+    """The lines of an app that send each of some task names to a queue."""
+    queue_flags: Callable[[Mapping[str, int]], list[str]]
+    """The flags with which a worker consumes some queues, each with its weight or 0."""
     task: str = "task"
     """Its word for a task."""
     slot: str = "slot"
@@ -40,11 +45,27 @@ class Terms(NamedTuple):
         return _NOUN.sub(lambda found: getattr(self, found[1]) if found[1] else found[0], text)
 
 
+def _celery_routing(routes: Mapping[str, str]) -> list[str]:
+    options = {name: {"queue": queue} for name, queue in routes.items()}
+    return [f"task_routes = {json.dumps(options, ensure_ascii=False)}"]
+
+
+def _sidekiq_routing(routes: Mapping[str, str]) -> list[str]:
+    return [f'sidekiq_options queue: "{queue}"  # in {json.dumps(name)}' for name, queue in routes.items()]
+
+
+def _sidekiq_queue_flags(weights: Mapping[str, int]) -> list[str]:
+    queues = (f"{queue},{weight}" if weight else queue for queue, weight in weights.items())
+    return [word for each in queues for word in ("-q", each)]
+
+
 CELERY = Terms(
     "Celery",
     DEFAULT_QUEUE,
     has_tap=True,
     to_be_heard="add the tap, or start it without --without-heartbeat and with a node name of its own",
+    routing=_celery_routing,
+    queue_flags=lambda weights: ["-Q", ",".join(weights)],
 )
 _SIDEKIQS_REDIS = "give the aggregator Sidekiq's Redis and database, and any namespace as global_keyprefix"
 _LONGER_GRACE = "give the pod a grace period that outlasts its longest job, and Sidekiq's -t"
@@ -53,6 +74,8 @@ SIDEKIQ = Terms(
     "default",
     has_tap=False,
     to_be_heard=_SIDEKIQS_REDIS,
+    routing=_sidekiq_routing,
+    queue_flags=_sidekiq_queue_flags,
     task="job",
     slot="thread",
     fixes=MappingProxyType(

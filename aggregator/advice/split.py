@@ -1,6 +1,5 @@
 """Advice to move the slow task names to a queue and a pool of their own."""
 
-import json
 import math
 import re
 import shlex
@@ -147,13 +146,7 @@ def _lines(evidence: Evidence, homes: Mapping[Key, str], quick: Variant, slow: V
     terms = KINDS[evidence.kind]
     if routes := {name: home for (queue, name), home in homes.items() if home != queue}:
         yield "# In the app, beside any routes that it has:"
-        if terms.has_tap:
-            options = {name: {"queue": home} for name, home in routes.items()}
-            yield f"task_routes = {json.dumps(options, ensure_ascii=False)}"
-        else:
-            yield from (
-                f'sidekiq_options queue: "{home}"  # in {json.dumps(name)}' for name, home in routes.items()
-            )
+        yield from terms.routing(routes)
     weights = dict(evidence.order)
     ordered = list(dict.fromkeys([*weights, *sorted({*evidence.queues, *slow.targets})]))
     staying = [each for each in ordered if each not in slow.targets]
@@ -162,13 +155,7 @@ def _lines(evidence: Evidence, homes: Mapping[Key, str], quick: Variant, slow: V
         ("a copy of its workload", slow, [each for each in ordered if each in slow.targets]),
     ):
         yield f"# For {where}:"
-        weighted = (f"{each},{weights[each]}" if weights.get(each) else each for each in queues)
-        flags = (
-            ["-Q", ",".join(queues)]
-            if terms.has_tap
-            else [word for each in weighted for word in ("-q", each)]
-        )
-        yield shlex.join(flags)
+        yield shlex.join(terms.queue_flags({each: weights.get(each, 0) for each in queues}))
         if not evidence.scaling.goal:
             yield f"replicas: {variant.most_pods}"
             continue

@@ -129,8 +129,10 @@ class TaskEvents:
         self._is_wanted = bool(groups) or not any(each.setup.is_exact for each in fleet.groups)
         if not (heard or self._tasks):
             return
-        # An event names no queue. Of a worker's several, it is the one that last held a task of that name.
-        known = self._queue_of_name | {name: queue for queue, each in samples.items() for name in each.held}
+        # An event names no queue. Of a worker's several, it is the last that was seen with that task's name.
+        known = self._queue_of_name | {
+            name: queue for queue, each in samples.items() for name in chain(each.queued_names, each.held)
+        }
         self._queue_of_name = dict(list(known.items())[-_MAX_TASKS:])
         untapped = (
             {worker.node_pid[0]: worker for group in groups for worker in group.workers} if heard else {}
@@ -211,7 +213,7 @@ class TaskEvents:
                 start = (0, max(0, event.timestamp - task.due_at), task.key, False)
                 self._running[event.hostname][event.uuid] = RunningTask(at, queue, task.name, event.uuid)
                 self._roster.activity.done.rows.append(
-                    Rows([(queue, task.name, 1, [start], {}, 0, {})], at, now)
+                    Rows([(queue or _first_queue(worker), task.name, 1, [start], {}, 0, {})], at, now)
                 )
         elif event.type == "task-retried" and task and task.is_early:
             task.is_early = False
@@ -228,7 +230,7 @@ class TaskEvents:
             seconds = min(max(0, event.timestamp - task.started_at), 1e9) if seconds is None else seconds
             if worker:
                 row: Row = (
-                    self._queue_of(name, worker),
+                    self._queue_of(name, worker) or _first_queue(worker),
                     name,
                     0,
                     [],
@@ -244,11 +246,17 @@ class TaskEvents:
         return bool(task and task.started_at)
 
     def _queue_of(self, name: str, worker: Worker) -> str:
+        """A task's queue, or "" if it is not known. Its slot is then shared out as a counted one's is."""
         queues, last = worker.setup.queues, self._queue_of_name.get(name, "")
-        return last if last in queues else min(queues, default="")
+        return min(queues) if len(queues) == 1 else last if last in queues else ""
 
     def _forget_tasks(self) -> None:
         """Forget the tasks that are followed, since their ends may go unheard."""
         self._tasks.clear()
         for tasks in self._running.values():
             tasks.clear()
+
+
+def _first_queue(worker: Worker) -> str:
+    """Where a name's figures are kept while its queue is not known."""
+    return min(worker.setup.queues, default="")

@@ -37,7 +37,7 @@ def test_a_tapped_worker_whose_sidecar_dies_keeps_its_queues_and_slots_until_it_
     assert counted(NOW + 11) == (False, {"q"}, 4, 4)
     edge.roster.depart(("w@a", 7))  # As when the aggregator subscribes again.
     assert counted(NOW + 13) == (False, {"q"}, 4, 4)
-    edge.inspections["w@a"] = Inspection(7, NOW, queues=("moved",), concurrency=8)
+    edge.inspections["w@a"] = Inspection(7, NOW, queues=("moved",), pool_type="prefork", concurrency=8)
     edge.roster.touch(["w@a/7"])
     assert counted(NOW + 15) == (False, {"moved"}, 8, 4)
 
