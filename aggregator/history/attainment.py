@@ -89,6 +89,10 @@ def attainment(periods: Sequence[Period], *, overdue: float) -> Attainment:
     judged, late = whole.judged + overdue, whole.late + overdue
     share = 1 - late / judged if judged else None
     met = None if share is None else share >= WAIT_SHARE
+    # A stalled backlog that is purged, or expires, never starts, and so is never judged.
+    has_stalled = any(_is_missed(each) for each in periods if not each.judged)
+    unstarted = has_stalled * max(0, sum(whole.arrivals.values()) - sum(whole.waits.values()) - overdue)
+    is_in_doubt = late + unstarted > (1 - WAIT_SHARE) * (judged + unstarted) and unstarted > 0
     return Attainment(
         observed_hours=round(whole.seconds / 3600, 4),
         target_wait_seconds=whole.target_seconds,
@@ -96,7 +100,7 @@ def attainment(periods: Sequence[Period], *, overdue: float) -> Attainment:
         within_target=share and round(share, 4),
         p95_wait_seconds=whole.p95,
         # Tasks whose waits could not be measured may have been late.
-        met=None if met and whole.unmeasured > (1 - WAIT_SHARE) * whole.seconds else met,
+        met=None if met and (is_in_doubt or whole.unmeasured > (1 - WAIT_SHARE) * whole.seconds) else met,
         estimated=bool(whole.estimated or whole.unmeasured or overdue),
         worst_periods=worst_misses(periods, _WORST_SHOWN),
         pod_hours=round(whole.pod_seconds / 3600, 4),

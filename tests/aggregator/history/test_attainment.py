@@ -102,3 +102,9 @@ def test_an_outage_that_ends_just_after_a_minute_has_begun_is_not_drawn_into_tha
     (period := Period(60, 60)).add(Period(65, 70, 1))
     points = past_view([period], attainment([period], overdue=0))["periods"]
     assert [(each["at"], each["until"]) for each in points] == [(65, 70)]
+
+
+@pytest.mark.parametrize(("purged", "met"), [(2, True), (6000, None)])
+def test_a_stalled_backlog_that_goes_without_starting_leaves_no_green_verdict(purged, met):
+    stalled = minute(1, tasks=0, oldest_seconds=60, arrivals={0: purged})
+    assert attainment([minute(0, arrivals={0: 100}), stalled], overdue=0).met is met
