@@ -102,6 +102,8 @@ class Setup(Record, frozen=True, cache_hash=True):
     """The names of its late-ack tasks, if it has early-ack ones too and does not count them itself."""
     dropping_queues: frozenset[str] = frozenset()
     """Its queues that drop a task which comes back too often, with nothing in the worker to save it."""
+    broadcast_queues: frozenset[str] = frozenset()
+    """Its queues whose tasks are meant to run on other workers too."""
     polled_queues: frozenset[str] = frozenset()
     """The queues that it is seen to take from. It can be stuck only on these."""
     shows_free_slots: bool = False
@@ -146,6 +148,10 @@ class Setup(Record, frozen=True, cache_hash=True):
         """Whether it takes more tasks while it is full. With late ack, running ones use up its limit."""
         reading = self.reading
         return not reading.fits.value and (reading.ack.value is not Ack.LATE or self.prefetch > self.slots)
+
+    def may_be_broadcast(self, queue: str) -> bool:
+        """Whether its task from this queue may have been sent to every worker. An empty name is any queue."""
+        return queue in self.broadcast_queues if queue else bool(self.broadcast_queues)
 
     def may_limit(self, names: Iterable[str] = ("",)) -> bool:
         """Whether it is known to have a rate limit on one of these tasks. An empty name stands for any."""

@@ -30,7 +30,7 @@ class Repeats:
         twice = [
             (each.worker, each.task_id, each.name)
             for each in successes
-            if each.task_id and self._is_repeat(each)
+            if each.task_id and not each.worker.setup.may_be_broadcast(each.queue) and self._is_repeat(each)
         ]
         if abs(now - self._searched_at) >= _OVERLAPS_SECONDS:
             self._searched_at = now
@@ -62,7 +62,7 @@ def _running_twice(fleet: Fleet) -> Iterator[tuple[Worker, str, str]]:
     spans: dict[str, tuple[float, float]] = {}
     for worker in workers if counts.total() > len(counts) else ():
         for task in worker.tasks:
-            if task.id and counts[task.id] > 1:
+            if task.id and counts[task.id] > 1 and not worker.setup.may_be_broadcast(task.queue):
                 other = spans.setdefault(task.id, span := (task.started_at, fleet.pods[worker.pod_id].at))
                 if other is not span and min(span[1], other[1]) - max(span[0], other[0]) > _OVERLAP_SECONDS:
                     yield worker, task.id, task.name

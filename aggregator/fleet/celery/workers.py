@@ -40,6 +40,8 @@ _NAMESAKE_START_SECONDS = 20.0
 """A worker that cannot be seen to consume, and whose node name is heard, is taken to after this long."""
 _BLOCKING_POOLS = ("gevent", "eventlet", "solo")
 """The execution pools in which a busy task holds up the worker's own event loop."""
+_BROADCAST = "bcast."
+"""How kombu begins the name of the queue that each worker gets for a Broadcast."""
 _NOTHING = Reading()
 _NO_SIDECAR = "it has no sidecar, and is known from Celery's heartbeats"
 _NAMESAKE = "; Celery's word on it is unknown, since its node name is not unique: start it with -n NAME@%h"
@@ -198,6 +200,9 @@ def _setup(facts: _Facts) -> Setup:
         prefetch_limits=len(queues) if facts.transport == "amqp" else 1,
         late_ack_tasks=frozenset(answers.late_ack_tasks if answers else ()),
         dropping_queues=frozenset(answers.quorum_queues if answers and not is_exact else ()),
+        broadcast_queues=frozenset(reading.unpolled.value or ()).union(
+            answers.fanout_queues if answers else (), (each for each in queues if each.startswith(_BROADCAST))
+        ),
         # The sidecar's --queues is one list for all the workers of its pod.
         polled_queues=queues.intersection(said.queues.value or queues)
         if reading.queues.observed

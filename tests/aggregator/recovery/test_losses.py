@@ -136,3 +136,19 @@ def test_a_restart_under_the_same_name_and_pid_is_a_loss_unless_no_heartbeat_was
     after = Snapshot(back_at + 1, {}, edge.fleet(back_at + 1), listening_since=0)
     assert [each.lost for _, each in of_silent_workers(after)] == lost
     assert [each.running for each in after.fleet.workers] == [0]
+
+
+@pytest.mark.parametrize(
+    ("about", "queue", "repeats"),
+    [
+        ({"queues": ("q", "all"), "unpolled": ("all",)}, "all", 0),
+        ({"queues": ("q", "bcast.1")}, "bcast.1", 0),
+        ({"queues": ("q", "bcast.1")}, "", 0),
+        ({"queues": ("q", "bcast.1")}, "q", 1),
+    ],
+)
+def test_a_broadcast_task_is_meant_to_run_on_every_worker(about, queue, repeats):
+    task = Task("work", queue, "running", 10, id="a")
+    fleet = fleet_of(*(worker(tallies={"q": Tally()}, tasks=(task,), **about) for _ in range(2)))
+    successes = [Success("b", 0, "work", queue, 1, None, NOW, each, 1) for each in fleet.workers]
+    assert len(Repeats().find(successes, fleet, NOW)) == 2 * repeats
