@@ -63,7 +63,7 @@ def _of_throttled(name: str, snapshot: Snapshot) -> Diagnosis:
         f"queue {name}",
         snapshot.kind.reworded(beside_free_slots(queue.tasks.waiting, free).removeprefix("it ")),
         "a rate_limit is for each worker, so raise it or minReplicaCount for a higher real rate, and "
-        "give other tasks a queue of their own; with no rate_limit, see what else holds them",
+        "give other tasks a pool of their own; with no rate_limit, see what else holds them",
     )
 
 

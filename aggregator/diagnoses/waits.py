@@ -14,7 +14,7 @@ _FIXES = {
     Cause.SATURATED: "look at the database or service that the tasks use",
     Cause.PREFETCH: "have the workers prefetch less",
     Cause.NOT_SCALED: "KEDA is not asking about it, so add a ScaledObject, or see why its own does not call",
-    Cause.THROTTLED: "raise its rate limit, or see what else holds its tasks back",
+    Cause.THROTTLED: "raise the rate limit on whatever its workers run, or see what else holds them back",
     None: "see `headroom report`",
 }
 

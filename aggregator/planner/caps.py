@@ -18,6 +18,13 @@ def beside_free_slots(tasks: float, slots: float) -> str:
     return f"{seen}, as under a rate_limit or on a paused queue, so more pods would not help"
 
 
+def throttling_in(loads: Sequence[Load], capacity: Capacity) -> str:
+    """What is seen of those queues that are throttled, or "" if none is."""
+    tasks = sum(each.seen.queued + each.seen.reserved for each in loads if each.seen.is_throttled)
+    free = capacity.ready_slots - sum(each.running for each in loads)
+    return beside_free_slots(tasks, max(free, 1)) if tasks else ""
+
+
 @dataclass(slots=True)
 class Caps:
     """Finds the limits on a plan. Stored data."""
@@ -25,8 +32,10 @@ class Caps:
     was_throttled: bool = False
     """Whether the last backlog waited beside free slots, as the next may."""
 
-    def find(self, goal: Goal, loads: Sequence[Load], capacity: Capacity) -> Iterator[Need]:
-        """Each limit that holds just now."""
+    def find(
+        self, goal: Goal, loads: Sequence[Load], capacity: Capacity, unthrottled: Need
+    ) -> Iterator[Need]:
+        """Each limit that holds just now. A throttled queue leaves the others what is `unthrottled`."""
         ready, slots_per_pod = capacity.ready_slots, capacity.slots_per_pod or 1
         waiting = [
             each.seen for each in loads if each.has_target and each.seen.queued + each.seen.reserved >= 1
@@ -36,8 +45,8 @@ class Caps:
         if is_throttled or (waiting and ready and free <= 0):
             self.was_throttled = is_throttled
         if is_throttled:
-            tasks = sum(each.queued + each.reserved for each in waiting)
-            yield Need(max(ready, 1), beside_free_slots(tasks, max(free, 1)))
+            held = Need(max(ready, 1), throttling_in(loads, capacity))
+            yield unthrottled if unthrottled.slots > held.slots else held
         elif self.was_throttled and not ready:
             yield Need(slots_per_pod, "one pod will show whether a rate limit still holds these tasks back")
         if not (capacity.slots_per_pod and any(each.is_measured for each in loads)):

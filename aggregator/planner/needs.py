@@ -35,10 +35,12 @@ def steady(load: Load, loads: Sequence[Load], mixed: Estimates) -> Need:
         tasks = counted(sum(each.known.reserved for each in loads), "prefetched task")
         return Need(slots, f"it is to work off {tasks}, which keep later ones waiting", load.name)
     soon, will = ("the load is rising: soon ", "will ") if any(each.is_rising for each in loads) else ("", "")
+    whose = "the pool's " * (len(loads) > 1)
     return Need(
         slots,
-        f"{soon}{mixed.arrival_rate:.3g} tasks a second of {mixed.task_seconds:.3g} s each {will}keep "
-        f"{busy:.{1 if busy >= 1 else 2}f} slots busy, and the rest is room for a p95 wait of {wait:g} s",
+        f"{soon}{whose}{mixed.arrival_rate:.3g} tasks a second of {mixed.task_seconds:.3g} s each "
+        f"{will}keep {busy:.{1 if busy >= 1 else 2}f} slots busy, "
+        f"and the rest is room for a p95 wait of {wait:g} s",
         load.name,
     )
 

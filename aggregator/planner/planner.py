@@ -10,7 +10,7 @@ from typing import NamedTuple
 from aggregator.planner import needs
 from aggregator.planner.arrivals import BUCKET_SECONDS, Arrivals
 from aggregator.planner.backlog import backlog, no_retreat
-from aggregator.planner.caps import Caps
+from aggregator.planner.caps import Caps, throttling_in
 from aggregator.planner.correction import Correction
 from aggregator.planner.forecast import Run
 from aggregator.planner.holding import Holding, HpaDelay
@@ -127,7 +127,7 @@ class Planner:
         need = self._hold(steady, need, goal, loads, seen)
         if len(loads) > 1 and need.queue:
             need = _named(need, measured, goal, seen)
-        cap = min(self.caps.find(goal, loads, capacity), default=None)
+        cap = min(self.caps.find(goal, loads, capacity, _unthrottled(measured, goal, seen)), default=None)
         return Assessment(
             need, cap, loads, assumed, _pods(max(steady, bursts), known), seconds, has_new_bucket
         )
@@ -153,6 +153,8 @@ class Planner:
         self.hpa_delay.observe(seconds, pods=capacity.ready_pods + capacity.starting_pods, asked=replicas)
         coming = self.plan.coming if self.plan and not has_new_bucket else _coming(loads, seen.now)
         reason = share.reason if need.slots else "there is no work, and none is due"
+        if (throttling := throttling_in(loads, capacity)) not in reason:
+            reason += f"; {throttling}"
         # At most one for each that is planned, since a fault of the whole pool would befall these too.
         if stand_ins := min(capacity.failed_pods, replicas):
             reason += f"; and {stand_ins} more, in place of pods that take no tasks"
@@ -271,15 +273,26 @@ def _needs(loads: Sequence[Load], goal: Goal, seen: Observation) -> tuple[Need, 
     """What some queues need together: for their steady load, their bursts, backlogs and running tasks."""
     targets, mixed = [each for each in loads if each.has_target], together(loads)
     flowing = [each for each in targets if each.known.arrival_rate or each.known.reserved]
+    flowing.sort(key=lambda each: each.wait_seconds)  # Of equal needs, the strictest queue's is named.
     behind = targets * any(
         each.seen.queued or each.seen.imminent or each.seen.imminent_seconds for each in loads
     )
     return (
-        max((needs.steady(each, loads, mixed) for each in flowing), default=_NOTHING),
+        max(
+            (needs.steady(each, loads, mixed) for each in flowing),
+            key=lambda each: each.slots,
+            default=_NOTHING,
+        ),
         max(needs.standing(goal.burst_slots or 0), *needs.bursts(loads, seen.now)),
         max((backlog(each, loads, seen.capacity) for each in behind), default=_NOTHING),
         needs.running(loads),
     )
+
+
+def _unthrottled(loads: Sequence[Load], goal: Goal, seen: Observation) -> Need:
+    """Beside a throttled queue: what the others need for their steady load and their bursts."""
+    others = [each for each in loads if not each.seen.is_throttled]
+    return max(_needs(others, goal, seen)[:2]) if 0 < len(others) < len(loads) else _NOTHING
 
 
 def _named(need: Need, loads: Sequence[Load], goal: Goal, seen: Observation) -> Need:

@@ -54,3 +54,23 @@ def test_a_plan_for_prefetched_tasks_says_so():
         plan = planner.step(Goal(5), Observation(now, {"q": queue}, Capacity(10, 0, 4, prefetching=True)))
     assert plan.replicas > 10
     assert "160 prefetched tasks" in plan.reason
+
+
+def plan_beside_a_throttled_queue(mail_rate, **goal):
+    planner, capacity = Planner(), Capacity(1, 0, 4, prefetching=False)
+    mail = QueueObservation(mail_rate, mail_rate, running=mail_rate, wait_seconds=1)
+    reports = QueueObservation(0.02, 0.02, running=0.02, reserved=3, wait_seconds=3600, is_throttled=True)
+    for now in range(120):
+        plan = planner.step(Goal(30, **goal), Observation(now, {"mail": mail, "reports": reports}, capacity))
+    return plan
+
+
+def test_a_throttled_queue_leaves_the_others_the_pods_that_they_need_and_is_still_told_of():
+    plans = [plan_beside_a_throttled_queue(*each) for each in [(0.2,), (3.5,)]]
+    plans.append(plan_beside_a_throttled_queue(0.2, burst_slots=20))
+    assert [each.replicas for each in plans] == [1, 2, 5]
+    assert all("3 tasks waiting beside" in each.reason for each in plans)
+
+
+def test_a_reason_does_not_give_the_pools_load_as_one_queues():
+    assert plan_beside_a_throttled_queue(0.2).reason.startswith("""for "mail", the pool's 0.2""")
