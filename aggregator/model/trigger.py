@@ -35,6 +35,8 @@ WATCH = "--watch"
 """Stands for the ScaledObject of a trigger that only the aggregator's --watch names."""
 KEDA_SECONDS = 180.0
 """KEDA has stopped if it has not asked for this long. It asks every 30 s, and that is noted once a minute."""
+_OTHER_SEPARATOR = re.compile(r"(= ?[\d.]{1,20})[ \t;]{1,20}(?=[^,=]{1,512}=)")
+"""Spaces or a semicolon in place of a comma, as in "mail=5 reports=300"."""
 
 
 def _items(text: str) -> Sequence[str]:
@@ -46,7 +48,7 @@ def _pairs(text: Any) -> Any:
     if not isinstance(text, str):
         return text
     pairs: dict[str, float] = {}
-    for item in _items(text):
+    for item in _items(_OTHER_SEPARATOR.sub(r"\1,", text)):
         name, _, number = map(unquote, item.rpartition("="))
         if not (
             name and re.fullmatch(r"\d+\.?\d*|\.\d+", number, re.ASCII) and 0.001 <= float(number) <= _MONTH
@@ -66,9 +68,13 @@ QueueNumbers = Annotated[
 
 
 def number_for(queue: str, numbers: QueueNumbers) -> float | None:
-    """The number that is given for a queue: under its own name, or else under the first pattern to match."""
-    found = (number for name, number in numbers if _matches(queue, name))
-    return dict(numbers).get(queue) or next(found, None)
+    """The number that is given for a queue: under its name, or else under the pattern that spells most of it.
+
+    Their order decides only a tie, since Helm sorts a map.
+    """
+    found = [(name, number) for name, number in numbers if _matches(queue, name)]
+    best = max(found, key=lambda each: (each[0] == queue, len(each[0].replace("*", ""))), default=None)
+    return best[1] if best else None
 
 
 def is_among(name: str, queues: Collection[str]) -> bool:
@@ -329,5 +335,13 @@ class Registration:
 
 
 def deciding(registrations: Sequence[Registration]) -> Sequence[Registration]:
-    """The registrations that decide a size: those that scale, or else those that are only watched."""
-    return [each for each in registrations if each.scaled_object != WATCH] or registrations
+    """The registrations that decide a size: those that scale, or else those that are only watched.
+
+    A trigger whose numbers have been edited gives way at once to the one that took its place.
+    """
+    latest = {
+        (each.scaled_object, each.trigger.mode, each.trigger.pool, each.trigger.queue): each
+        for each in sorted(registrations, key=lambda each: each.asked_at)
+        if each.scaled_object != WATCH
+    }
+    return list(latest.values()) or registrations

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from aggregator.model.errors import LimitError
 from aggregator.model.grouping import grouped
 from aggregator.model.pod import Pool, pool_asked_for
-from aggregator.model.trigger import Registration, Trigger, deciding
+from aggregator.model.trigger import KEDA_SECONDS, Registration, Trigger, deciding
 from aggregator.runtime.store import Records, StateStore
 
 MAX_TRIGGERS = 1000
@@ -59,10 +59,14 @@ class Registry:
         for each in stored.values():
             if not (known := self._known.get(each.id)) or each.asked_at > known.asked_at:
                 self._known[each.id] = each
+        by_time = sorted(self._known.values(), key=lambda each: each.asked_at)
+        last_asked_at = {each.scaled_object: each.asked_at for each in by_time}
         self._known = {
             name: each
             for name, each in self._known.items()
             if now - each.asked_at < EXPIRY_SECONDS
+            # A ScaledObject that goes on asking, but not about this trigger, no longer has it.
+            and last_asked_at[each.scaled_object] - each.asked_at < KEDA_SECONDS
             and name not in self._replaced
             and _has_its_pool(each, pools)
         }

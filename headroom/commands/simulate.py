@@ -212,11 +212,12 @@ def _arrivals(settings: SimulateSettings, scenario: Scenario | None) -> tuple[li
     if not settings.time_unit and (doubt := unit_doubt(rows)):
         print(f"headroom: {doubt}", file=sys.stderr)
     is_random = any(row.seconds is None for row in rows)
-    if all(row.seconds is None for row in rows) and "task_seconds" not in settings.model_fields_set:
-        note = (
-            f"the trace has no `duration`, so each is drawn around --task-seconds {settings.task_seconds:g}"
-        )
-        print(f"headroom: {note}", file=sys.stderr)
+    timed = {row.queue for row in rows if row.seconds is not None}
+    untimed = sorted({row.queue for row in rows} - timed)
+    if untimed and "task_seconds" not in settings.model_fields_set:
+        whose = f" for {printable(', '.join(untimed))[:200]}" * bool(timed)
+        drawn = f"so each is drawn around --task-seconds {settings.task_seconds:g}"
+        print(f"headroom: the trace has no `duration`{whose}, {drawn}", file=sys.stderr)
     return [
         trace_arrivals(rows, random, settings.task_seconds, settings.task_sigma)
         for random in randoms[: None if is_random else 1]
@@ -235,7 +236,7 @@ def _targets(settings: SimulateSettings, seeds: list[list[Arrival]]) -> dict[str
         try:
             require_among(numbers, queues)
         except ValueError as error:
-            raise UsageError(f"{flag}: {error}: a trace names them in its column `queue`") from None
+            raise UsageError(f"{flag} goes by a trace's column `queue`, and {error}") from None
     return {name: number_for(name, settings.queue_targets) or settings.target_wait for name in queues}
 
 

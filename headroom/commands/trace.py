@@ -66,7 +66,7 @@ def main(parser: ArgumentParser, arguments: list[str]) -> int:
         for note in _notes(periods, is_cut=len(periods) < len(asked[name])):
             print(f"headroom: {f'{printable(name)}: ' * is_pool}{note}", file=sys.stderr)
     if is_pool and (
-        given := ",".join(f"{_as_text(name)}={targets[name]:g}" for name in filled if targets[name])
+        given := ",".join(f"{printable(name)}={targets[name]:g}" for name in filled if targets[name])
     ):
         print(
             f"headroom: to replay it with its targets, add --queue-targets {shlex.quote(given)}",

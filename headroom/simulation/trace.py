@@ -107,8 +107,9 @@ def _rows(file: TextIO, unit: str | None) -> Iterator[Row]:
                 raise ValueError("it has more cells than the first row: quote any that holds a separator")
             given = dict(zip(names, map(unquote, cells), strict=False))
             at, seconds = _timestamp(given.get("timestamp", ""), delimiter, unit), given.get("duration")
-            names_given = given.get("task", ""), given.get("queue") or DEFAULT_QUEUE
-            yield Row(at, _duration(seconds, delimiter) if seconds else None, *names_given)
+            # An apostrophe before a name keeps it text in a spreadsheet, and is no part of it.
+            task, queue = (given.get(column, "").removeprefix("'") for column in ("task", "queue"))
+            yield Row(at, _duration(seconds, delimiter) if seconds else None, task, queue or DEFAULT_QUEUE)
         except ValueError as error:
             raise ValueError(f"line {reader.line_num + skipped}: {error}") from None
 

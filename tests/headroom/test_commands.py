@@ -140,6 +140,14 @@ def test_simulate_says_when_it_has_to_draw_the_durations(tmp_path, column):
     assert (result.returncode, "has no `duration`" in result.stderr) == (0, column != "duration")
 
 
+def test_simulate_names_a_queue_that_has_no_durations_and_reads_names_as_trace_writes_them(tmp_path):
+    (tmp_path / "a.csv").write_text('timestamp,duration,queue\n0,1,"\'2fa"\n5,,mail\n')
+    flags = "--json", "--seeds=1", "--policy=headroom", "--queue-targets=2fa=2"
+    result = headroom("simulate", "--trace=a.csv", *flags, cwd=tmp_path)
+    assert json.loads(result.stdout)[0]["queues"].keys() == {"2fa", "mail"}
+    assert "has no `duration` for mail," in result.stderr
+
+
 def test_the_manual_names_every_flag_and_trigger_key():
     manual = "".join(page.read_text() for page in (ROOT / "docs").glob("**/*.md"))
     settings = (SidecarSettings, AggregatorSettings, SimulateSettings, InjectSettings)

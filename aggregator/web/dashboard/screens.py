@@ -16,7 +16,7 @@ from aggregator.recovery.parking import Parking
 from aggregator.runtime.store import StateStore
 from aggregator.runtime.view_thread import in_view_thread
 from aggregator.web.dashboard.pods import find_pod, pod_counts, pod_view, pods_page
-from aggregator.web.dashboard.promise import Days, promise_page
+from aggregator.web.dashboard.promise import Days, present_wait, promise_page
 from aggregator.web.dashboard.query import RANGES, Query, by_field, page_of
 from aggregator.web.dashboard.risks import RECENT, listed, past_of, risks_view, verdict
 from aggregator.web.dashboard.scaling import past_view, present_view
@@ -94,8 +94,14 @@ class Screens:
             promise_page, subjects, await self._days.read(subjects, snapshot), snapshot, query
         )
         queues = [name for row in table["rows"][:1] for name in row["queues"] if name in snapshot.queues]
-        busiest = max(queues, key=lambda name: snapshot.queues[name].tasks.waiting, default=None)
-        charted = {} if busiest is None else await self._scaling(Subject(None, (busiest,)), snapshot, query)
+
+        def trouble(name: str) -> tuple[float, float]:
+            return max(1, present_wait([name], snapshot)["share_of_target"]), snapshot.queues[
+                name
+            ].tasks.waiting
+
+        worst = max(queues, key=trouble, default=None)
+        charted = {} if worst is None else await self._scaling(Subject(None, (worst,)), snapshot, query)
         return charted | {
             "screen": "overview",
             "table": table,

@@ -3,7 +3,7 @@
 import asyncio
 from contextlib import aclosing
 from dataclasses import fields, is_dataclass
-from types import MappingProxyType
+from types import FunctionType, MappingProxyType
 
 from msgspec import Struct, structs
 from pydantic import BaseModel
@@ -36,7 +36,7 @@ def changeable_parts(value, path="snapshot"):
     elif isinstance(value, BaseModel) and value.model_config["frozen"]:
         parts = vars(value).items()
     else:
-        return [] if isinstance(value, str | bytes | int | float | None) else [path]
+        return [] if isinstance(value, str | bytes | int | float | FunctionType | None) else [path]
     return [found for name, part in parts for found in changeable_parts(part, f"{path}.{name}")]
 
 

@@ -136,3 +136,9 @@ def test_a_length_from_kedas_own_scalers_counts_with_or_without_the_mode(mode, k
 def test_the_queue_url_of_kedas_own_scaler_is_not_ignored():
     with pytest.raises(BadTriggerError, match="did you mean queue"):
         parse_trigger({"queueURL": "https://sqs/1/mail", "queueLength": "5"})
+
+
+@pytest.mark.parametrize("targets", ["*=300,mail-*=5,mail-us=9", "mail-us=9 mail-*=5;*=300"])
+def test_the_pattern_that_spells_most_of_a_name_gives_its_target_however_they_are_listed(targets):
+    trigger = parse_trigger({"pool": "p", "targetWaitSeconds": "30", "queueTargets": targets})
+    assert [trigger.target_of(each) for each in ("mail-eu", "mail-us", "reports")] == [5, 9, 300]

@@ -1,5 +1,6 @@
 """The triggers that two replicas share through a real Redis, on supplied time."""
 
+from aggregator.model.snapshot import Snapshot
 from aggregator.model.trigger import KEDA_SECONDS, WATCH, parse_trigger
 from aggregator.scaling.registry import EXPIRY_SECONDS, Registry
 from tests.support.queued import Driver
@@ -34,3 +35,18 @@ def test_scaled_objects_with_the_same_trigger_are_each_known_to_be_asked_about(s
     assert min(known.values()) > 600 - KEDA_SECONDS
     asked.forget(trigger, "shop/blue")
     assert [each.scaled_object for each in driver.run(asked.sync(601, {}))] == ["shop/green"]
+
+
+def test_an_edited_trigger_ceases_to_judge_at_once_and_is_dropped_once_keda_has_passed_it_over(stage):
+    driver = Driver(stage)
+    registry = Registry(driver.store)
+    old, new = (parse_trigger({"queue": "q", "targetWaitSeconds": each}) for each in ("2", "300"))
+
+    def after_asking(trigger, now):
+        registry.register(trigger, "shop/worker", now)
+        registrations = driver.run(registry.sync(now, {}))
+        return Snapshot(now, {}, registrations=registrations).target_wait("q"), len(registrations)
+
+    assert after_asking(old, 0) == (2, 1)
+    assert after_asking(new, 10) == (300, 2)
+    assert after_asking(new, 10 + KEDA_SECONDS) == (300, 1)
