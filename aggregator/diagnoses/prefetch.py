@@ -11,7 +11,7 @@ from aggregator.model.snapshot import Snapshot
 from aggregator.model.worker import BLOCKED_FIX, Group, Setup
 from aggregator.planner.inputs import counted
 from aggregator.planner.staffing import slots_for_load
-from heartbeat.readings import Ack, is_at_least
+from heartbeat.readings import Ack
 
 
 def of_prefetch(snapshot: Snapshot) -> Iterator[Diagnosis]:
@@ -80,7 +80,7 @@ def _remedy(setup: Setup) -> str:
         return "set worker_prefetch_multiplier to 1"
     if setup.is_exact:
         return "set the sidecar's --prefetch to fit"
-    if reading.transport.value in ("redis", None) and is_at_least(reading.celery_version.value, 5, 6):
+    if setup.can_disable_prefetch:
         return "set worker_disable_prefetch = True, or add the tap"
     if reading.ack.value is Ack.LATE:
         return "set worker_prefetch_multiplier to 1, or add the tap"

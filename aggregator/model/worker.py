@@ -112,6 +112,8 @@ class Setup(Record, frozen=True, cache_hash=True):
     """It takes deliveries off its socket even while every slot is busy."""
     may_limit_scheduled: bool = False
     """It may stop fetching once it holds a prefetch's worth of scheduled tasks."""
+    can_disable_prefetch: bool = False
+    """It has a setting of its own with which it would fetch only for free slots."""
     is_slow_to_refill: bool = False
     """Its own work may leave slots free beside a backlog, as in replacing a child or a busy event loop."""
     may_stop_fetching: bool = False

@@ -379,6 +379,16 @@ def test_apps_beside_the_values_for_one_app_are_refused():
     )
 
 
+@pytest.mark.parametrize("targets", ["mail=5, mial=9", {"mial": 5}, {"mail": "0"}, {"mail": "1.2.3"}])
+def test_a_target_that_the_aggregator_would_refuse_is_refused(targets):
+    def output(targets):
+        scaled = {"worker": {"queues": ["mail", "reports"], "queueTargets": targets}}
+        return helm("template", "headroom", CHART, values=LEAST | {"scaledObjects": scaled})
+
+    assert all("kind: ScaledObject" in output(each) for each in ("mail=0.5 reports=300", {"mail": "0.5"}))
+    assert output(targets).startswith("Error:")
+
+
 def test_each_queues_target_reaches_the_trigger():
     scaled = rendered(scaledObjects={"worker": {"queueTargets": {"mail": 5, "reports": 300}}})["ScaledObject"]
     assert parse_trigger(scaled["spec"]["triggers"][0]["metadata"]).queue_targets == (

@@ -211,6 +211,8 @@ def _setup(facts: _Facts) -> Setup:
         reads_while_full=execution_pool not in _BLOCKING_POOLS,
         # No source tells worker_eta_task_limit, which came with Celery 5.6.
         may_limit_scheduled=not version or is_at_least(version, 5, 6),
+        can_disable_prefetch=(reading.transport.value or facts.transport) == "redis"
+        and is_at_least(version, 5, 6),
         is_slow_to_refill=bool(reading.recycles.value) or execution_pool in _BLOCKING_POOLS,
         may_stop_fetching=True,
         is_frozen=facts.is_frozen,

@@ -25,11 +25,14 @@
 {{- $pairs := list }}
 {{- range $queue, $seconds := . }}
 {{- $pairs = append $pairs (printf "%s=%s" $queue (toJson $seconds | trimAll "\"")) }}
+{{- end }}
+{{- $targets = join "," $pairs }}
+{{- end }}
+{{- range $written := regexSplit "= *[0-9.]+[\\s,;]*" $targets -1 | compact }}
+{{- $queue := trim $written | trimAll "\"'" }}
 {{- if and $it.queues (not (has $queue $it.queues)) (not (regexMatch "[*?]" (join "," (append $it.queues $queue)))) }}
 {{- fail (printf "scaledObjects.%s has a target for %q, which is not among its queues" $name $queue) }}
 {{- end }}
-{{- end }}
-{{- $targets = join "," $pairs }}
 {{- end }}
 {{- $_ := set $trigger "queueTargets" $targets }}
 {{- end }}
