@@ -88,12 +88,12 @@ def undo(manifest: Manifest, *, name: str) -> list[Path]:
 
 
 def _steps(parent: Any) -> list[Any]:
-    return list(parent) if isinstance(parent, dict) else [each["name"] for each in parent]
+    return list(parent) if isinstance(parent, dict) else [each.get("name") for each in parent]
 
 
 def _child(parent: Any, step: str) -> Any:
     if isinstance(parent, list):
-        return next((each for each in reversed(parent) if each["name"] == step), _ABSENT)
+        return next((each for each in reversed(parent) if each.get("name") == step), _ABSENT)
     return parent.get(step, _ABSENT) if isinstance(parent, dict) else _ABSENT
 
 
@@ -116,6 +116,6 @@ def _set(parent: Any, step: str, value: Any, position: int) -> None:
 
 def _delete(parent: Any, step: str) -> None:
     if isinstance(parent, list):
-        parent[:] = [each for each in parent if each["name"] != step]
+        parent[:] = [each for each in parent if each.get("name") != step]
     else:
         del parent[step]

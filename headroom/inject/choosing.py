@@ -1,5 +1,6 @@
 """Which workloads and containers hold the workers."""
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import NamedTuple
@@ -12,6 +13,7 @@ from heartbeat.pod_metadata import INJECT, NO, PREFIX, YES
 from heartbeat.settings import split_names, unquote
 
 CONTAINERS = f"{PREFIX}containers"
+_WORKERS_NAME = re.compile("worker|celery|sidekiq")
 
 
 class Choice(NamedTuple):
@@ -37,15 +39,14 @@ def choose(
 
 
 def named(workloads: Sequence[Workload], settings: InjectSettings) -> list[Workload]:
-    """The workloads that --workload names. A pattern passes over beat, Flower and what has opted out."""
+    """The workloads that --workload names. A pattern passes over servers, beat and what has opted out."""
     found = set()
     for pattern in map(str.lower, settings.workload):
         matches = [
             each
             for each in workloads
             if any(
-                name == pattern
-                or (fnmatchcase(name, pattern) and has_worker(each, settings) and wish_of(each) is not False)
+                name == pattern or (fnmatchcase(name, pattern) and _suits_a_pattern(each, settings))
                 for name in (each.name.lower(), str(each).lower())
             )
         ]
@@ -53,6 +54,14 @@ def named(workloads: Sequence[Workload], settings: InjectSettings) -> list[Workl
             raise UsageError(f"--workload {pattern} is not in the input, which has {_listed(workloads)}")
         found.update(matches)
     return [each for each in workloads if each in found]
+
+
+def _suits_a_pattern(workload: Workload, settings: InjectSettings) -> bool:
+    """Whether it surely runs a worker. Where a site and its workers share a script, its name tells."""
+    kind = kind_of(workload, settings)
+    may_serve = any(each.may_serve_instead(kind) for each in workload.pod.containers)
+    is_worker = has_worker(workload, settings) and (not may_serve or _WORKERS_NAME.search(workload.name))
+    return bool(is_worker) and wish_of(workload) is not False
 
 
 def wish_of(workload: Workload) -> bool | None:

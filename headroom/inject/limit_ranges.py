@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
 from headroom.inject.documents import Manifest
 from headroom.inject.resources import DEFAULTS, amount
-from headroom.inject.workloads import Many, PodSpec, Section
+from headroom.inject.workloads import Many, PodSpec, Section, value_at
 from heartbeat.errors import UsageError
 
 _UNITS = {"cpu": ("m", Decimal("0.001")), "memory": ("", Decimal(1))}
@@ -51,7 +51,9 @@ def fitted(resources: Mapping[str, Any], pod: PodSpec, limits: Sequence[Limit]) 
     found = {part: dict(resources.get(part, ())) for part in ("requests", "limits")}
     for name, (suffix, unit) in _UNITS.items():
         usual = amount(found["requests"].get(name)), amount(found["limits"].get(name))
-        own = _fit(name, *usual, [each for each in limits if each.type == "Container"])
+        own = _fit(
+            name, *usual, [each for each in limits if each.type == "Container"], _budget(pod, "limits", name)
+        )
         _check_pod(name, own, pod, [each for each in limits if each.type == "Pod"])
         for part, before, now in zip(found, usual, own, strict=True):
             if now and now != before:
@@ -60,7 +62,7 @@ def fitted(resources: Mapping[str, Any], pod: PodSpec, limits: Sequence[Limit]) 
 
 
 def _fit(
-    name: str, request: Decimal | None, limit: Decimal | None, limits: Sequence[Limit]
+    name: str, request: Decimal | None, limit: Decimal | None, limits: Sequence[Limit], budget: Decimal
 ) -> tuple[Decimal | None, Decimal | None]:
     least, most, ratio = _bounds(name, limits)
     if not (least or min(most, ratio) < _UNLIMITED or any(name in each.default for each in limits)):
@@ -76,7 +78,7 @@ def _fit(
     request = request or amount(defaults.request) or least
     # Under a ratio, a high limit would cost a high request in every pod.
     limit = min(limit or usual, max(modest, request)) if ratio < _UNLIMITED else limit or usual
-    limit = min(max(limit, least), most)
+    limit = min(max(limit, least), most, budget)
     return min(max(request, least, limit / ratio), limit), limit
 
 
@@ -93,6 +95,13 @@ def _check_pod(
         raise UsageError(
             f"with the sidecar, its {name} would be past a LimitRange's bound on a pod: raise that"
         )
+    if own[0] and request > min(_budget(pod, part, name) for part in ("requests", "limits")):
+        raise UsageError(f"with the sidecar, its {name} would be past the pod's own `resources`: raise those")
+
+
+def _budget(pod: PodSpec, part: str, name: str) -> Decimal:
+    """The request or the limit of a pod that has `resources` of its own, which its containers must fit."""
+    return amount(value_at(pod.resources, (part, name))) or _UNLIMITED
 
 
 def _bounds(name: str, limits: Sequence[Limit]) -> tuple[Decimal, Decimal, Decimal]:

@@ -9,8 +9,13 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
-_NO_STRING = re.compile(r"y|n|yes|no|on|off|true|false|null|=|<<|[-+]?(?!\d+mi?$)[\d.].*", re.IGNORECASE)
-"""Strings that need quotes, since YAML 1.1, which Kubernetes reads, may take them for something else."""
+_NO_STRING = re.compile(
+    r"y|n|yes|no|on|off|true|false|null|=|<<|[-+]?(?!\d+mi?$)[\d.].*|.*\?.*", re.IGNORECASE
+)
+"""Strings that need quotes, since YAML 1.1, which Kubernetes reads, may take them for something else.
+
+Between brackets, its parser also ends a string at a question mark.
+"""
 
 
 def block(value: Any) -> str:

@@ -9,11 +9,17 @@ from pathlib import PurePath
 _LONGEST_SCRIPT = 20_000
 """Characters of a command line in which to look for a worker, which takes about a microsecond for each."""
 _OPERATORS = ";&|()\n"
-_COMMENTS = re.compile(r"""('[^']*'|"(?:\\.|[^"\\])*"|\\[^\n])|\\\n|(?<![^\s;&|(])#[^\n]*""", re.DOTALL)
+_QUOTED = r"""'[^']*'|"(?:\\.|[^"\\])*"|\\[^\n]"""
+_COMMENTS = re.compile(rf"({_QUOTED})|\\\n|(?<![^\s;&|(])#[^\n]*", re.DOTALL)
 """Matches a script's comments and line continuations. Group 1 is quoted or escaped text, which is to stay.
 
 shlex's own handling would drop a comment's newline too, and take the # of $# or of a URL for a comment.
 """
+_SUBSTITUTION = re.compile(r"\$\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)|`[^`]*`")
+"""A command's output, or one of Kubernetes' $(VARIABLES). Its brackets do not end the command around it."""
+_REDIRECTION = re.compile(rf"""({_QUOTED})|(?:(?<!\S)\d|&)?>>?&?[ \t]*(?:{_QUOTED}|[^\s;&|()'"])*""")
+"""Matches `>log` and `2>&1`, which are no part of a command. Group 1 is to stay."""
+_TESTS = frozenset({"if", "case", "[", "[[", "test"})
 _MOST_WORDS = 100
 """The most words of one command that are read."""
 
@@ -44,9 +50,15 @@ def is_conditional(line: list[str], program: str) -> bool:
     return bool(depths) and all(depths)
 
 
+def has_a_test(line: list[str], program: str) -> bool:
+    """Whether a script that names a program tests for anything, and so may choose what to run."""
+    return any(not _TESTS.isdisjoint(words) for words in word_lists(line, program))
+
+
 def _shell_words(script: str) -> list[str]:
     """A script's words, without those that it only prints."""
-    lexer = shlex.shlex(_COMMENTS.sub(r"\1", script), posix=True, punctuation_chars=_OPERATORS)
+    script = _REDIRECTION.sub(r"\1", _SUBSTITUTION.sub("$VALUE", _COMMENTS.sub(r"\1", script)))
+    lexer = shlex.shlex(script, posix=True, punctuation_chars=_OPERATORS)
     lexer.whitespace, lexer.whitespace_split, lexer.commenters = " \t", True, ""
     words, is_printed = [], False
     try:

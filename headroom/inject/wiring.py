@@ -121,6 +121,8 @@ class Wiring:
                     PurePosixPath(RUN_DIR).is_relative_to(path) and pod.is_read_only(mount)
                 ):
                     yield f"{worker.name} mounts a volume that is in the way of {RUN_DIR}: move that"
+                if mount.name in settings.mount and "subPathExpr" in (mount.model_extra or ()):
+                    yield f"the sidecar cannot follow {mount.name}'s subPathExpr: leave it out of --mount"
             for name in set(settings.mount) - {each.name for each in worker.volume_mounts}:
                 yield f"{worker.name} mounts no volume {name}: correct --mount"
 
@@ -217,6 +219,11 @@ class Wiring:
                         f"{worker.name} keeps its liveness probe, so it is not restarted when it is stuck: "
                         "say --own-probes replace to use Headroom's"
                     )
+            elif name == "readinessProbe" and any(each.runs_a_server for each in self._pod.containers):
+                self._leave_out(
+                    f"{worker.name} gets no readiness probe, since its pod also runs a server, which would "
+                    "get no traffic while the broker is down: give the worker pods of its own"
+                )
             elif probe:
                 changes.put((*at, name), probe)
             else:

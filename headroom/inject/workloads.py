@@ -11,7 +11,7 @@ from pydantic.alias_generators import to_camel
 
 from headroom.inject.changes import Path
 from headroom.inject.documents import Manifest
-from headroom.inject.scripts import arguments_of, is_conditional, word_lists
+from headroom.inject.scripts import arguments_of, has_a_test, is_conditional, word_lists
 from heartbeat.errors import UsageError
 from sidecar.celery import command_line
 from sidecar.sidekiq import command_line as sidekiq
@@ -154,11 +154,20 @@ class Container(Named):
         variables = " ".join(each.name for each in self.env if not self.ports)
         signs = f"{self.name} {line} {self.image} {workload}"
         is_hinted = _FRAMEWORKS.search(f"{signs} {variables}") or "worker" in signs.lower()
-        return bool(is_hinted) and not _SERVERS.search(line)
+        return bool(is_hinted) and not self.runs_a_server
+
+    @property
+    def runs_a_server(self) -> bool:
+        """Whether its command line names a server, to which a Service may send traffic."""
+        return bool(_SERVERS.search(" ".join([*self.command, *self.args])))
+
+    def may_serve_instead(self, program: str) -> bool:
+        """Whether its script may choose between this program and a server, as by a variable for its role."""
+        return self.runs_a_server and has_a_test([*self.command, *self.args], program)
 
     def runs_only_conditionally(self, program: str) -> bool:
-        """Whether its script names this program only inside an `if` or a `case`."""
-        return is_conditional([*self.command, *self.args], program)
+        """Whether its script names this program only inside an `if` or a `case`, or may serve instead."""
+        return is_conditional([*self.command, *self.args], program) or self.may_serve_instead(program)
 
     @property
     def runs_beat(self) -> bool:
@@ -178,7 +187,7 @@ class PodSpec(_Model):
     containers: list[Container]
     init_containers: Many[Container] = []
     volumes: Many[Named] = []
-    image_pull_secrets: Many[Named] = []
+    image_pull_secrets: Many[dict[str, Any]] = []
     security_context: Section[Security] = Security()
     termination_grace_period_seconds: int | None = None
     share_process_namespace: bool | None = None

@@ -9,7 +9,7 @@ from headroom.inject.documents import Manifest
 from headroom.inject.limit_ranges import limits_in
 from headroom.inject.other_kinds import JOB_KINDS
 from headroom.inject.sidecar import TAP_VOLUME, secrets_of
-from headroom.inject.workloads import Workload, value_at
+from headroom.inject.workloads import Workload, is_workload, value_at
 from headroom.webhook.apps import WebhookApps
 from headroom.webhook.mutation import decide, has_sidecar
 from heartbeat.errors import UsageError
@@ -103,7 +103,11 @@ def _preview(
     try:
         had_sidecar = has_sidecar(Workload(pod))
     except UsageError as error:
-        raise UsageError(f"{name}{str(error).removeprefix(str(Workload(pod)))}") from None
+        problem = f"{name}{str(error).removeprefix(str(Workload(pod)))}"
+        if is_workload(manifest):
+            raise UsageError(problem) from None
+        # Another kind's controller may fill in what its template leaves out, as Knative's does.
+        return Preview(name, False, False, [f"it cannot be previewed: {problem}"], namespace, False)
     made, warnings = decide(
         pod,
         partial(apps.defaults_for, namespace),

@@ -23,6 +23,7 @@ _FLAGS.add_argument("-q", "--queue", action="append", nargs="?")
 _FLAGS.add_argument("-t", "--timeout", nargs="?")
 _FLAGS.add_argument("-C", "--config", nargs="?")
 _FLAGS.add_argument("-r", "--require", nargs="?")
+_FLAGS.add_argument("-v", action="store_true")  # So that -vq is read too.
 
 
 class Title(NamedTuple):

@@ -192,10 +192,16 @@ def test_a_password_that_yaml_cannot_read_is_not_shown(value):
     assert ("needs quotes" in message, "s3cret" in message) == (True, False)
 
 
-@pytest.mark.parametrize("secrets", [[{}], ["registry"]])
-def test_a_pull_secret_with_no_name_is_refused_in_one_line(secrets):
-    manifest = workload(pod={"imagePullSecrets": secrets})
+def test_a_pull_secret_that_is_no_object_is_refused_in_one_line():
+    manifest = workload(pod={"imagePullSecrets": ["registry"]})
     assert "imagePullSecrets" in refusal([manifest], "--image-pull-secrets=ours")
+
+
+@pytest.mark.parametrize("unset", [{}, {"name": None}])
+def test_a_pull_secret_that_a_chart_left_unset_stays_as_it_is(unset):
+    once = injected([manifest := workload(pod={"imagePullSecrets": [unset]})], "--image-pull-secrets=ours")
+    assert pod_of(objects(once)[0])["imagePullSecrets"] == [unset, {"name": "ours"}]
+    assert objects(removed(once)) == [manifest]
 
 
 def test_a_password_in_the_url_is_warned_of_whatever_its_case():

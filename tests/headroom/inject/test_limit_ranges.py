@@ -40,3 +40,14 @@ def test_whatever_a_range_asks_of_a_container_the_sidecar_is_admitted(name):
 def test_a_range_with_no_room_for_the_sidecar_is_named(kind, most):
     with pytest.raises(UsageError, match="LimitRange"):
         fitted(USUAL, POD, [Limit.model_validate({"type": kind, "max": {"memory": most}})])
+
+
+def test_the_sidecar_stays_within_a_pods_own_resources():
+    def fitted_to(budget):
+        worker = {"name": "a", "resources": {"requests": {"cpu": "100m"}}}
+        pod = PodSpec.model_validate({"containers": [worker], "resources": budget})
+        return fitted({}, pod, [Limit(type="Container", default={"cpu": "200m"})])
+
+    assert fitted_to({"limits": {"cpu": "250m"}})["limits"] == {"cpu": "250m"}
+    with pytest.raises(UsageError, match="the pod's own"):
+        fitted_to({"requests": {"cpu": "100m"}})
