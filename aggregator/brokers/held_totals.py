@@ -52,8 +52,17 @@ def _add_to(
     sample.held_for_eta = sum(each.fell_due for each in counts)
     sample.held_long = due + room * is_backed_up if unacknowledged is None else unacknowledged
     sample.held_scheduled = scheduled + max(0, rest - room)
-    sample.needs_holder = bool(sample.consumers and sample.held_scheduled)
+    is_unseen = _may_run_unseen(sample, unacknowledged, groups)
+    sample.needs_holder = bool(sample.consumers and sample.held_scheduled) or is_unseen
     sample.estimated |= bool(unseen)
+
+
+def _may_run_unseen(sample: QueueSample, unacknowledged: int | None, groups: Sequence[Group]) -> bool:
+    """Whether the broker shows signs of running tasks that no count has, as when the sidecars have died."""
+    if unacknowledged is not None:
+        return bool(unacknowledged and not groups)
+    is_uncounted = any(each.running is None and each.setup.reading.running_are_held for each in groups)
+    return bool(sample.consumers and (is_uncounted or not groups))
 
 
 def _running_late(group: Group) -> int:

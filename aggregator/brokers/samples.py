@@ -86,8 +86,10 @@ class QueueSample(Struct):
     """A setting of the queue's policy by which it may drop tasks."""
     blocked: tuple[tuple[str, str], ...] = ()
     """The pod and key of each worker that takes nothing, because scheduled tasks fill its prefetch."""
+    may_be_deleted: bool = False
+    """The broker no longer shows it, and no worker consumes it."""
     needs_holder: bool = False
-    """It has scheduled tasks that would come back as queued ones, were their worker to go."""
+    """A pod must stay: tasks may run unseen, or scheduled ones would be queued again without it."""
     declared: bool = False
     estimated: bool = False
     doubt: str | None = None

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from aggregator.keda import externalscaler_pb2 as wire
 from aggregator.keda.calls import Calls
 from aggregator.keda.refusals import Refusals
-from aggregator.model.apps import App, app_for, is_listed
+from aggregator.model.apps import App, app_for
 from aggregator.model.errors import BadTriggerError, UnavailableError
 from aggregator.model.pod import Pool, pool_asked_for
 from aggregator.model.trigger import Trigger, app_named_by, is_among, names_no_queue, parse_trigger, with_pool
@@ -55,7 +55,7 @@ class Question(NamedTuple):
             pool = pool_asked_for(ref.namespace, trigger.pool, app.latest.current().pools)
             return self if pool == trigger.pool else self._with_pool(pool)
         if not (scaled_object := await app.scaled_objects.find(ref.namespace, ref.name)):
-            if has_default_queue and is_listed(ref.namespace, app.scaled_objects.pending):
+            if has_default_queue and app.scaled_objects.may_be_unread(ref.namespace, ref.name):
                 raise UnavailableError("it names no queue, and its ScaledObject has not been read yet")
             return self
         pools = app.latest.current().pools

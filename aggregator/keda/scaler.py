@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from aggregator.keda import externalscaler_pb2 as wire
 from aggregator.keda.calls import Context
-from aggregator.keda.routing import Question, Router
+from aggregator.keda.routing import Question, Router, name_of
 from aggregator.model.errors import (
     LimitError,
     NotReadError,
@@ -103,7 +103,7 @@ async def _answer(ask: Callable[[Trigger, Snapshot], T], question: Question) -> 
         try:
             answer = ask(question.trigger, snapshot := latest.current())
             if not answer and question.has_default_queue:
-                modes.require_default_queue_in_use(snapshot)
+                modes.require_default_queue_in_use(snapshot, name_of(question.ref))
             return answer
         except NotReadError:
             if time.monotonic() >= give_up_at:

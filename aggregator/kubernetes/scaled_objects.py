@@ -37,6 +37,7 @@ class ScaledObjectLister:
             {each.name: each for found in self._found.values() for each in found or ()},
             readable=[name for name, found in self._found.items() if found is not None],
             pending=[name for name in self._namespaces if name not in self._found],
+            has_failed=bool(failures),
         )
         if failures:
             raise failures[0]

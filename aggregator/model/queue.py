@@ -139,7 +139,7 @@ class Queue(Record, frozen=True):
     stalled_seconds: float = 0
     """For how long a task has waited while none has started."""
     needs_holder: bool = False
-    """It has scheduled tasks that would come back as queued ones, were their worker to go."""
+    """A pod must stay: tasks may run unseen, or scheduled ones would be queued again without it."""
     doubt: str | None = None
     """Why KEDA must not be given its numbers just now."""
     warning: str | None = None

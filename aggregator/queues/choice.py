@@ -36,6 +36,8 @@ class Chosen(NamedTuple):
         }
         for name, found in patterns.items():
             del samples[name]
+            # If all have gone, it is more likely that we may no longer see them.
+            patterns[name] = frozenset(each for each in found if not samples[each].may_be_deleted) or found
             self.named.update(found)
         return patterns
 

@@ -24,12 +24,20 @@ class KnownScaledObjects:
         """The namespaces about which Kubernetes has yet to answer."""
         self.list_wanted = asyncio.Event()
         self._listed = asyncio.Event()
-        self._sought: set[str] = set()
+        self._whole_lists = 0
+        self._sought: dict[str, int] = {}
+        """By name: how many lists had succeeded when it was first sought."""
 
     def post(
-        self, by_name: Mapping[str, ScaledObject], readable: Collection[str], pending: Collection[str]
+        self,
+        by_name: Mapping[str, ScaledObject],
+        readable: Collection[str],
+        pending: Collection[str],
+        *,
+        has_failed: bool = False,
     ) -> None:
-        """Take in a new list."""
+        """Take in a new list. One that has failed has what the last had."""
+        self._whole_lists += not has_failed
         self.by_name, self.readable, self.pending = by_name, readable, pending
         listed, self._listed = self._listed, asyncio.Event()
         listed.set()
@@ -38,7 +46,15 @@ class KnownScaledObjects:
         """A ScaledObject. The first call about an unknown one brings the next list forward."""
         key, is_expected = f"{namespace}/{name}", is_listed(namespace, [*self.readable, *self.pending])
         if is_expected and key not in self.by_name and key not in self._sought:
+            self._sought = (self._sought if len(self._sought) < _MOST_SOUGHT else {}) | {
+                key: self._whole_lists
+            }
             self.list_wanted.set()
             await is_set_within(self._listed, _PATIENCE_SECONDS)
-            self._sought = {key, *self._sought} if len(self._sought) < _MOST_SOUGHT else {key}
         return self.by_name.get(key)
+
+    def may_be_unread(self, namespace: str, name: str) -> bool:
+        """Whether a ScaledObject that was not found may exist, since no list has succeeded since."""
+        return (
+            is_listed(namespace, self.pending) or self._sought.get(f"{namespace}/{name}") == self._whole_lists
+        )

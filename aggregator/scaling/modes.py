@@ -71,6 +71,16 @@ def is_active(trigger: Trigger, snapshot: Snapshot) -> bool:
             or metric(trigger, snapshot) > threshold
         )
 
+    if _is_active_as_keda_would_say(trigger, demand, snapshot, running=running):
+        return True
+    if not trigger.activation_value:
+        _load(demand, snapshot)  # Running tasks would count, so they must be known.
+    return False
+
+
+def _is_active_as_keda_would_say(
+    trigger: Trigger, demand: Demand, snapshot: Snapshot, *, running: bool
+) -> bool:
     threshold, messages = trigger.activation_value, _messages(trigger, demand)
     if (running or demand.tasks.expired) and not threshold:
         return True
@@ -88,15 +98,20 @@ def is_active(trigger: Trigger, snapshot: Snapshot) -> bool:
     )
 
 
-def require_default_queue_in_use(snapshot: Snapshot) -> None:
-    """Raise UnknowableError where a trigger with no queue of its own is most likely meant for another."""
-    default = snapshot.queues.get(snapshot.kind.default_queue)
-    if (
-        default
-        and not default.known
-        and any(each.setup.reading.queues.observed for each in snapshot.fleet.groups)
-    ):
+def require_default_queue_in_use(snapshot: Snapshot, scaled_object: str) -> None:
+    """Raise UnknowableError where a trigger with no queue of its own may well be meant for another."""
+    if not (default := snapshot.queues.get(name := snapshot.kind.default_queue)):
+        return
+    if not default.known and any(each.setup.reading.queues.observed for each in snapshot.fleet.groups):
         raise UnknowableError(NO_QUEUE_NAMED)
+    # Workers with no sidecar never form a pool, so the default queue may be theirs.
+    has_bare_workers = any(not each.setup.has_sidecar for each in snapshot.fleet.groups_of([name]))
+    may_be_theirs = has_bare_workers or (default.known and not snapshot.pools_serving([name]))
+    if scaled_object in snapshot.scaled_objects and not may_be_theirs:
+        raise UnknowableError(
+            "no pod of its workload has been seen ready, so its queues are unknown: "
+            "start one, or name them in `queue`"
+        )
 
 
 def _require_trust(demand: Demand) -> None:

@@ -117,7 +117,8 @@ def _sample_of(name: str, queue: _Queue, fleet: Fleet) -> QueueSample:
     return QueueSample(
         queued=queued,
         queued_scheduled=delayed,
-        declared=queue.exists or bool(doubt),
+        declared=queue.exists or (bool(doubt) and set("*?").isdisjoint(name)),  # A pattern is no queue.
+        may_be_deleted=doubt == _UNSEEN and not groups,
         estimated=True,
         shows_messages=False,
         queued_since=BEFORE_WE_LOOKED,

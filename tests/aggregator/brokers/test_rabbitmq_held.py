@@ -89,3 +89,19 @@ def test_a_blockage_takes_time_to_show_and_lasts_while_the_prefetch_is_full():
     for seconds, (samples, unacknowledged), is_blocked in timeline:
         blockages.mark(samples, unacknowledged, fleet, NOW + seconds)
         assert bool(samples["q"].blocked) is is_blocked, seconds
+
+
+@pytest.mark.parametrize(
+    ("told", "workers", "keeps_a_pod"),
+    [
+        pytest.param(totals(4, consumers=0), [], True, id="in flight on SQS, with no sidecar"),
+        pytest.param(totals(None, consumers=3), [], True, id="consumers that are not heard"),
+        pytest.param(totals(None), [worker(running=None, ack=Ack.LATE)], True, id="uncounted late acks"),
+        pytest.param(totals(None), [worker(running=0)], False, id="an idle worker"),
+        pytest.param(totals(None, consumers=0), [], False, id="no worker"),
+        pytest.param(totals(0, consumers=0), [], False, id="nothing in flight"),
+    ],
+)
+def test_a_pool_is_not_taken_to_zero_while_tasks_may_run_unseen(told, workers, keeps_a_pod):
+    add_held_tasks(*told, fleet_of(*workers, transport="amqp"))
+    assert told[0]["q"].needs_holder is keeps_a_pod

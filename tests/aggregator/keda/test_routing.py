@@ -7,9 +7,14 @@ import pytest
 from aggregator.keda import externalscaler_pb2 as wire
 from aggregator.keda.routing import Router, ScaledApp
 from aggregator.model.apps import App
+from aggregator.model.errors import UnavailableError, UnknowableError
 from aggregator.model.pod import Pool
+from aggregator.model.queue import Queue, Tasks
 from aggregator.model.scaled_object import ScaledObject
 from aggregator.model.snapshot import Snapshot
+from aggregator.model.trigger import parse_trigger
+from aggregator.scaling import modes
+from tests.support.records import snapshot, worker
 
 POOLS = {"worker": Pool(queues=("mail",), namespace="a"), "b/worker": Pool(queues=("orders",), namespace="b")}
 
@@ -35,3 +40,44 @@ def test_a_trigger_is_about_the_pool_of_its_own_namespace(namespace, metadata, p
         namespace=namespace, name="scaler", scalerMetadata={"targetWaitSeconds": "5"} | metadata
     )
     assert asyncio.run(Router({"": app}).question(ref).with_its_pool()).trigger.pool == pool
+
+
+def test_a_new_scaled_object_with_no_queue_is_not_answered_until_a_list_has_succeeded():
+    async def pool_after_a_list(*, has_failed):
+        asked = asyncio.create_task(Router({"": app}).question(ref).with_its_pool())
+        await asyncio.sleep(0)
+        app.scaled_objects.post({}, ["a"], [], has_failed=has_failed)
+        return (await asked).trigger.pool
+
+    async def ask():
+        with pytest.raises(UnavailableError, match="has not been read yet"):
+            await pool_after_a_list(has_failed=True)
+        app.scaled_objects.post({}, ["a"], [])
+        assert await pool_after_a_list(has_failed=False) is None  # As for a ScaledJob.
+
+    app, ref = ScaledApp(App()), wire.ScaledObjectRef(namespace="a", name="new")
+    app.scaled_objects.post({}, ["a"], [])
+    asyncio.run(ask())
+
+
+def test_a_workload_that_has_never_run_is_not_taken_to_be_idle_with_the_default_queue():
+    def require(*, is_known, pools):
+        queues, read = {"celery": Queue(Tasks(), known=is_known)}, {"a/new": ScaledObject("a/new", "new")}
+        modes.require_default_queue_in_use(Snapshot(0, queues, pools=pools, scaled_objects=read), "a/new")
+
+    require(is_known=True, pools={})  # Its workers have no sidecar.
+    for about in (
+        {"is_known": False, "pools": {}},
+        {"is_known": True, "pools": {"x": Pool(queues=("celery",))}},
+    ):
+        with pytest.raises(UnknowableError, match="has been seen ready"):
+            require(**about)
+
+
+def test_no_mode_calls_a_pool_inactive_whose_running_tasks_would_count_and_are_unknown():
+    unseen = snapshot(worker(running=None, pool_type="gevent"))
+    with pytest.raises(UnknowableError, match="is running"):
+        modes.is_active(parse_trigger({"queue": "q", "mode": "QueueLength"}), unseen)
+    assert not modes.is_active(
+        parse_trigger({"queue": "q", "mode": "QueueLength", "activationValue": "5"}), unseen
+    )
