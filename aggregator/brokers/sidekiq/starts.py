@@ -19,6 +19,8 @@ _UNSEEN_WAIT_SECONDS = 2.0
 _MOST_CLASSES = 10_000
 _EVIDENCE_DECAY = 0.97
 """The share of a queue's count of starts that each sample keeps, so that it fades over about 30 s."""
+_LEAST_EVIDENCE = _EVIDENCE_DECAY**30
+"""What is left of one start after 30 samples. A queue with less may be idle."""
 
 
 class Starts:
@@ -99,10 +101,10 @@ class Starts:
     ) -> None:
         """Count the finished jobs that no start explains, on whichever of these queues is likeliest.
 
-        Unless it may guess, a queue gets none until one is seen to start there: its pool may be idle.
+        Unless it may guess, only a queue where a job was lately seen to start gets any: a pool may be idle.
         """
         if not may_guess and len(queues) > 1:
-            queues = [queue for queue in queues if self._evidence[queue]]
+            queues = [queue for queue in queues if self._evidence[queue] > _LEAST_EVIDENCE]
         for name, each in finished.items():
             unseen = each.jobs
             for source in list(self._unfinished) if name == ANY else (name, ANY):

@@ -1,0 +1,41 @@
+"""Which queue gets the jobs that only Sidekiq's counters show, and that no job is counted twice."""
+
+from collections import Counter
+
+import pytest
+
+from aggregator.brokers.sidekiq.counters import ANY, Finished
+from aggregator.brokers.sidekiq.job_list import Waiting
+from aggregator.brokers.sidekiq.starts import Starts
+
+
+class Seen:
+    """Two pools, on the queues `fast` and `reports`, sampled each second."""
+
+    def __init__(self):
+        self.starts, self.now = Starts(), 1000
+
+    def sample(self, times=1, *, left=None, running=(), finished=None):
+        """Returns the starts that were counted, by queue."""
+        counted = Counter()
+        for _ in range(times):
+            self.now += 1
+            self.starts.begin(self.now)
+            for queue, name in (left or {}).items():
+                self.starts.add_left(queue, [Waiting(name, str(self.now), 0)], 0, at=self.now, now=self.now)
+            ended = {name: Finished(jobs) for name, jobs in (finished or {}).items()}
+            self.starts.add_finished(ended, Counter(running), ["fast", "reports"], may_guess=False)
+            for queue, _, started, *_ in self.starts.rows:
+                counted[queue] += started
+        return +counted
+
+
+@pytest.mark.parametrize("name", [ANY, "Short"])
+def test_a_pool_that_has_gone_idle_is_not_given_the_short_jobs_of_another(name):
+    seen = Seen()
+    assert seen.sample(left={"reports": "Report"}) == {"reports": 1}
+    assert seen.sample(finished={name and "Report": 1}) == {}
+    seen.sample(30)
+    assert seen.sample(10, finished={name: 2}) == {}
+    seen.sample(left={"fast": "Other"}, finished={name and "Other": 1})
+    assert seen.sample(20, finished={name: 2}) == {"fast": 40}
