@@ -35,6 +35,8 @@ class Starts:
         self._unfinished: Counter[str] = Counter()
         """By class: the starts that the counters have yet to show as finished."""
         self._recent: deque[tuple[float, Counter[str]]] = deque()
+        """For each recent sample, by class: the jobs that started, or that left the work hashes."""
+        self._running: Counter[str] = Counter()
         self._queue_of: dict[str, str] = {}
         self._evidence: dict[str, float] = defaultdict(float)
         self._owed: dict[str, float] = defaultdict(float)
@@ -118,6 +120,9 @@ class Starts:
                 queue = max(known, key=self._evidence.__getitem__)
                 outcomes = {"succeeded": each.jobs - each.failures, "failed": each.failures}
                 self.rows.append((queue, name, 0, [], outcomes, each.seconds, each.durations))
+        # A job leaves its work hash a few samples before the counters show it.
+        self._recent[-1][1].update(self._running - running)
+        self._running = running
         # A job that was killed or deleted is never counted as finished.
         self._unfinished &= (
             sum((counts for _, counts in self._recent), running) if finished else self._unfinished

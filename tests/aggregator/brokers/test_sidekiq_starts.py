@@ -39,3 +39,16 @@ def test_a_pool_that_has_gone_idle_is_not_given_the_short_jobs_of_another(name):
     assert seen.sample(10, finished={name: 2}) == {}
     seen.sample(left={"fast": "Other"}, finished={name and "Other": 1})
     assert seen.sample(20, finished={name: 2}) == {"fast": 40}
+
+
+@pytest.mark.parametrize("name", [ANY, "Long"])
+@pytest.mark.parametrize(("samples_late", "again"), [(1, {}), (3, {}), (40, {"reports": 1})])
+def test_a_long_job_counts_once_though_its_counter_is_late_and_a_killed_one_is_forgotten(
+    name, samples_late, again
+):
+    seen, nothing = Seen(), {ANY: 0}
+    assert seen.sample(left={"reports": "Long"}) == {"reports": 1}
+    seen.sample(60, running=["Long"], finished=nothing)
+    seen.sample(samples_late, finished=nothing)
+    seen.sample(left={"reports": "Other"}, running=["Other"])
+    assert seen.sample(running=["Other"], finished={name: 1}) == again
