@@ -7,7 +7,7 @@ so finding last time's newest message again tells how many came, and the length 
 import sys
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from redis.asyncio import Redis
@@ -134,7 +134,7 @@ class ListFollower(ABC):
         self._drop(gone)
         self.popped, self._taken_unread = len(gone), 0
         restored = range(after.start, before.start)
-        self._unread = [live for part in (restored, *self._unread, arrived) if (live := overlap(part, after))]
+        self._unread = _joined(overlap(part, after) for part in (restored, *self._unread, arrived))
         first = self._unread[0].start if self._unread else after.stop
         self._arrivals = [each for each in self._arrivals[-_ARRIVALS_KEPT:] if each[0].stop > first]
         if arrived:
@@ -165,11 +165,9 @@ class ListFollower(ABC):
             return False
         if texts := await self._read(wanted):
             self._take(wanted[-len(texts) :], texts, now)
-        elif any(
-            wanted.start in numbers and by == now and after > BEFORE_WE_LOOKED
-            for numbers, after, by in self._arrivals
-        ):
-            self._taken_unread = len(wanted)
+        else:
+            new = (numbers for numbers, after, by in self._arrivals if by == now and after > BEFORE_WE_LOOKED)
+            self._taken_unread = sum(len(overlap(wanted, numbers)) for numbers in new)
         return bool(texts)
 
     async def _read(self, numbers: range) -> list[bytes]:
@@ -196,6 +194,15 @@ class ListFollower(ABC):
 def overlap(some: range, others: range) -> range:
     """The numbers that are in both ranges."""
     return range(max(some.start, others.start), min(some.stop, others.stop))
+
+
+def _joined(parts: Iterable[range]) -> list[range]:
+    """Ranges that are in order, without the empty ones, and with those that touch made into one."""
+    joined: list[range] = []
+    for part in filter(None, parts):
+        start = joined.pop().start if joined and joined[-1].stop == part.start else part.start
+        joined.append(range(start, part.stop))
+    return joined
 
 
 def keys_in(numbers: range, known: Collection[int]) -> list[int]:
