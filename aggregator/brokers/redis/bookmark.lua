@@ -10,9 +10,9 @@ local function bookmark_of(text)
   return '\0' .. #text .. ':' .. redis.sha1hex(string.sub(text, 1, EDGE) .. string.sub(text, -EDGE))
 end
 
--- A digest of a message's end, which holds its id, and the message's size.
+-- A digest of a message's ends, which hold its id, and the message's size.
 local function digest_of(text)
-  return {redis.sha1hex(string.sub(text, -1024)), #text}
+  return {redis.sha1hex(string.sub(text, 1, 1024) .. string.sub(text, -1024)), #text}
 end
 
 -- The index of a bookmarked message, or -1. The search for a large one, which has to read those before it,

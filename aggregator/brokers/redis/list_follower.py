@@ -140,6 +140,14 @@ class ListFollower(ABC):
         if arrived:
             self._arrivals.append((arrived, last_at, now))
 
+    def _count_from_tail(self, length: int) -> None:
+        """Keep the messages' numbers though the bookmark is lost, since the oldest has not been popped.
+
+        The bookmarked message was deleted, or more came after it than are searched.
+        """
+        self._drop(self.numbers[length:])
+        self.numbers = self.numbers[:length]
+
     async def _locate(self, answer: Any, now: float, ends_at: float) -> tuple[Movement, list[bytes]]:
         while not isinstance(answer, list):  # The script was not loaded, or its search has broken off.
             start = answer if isinstance(answer, int) else 0
@@ -152,6 +160,9 @@ class ListFollower(ABC):
             self._newest, self._end_bytes = newest, 0
         if found != (self._last.length, 0, self._last.oldest_digest, 0):
             self._changed_at = now
+        if moved < 0 and not reordered and oldest_digest == self._last.oldest_digest:
+            self._count_from_tail(length)
+            found = found._replace(moved=length - self.length)
         self._last, self._looked_at = found, now
         self._end_bytes = max(newest_bytes + oldest_bytes, self._end_bytes)
         return found, texts
@@ -223,6 +234,8 @@ class NameCounts:
 
     def add(self, number: int, name: str) -> None:
         """Count the message in this place. Past the limit, further names count as the empty one."""
+        if number in self._names:
+            self.drop(range(number, number + 1))
         self._names[number] = name = (
             sys.intern(name) if name in self.counts or len(self.counts) < MAX_NAMES else ""
         )

@@ -150,6 +150,11 @@ class TaskList(ListFollower):
             self._unfollow(window)
             self._to_recheck = window
 
+    def _count_from_tail(self, length: int) -> None:
+        super()._count_from_tail(length)
+        # All of them may have been taken, and the oldest restored along with others.
+        self._to_recheck = self._wanted(self.numbers)
+
     async def _read_page(self, now: float) -> bool:
         if self._unread or not self._to_recheck:
             return await super()._read_page(now)

@@ -190,6 +190,24 @@ def test_a_task_that_is_restored_to_the_place_of_one_that_was_taken_counts_as_qu
     assert [((each := reader.sample()).queued, each.held_due) for _ in range(2)] == [(10, 4), (10, 4)]
 
 
+def test_deleting_the_newest_message_delivers_none_of_the_others(reader):
+    reader.redis.lpush("q", *(json.dumps(message(str(number))) for number in range(300)))
+    reader.sample(2)
+    reader.redis.lpop("q")
+    sample = reader.sample()
+    assert (sample.queued, sample.published, sample.delivered, len(sample.dequeued)) == (299, 0, 0, 1)
+    assert sample.queued_names == {"t": 299}
+
+
+def test_a_list_that_is_refilled_behind_its_restored_oldest_message_is_read_again(reader):
+    reader.redis.lpush("q", *(json.dumps(message(str(number), scheduled=True)) for number in range(300)))
+    reader.sample(2)
+    reader.redis.rpush("q", reader.redis.rpop("q", 300)[0])
+    reader.redis.lpush("q", *(json.dumps(message(f"new-{number}")) for number in range(299)))
+    sample = reader.sample()
+    assert (sample.queued, sample.queued_scheduled) == (299, 1)
+
+
 def test_garbage_is_counted_logged_once_and_skipped(reader, caplog):
     bad_eta = message(1) | {"headers": {"eta": "soon"}}
     garbage = [b"\xff\x00", "[]", "7", '{"body": "secret', "[" * 100_000, json.dumps(bad_eta)]

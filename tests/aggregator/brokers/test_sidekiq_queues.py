@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from aggregator.brokers.redis import list_follower
 from aggregator.brokers.samples import Horizon
 from aggregator.brokers.sidekiq import job_list
 from aggregator.brokers.sidekiq.processes import Processes
@@ -54,3 +55,33 @@ def test_what_came_to_a_deep_queue_over_many_samples_is_read_as_one_page(reader,
     reader.redis.config_resetstat()
     assert reader.sample().queued_names == {"Work": 40}
     assert reader.redis.info("commandstats")["cmdstat_evalsha"]["calls"] < 10
+
+
+@pytest.mark.parametrize(("deleted", "pushed"), [(1, 0), (3, 1), (1, 1), (1, 3), (0, 30)])
+def test_a_backlog_whose_newest_job_is_not_found_again_has_not_started(reader, monkeypatch, deleted, pushed):
+    def started():
+        return sum(row[2] for row in reader.queues.starts.rows)
+
+    monkeypatch.setattr(list_follower, "_SEARCH_DEPTH", 20)
+    reader.beat("a")
+    reader.redis.lpush("queue:q", *(reader.job(jid, age=300) for jid in range(250)))
+    since, length = reader.sample().queued_since, 250 - deleted + pushed
+    for job in reader.redis.lrange("queue:q", 0, -1)[:deleted]:
+        reader.redis.lrem("queue:q", 1, job)
+    for jid in range(pushed):
+        reader.redis.lpush("queue:q", reader.job(f"new-{jid}"))
+
+    sample = reader.sample()
+    assert (started(), sample.published, sample.queued_since) == (0, max(0, pushed - deleted), since)
+    assert (sample.queued, sample.queued_names) == (length, {"Work": length})
+    jids = {json.loads(job)["jid"] for job in reader.redis.rpop("queue:q", length)}
+    assert (reader.sample().queued_names, started(), set(reader.queues.starts.left_at)) == ({}, length, jids)
+
+
+def test_jobs_that_end_alike_are_told_apart_when_one_takes_the_place_of_another(reader):
+    reader.beat("a")
+    for jid in "12":
+        reader.redis.rpop("queue:q")
+        reader.redis.lpush("queue:q", json.dumps({"jid": jid, "class": "Work", "args": ["x" * 2000]}))
+        published = reader.sample().published
+    assert (published, list(reader.queues.starts.left_at)) == (1, ["1"])
