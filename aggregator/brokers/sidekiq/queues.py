@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from itertools import compress
 
 from aggregator.brokers.redis.list_follower import ListScripts
@@ -12,6 +12,7 @@ from aggregator.brokers.samples import Horizon, QueueSample
 from aggregator.brokers.sidekiq.counters import Counters, Finished
 from aggregator.brokers.sidekiq.job_list import JobList
 from aggregator.brokers.sidekiq.job_set import JobSet
+from aggregator.brokers.sidekiq.jobs import Job
 from aggregator.brokers.sidekiq.processes import Process, Processes
 from aggregator.brokers.sidekiq.starts import Starts
 from aggregator.brokers.sightings import Sighting
@@ -111,17 +112,16 @@ class SidekiqQueues:
             declared.update(compress(batch, found))
         return declared
 
-    async def has_back(self, process: Process, queue: str, jid: str, text: bytes) -> bool:
-        """Whether a job in a dead process's work hash was pushed back just before it was killed."""
-        others = (each for each in self._processes.by_identity.values() if each.beat_at > process.beat_at)
-        return (
-            self.starts.left_at.get(jid, 0) > process.beat_at + _SIGHTING_SECONDS
-            or any(running.job.jid == jid for each in others for running in each.jobs)
-            or await self._store.redis.execute_command(  # type: ignore[no-untyped-call]
-                "LPOS", self._key(queue), text, "RANK", -1, "MAXLEN", _PUSHED_BACK_DEPTH
-            )
-            is not None
-        )
+    async def pushed_back(self, process: Process, jobs: Sequence[tuple[Job, str, bytes]]) -> set[str]:
+        """The jids of the jobs in a dead process's work hash that it pushed back before it was killed."""
+        pipeline, since = self._store.redis.pipeline(transaction=False), process.beat_at + _SIGHTING_SECONDS
+        for _, queue, text in jobs:
+            pipeline.execute_command("LPOS", self._key(queue), text, "RANK", -1, "MAXLEN", _PUSHED_BACK_DEPTH)
+        return {
+            job.jid
+            for (job, _, _), place in zip(jobs, await pipeline.execute(), strict=True)
+            if place is not None or self.starts.left_at.get(job.jid, 0) > since
+        }
 
     def _key(self, queue: str) -> str:
         return f"{self._prefix}queue:{queue}"

@@ -4,9 +4,12 @@ Sidekiq removes that hash when it exits in order. Otherwise the hash stays for a
 heartbeat.
 """
 
+import time
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import NamedTuple
+
+from redis.asyncio.client import Pipeline
 
 from aggregator.brokers.sidekiq.processes import Process, Processes
 from aggregator.brokers.sidekiq.queues import SidekiqQueues
@@ -24,6 +27,9 @@ _CAUSE = (
 
 _WITHDRAWAL_SECONDS = 5.0
 """An emptied record stays this long, by when any silence that recovery was just noting is in a snapshot."""
+_RECORDING_SECONDS = 0.5
+"""The most that one sample spends on records, since a whole fleet looks silent after an outage of Redis.
+The rest wait for the next sample: the dead go first, and then those whose work hashes expire soonest."""
 
 
 class Suspect(NamedTuple):
@@ -57,39 +63,47 @@ class Crashes:
                     record.write_header(pipeline, replace(header, at=now, cause="", deadline=None))
                 elif identity not in silences and now - header.at > _WITHDRAWAL_SECONDS:
                     record.delete(pipeline)
-        for each in suspects:
-            identity = each.process.identity
-            if (
-                each.process.jobs
-                and found[identity] != self._recorded.get(identity)
-                and (each.is_dead or identity not in silences)
-            ):
-                jobs = {
-                    job.jid: (job, queue, text)
-                    for job, queue, text in await self._processes.payloads(identity)
-                    if not await self._queues.has_back(each.process, queue, job.jid, text)
-                }
-                header = _header(each)
-                keeps = header.keeps_messages
-                tasks = {
-                    jid: InFlightTask(
-                        jid,
-                        queue,
-                        job.name,
-                        0,
-                        is_running=True,
-                        has_message=keeps,
-                        task_id=jid,
-                        is_early=True,
-                    )
-                    for jid, (job, queue, _) in jobs.items()
-                }
-                record = InFlight(self._store.keys, identity)
-                record.delete(pipeline)
-                record.add(pipeline, tasks, {jid: text for jid, (_, _, text) in jobs.items() if keeps})
-                record.write_header(pipeline, header)
+        due = [
+            each
+            for each in suspects
+            if each.process.jobs
+            and found[each.process.identity] != self._recorded.get(each.process.identity)
+            and (each.is_dead or each.process.identity not in silences)
+        ]
+        running_at, ends_at = self._running_at() if due else {}, time.monotonic() + _RECORDING_SECONDS
+        for each in sorted(due, key=lambda each: (not each.is_dead, each.process.beat_at)):
+            if time.monotonic() < ends_at:
+                await self._record(each, running_at, pipeline)
+            else:
+                del found[each.process.identity]
         await pipeline.execute()
         self._recorded = found
+
+    def _running_at(self) -> dict[str, float]:
+        """By jid: the latest heartbeat that shows the job running."""
+        processes = sorted(self._processes.by_identity.values(), key=lambda each: each.beat_at)
+        return {running.job.jid: each.beat_at for each in processes for running in each.jobs}
+
+    async def _record(self, suspect: Suspect, running_at: Mapping[str, float], pipeline: Pipeline) -> None:
+        """Record a process's jobs, but for those that are back in a queue or have since run elsewhere."""
+        process, header = suspect.process, _header(suspect)
+        payloads, keeps = await self._processes.payloads(process.identity), header.keeps_messages
+        back = await self._queues.pushed_back(process, payloads)
+        jobs = {
+            job.jid: (job, queue, text)
+            for job, queue, text in payloads
+            if job.jid not in back and running_at.get(job.jid, 0) <= process.beat_at
+        }
+        tasks = {
+            jid: InFlightTask(
+                jid, queue, job.name, 0, is_running=True, has_message=keeps, task_id=jid, is_early=True
+            )
+            for jid, (job, queue, _) in jobs.items()
+        }
+        record = InFlight(self._store.keys, process.identity)
+        record.delete(pipeline)
+        record.add(pipeline, tasks, {jid: text for jid, (_, _, text) in jobs.items() if keeps})
+        record.write_header(pipeline, header)
 
 
 def _header(suspect: Suspect) -> InFlightHeader:

@@ -1,6 +1,8 @@
 """Sidekiq's lists and dead processes, against a real Redis and with no Ruby."""
 
 import json
+from itertools import count as ticks
+from types import SimpleNamespace
 
 import pytest
 
@@ -9,6 +11,8 @@ from aggregator.brokers.samples import Horizon
 from aggregator.brokers.sidekiq import job_list
 from aggregator.brokers.sidekiq.processes import Processes
 from aggregator.brokers.sidekiq.queues import SidekiqQueues
+from aggregator.fleet.sidekiq import crashes
+from aggregator.fleet.sidekiq.crashes import Crashes, Suspect
 from aggregator.model.fleet import Fleet
 from tests.support.queued import Driver
 
@@ -19,6 +23,7 @@ class Reader(Driver):
         self.redis, self.now = stage.redis, stage.redis.time()[0]
         self.processes = Processes(self.store, "")
         self.queues = SidekiqQueues(self.store, "", self.processes)
+        self.crashes = Crashes(self.store, self.processes, self.queues)
         self.redis.sadd("queues", "q")
 
     def job(self, jid, *, age=0):
@@ -37,6 +42,15 @@ class Reader(Driver):
         self.now += 1
         self.run(self.processes.refresh(self.now))
         return self.run(self.queues.sample(["q"], Horizon(self.now, lambda _: 60, 150), Fleet()))["q"]
+
+    def record(self, *, dead=()):
+        """Returns the jids that are on record, by process."""
+        self.run(self.processes.refresh(self.now))
+        silent = [each for each in self.processes.by_identity.values() if each.is_silent(self.now)]
+        suspects = [Suspect(each, None, each.identity in dead) for each in silent]
+        self.run(self.crashes.update(suspects, (), self.now))
+        keys = {each.identity: f"{self.store.keys.in_flight}:{each.identity}" for each in silent}
+        return {name: set(jids) for name, key in keys.items() if (jids := self.redis.hkeys(key))}
 
 
 @pytest.fixture
@@ -85,3 +99,25 @@ def test_jobs_that_end_alike_are_told_apart_when_one_takes_the_place_of_another(
         reader.redis.lpush("queue:q", json.dumps({"jid": jid, "class": "Work", "args": ["x" * 2000]}))
         published = reader.sample().published
     assert (published, list(reader.queues.starts.left_at)) == (1, ["1"])
+
+
+def test_a_job_that_is_back_in_its_queue_or_has_since_run_elsewhere_is_not_recorded(reader):
+    back, moved, inherited, lost = map(reader.job, ["back", "moved", "inherited", "lost"])
+    reader.beat("alive", [moved])
+    reader.beat("silent", [back, moved, inherited, lost], age=20)
+    reader.beat("earlier", [inherited], age=30)
+    reader.redis.rpush("queue:q", back)
+    assert reader.record() == {"silent": {b"inherited", b"lost"}}
+
+
+def test_a_silent_fleet_is_recorded_over_several_samples_with_the_dead_and_the_oldest_first(
+    reader, monkeypatch
+):
+    monkeypatch.setattr(crashes, "time", SimpleNamespace(monotonic=ticks(step=0.2).__next__))
+    for age in range(20, 45, 5):
+        reader.beat(str(age), [reader.job(age)], age=age)
+    assert [set(reader.record(dead=["20"])) for _ in range(3)] == [
+        {"20", "40"},
+        {"20", "40", "35", "30"},
+        {"20", "40", "35", "30", "25"},
+    ]
