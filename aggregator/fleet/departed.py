@@ -34,6 +34,14 @@ class DepartedWorkers:
         if len(self.by_key) > MAX_WORKERS_HEARD:
             del self.by_key[next(iter(self.by_key))]
 
+    def take_back(self, heard: OwnHeartbeat) -> Departed | None:
+        """Remove and return a worker that is heard again, unless this is a new run with its name and pid."""
+        departed = self.by_key.get(key := (heard.node, heard.pid))
+        # A namesake that comes online looks like a new run, until the old one beats on with its own count.
+        runs_on = departed and heard.started >= departed.heard.started > 0
+        is_back = heard.started_at is None or (runs_on and heard.is_new_run(heard.heard_at))
+        return self.by_key.pop(key, None) if is_back else None
+
     def expire(self, now: float) -> None:
         """Forget the workers that were last heard long ago."""
         old = takewhile(lambda item: abs(now - item[1].heard.heard_at) > _KEEP_SECONDS, self.by_key.items())

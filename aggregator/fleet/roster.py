@@ -90,7 +90,7 @@ class Roster:
     def hear(self, heard: OwnHeartbeat, now: float, *, is_routine: bool = False) -> None:
         """Take in a worker's own heartbeat. A routine one differs from the last only in its counts."""
         key = heard.node, heard.pid
-        if not is_routine and heard.started_at is None and (departed := self._departed.by_key.pop(key, None)):
+        if not is_routine and (departed := self._departed.take_back(heard)):
             heard = replace(heard, reported=departed.heard.reported)
             pod = self.totals.pods.get(departed.heard.pod_id or "")
             if pod and pod.shape.is_silent:  # It has outlived its sidecar.

@@ -63,7 +63,8 @@ async def read_attainment(
 
     async def sum_up(series: str, queues: Sequence[str]) -> Attainment:
         overdue = overdue_tasks(snapshot, queues)
-        return await in_view_thread(partial(attainment, await read(series), overdue=overdue))
+        due = sum(snapshot.queues[name].tasks.due for name in queues if name in snapshot.queues)
+        return await in_view_thread(partial(attainment, await read(series), overdue=overdue, due=due))
 
     whole = await sum_up(series, queues)
     if len(queues) < 2 or not whole.target_wait_seconds:
@@ -83,15 +84,15 @@ def by_queue(pool: Attainment, queues: Mapping[str, Attainment]) -> Attainment:
     )
 
 
-def attainment(periods: Sequence[Period], *, overdue: float) -> Attainment:
-    """Sum up a pool's periods. The `overdue` tasks are late and have not started, and they count too."""
+def attainment(periods: Sequence[Period], *, overdue: float, due: float = 0) -> Attainment:
+    """Sum up a pool's periods. Of the `due` tasks, yet to start, the `overdue` ones count as late."""
     whole = sum_of(periods)
     judged, late = whole.judged + overdue, whole.late + overdue
     share = 1 - late / judged if judged else None
     met = None if share is None else share >= WAIT_SHARE
     # A stalled backlog that is purged, or expires, never starts, and so is never judged.
     has_stalled = any(_is_missed(each) for each in periods if not each.judged)
-    unstarted = has_stalled * max(0, sum(whole.arrivals.values()) - sum(whole.waits.values()) - overdue)
+    unstarted = has_stalled * max(0, sum(whole.arrivals.values()) - sum(whole.waits.values()) - due)
     is_in_doubt = late + unstarted > (1 - WAIT_SHARE) * (judged + unstarted) and unstarted > 0
     return Attainment(
         observed_hours=round(whole.seconds / 3600, 4),

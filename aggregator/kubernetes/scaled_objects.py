@@ -32,15 +32,16 @@ class ScaledObjectLister:
         self._known.list_wanted.clear()
         async with connect_to_kubernetes() as api:
             lists = (self._list(api, each) for each in self._namespaces)
-            failures = list(filter(None, await asyncio.gather(*lists, return_exceptions=True)))
+            errors = await asyncio.gather(*lists, return_exceptions=True)
+        failures = {name: error for name, error in zip(self._namespaces, errors, strict=True) if error}
         self._known.post(
             {each.name: each for found in self._found.values() for each in found or ()},
             readable=[name for name, found in self._found.items() if found is not None],
             pending=[name for name in self._namespaces if name not in self._found],
-            has_failed=bool(failures),
+            failed=failures,
         )
         if failures:
-            raise failures[0]
+            raise next(iter(failures.values()))
 
     async def _list(self, api: KubernetesApi, namespace: str) -> None:
         scope, answer = f"namespaces/{namespace}/" * (namespace != EVERYWHERE), None

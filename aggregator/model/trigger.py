@@ -40,7 +40,7 @@ _OTHER_SEPARATOR = re.compile(r"(= ?[\d.]{1,20})[ \t;]{1,20}(?=[^,=]{1,512}=)")
 
 
 def _items(text: str) -> Sequence[str]:
-    return tuple(split_names(text.replace("\n", ",")))
+    return tuple(split_names(_OTHER_SEPARATOR.sub(r"\1,", text).replace("\n", ",")))
 
 
 def _pairs(text: Any) -> Any:
@@ -48,7 +48,7 @@ def _pairs(text: Any) -> Any:
     if not isinstance(text, str):
         return text
     pairs: dict[str, float] = {}
-    for item in _items(_OTHER_SEPARATOR.sub(r"\1,", text)):
+    for item in _items(text):
         name, _, number = map(unquote, item.rpartition("="))
         if not (
             name and re.fullmatch(r"\d+\.?\d*|\.\d+", number, re.ASCII) and 0.001 <= float(number) <= _MONTH
@@ -333,6 +333,11 @@ class Registration:
         """Its name in Redis. ScaledObjects that have the same trigger each have a registration."""
         return f"{self.trigger.id} {self.scaled_object}"
 
+    @property
+    def subject(self) -> tuple[object, ...]:
+        """What stays the same when only its trigger's numbers are edited."""
+        return self.scaled_object, self.trigger.mode, self.trigger.pool, self.trigger.queue
+
 
 def deciding(registrations: Sequence[Registration]) -> Sequence[Registration]:
     """The registrations that decide a size: those that scale, or else those that are only watched.
@@ -340,7 +345,7 @@ def deciding(registrations: Sequence[Registration]) -> Sequence[Registration]:
     A trigger whose numbers have been edited gives way at once to the one that took its place.
     """
     latest = {
-        (each.scaled_object, each.trigger.mode, each.trigger.pool, each.trigger.queue): each
+        each.subject: each
         for each in sorted(registrations, key=lambda each: each.asked_at)
         if each.scaled_object != WATCH
     }

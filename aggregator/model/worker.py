@@ -64,6 +64,10 @@ class OwnHeartbeat(Record, frozen=True):
         """Whether its next heartbeats are overdue."""
         return now - self.heard_at > SILENT_PERIODS * self.period
 
+    def is_new_run(self, now: float) -> bool:
+        """Whether it came online so lately that another worker with its name and pid may yet be heard."""
+        return self.started_at is not None and now - self.started_at <= SILENT_PERIODS * self.period
+
     def is_fresh(self, now: float) -> bool:
         """Whether it was heard recently enough to count as a worker."""
         return abs(now - self.heard_at) <= self.stale_seconds

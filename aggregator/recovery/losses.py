@@ -39,7 +39,7 @@ def of_silent_workers(snapshot: Snapshot) -> Found:
     for (node, pid), (heard, outcome) in snapshot.fleet.departed.items() if snapshot.hears_workers else ():
         silence = snapshot.now - max(heard.heard_at, snapshot.listening_since)
         overdue = silence - max(VANISHED_SECONDS, heard.stale_seconds)
-        has_restarted = (node, pid) in snapshot.fleet.heard
+        has_restarted = (new := snapshot.fleet.heard.get((node, pid))) and not new.is_new_run(snapshot.now)
         if outcome.unfinished and (has_restarted or overdue >= 0) and overdue < _TELLING_SECONDS:
             may_be_parked = snapshot.pools.get(heard.pool or "", Pool()).is_tapped
             outcome = in_doubt(outcome) if may_be_parked or heard.heard_at < snapshot.failed_at else outcome

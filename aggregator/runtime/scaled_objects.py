@@ -24,37 +24,32 @@ class KnownScaledObjects:
         """The namespaces about which Kubernetes has yet to answer."""
         self.list_wanted = asyncio.Event()
         self._listed = asyncio.Event()
-        self._whole_lists = 0
-        self._sought: dict[str, int] = {}
-        """By name: how many lists had succeeded when it was first sought."""
+        self._sought: dict[tuple[str, str], bool] = {}
+        """By namespace and name: each that no list had, and whether one has succeeded since it was sought."""
 
     def post(
         self,
         by_name: Mapping[str, ScaledObject],
         readable: Collection[str],
         pending: Collection[str],
-        *,
-        has_failed: bool = False,
+        failed: Collection[str] = (),
     ) -> None:
-        """Take in a new list. One that has failed has what the last had."""
-        self._whole_lists += not has_failed
+        """Take in a new list. For the namespaces that have `failed`, it has what the last one had."""
         self.by_name, self.readable, self.pending = by_name, readable, pending
+        self._sought = {key: was or not is_listed(key[0], failed) for key, was in self._sought.items()}
         listed, self._listed = self._listed, asyncio.Event()
         listed.set()
 
     async def find(self, namespace: str, name: str) -> ScaledObject | None:
         """A ScaledObject. The first call about an unknown one brings the next list forward."""
         key, is_expected = f"{namespace}/{name}", is_listed(namespace, [*self.readable, *self.pending])
-        if is_expected and key not in self.by_name and key not in self._sought:
-            self._sought = (self._sought if len(self._sought) < _MOST_SOUGHT else {}) | {
-                key: self._whole_lists
-            }
+        if is_expected and key not in self.by_name and (namespace, name) not in self._sought:
+            self._sought = self._sought if len(self._sought) < _MOST_SOUGHT else {}
+            self._sought[namespace, name] = False
             self.list_wanted.set()
             await is_set_within(self._listed, _PATIENCE_SECONDS)
         return self.by_name.get(key)
 
     def may_be_unread(self, namespace: str, name: str) -> bool:
         """Whether a ScaledObject that was not found may exist, since no list has succeeded since."""
-        return (
-            is_listed(namespace, self.pending) or self._sought.get(f"{namespace}/{name}") == self._whole_lists
-        )
+        return is_listed(namespace, self.pending) or not self._sought.get((namespace, name), True)

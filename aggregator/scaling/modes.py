@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from aggregator.model.errors import NotReadError, UnavailableError, UnknowableError
+from aggregator.model.pod import pool_asked_for
 from aggregator.model.queue import Demand
 from aggregator.model.snapshot import Snapshot
 from aggregator.model.trigger import Mode, Trigger
@@ -71,18 +72,8 @@ def is_active(trigger: Trigger, snapshot: Snapshot) -> bool:
             or metric(trigger, snapshot) > threshold
         )
 
-    if _is_active_as_keda_would_say(trigger, demand, snapshot, running=running):
-        return True
-    if not trigger.activation_value:
-        _load(demand, snapshot)  # Running tasks would count, so they must be known.
-    return False
-
-
-def _is_active_as_keda_would_say(
-    trigger: Trigger, demand: Demand, snapshot: Snapshot, *, running: bool
-) -> bool:
     threshold, messages = trigger.activation_value, _messages(trigger, demand)
-    if (running or demand.tasks.expired) and not threshold:
+    if (running or demand.running is None or demand.tasks.expired) and not threshold:
         return True
     if trigger.mode in (Mode.QUEUE_LENGTH, Mode.MESSAGE_RATE) and messages > threshold:
         return True
@@ -104,14 +95,21 @@ def require_default_queue_in_use(snapshot: Snapshot, scaled_object: str) -> None
         return
     if not default.known and any(each.setup.reading.queues.observed for each in snapshot.fleet.groups):
         raise UnknowableError(NO_QUEUE_NAMED)
-    # Workers with no sidecar never form a pool, so the default queue may be theirs.
-    has_bare_workers = any(not each.setup.has_sidecar for each in snapshot.fleet.groups_of([name]))
-    may_be_theirs = has_bare_workers or (default.known and not snapshot.pools_serving([name]))
-    if scaled_object in snapshot.scaled_objects and not may_be_theirs:
+    if scaled_object in snapshot.scaled_objects and (not default.known or _is_for_others(name, snapshot)):
         raise UnknowableError(
             "no pod of its workload has been seen ready, so its queues are unknown: "
             "start one, or name them in `queue`"
         )
+
+
+def _is_for_others(queue: str, snapshot: Snapshot) -> bool:
+    """Whether a queue has consumers, and each is in a pool that is known to be some ScaledObject's."""
+    scaled = {
+        pool_asked_for(name.partition("/")[0], each.target, snapshot.pools)
+        for name, each in snapshot.scaled_objects.items()
+    }
+    pools = snapshot.pools_serving([queue]) | {each.setup.pool for each in snapshot.fleet.groups_of([queue])}
+    return bool(pools) and pools <= scaled
 
 
 def _require_trust(demand: Demand) -> None:

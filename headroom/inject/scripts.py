@@ -15,7 +15,7 @@ _COMMENTS = re.compile(rf"({_QUOTED})|\\\n|(?<![^\s;&|(])#[^\n]*", re.DOTALL)
 
 shlex's own handling would drop a comment's newline too, and take the # of $# or of a URL for a comment.
 """
-_SUBSTITUTION = re.compile(r"\$\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)|`[^`]*`")
+_SUBSTITUTION = re.compile(rf"({_QUOTED})|\$\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)|`[^`]*`")
 """A command's output, or one of Kubernetes' $(VARIABLES). Its brackets do not end the command around it."""
 _REDIRECTION = re.compile(rf"""({_QUOTED})|(?:(?<!\S)\d|&)?>>?&?[ \t]*(?:{_QUOTED}|[^\s;&|()'"])*""")
 """Matches `>log` and `2>&1`, which are no part of a command. Group 1 is to stay."""
@@ -57,7 +57,9 @@ def has_a_test(line: list[str], program: str) -> bool:
 
 def _shell_words(script: str) -> list[str]:
     """A script's words, without those that it only prints."""
-    script = _REDIRECTION.sub(r"\1", _SUBSTITUTION.sub("$VALUE", _COMMENTS.sub(r"\1", script)))
+    script = _REDIRECTION.sub(
+        r"\1", _SUBSTITUTION.sub(lambda found: found[1] or "$VALUE", _COMMENTS.sub(r"\1", script))
+    )
     lexer = shlex.shlex(script, posix=True, punctuation_chars=_OPERATORS)
     lexer.whitespace, lexer.whitespace_split, lexer.commenters = " \t", True, ""
     words, is_printed = [], False

@@ -29,7 +29,10 @@ _TEMPLATES: dict[str, Path] = {
 _FRAMEWORKS = re.compile("celery|sidekiq", re.IGNORECASE)
 _NO_WORKER = re.compile(r"\b(beat|flower|inspect|control|events|status|purge|shell|call)\b")
 """Celery's other subcommands."""
-_SERVERS = re.compile(r"\b(gunicorn|uvicorn|uwsgi|daphne|hypercorn|runserver|puma|nginx|redis-server)\b")
+_WEB_SERVERS = "gunicorn|uvicorn|uwsgi|daphne|hypercorn|runserver|puma|nginx"
+_SERVERS = re.compile(rf"\b({_WEB_SERVERS}|redis-server)\b")
+_WEB_SERVER_RUN = re.compile(rf"(?<![\w=,.-])({_WEB_SERVERS})(?![^\s;&])")
+"""A web server as a word by itself, and not as a part of a queue's name or a URL."""
 
 # Charts leave a key with nothing under it.
 Many = Annotated[list[T], BeforeValidator(lambda value: [] if value is None else value)]
@@ -154,12 +157,12 @@ class Container(Named):
         variables = " ".join(each.name for each in self.env if not self.ports)
         signs = f"{self.name} {line} {self.image} {workload}"
         is_hinted = _FRAMEWORKS.search(f"{signs} {variables}") or "worker" in signs.lower()
-        return bool(is_hinted) and not self.runs_a_server
+        return bool(is_hinted) and not _SERVERS.search(line)
 
     @property
     def runs_a_server(self) -> bool:
-        """Whether its command line names a server, to which a Service may send traffic."""
-        return bool(_SERVERS.search(" ".join([*self.command, *self.args])))
+        """Whether its command line names a web server, to which a Service may send traffic."""
+        return bool(_WEB_SERVER_RUN.search(" ".join([*self.command, *self.args])))
 
     def may_serve_instead(self, program: str) -> bool:
         """Whether its script may choose between this program and a server, as by a variable for its role."""

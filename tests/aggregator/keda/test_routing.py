@@ -43,17 +43,17 @@ def test_a_trigger_is_about_the_pool_of_its_own_namespace(namespace, metadata, p
 
 
 def test_a_new_scaled_object_with_no_queue_is_not_answered_until_a_list_has_succeeded():
-    async def pool_after_a_list(*, has_failed):
+    async def pool_after_a_list(*, failed):
         asked = asyncio.create_task(Router({"": app}).question(ref).with_its_pool())
         await asyncio.sleep(0)
-        app.scaled_objects.post({}, ["a"], [], has_failed=has_failed)
+        app.scaled_objects.post({}, ["a", "b"], [], failed=failed)
         return (await asked).trigger.pool
 
     async def ask():
         with pytest.raises(UnavailableError, match="has not been read yet"):
-            await pool_after_a_list(has_failed=True)
-        app.scaled_objects.post({}, ["a"], [])
-        assert await pool_after_a_list(has_failed=False) is None  # As for a ScaledJob.
+            await pool_after_a_list(failed=["a"])
+        app.scaled_objects.post({}, ["a", "b"], [], failed=["b"])
+        assert await pool_after_a_list(failed=["b"]) is None  # As for a ScaledJob.
 
     app, ref = ScaledApp(App()), wire.ScaledObjectRef(namespace="a", name="new")
     app.scaled_objects.post({}, ["a"], [])
@@ -61,23 +61,21 @@ def test_a_new_scaled_object_with_no_queue_is_not_answered_until_a_list_has_succ
 
 
 def test_a_workload_that_has_never_run_is_not_taken_to_be_idle_with_the_default_queue():
-    def require(*, is_known, pools):
-        queues, read = {"celery": Queue(Tasks(), known=is_known)}, {"a/new": ScaledObject("a/new", "new")}
-        modes.require_default_queue_in_use(Snapshot(0, queues, pools=pools, scaled_objects=read), "a/new")
+    def require(*pools, is_known=True):
+        read = {f"a/{name}": ScaledObject(f"a/{name}", name) for name in ("new", "other")}
+        serving = {name: Pool(queues=("celery",)) for name in pools}
+        seen = Snapshot(0, {"celery": Queue(Tasks(), known=is_known)}, pools=serving, scaled_objects=read)
+        modes.require_default_queue_in_use(seen, "a/new")
 
-    require(is_known=True, pools={})  # Its workers have no sidecar.
-    for about in (
-        {"is_known": False, "pools": {}},
-        {"is_known": True, "pools": {"x": Pool(queues=("celery",))}},
-    ):
-        with pytest.raises(UnknowableError, match="has been seen ready"):
-            require(**about)
+    require()  # Its workers have no sidecar.
+    require("named-by-hand")
+    with pytest.raises(UnknowableError, match="has been seen ready"):
+        require(is_known=False)
+    with pytest.raises(UnknowableError, match="has been seen ready"):
+        require("other")
 
 
-def test_no_mode_calls_a_pool_inactive_whose_running_tasks_would_count_and_are_unknown():
-    unseen = snapshot(worker(running=None, pool_type="gevent"))
-    with pytest.raises(UnknowableError, match="is running"):
-        modes.is_active(parse_trigger({"queue": "q", "mode": "QueueLength"}), unseen)
-    assert not modes.is_active(
-        parse_trigger({"queue": "q", "mode": "QueueLength", "activationValue": "5"}), unseen
-    )
+@pytest.mark.parametrize(("threshold", "is_active"), [("0", True), ("5", False)])
+def test_where_running_tasks_would_keep_a_trigger_active_so_do_unknown_ones(threshold, is_active):
+    trigger = parse_trigger({"queue": "q", "mode": "QueueLength", "activationValue": threshold})
+    assert modes.is_active(trigger, snapshot(worker(running=None, pool_type="gevent"))) is is_active

@@ -127,15 +127,22 @@ def test_incidents_that_are_too_many_to_list_keep_every_count():
     assert (whole.at, whole.estimated) == (NOW + 5, True)
 
 
-@pytest.mark.parametrize(("silent_seconds", "lost"), [(1.5, []), (4, [2]), (15, [2])])
-def test_a_restart_under_the_same_name_and_pid_is_a_loss_unless_no_heartbeat_was_missed(silent_seconds, lost):
+@pytest.mark.parametrize(
+    ("silent_seconds", "processed", "lost"),
+    [(4, 0, [2]), (12, 1, [2]), (1.5, 0, []), (2.3, 5, [])],
+    ids=["a restart", "a slow one", "a namesake", "a namesake, beside a late heartbeat"],
+)
+def test_a_restart_under_the_same_name_and_pid_is_a_loss(silent_seconds, processed, lost):
+    def lost_after(seconds):
+        now = back_at + seconds
+        fleet = edge.hear("w", now, processed=processed).fleet(now)
+        return [each.lost for _, each in of_silent_workers(Snapshot(now, {}, fleet, listening_since=0))]
+
     edge, back_at = Edge().hear("w", active=2, processed=5), NOW + silent_seconds
     edge.fleet()
     edge.fleet(back_at)
-    edge.hear("w", back_at, "online").hear("w", back_at + 1)
-    after = Snapshot(back_at + 1, {}, edge.fleet(back_at + 1), listening_since=0)
-    assert [each.lost for _, each in of_silent_workers(after)] == lost
-    assert [each.running for each in after.fleet.workers] == [0]
+    edge.hear("w", back_at, "online")
+    assert [lost_after(1), lost_after(6)] == [[], lost]
 
 
 @pytest.mark.parametrize(

@@ -21,6 +21,7 @@ def in_a_shell(script):
         "celery -A $(APP) worker -Q a -B",
         "celery -A app worker --concurrency=$(( $(nproc) * 2 )) -Q a --beat",
         "celery -A app worker -n w@`hostname -s` -B -Q a>>/tmp/log",
+        "echo 'a `'; celery -A app worker -Q a -B -c \"$(nproc)\"; echo '`'",
         'celery -A app worker 2>&1 > "$LOGS/a b" -Q a -B',
     ],
 )
@@ -54,6 +55,13 @@ def test_a_pod_that_also_serves_traffic_stays_ready_without_the_broker():
     for each in beside, within:
         assert {"readinessProbe", "livenessProbe"} & wired(each)["containers"][0].keys() == {"livenessProbe"}
         assert "gets no readiness probe" in notes(each)
+
+
+@pytest.mark.parametrize(
+    "words", ["-b redis://redis-server:6379", "-Q nginx-logs", "-Q a,puma", "-b redis://nginx/0"]
+)
+def test_a_server_that_is_only_mentioned_is_not_taken_to_run(words):
+    assert not in_a_shell(f"celery worker {words}").runs_a_server
 
 
 def test_a_mount_that_the_sidecar_could_not_make_is_refused():
