@@ -13,6 +13,7 @@ from sidecar.sidekiq.command_line import DEFAULT_TIMEOUT_SECONDS, Flags, launche
 
 _DEFAULT_CONFIGS = ("config/sidekiq.yml", "config/sidekiq.yml.erb")
 _ENTRY = re.compile(r"^( *):?([\w-]+):[ \t]*(\S*)", re.MULTILINE)
+_TOP_TIMEOUT = re.compile(r"^:?timeout:", re.MULTILINE)
 _NO_ENVIRONMENTS = ("redis", "capsules", "scheduler", "schedule")
 """Sections of the file in which `timeout` means something else."""
 _MOST_BYTES = 256 * 1024
@@ -43,8 +44,10 @@ def timeout_of(process: Process, flags: Flags | None) -> int | None:
     if flags and flags.config and not config:  # It may have changed its folder since it read that file.
         return None
     values = timeouts_in(config)
+    if (flags or values) and not _TOP_TIMEOUT.search(config):  # Its environment may set none.
+        values.append(str(DEFAULT_TIMEOUT_SECONDS))
     with suppress(ValueError):  # It may be ERB. Each environment may have a value of its own.
-        return max(map(int, values), default=DEFAULT_TIMEOUT_SECONDS if flags else None)
+        return max(map(int, values), default=None)
     return None
 
 

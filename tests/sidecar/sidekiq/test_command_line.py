@@ -52,3 +52,18 @@ def test_a_timeout_that_only_the_shell_knows_is_unknown_and_not_the_default(scri
         pid=os.getpid(), command=["sidekiq 8.1.7 shop [0 of 5 busy]"], ancestors=lambda: [shell]
     )
     assert timeout_of(process, flags_of(process, ())) == expected
+
+
+@pytest.mark.parametrize(
+    ("config", "expected"),
+    [
+        ("development:\n  :timeout: 1\nproduction:\n  :concurrency: 3\n", 25),
+        ("production:\n  :timeout: 40\n", 40),
+        ("development:\n  :timeout: 1\n:timeout: 8\n", 8),
+        ("timeout: 8\n", 8),
+    ],
+)
+def test_the_default_timeout_counts_unless_the_top_of_the_config_file_replaces_it(tmp_path, config, expected):
+    (path := tmp_path / "sidekiq.yml").write_text(config)
+    [flags] = launches(["sidekiq", "-C", str(path)])
+    assert timeout_of(SimpleNamespace(pid=os.getpid()), flags) == expected
