@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Self
 
 import psutil
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, ModelWrapValidatorHandler, ValidationError, field_validator, model_validator
 
 from heartbeat.credentials import check_password_file
 from heartbeat.kinds import KindName
 from heartbeat.readings import MAX_COUNT, Name, Reading, Source, Total, reading_from
-from heartbeat.settings import KeepMessages, Names, Port, Prefetch, ServiceSettings, SidekiqTimeout
+from heartbeat.settings import KeepMessages, Names, Port, Prefetch, ServiceSettings, SidekiqTimeout, describe
 from heartbeat.usage import Resources
 from sidecar.run_dir import DEFAULT_PORT
 
@@ -19,7 +19,7 @@ from sidecar.run_dir import DEFAULT_PORT
 _GENERATED_SUFFIX = re.compile(r"((-[b-df-hj-np-tv-xz24-9]{6,10})?-[b-df-hj-np-tv-xz24-9]{5}|-\d+)$")
 
 
-_NO_REDIS = "unix:///the-Secret-with-the-URL-is-missing-from-this-namespace"
+_NO_REDIS = "unix:///the-Secret-with-the-URL-is-wrong-or-missing-from-this-namespace"
 
 
 class SidecarSettings(ServiceSettings):
@@ -64,7 +64,8 @@ class SidecarSettings(ServiceSettings):
     )
     keep_messages: KeepMessages = True
     redis_url_secret: str = Field(
-        "", description="name of the optional Secret behind --redis-url; if it is missing, run with no Redis"
+        "",
+        description="name of the optional Secret behind --redis-url; if missing or wrong, run with no Redis",
     )
     redis_password_file: Path | None = Field(
         None, description="file holding the state Redis's password; read again for each connection"
@@ -84,14 +85,25 @@ class SidecarSettings(ServiceSettings):
         description="outside a pod, watch only this pid and its descendants (default: every worker in sight)",
     )
 
-    @model_validator(mode="before")
-    @classmethod
-    def _without_its_secret(cls, given: dict[str, object]) -> dict[str, object]:
-        """Run with a placeholder Redis URL if the optional Secret that holds the real one is missing.
+    _redis_problem: str = ""
 
-        A sidecar that exited would keep its worker from starting. The log shows the placeholder.
+    @model_validator(mode="wrap")
+    @classmethod
+    def _without_its_secret(cls, given: dict[str, object], validate: ModelWrapValidatorHandler[Self]) -> Self:
+        """Run with a placeholder Redis URL if the optional Secret gives none that can be used.
+
+        A sidecar that exited would keep its worker from starting. Any other bad setting is still refused.
         """
-        return {"redis_url": _NO_REDIS} | given if given.get("redis_url_secret") else given
+        try:
+            return validate(given)
+        except ValidationError as error:
+            if not given.get("redis_url_secret"):
+                raise
+            settings = validate(given | {"redis_url": _NO_REDIS})
+            settings._redis_problem = (
+                describe(error, lambda _: "the URL") if "redis_url" in given else "it is missing"
+            )
+            return settings
 
     @model_validator(mode="after")
     def _has_its_password(self) -> Self:
@@ -108,6 +120,11 @@ class SidecarSettings(ServiceSettings):
         if pid is not None and not psutil.pid_exists(pid):
             raise ValueError(f"should be the pid of a running process, and there is no process {pid}")
         return pid
+
+    @property
+    def redis_problem(self) -> str:
+        """Why the Secret gives no Redis URL, if it does not. The text holds no password."""
+        return self._redis_problem
 
     @property
     def given(self) -> Reading:
