@@ -14,6 +14,8 @@ _TITLE = re.compile(r"\[celeryd: (?P<node>.+):MainProcess\](?: -\w+-)?(?: \((?P<
 _PYTHON = re.compile(r"(python|pypy)[\d.]*t?$", re.IGNORECASE)
 _BEAT_FLAG = re.compile(r"--beat|-[DE]*B.*")
 """Short flags can be run together, as in -EBl info."""
+_LEADING_SWITCHES = re.compile(r"^-[BDE]+(?=[A-Za-z])")
+"""The short flags with no value that are run together with another, as -E is in -EQ mail."""
 _BEAT_TITLE = re.compile(r"\[celery ?beat[\]:]")
 _POOL_ALIASES = {"processes": "prefork"}
 _CACHED_COMMANDS = 256
@@ -73,7 +75,7 @@ def parse(command: tuple[str, ...]) -> Launch:
 
 def reading_of(launch: Launch, *, hostname: str) -> Reading:
     """What the flags say, and Celery's defaults for the name and the queues where they are silent."""
-    flags = _WORKER_FLAGS.parse_known_args(launch.flags)[0]
+    flags = _WORKER_FLAGS.parse_known_args([_LEADING_SWITCHES.sub("-", each) for each in launch.flags])[0]
     excluded = (flags.exclude_queues or "").split(",")
     queues = tuple(
         name[:MAX_NAME_LENGTH]
