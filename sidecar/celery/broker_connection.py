@@ -20,6 +20,7 @@ _AMQP_PORTS = (5671, 5672)
 _HTTPS_PORT, _REDIS_PORTS = 443, (6379, 6380)
 _UNIX = 0
 """Stands for the port of a Unix socket."""
+_USUAL_PORTS = (*_AMQP_PORTS, *_REDIS_PORTS, _UNIX)
 _RECHECK_SECONDS = 30.0
 """Between full looks at the sockets of a worker that seems unchanged, which are costly."""
 _SAME_PORT_SECONDS = 60.0
@@ -39,10 +40,14 @@ class BrokerConnection:
         self._sleeps: int | None = None
         self._is_http = False
         """Whether the broker is SQS, whose connections come and go, and so tell nothing."""
-        self.visible = False
-        """Whether the kernel shows us this worker's files."""
+        self._shows_files = self._may_be_http = False
         self.consuming: bool | None = None
         """Whether it is consuming. None until it has been seen to, which some workers never are."""
+
+    @property
+    def visible(self) -> bool:
+        """Whether its sockets would show it consuming. They may be hidden, and those to SQS may not tell."""
+        return self._shows_files and not (self._may_be_http and self.consuming is None)
 
     @property
     def connected(self) -> bool:
@@ -61,13 +66,19 @@ class BrokerConnection:
         self._checked_at = now
         polls_only_broker = pool_type in ("prefork", "threads", "solo")
         polled = procfs.polled_files(self._process.pid)
-        self.visible = polled is not None
+        self._shows_files = polled is not None
         same_port_only = not polls_only_broker and (
             bool(self.consuming) or now - self._lost_at < _SAME_PORT_SECONDS
         )
         port = self._find_broker(
             polled or {}, same_port_only=same_port_only, is_waiting=in_event_loop and polls_only_broker
         )
+        if pool_type == "prefork":
+            self._may_be_http = False
+        elif self.consuming is None and not self._may_be_http:  # A poll of SQS can be too short to settle.
+            self._may_be_http = (
+                self._is_http_port(port) if polls_only_broker else self._may_call_sqs(polled or {})
+            )
         if port is None:
             self._polled_since = None
             self._lost_at = now if self.consuming else self._lost_at
@@ -82,11 +93,7 @@ class BrokerConnection:
         # A solo worker with a backlog runs tasks from its first moment, and is never seen waiting.
         event_loop_runs = in_event_loop or pool_type in ("solo", None)
         if event_loop_runs and (polls_pool or own_time - self._polled_since >= self._settle_seconds):
-            self.consuming, self._port = True, port
-            is_usual = port in (*_AMQP_PORTS, *_REDIS_PORTS, _UNIX)
-            self._is_http = port == _HTTPS_PORT or (
-                not is_usual and procfs.has_loaded(self._process.pid, "pycurl")
-            )
+            self.consuming, self._port, self._is_http = True, port, self._is_http_port(port)
 
     @property
     def is_amqp(self) -> bool:
@@ -100,6 +107,17 @@ class BrokerConnection:
         established, pid = self._ports("tcp"), self._process.pid
         closed = (each for each in self._sockets if each not in established)
         return any(procfs.open_file(pid, descriptor) == self._sockets[descriptor] for descriptor in closed)
+
+    def _is_http_port(self, port: int | None) -> bool:
+        is_usual = port is None or port in _USUAL_PORTS
+        return port == _HTTPS_PORT or (not is_usual and procfs.has_loaded(self._process.pid, "pycurl"))
+
+    def _may_call_sqs(self, polled: dict[int, str]) -> bool:
+        """Whether a gevent or eventlet worker has a connection that could be to SQS, or else be its app's."""
+        return any(
+            port == _HTTPS_PORT or (descriptor in polled and port not in _USUAL_PORTS)
+            for descriptor, port in self._ports("tcp").items()
+        )
 
     def _same_sockets(self) -> bool:
         """Whether the broker's sockets are still open. A worker closes them when it loses the broker."""

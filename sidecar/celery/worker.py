@@ -55,7 +55,7 @@ class CeleryWorker:
 
     @property
     def is_opaque(self) -> bool:
-        """Whether it may be consuming unseen: it has no tap, and its sockets are hidden from us."""
+        """Whether it may be consuming unseen: it has no tap, and its sockets are hidden or tell nothing."""
         outside = None if self.journal else self.outside
         is_hidden = outside and not (outside.connection.visible or outside.slots.are_all_starting)
         return bool(is_hidden and self.handles_shutdown)
