@@ -71,7 +71,10 @@ class BrokerConnection:
             bool(self.consuming) or now - self._lost_at < _SAME_PORT_SECONDS
         )
         port = self._find_broker(
-            polled or {}, same_port_only=same_port_only, is_waiting=in_event_loop and polls_only_broker
+            polled or {},
+            same_port_only=same_port_only,
+            is_waiting=in_event_loop and polls_only_broker,
+            is_solo=pool_type == "solo",
         )
         if pool_type == "prefork":
             self._may_be_http = False
@@ -94,6 +97,11 @@ class BrokerConnection:
         event_loop_runs = in_event_loop or pool_type in ("solo", None)
         if event_loop_runs and (polls_pool or own_time - self._polled_since >= self._settle_seconds):
             self.consuming, self._port, self._is_http = True, port, self._is_http_port(port)
+
+    @property
+    def sockets(self) -> set[str]:
+        """The names of the broker's sockets, as last seen."""
+        return set(self._sockets.values())
 
     @property
     def is_amqp(self) -> bool:
@@ -124,7 +132,9 @@ class BrokerConnection:
         pid = self._process.pid
         return all(procfs.open_file(pid, descriptor) == name for descriptor, name in self._sockets.items())
 
-    def _find_broker(self, polled: dict[int, str], *, same_port_only: bool, is_waiting: bool) -> int | None:
+    def _find_broker(
+        self, polled: dict[int, str], *, same_port_only: bool, is_waiting: bool, is_solo: bool
+    ) -> int | None:
         """The port of the server that the worker polls. It connects to its broker before any task runs."""
         if not polled and not self.consuming:
             return None
@@ -147,7 +157,9 @@ class BrokerConnection:
             port = _UNIX if len(ports.keys() & polled.keys()) > 1 else None  # One is kombu's own.
         ours = [descriptor for descriptor in ports if ports[descriptor] == port]
         watched = [descriptor for descriptor in ours if descriptor in polled] or ours
-        self._sockets = {fd: procfs.open_file(self._process.pid, fd) or "" for fd in watched[:2]}
+        # Any two of a solo worker's may be its tasks', and Celery's own are needed to tell its event loop.
+        watched = watched if is_solo else watched[:2]
+        self._sockets = {fd: procfs.open_file(self._process.pid, fd) or "" for fd in watched}
         return port
 
     def _ports(self, kind: Literal["tcp", "unix"]) -> dict[int, int]:

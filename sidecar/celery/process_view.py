@@ -10,7 +10,7 @@ from signal import SIGQUIT, SIGUSR1
 import psutil
 
 from heartbeat.readings import Reading, Source, merge, reading_from
-from sidecar.celery.activity import MainThread
+from sidecar.celery.activity import MainThread, waits_for_broker
 from sidecar.celery.broker_connection import BrokerConnection
 from sidecar.celery.command_line import parse, reading_of
 from sidecar.celery.discovery import handles_shutdown
@@ -82,9 +82,12 @@ class ProcessView:
             self._launch = launch
             self._launched = merge(self._launched, reading_of(self._launch, hostname=self._hostname))
         self._notice_a_freeze(pool_type, before, now)
+        in_loop: bool | None = self._main.in_event_loop
+        if in_loop and pool_type == "solo":  # Its task may run an event loop too, as asyncio does.
+            in_loop = waits_for_broker(self.process.pid, self.connection.sockets)
         if handles_shutdown(self.process):
-            self.connection.look(now, in_event_loop=self._main.in_event_loop, pool_type=pool_type)
-        running = self._count_running(pool_type, has_consumed=has_consumed)
+            self.connection.look(now, in_event_loop=in_loop is not False, pool_type=pool_type)
+        running = self._count_running(pool_type, in_loop=in_loop, has_consumed=has_consumed)
         if slots:
             self._note_activity(slots, now, has_consumed=has_consumed)
         self.usage.look([self.process, *descendants], now)
@@ -122,7 +125,9 @@ class ProcessView:
         self.is_drained = True
         threading.Thread(target=self._await_finalization, daemon=True).start()
 
-    def _count_running(self, pool_type: str | None, *, has_consumed: bool) -> int | None:
+    def _count_running(
+        self, pool_type: str | None, *, in_loop: bool | None, has_consumed: bool
+    ) -> int | None:
         if not self.connection.visible:
             return None
         status = self.process.status
@@ -131,8 +136,8 @@ class ProcessView:
             return None if is_hidden and handles_shutdown(self.process) else 0
         if pool_type == "prefork":
             return self.slots.busy
-        if pool_type == "solo" and not is_hidden:
-            return int(self.connection.connected and not self._main.in_event_loop)
+        if pool_type == "solo" and not is_hidden and in_loop is not None:
+            return int(self.connection.connected and not in_loop)
         return None
 
     def _note_activity(self, slots: Sequence[Process], now: float, *, has_consumed: bool) -> None:

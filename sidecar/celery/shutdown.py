@@ -137,8 +137,14 @@ class CeleryShutdown:
             ended_in_time or worker.outside.has_exited_in_order or worker.outside.slots.most
         ):
             return worker.outcome_from_outside(worker.outside)
+        if not (worker.has_had_handlers or worker.has_consumed):  # It is still importing.
+            return Outcome()
         outcome = if_killed(reading)
-        if outcome.unfinished or worker.has_consumed or not worker.handles_shutdown:
+        # A solo worker that seems idle and has not left may be in a task that only looks like its event loop.
+        is_believed = reading.pool_type.value != "solo" and (
+            worker.has_consumed or not worker.handles_shutdown
+        )
+        if outcome.unfinished or is_believed:
             return outcome
         return Outcome(unknown=worker.outside.slots.busy or 1, estimated=True, reason=_NEVER_SEEN)
 

@@ -44,7 +44,7 @@ class CeleryWorker:
             times = procfs.time_of(ticks[0]), procfs.time_of(ticks[-1])
             self.origin = Origin(seen.id, seen.pid, ticks[0], *times, leads_container=len(ticks) == 1)
         self.state, self.reason = State.STARTING, ""
-        self.has_consumed = self._has_had_handlers = self._may_have_tasks = False
+        self.has_consumed = self.has_had_handlers = self._may_have_tasks = False
         """`_may_have_tasks` is whether it has consumed, or could have where we cannot see that."""
         self.reading = Reading()
 
@@ -123,7 +123,7 @@ class CeleryWorker:
         self.reading, self.acknowledged = merge(*readings), finding.acknowledged
         self.state, self.reason = worker_state(evidence)
         self.has_consumed |= self.state is State.READY
-        self._has_had_handlers |= self.handles_shutdown
+        self.has_had_handlers |= self.handles_shutdown
         self._may_have_tasks |= self.has_consumed or (
             self.reading.running.value != 0 and self.handles_shutdown
         )
@@ -190,7 +190,7 @@ class CeleryWorker:
     def outcome_from_outside(self, outside: ProcessView) -> Outcome:
         """What the process table shows of the end of a worker that has gone."""
         reading, is_orderly = self.reading, outside.has_exited_in_order
-        if outside.slots.most and self._has_had_handlers:
+        if outside.slots.most and self.has_had_handlers:
             cut = outside.slots.cut_with_worker(is_orderly=is_orderly)
             return of_slots_with_worker(cut, reading)
         # Threads are joined even in a cold shutdown. The other pools are known to wait only in a warm one.

@@ -91,6 +91,20 @@ def test_a_worker_that_is_killed_early_in_a_drain_does_not_pass_for_finished(sta
 
 
 @pytest.mark.slow
+def test_a_solo_worker_whose_task_waits_in_asyncio_is_busy_and_its_kill_is_not_clean(stage):
+    pod = stage.pod("-P solo", grace=3).ready()
+    eventually(lambda: pod.values("running"), [[0]])
+    stage.send(600, task="in_asyncio")
+    stage.wait_for("started", 1)
+    time.sleep(2.5)
+    assert pod.values("running") == [[1]]
+
+    pod.delete()
+
+    assert "1 delayed" in pod.log("sidecar")
+
+
+@pytest.mark.slow
 def test_a_child_that_is_killed_alone_is_a_loss_and_one_that_is_recycled_is_none(stage):
     aggregator, pod = stage.aggregator(), stage.pod("-c 1 --max-tasks-per-child 1").ready()
     stage.send(2.2, 2)

@@ -1,5 +1,6 @@
 """The local app, with the habits of real ones: each is switched on by a variable."""
 
+import asyncio
 import json
 import os
 import select
@@ -126,6 +127,13 @@ def shell_out(task, seconds):
     record("started", task)
     command = [sys.executable, "-c", f"import time; time.sleep({seconds})", "celery", "worker"]
     subprocess.run(command, stdout=subprocess.PIPE, check=True)
+    record("finished", task)
+
+
+@app.task(name="in_asyncio", bind=True)
+def in_asyncio(task, seconds):
+    record("started", task)
+    asyncio.run(asyncio.sleep(seconds))
     record("finished", task)
 
 
