@@ -53,12 +53,31 @@ is_running() {
   [ "$2" != Z ] && [ "${21}" = "$1" ]
 }
 
+# any_worker_runs: also lists them, in $running.
 any_worker_runs() {
+  running=' '
   while read -r pid start signal; do
-    is_running "$pid" "$start" && return 0
+    case $running in *" $pid "*) ;; *) ! is_running "$pid" "$start" || running="$running$pid " ;; esac
   done <"$workers"
-  return 1
+  [ "$running" != ' ' ]
 }
+
+# add_worker PID START SIGNALS: the shell of `worker & worker` ignores the kubelet's SIGTERM, but ends the
+# container when its foreground worker exits. That worker's line of ancestors was started last.
+add_worker() {
+  echo "$*" >>"$workers"
+  added=$1 ancestor=$1 place=''
+  while [ "$ancestor" != 0 ] && read -r stat 2>/dev/null <"/proc/$ancestor/stat"; do
+    # shellcheck disable=SC2086
+    set -- ${stat##*) }
+    place=$((ancestor + 10000000))$place ancestor=$2 catches_term=$((${32} & 0x4000))
+  done
+  # shellcheck disable=SC3012
+  [ "$catches_term" = 0 ] && [ "$place" \> "$last_place" ] && foreground=$added last_place=$place
+}
+
+# must_stay PID: whether its exit could kill another worker.
+must_stay() { [ "$1" = "$foreground" ] && [ "$running" != " $1 " ]; }
 
 title_of() { tr '\0' ' ' 2>/dev/null <"/proc/$1/cmdline"; }
 
@@ -70,7 +89,7 @@ is_celery() {
   case $1 in *" worker "*) ;; *) [ $(($2 & 1)) = 1 ] ;; esac
 }
 
-# find_workers SIGNALS: lines as in `workers`. Sidekiq gets these signals, and Celery its warm one.
+# find_workers SIGNALS: adds lines as in `workers`. Sidekiq gets these signals, and Celery its warm one.
 find_workers() {
   for_sidekiq=$1 for_celery=TERM
   [ -z "$REMAP_SIGTERM" ] || for_celery=INT
@@ -81,8 +100,8 @@ find_workers() {
     set -- ${stat##*) }
     title=$(title_of "$pid")
     case $title in
-    "sidekiq "[0-9]*) case $(title_of "$2") in "sidekiq "[0-9]*) ;; *) echo "$pid ${20} $for_sidekiq" ;; esac ;;
-    *) ! is_celery "$title" "${32}" || echo "$pid ${20} $for_celery" ;;
+    "sidekiq "[0-9]*) case $(title_of "$2") in "sidekiq "[0-9]*) ;; *) add_worker "$pid" "${20}" "$for_sidekiq" ;; esac ;;
+    *) ! is_celery "$title" "${32}" || add_worker "$pid" "${20}" "$for_celery" ;;
     esac
   done
 }
@@ -99,6 +118,7 @@ send() {
 
 signal_workers() {
   while read -r pid start signal early rest; do
+    [ -z "$rest" ] && must_stay "$pid" && continue
     [ ! -e "hook/signalled-$pid-$start" ] && is_running "$pid" "$start" &&
       send "hook/signalled-$pid-$start$early" "$signal" "$pid"
   done <"$workers"
@@ -110,7 +130,7 @@ stop_workers() {
     title=; read -r title 2>/dev/null <"/proc/$pid/cmdline"
     # shellcheck disable=SC2254
     case $title in
-    $idle) ;;
+    $idle) ! must_stay "$pid" || continue ;;
     *) now && [ $((now - began)) -gt "$seconds" ] && echo >hook/forced || continue ;;
     esac
     send "hook/signalled-$pid-$start" "$last" "$pid"
@@ -120,12 +140,13 @@ stop_workers() {
 while kill -0 "$own" 2>/dev/null && now && [ $((now - began)) -lt "$head_start" ]; do nap; done
 
 # The search is for a PID namespace that is not the sidecar's, since one that is could be a whole machine's.
-workers=workers naps=0
+workers=workers naps=0 foreground='' last_place=''
 if [ -n "$may_find" ] && ! any_worker_runs && read -r namespace signals <search &&
   here=$(readlink /proc/self/ns/pid) && [ "$namespace" != "$here" ]; then
   workers=hook/found-$here
-  find_workers "$signals" >"$workers"
-  ! any_worker_runs || echo >hook/waiting
+  true >"$workers"
+  find_workers "$signals"
+  ! any_worker_runs || echo "$running" >hook/waiting
   marker=never naps=10
 fi
 
@@ -139,10 +160,11 @@ while [ ! -e "$marker" ] && [ ! -e powerless ] && [ "$naps" -lt 10 ]; do nap; do
 # A worker whose last signal is due gets only that one: some crash on two at once.
 [ -e "$marker" ] || { stop_workers; signal_workers; }
 while [ ! -e "$marker" ] && any_worker_runs; do
-  [ "$workers" = workers ] || echo >hook/waiting
+  [ "$workers" = workers ] || echo "$running" >hook/waiting
   nap
   stop_workers
   # A sidecar that may not signal still lists the workers that start later.
-  [ ! -e powerless ] || signal_workers
+  [ "$workers" = workers ] && [ ! -e powerless ] || signal_workers
 done
+[ "$workers" = workers ] || [ ! -s "$workers" ] || echo >hook/waiting
 [ -z "$own" ] || wait "$own"

@@ -2,6 +2,8 @@
 
 A worker that is forked from a loaded app takes a task within milliseconds, before any look could find it. The
 master cannot be ended first, since its container would end with it. So it is suspended until they have gone.
+
+So is the shell of `worker & worker`, which would exit with its foreground worker and take the other with it.
 """
 
 import logging
@@ -20,9 +22,11 @@ class Masters:
 
     def __init__(self) -> None:
         self._suspended: set[Process] = set()
+        self._shells: set[Process] = set()
 
     def hold(self, workers: Sequence[WorkerView]) -> None:
         """Suspend the masters of these live workers, and stop each master that has none left."""
+        self._hold_shells(workers)
         masters = {master: each for each in workers if (master := each.master)}
         for master in masters.keys() - self._suspended:
             if not _relays_output(master, masters[master]) and master.send(SIGSTOP):
@@ -33,6 +37,22 @@ class Masters:
             master.send(SIGTERM)
             master.send(SIGCONT)
             self._suspended.remove(master)
+
+    def _hold_shells(self, workers: Sequence[WorkerView]) -> None:
+        """Suspend a container's first process that has several workers and no handler for SIGTERM."""
+        firsts = {first for each in workers if (first := each.origin.container)}
+        for first in firsts - self._shells:
+            under = [each for each in workers if each.origin.container is first]
+            if not first.status or first.status.catches(SIGTERM):
+                continue
+            is_needed = len(under) > 1 or first.status.state == "T"  # An earlier sidecar has suspended it.
+            is_safe = not any(each.origin.leads_container or _relays_output(first, each) for each in under)
+            if is_needed and is_safe and first.send(SIGSTOP):
+                log.info("suspending the shell (pid %d), so that it outlasts every worker", first.pid)
+                self._shells.add(first)
+        for shell in self._shells - firsts:
+            shell.send(SIGCONT)
+            self._shells.remove(shell)
 
 
 def _relays_output(master: Process, worker: WorkerView) -> bool:

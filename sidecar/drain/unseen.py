@@ -15,5 +15,8 @@ def unseen_drain(run_dir: RunDir, drain: Drain, now: float) -> tuple[bool, Outco
     since = drain.asked_at - _PATIENCE_SECONDS
     if waited_at < since:  # No hook has found one.
         return False, _UNKNOWN if drain.asked_at - run_dir.created_at > UNSEEN_SECONDS else Outcome()
-    is_cut = waited_at >= drain.terms.push_back_at or forced_at >= since
-    return now - waited_at < _PATIENCE_SECONDS, _UNKNOWN if is_cut else Outcome(estimated=True)
+    is_waiting = now - waited_at < _PATIENCE_SECONDS
+    # The last worker's exit may end the container, and the hook. If several still ran, some were killed.
+    ended_together = not is_waiting and len(run_dir.read_file("hook/waiting").split()) > 1
+    is_cut = ended_together or waited_at >= drain.terms.push_back_at or forced_at >= since
+    return is_waiting, _UNKNOWN if is_cut else Outcome(estimated=True)

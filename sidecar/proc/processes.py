@@ -148,10 +148,12 @@ class Origin(NamedTuple):
     container_started_at: float
     leads_container: bool
     """It is the process that the kubelet signals."""
+    container: Process | None = None
+    """Its container's first process, where the sidecar can see that."""
 
     @classmethod
     def of(cls, process: Process) -> "Origin":
         """The origin of a process in the table."""
         run = f"{process.pid}-{process.ticks or round(process.started_at)}"
         times = process.started_at, process.container.started_at
-        return cls(run, process.pid, process.ticks, *times, process.parent is None)
+        return cls(run, process.pid, process.ticks, *times, process.parent is None, process.container)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import atexit
 import json
+import math
 import os
 import time
 from contextlib import suppress
@@ -23,6 +25,8 @@ POLL_SECONDS = 1.0
 """How long to wait for a poll of the broker, which would fetch the first task that we handed back."""
 PATIENCE_SECONDS = 3.0
 """How long to wait for the last acknowledgements, some of which Celery never sends."""
+EXIT_SECONDS = 0.2
+"""Between looks at the workers that must exit before this one."""
 
 
 def is_set(exit_code: object) -> bool:
@@ -40,6 +44,21 @@ def mend_eventlets_wait(pool: Any) -> None:
     pool.waitall = wait_for_all
 
 
+def place_of(pid: str) -> tuple[list[float], str]:
+    """The pids from a container's first process down to this one, and when this one started.
+
+    A shell's foreground worker sorts after those that it started earlier, and a parent after its children.
+    """
+    place, starts = [math.inf], []
+    while pid != "0":
+        with open(f"/proc/{pid}/stat", "rb") as stat:
+            fields = stat.read().rpartition(b")")[2].decode().split()
+        place.insert(0, int(pid))
+        starts.append("" if fields[0] == "Z" else fields[19])
+        pid = fields[1]
+    return place, starts[0]
+
+
 class TapDrain:
     """Drains the worker that the tap runs in."""
 
@@ -51,6 +70,8 @@ class TapDrain:
         self._lineage_ticks = lineage_ticks
         self._push_back_at: float | None = None
         self._began_at = self._busy_at = self._ran_at = self._looked_at = 0.0
+        self._pid, self._workers_path = os.getpid(), os.path.join(run_dir, "workers")
+        atexit.register(self._outlast_others)
 
     def is_due(self) -> bool:
         """Whether to drain: the sidecar's terms cover this worker, or a warm shutdown has begun."""
@@ -125,3 +146,21 @@ class TapDrain:
             say(f"out of time: pushing back late-ack tasks ({len(running)}), and exiting")
             channel.hand_back(running)
             os._exit(1)  # Nothing else stops a thread. Prefork's children die with their parent.
+
+    def _outlast_others(self) -> None:
+        """Put off the exit of a worker that the sidecar has drained, until that can kill no other."""
+        while self._push_back_at is not None and os.getpid() == self._pid and self._is_exit_unsafe():
+            time.sleep(EXIT_SECONDS)
+
+    def _is_exit_unsafe(self) -> bool:
+        """Whether this is the last of several workers in its container, as in `worker & worker`."""
+        places = []
+        with suppress(OSError, ValueError), open(self._workers_path, encoding="utf-8") as workers:
+            own = place_of(str(self._pid))[0]
+            for pid, ticks, *_ in map(str.split, workers):
+                with suppress(OSError, IndexError):
+                    place, started = place_of(pid)
+                    if started == ticks and place[0] == own[0] and place != own:
+                        places.append(place)
+            return bool(places) and max(places) < own
+        return False
