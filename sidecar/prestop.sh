@@ -65,14 +65,17 @@ any_worker_runs() {
 # add_worker PID START SIGNALS: the shell of `worker & worker` ignores the kubelet's SIGTERM, but ends the
 # container when its foreground worker exits. That worker's line of ancestors was started last.
 add_worker() {
+  case $found in *"<$*>"*) return ;; esac
+  found="$found<$*>"
   echo "$*" >>"$workers"
   added=$1 ancestor=$1 place=''
   while [ "$ancestor" != 0 ] && read -r stat 2>/dev/null <"/proc/$ancestor/stat"; do
     # shellcheck disable=SC2086
     set -- ${stat##*) }
+    [ -n "$place" ] || parents="$parents $2 "
     place=$((ancestor + 10000000))$place ancestor=$2 catches_term=$((${32} & 0x4000))
   done
-  # shellcheck disable=SC3012
+  # shellcheck disable=SC2071,SC3012
   [ "$catches_term" = 0 ] && [ "$place" \> "$last_place" ] && foreground=$added last_place=$place
 }
 
@@ -81,12 +84,22 @@ must_stay() { [ "$1" = "$foreground" ] && [ "$running" != " $1 " ]; }
 
 title_of() { tr '\0' ' ' 2>/dev/null <"/proc/$1/cmdline"; }
 
+is_python() { case ${1%% *} in *python* | *pypy* | *celery*) ;; *) return 1 ;; esac; }
+
 # is_celery TITLE CAUGHT: only Celery's main process catches INT, QUIT, USR1 and TERM but not TTIN, along
 # with HUP. It leaves HUP alone at a terminal.
 is_celery() {
-  case ${1%% *} in *python* | *pypy* | *celery*) ;; *) return 1 ;; esac
+  is_python "$1" || return 1
   [ $(($2 & 0x104206)) = $((0x4206)) ] || return 1
   case $1 in *" worker "*) ;; *) [ $(($2 & 1)) = 1 ] ;; esac
+}
+
+# is_replacement TITLE PARENT START: whether a worker's parent has started Celery again since the first search.
+# It holds no task while it imports, but could take one between setting its handlers and our next search.
+is_replacement() {
+  case $parents in *" $2 "*) ;; *) return 1 ;; esac
+  case $1 in *celery*" worker "*) ;; *) return 1 ;; esac
+  is_python "$1" && [ "$2" != 0 ] && [ -n "$searched_at" ] && [ "$3" -ge $((searched_at * 100)) ]
 }
 
 # find_workers SIGNALS: adds lines as in `workers`. Sidekiq gets these signals, and Celery its warm one.
@@ -98,10 +111,18 @@ find_workers() {
     pid=${folder#/proc/}
     # shellcheck disable=SC2086
     set -- ${stat##*) }
+    # Later searches skip a fork that has run no new program (0x40), as it may have a worker's handlers.
+    [ -z "$searched_at" ] || [ $(($7 & 0x40)) = 0 ] || continue
     title=$(title_of "$pid")
     case $title in
     "sidekiq "[0-9]*) case $(title_of "$2") in "sidekiq "[0-9]*) ;; *) add_worker "$pid" "${20}" "$for_sidekiq" ;; esac ;;
-    *) ! is_celery "$title" "${32}" || add_worker "$pid" "${20}" "$for_celery" ;;
+    *)
+      if is_celery "$title" "${32}"; then
+        add_worker "$pid" "${20}" "$for_celery"
+      elif is_replacement "$title" "$2" "${20}"; then
+        add_worker "$pid" "${20}" "TERM -early"
+      fi
+      ;;
     esac
   done
 }
@@ -140,12 +161,13 @@ stop_workers() {
 while kill -0 "$own" 2>/dev/null && now && [ $((now - began)) -lt "$head_start" ]; do nap; done
 
 # The search is for a PID namespace that is not the sidecar's, since one that is could be a whole machine's.
-workers=workers naps=0 foreground='' last_place=''
+workers=workers naps=0 foreground='' last_place='' found='' parents='' searched_at=''
 if [ -n "$may_find" ] && ! any_worker_runs && read -r namespace signals <search &&
   here=$(readlink /proc/self/ns/pid) && [ "$namespace" != "$here" ]; then
   workers=hook/found-$here
   true >"$workers"
   find_workers "$signals"
+  now; searched_at=$now
   ! any_worker_runs || echo "$running" >hook/waiting
   marker=never naps=10
 fi
@@ -159,9 +181,8 @@ echo 1<>hook/doorbell
 while [ ! -e "$marker" ] && [ ! -e powerless ] && [ "$naps" -lt 10 ]; do nap; done
 # A worker whose last signal is due gets only that one: some crash on two at once.
 [ -e "$marker" ] || { stop_workers; signal_workers; }
-while [ ! -e "$marker" ] && any_worker_runs; do
-  [ "$workers" = workers ] || echo "$running" >hook/waiting
-  nap
+while [ ! -e "$marker" ] && nap && any_worker_runs; do
+  [ "$workers" = workers ] || { echo "$running" >hook/waiting; find_workers "$signals"; }
   stop_workers
   # A sidecar that may not signal still lists the workers that start later.
   [ "$workers" = workers ] && [ ! -e powerless ] || signal_workers

@@ -8,7 +8,7 @@ import pytest
 
 from headroom.local.http import get
 from headroom.local.processes import HEADROOM, free_port, wait_until
-from tests.support.stage import QUIET, celery, eventually, throughout
+from tests.support.stage import QUIET, celery, eventually, supervisord, throughout
 
 NAMESPACE = ["unshare", "--pid", "--fork", "--mount-proc", "--kill-child"]
 FLAGS = f"-c 1 -l info {QUIET}"
@@ -86,3 +86,20 @@ def test_a_container_that_ends_under_several_unseen_workers_is_not_reported_as_f
     stage.processes.kill(container.process)
 
     container.assert_drain_ended("1 unknown")
+
+
+@pytest.mark.slow
+def test_an_unseen_worker_that_a_supervisor_restarts_does_not_go_back_to_work(stage):
+    container = Container(stage, supervisord(stage.folder, **WORKERS))
+    hook = container.start_hook()
+    wait_until(lambda: "exited: b" in stage.processes.log("workers"), "the idle worker to stop")
+    stage.send(0, queue="other")
+
+    wait_until(
+        lambda: stage.processes.log("workers").count("exited: b") > 2 or stage.count("started") > 2, "b"
+    )
+    container.gate.touch()
+
+    assert hook.wait(20) == 0
+    assert (stage.count("started"), stage.count("finished"), stage.broker.queued("other")) == (2, 2, 1)
+    container.assert_drain_ended("every running task finished")
