@@ -68,7 +68,7 @@ class _Wake(asyncio.Event):
 async def run(settings: SidecarSettings) -> None:
     """Run the sidecar."""
     if problem := settings.redis_problem:
-        log.error("running with no Redis, because of the Secret %s: %s", settings.redis_url_secret, problem)
+        log.error("running with no Redis, so that the worker can start: %s", problem)
     run_dir = RunDir(settings.run_dir or default_path(settings.port), prefetch=settings.prefetch)
     keys, kind = Keys(settings.key_prefix), _kind_of(settings, run_dir)
     pod = Pod(settings, kind, ProcessTable(under=settings.under), run_dir, clock.now())

@@ -19,7 +19,7 @@ from sidecar.run_dir import DEFAULT_PORT
 _GENERATED_SUFFIX = re.compile(r"((-[b-df-hj-np-tv-xz24-9]{6,10})?-[b-df-hj-np-tv-xz24-9]{5}|-\d+)$")
 
 
-_NO_REDIS = "unix:///the-Secret-with-the-URL-is-wrong-or-missing-from-this-namespace"
+_NO_REDIS = "unix:///the-URL-is-wrong-or-its-Secret-is-missing-from-this-namespace"
 
 
 class SidecarSettings(ServiceSettings):
@@ -89,19 +89,21 @@ class SidecarSettings(ServiceSettings):
 
     @model_validator(mode="wrap")
     @classmethod
-    def _without_its_secret(cls, given: dict[str, object], validate: ModelWrapValidatorHandler[Self]) -> Self:
-        """Run with a placeholder Redis URL if the optional Secret gives none that can be used.
+    def _with_no_redis(cls, given: dict[str, object], validate: ModelWrapValidatorHandler[Self]) -> Self:
+        """Run with a placeholder Redis URL if a pod's is wrong, or its optional Secret is missing.
 
         A sidecar that exited would keep its worker from starting. Any other bad setting is still refused.
         """
         try:
             return validate(given)
         except ValidationError as error:
-            if not given.get("redis_url_secret"):
+            if not (given.get("redis_url_secret") or (given.get("pod_uid") and "redis_url" in given)):
                 raise
             settings = validate(given | {"redis_url": _NO_REDIS})
             settings._redis_problem = (
-                describe(error, lambda _: "the URL") if "redis_url" in given else "it is missing"
+                describe(error, lambda _: "the URL")
+                if "redis_url" in given
+                else f"the Secret {settings.redis_url_secret} is missing"
             )
             return settings
 
@@ -123,7 +125,7 @@ class SidecarSettings(ServiceSettings):
 
     @property
     def redis_problem(self) -> str:
-        """Why the Secret gives no Redis URL, if it does not. The text holds no password."""
+        """Why it has no Redis URL to use, if it has none. The text holds no password."""
         return self._redis_problem
 
     @property

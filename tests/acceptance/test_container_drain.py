@@ -18,8 +18,7 @@ A, B = map(shlex.join, WORKERS.values())
 
 @pytest.fixture(autouse=True)
 def _needs_namespaces():
-    if subprocess.call(shlex.join([*NAMESPACE, "true"]), shell=True):
-        pytest.skip("this user may not create a PID namespace")
+    assert not subprocess.call([*NAMESPACE, "true"]), "these tests need the right to create PID namespaces"
 
 
 class Container:

@@ -14,11 +14,12 @@ from sidecar.settings import SidecarSettings
         ("redis://:s3c@127.0.0.1:1/0?credential_provider=app.Tokens", "credential_provider"),
     ],
 )
-def test_a_bad_url_in_the_secret_leaves_no_redis_and_a_reason_without_the_password(url, problem):
+def test_a_bad_url_in_a_pod_leaves_no_redis_and_a_reason_without_the_password(url, problem):
     settings = SidecarSettings(redis_url_secret="s:url", redis_url=url)
     assert settings.redis == SidecarSettings(redis_url_secret="s:url").redis
     assert problem in settings.redis_problem
     assert "s3c" not in settings.redis_problem
+    assert SidecarSettings(pod_uid="u", redis_url=url).redis == settings.redis
     with pytest.raises(ValidationError):
         SidecarSettings(redis_url=url)
 
