@@ -63,20 +63,26 @@ any_worker_runs() {
 }
 
 # add_worker PID START SIGNALS: the shell of `worker & worker` ignores the kubelet's SIGTERM, but ends the
-# container when its foreground worker exits. That worker's line of ancestors was started last.
+# container when its foreground worker exits. That worker's line of ancestors was started last. It is not one
+# that has detached itself, nor one that a supervisor or an init would pass SIGTERM to.
 add_worker() {
   case $found in *"<$*>"*) return ;; esac
   found="$found<$*>"
   echo "$*" >>"$workers"
-  added=$1 ancestor=$1 place=''
+  added=$1 ancestor=$1 place='' session='' first=$(title_of 1)
+  case ${first%% *} in *sh) is_plain=yes ;; *) is_plain='' ;; esac
   while [ "$ancestor" != 0 ] && read -r stat 2>/dev/null <"/proc/$ancestor/stat"; do
     # shellcheck disable=SC2086
     set -- ${stat##*) }
-    [ -n "$place" ] || parents="$parents $2 "
-    place=$((ancestor + 10000000))$place ancestor=$2 catches_term=$((${32} & 0x4000))
+    if [ -z "$place" ]; then
+      parents="$parents $2 " session=$4
+    elif [ $((${32} & 0x4000)) != 0 ] || [ "$4" != "$session" ]; then
+      is_plain=''
+    fi
+    place=$((ancestor + 10000000))$place ancestor=$2
   done
   # shellcheck disable=SC2071,SC3012
-  [ "$catches_term" = 0 ] && [ "$place" \> "$last_place" ] && foreground=$added last_place=$place
+  [ -n "$is_plain" ] && [ -z "$searched_at" ] && [ "$place" \> "$last_place" ] && foreground=$added last_place=$place
 }
 
 # must_stay PID: whether its exit could kill another worker.
@@ -168,7 +174,7 @@ if [ -n "$may_find" ] && ! any_worker_runs && read -r namespace signals <search 
   true >"$workers"
   find_workers "$signals"
   now; searched_at=$now
-  ! any_worker_runs || echo "$running" >hook/waiting
+  ! any_worker_runs || echo "${foreground:+$running}" >hook/waiting
   marker=never naps=10
 fi
 
@@ -182,7 +188,7 @@ while [ ! -e "$marker" ] && [ ! -e powerless ] && [ "$naps" -lt 10 ]; do nap; do
 # A worker whose last signal is due gets only that one: some crash on two at once.
 [ -e "$marker" ] || { stop_workers; signal_workers; }
 while [ ! -e "$marker" ] && nap && any_worker_runs; do
-  [ "$workers" = workers ] || { echo "$running" >hook/waiting; find_workers "$signals"; }
+  [ "$workers" = workers ] || { echo "${foreground:+$running}" >hook/waiting; find_workers "$signals"; }
   stop_workers
   # A sidecar that may not signal still lists the workers that start later.
   [ "$workers" = workers ] && [ ! -e powerless ] || signal_workers

@@ -8,7 +8,7 @@ hook/        what the worker's user writes, and the sidecar's removes, which the
   drain        asks for a drain. Its time says when, and its last line how many seconds of grace were gone
   doorbell     a pipe, by which the hook and the taps wake the sidecar
   signalled-*  one for each worker that has had its warm signal; whoever creates it sends the signal
-  waiting      renewed while the hook waits for workers that it has found by itself; holds their pids
+  waiting      renewed while the hook waits for workers that it has found by itself; under a shell, their pids
   forced       the hook has had to stop a worker that was not idle
 powerless    the sidecar may not signal some worker, so the hook is to, at once
 released     the worker's hook may return

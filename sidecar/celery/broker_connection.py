@@ -30,7 +30,8 @@ _SAME_PORT_SECONDS = 60.0
 class BrokerConnection:
     """Follows one worker's connection to its broker."""
 
-    def __init__(self, process: Process) -> None:
+    def __init__(self, process: Process, *, may_be_sqs: bool = True) -> None:
+        self._may_be_sqs = may_be_sqs
         self._process = process
         self._sockets: dict[int, str] = {}
         self._port: int | None = None
@@ -76,7 +77,7 @@ class BrokerConnection:
             is_waiting=in_event_loop and polls_only_broker,
             is_solo=pool_type == "solo",
         )
-        if pool_type == "prefork":
+        if pool_type == "prefork" or not self._may_be_sqs:
             self._may_be_http = False
         elif self.consuming is None and not self._may_be_http:  # A poll of SQS can be too short to settle.
             self._may_be_http = (

@@ -49,9 +49,9 @@ class ProcessView:
         self._launch = parse(process.command)
         self._launched = merge(
             reading_of(self._launch, hostname=hostname),
-            reading_from(Source.PROCESS_TABLE, broker=given_broker(process)),
+            reading_from(Source.PROCESS_TABLE, broker=(broker := given_broker(process))),
         )
-        self.connection = BrokerConnection(process)
+        self.connection = BrokerConnection(process, may_be_sqs=not broker or broker.startswith("sqs"))
         self.slots = Slots(process)
         self.is_drained = False
         self._exit = process.follow_exit()

@@ -39,11 +39,13 @@ class Masters:
             self._suspended.remove(master)
 
     def _hold_shells(self, workers: Sequence[WorkerView]) -> None:
-        """Suspend a container's first process that has several workers and no handler for SIGTERM."""
+        """Suspend a container's first process, if it is a shell with several workers and no trap."""
         firsts = {first for each in workers if (first := each.origin.container)}
         for first in firsts - self._shells:
             under = [each for each in workers if each.origin.container is first]
-            if not first.status or first.status.catches(SIGTERM):
+            # An init such as tini waits for SIGTERM, and so shows no handler either.
+            is_shell = bool(first.command) and first.command[0].endswith("sh")
+            if not (is_shell and first.status) or first.status.catches(SIGTERM):
                 continue
             is_needed = len(under) > 1 or first.status.state == "T"  # An earlier sidecar has suspended it.
             is_safe = not any(each.origin.leads_container or _relays_output(first, each) for each in under)

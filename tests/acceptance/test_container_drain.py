@@ -2,6 +2,7 @@
 
 import shlex
 import subprocess
+import sys
 
 import psutil
 import pytest
@@ -14,6 +15,14 @@ NAMESPACE = ["unshare", "--pid", "--fork", "--mount-proc", "--kill-child"]
 FLAGS = f"-c 1 -l info {QUIET}"
 WORKERS = {"a": celery(FLAGS, "a"), "b": celery(f"{FLAGS} -Q other", "b")}
 A, B = map(shlex.join, WORKERS.values())
+INIT = """
+import signal, subprocess, sys
+child = subprocess.Popen(sys.argv[1:])
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+while child.poll() is None:
+    signal.sigtimedwait([signal.SIGTERM], 0.2)
+"""
+"""Like tini, it waits for SIGTERM, and so has no handler."""
 
 
 @pytest.fixture(autouse=True)
@@ -88,8 +97,9 @@ def test_a_container_that_ends_under_several_unseen_workers_is_not_reported_as_f
 
 
 @pytest.mark.slow
-def test_an_unseen_worker_that_a_supervisor_restarts_does_not_go_back_to_work(stage):
-    container = Container(stage, supervisord(stage.folder, **WORKERS))
+@pytest.mark.parametrize("init", [(), (sys.executable, "-c", INIT)], ids=["first", "under an init"])
+def test_an_unseen_worker_that_a_supervisor_restarts_does_not_go_back_to_work(stage, init):
+    container = Container(stage, [*init, *supervisord(stage.folder, **WORKERS)])
     hook = container.start_hook()
     wait_until(lambda: "exited: b" in stage.processes.log("workers"), "the idle worker to stop")
     stage.send(0, queue="other")
