@@ -38,6 +38,11 @@ class JobList(ListFollower):
     def _wanted(self, numbers: range) -> range:
         return numbers[:_READ_AHEAD]
 
+    def _count_from_tail(self, length: int) -> None:
+        super()._count_from_tail(length)
+        self._drop(self.numbers)  # Jobs may have been deleted from any place, so all are read again.
+        self._unread = [self.numbers]
+
     def _note(self, number: int, text: bytes, after: float, by: float) -> None:
         job = job_of(text)
         self.names.add(number, job.name)

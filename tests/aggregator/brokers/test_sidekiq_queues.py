@@ -92,6 +92,16 @@ def test_a_backlog_whose_newest_job_is_not_found_again_has_not_started(reader, m
     assert (reader.sample().queued_names, started(), set(reader.queues.starts.left_at)) == ({}, length, jids)
 
 
+def test_a_backlog_is_read_again_when_a_class_of_jobs_is_deleted_from_it(reader):
+    reader.beat("a")
+    jobs = [json.dumps({"jid": str(jid), "class": "AB"[300 <= jid < 600]}) for jid in range(601)]
+    reader.redis.lpush("queue:q", *jobs)
+    reader.sample()
+    for job in (*jobs[1:300], jobs[-1]):
+        reader.redis.lrem("queue:q", 1, job)
+    assert reader.sample().queued_names == {"A": 1, "B": 300}
+
+
 def test_jobs_that_end_alike_are_told_apart_when_one_takes_the_place_of_another(reader):
     reader.beat("a")
     for jid in "12":
