@@ -25,8 +25,8 @@ def render_advice(answer: Json) -> Text:
 
 def _item(number: int, item: Json) -> Iterator[Text]:
     gain = (
-        "averts OOM kills"
-        if item["gain_in"] == "OOM kills"
+        f"averts {item['gain_in']}"
+        if item["gain_in"] in ("OOM kills", "evictions")
         else f"{item['gain']:.0%} off the {item['gain_in']}"
     )
     yield Text(printable(f"{number}. {_name(item)}: {item['summary']} ({item['kind']}: {gain})"), "bold")

@@ -43,7 +43,7 @@ class Advice:
     effect: str
     gain: float
     """The share that is saved, of what `gain_in` names. Averting an OOM kill counts as 1."""
-    gain_in: Literal["pod-hours", "wait", "time to finish", "memory", "OOM kills"]
+    gain_in: Literal["pod-hours", "wait", "time to finish", "memory", "OOM kills", "evictions"]
     settings: Mapping[str, Any] = field(default_factory=dict)
     """The new values, for a program."""
     before: Outcome | None = None

@@ -30,13 +30,13 @@ def needed_bytes(evidence: Evidence, slots: int) -> float:
         slots / evidence.settings.slots,
         min(usage.main_process_bytes or math.inf, usage.least_bytes),
     )
-    peaks, free = 0.0, slots
+    peaks, share, taken = 0.0, 0.0, 0
     all_seconds = sum(each.seconds for each in evidence.names.values()) or math.inf
     for each in sorted(evidence.names.values(), key=lambda each: -(each.peak_bytes or 0)):
-        # The slots of a full pod that this name has, with room for chance.
-        mean, share = slots * each.seconds / all_seconds, each.seconds / all_seconds
-        together = min(free, max(1, math.ceil(mean + 2 * math.sqrt(mean * (1 - share)))))
-        peaks, free = peaks + together * (each.peak_bytes or 0), free - together
+        # The slots of a full pod that this name and the larger ones have, with room for chance.
+        share = min(1, share + each.seconds / all_seconds)
+        most = min(slots, max(1, math.ceil(slots * share + 2 * math.sqrt(slots * share * (1 - share)))))
+        peaks, taken = peaks + max(0, most - taken) * (each.peak_bytes or 0), max(most, taken)
     return fixed + max(scale * (usage.peak_bytes - fixed), scale * (usage.least_bytes - fixed) + peaks)
 
 
@@ -90,7 +90,7 @@ def _sizes(evidence: Evidence, usage: PoolUsage) -> Iterator[Advice]:
             1 - request / usage.most_bytes,
         )
         effect = "its pods are no longer the first to be evicted when a node is short of memory"
-    elif request and is_whole_day and request > _OVERSIZED * new_request * MIB:
+    elif request and is_whole_day and not evidence.oom_kills and request > _OVERSIZED * new_request * MIB:
         summary, gain = (
             f"lower its memory request from {size(request)} to {new_request:,} MiB",
             1 - new_request * MIB / request,
@@ -113,7 +113,7 @@ def _sizes(evidence: Evidence, usage: PoolUsage) -> Iterator[Advice]:
         ],
         f"{effect}; {_SAME_WAIT}",
         round(gain, 2),
-        "OOM kills" if is_endangered else "memory",
+        "OOM kills" if is_endangered else "evictions" if new_request * MIB > (request or 0) else "memory",
         {f"memory_{end}_bytes": mib * MIB for end, mib in sizes.items()},
     )
 

@@ -98,7 +98,8 @@ class Replays:
             ),
             replace(scaling.behaviour, min_replicas=variant.least_pods, max_replicas=variant.most_pods),
             initial_pods=pods,
-            warm_up_seconds=min(_WARM_UP_SECONDS, (tasks[-1].at - tasks[0].at) / 5),
+            # From time 0, so that the idle time before a late batch is a part of the day too.
+            warm_up_seconds=max(0, min(_WARM_UP_SECONDS, (tasks[-1].at - tasks[0].at) / 5) - tasks[0].at),
             seconds=self.seconds,
         )
         run = replay(tasks, policy, setup)

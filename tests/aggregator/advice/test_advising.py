@@ -194,6 +194,27 @@ def test_a_request_is_raised_at_once_but_lowered_only_on_a_whole_day():
     assert next(memory(case(rare, settings=high, minutes=1440))).settings["memory_request_bytes"] == 256 * MIB
 
 
+def test_a_raised_request_is_no_saving_and_none_is_lowered_after_a_kill():
+    low, high = (replace(SETTINGS, memory_request_bytes=each * MIB) for each in (128, 2048))
+    rare = {"work": Name(1 / 60, 1)}
+    assert next(memory(case(rare, settings=low))).gain_in == "evictions"
+    assert not list(memory(replace(case(rare, settings=high, minutes=1440), oom_kills=3)))
+
+
+def test_large_tasks_that_are_each_rare_are_not_taken_to_run_all_at_once():
+    names = {name: Name(1 / 60, 0.5, peak_mib=200) for name in "abcd"} | {"usual": Name(2, 1)}
+    assert not list(memory(case(names, settings=replace(SETTINGS, memory_limit_bytes=1024 * MIB))))
+
+
+def test_a_batch_costs_as_much_in_a_day_however_late_in_the_history_it_came():
+    def pod_hours(at):
+        batch = [Arrival(at + number / 10, 10, *next(iter(evidence.names))) for number in range(100)]
+        return replays.outcome(replays.present._replace(tasks=batch, least_pods=0)).pod_hours_a_day
+
+    replays = Replays(evidence := case({"work": Name(1 / 20, 10)}, minutes=125))
+    assert pod_hours(6000) == pytest.approx(pod_hours(600), rel=0.3)
+
+
 def test_a_pool_with_no_limit_is_given_none_and_no_more_slots_than_its_request_has_room_for():
     waiting = {"fetch": Name(4, 5, 0.01, peak_mib=200)}
     found = advise(case(waiting, pods=6, settings=replace(SETTINGS, memory_request_bytes=128 * MIB)))

@@ -16,7 +16,7 @@ export function advice({ advice: items, pools, complete }) {
 }
 
 function item(each, index) {
-  const gain = each.gain_in === "OOM kills" ? "Averts OOM kills" : `${percent(100 * each.gain)} off the ${each.gain_in}`;
+  const gain = ["OOM kills", "evictions"].includes(each.gain_in) ? `Averts ${each.gain_in}` : `${percent(100 * each.gain)} off the ${each.gain_in}`;
   const body = h(
     "div.advice",
     h("ul", each.evidence.map((text) => h("li", name(sentence(text))))),
