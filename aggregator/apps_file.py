@@ -166,7 +166,7 @@ def _app(name: str, keys: Mapping[Any, Any]) -> ListedApp:
         raise ValueError(f"the app {name}: kind should be {' or '.join(KINDS)}")
     if "redis_url" not in flags:
         raise ValueError(f"the app {name}: redis-url is required")
-    own = {_field(key): _text(_field(key), value) for key, value in webhook.items()}
+    own = {_field(key): _text(_field(key), value) for key, value in webhook.items() if value is not None}
     return ListedApp(App(name, kind, namespaces, served_at), flags, secret_namespace, own)
 
 
@@ -184,4 +184,5 @@ def _text(field: str, value: object) -> str:
             if is_json
             else ",".join(f"{key}={each}" for key, each in value.items())
         )
-    return ",".join(map(str, value)) if isinstance(value, list) else str(value)
+    separator = ";" if field == "queue_map" else ","
+    return separator.join(map(str, value)) if isinstance(value, list) else str(value)

@@ -7,7 +7,15 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple, Self, TypeVar
 
-from pydantic import BeforeValidator, Field, SecretStr, ValidationInfo, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    SecretStr,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 from pydantic_settings import NoDecode
 
 from aggregator import keda_celery_scaler
@@ -33,6 +41,8 @@ from heartbeat.settings import (
     ServerSettings,
     ServiceSettings,
     split_names,
+    split_pairs,
+    split_words,
 )
 from heartbeat.urls import Server, scheme_of, split_url
 
@@ -50,7 +60,7 @@ class TransportOptions(RedisOptions, sqs.SqsOptions):
 def _wait_targets(text: Any) -> Any:
     if not isinstance(text, str):
         return text
-    pairs = [item.rpartition("=") for item in split_names(text)]
+    pairs = [item.rpartition("=") for item in split_pairs(text)]
     try:
         if all(queue and seconds for queue, _, seconds in pairs):
             return [
@@ -59,6 +69,15 @@ def _wait_targets(text: Any) -> Any:
     except BadTriggerError:
         pass
     raise ValueError("should be like celery=5,mail=30")
+
+
+_Words = Annotated[Names, BeforeValidator(split_words)]
+
+
+def _is_no_switch(names: tuple[str, ...]) -> tuple[str, ...]:
+    if {"true", "yes", "on"} & set(map(str.lower, names)):
+        raise ValueError("should be all, or the names of tasks")
+    return names
 
 
 def _http_servers(text: Any) -> Any:
@@ -196,10 +215,10 @@ class AggregatorSettings(SharedSettings, ServiceSettings):
     watch: Annotated[tuple[Trigger, ...], NoDecode, BeforeValidator(_wait_targets)] = Field(
         (), description="show the plan for a wait target with no ScaledObject: QUEUE=SECONDS, with commas"
     )
-    requeue_parked: Names = Field(
+    requeue_parked: Annotated[_Words, AfterValidator(_is_no_switch)] = Field(
         (), description="requeue tasks as soon as they are parked: all, or names and patterns with commas"
     )
-    worker_namespaces: Names = Field(
+    worker_namespaces: _Words = Field(
         (),
         description="namespaces in which to remove idle pods first, protect long tasks, read ScaledObjects "
         "and look for lost pods; with commas, or * for all",

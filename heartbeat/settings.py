@@ -1,6 +1,7 @@
 """The settings that both sides share, and the leniency that all settings get."""
 
 import json
+import re
 from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
@@ -33,10 +34,20 @@ def unquote(text: str) -> str:
 
 
 def split_names(names: Any) -> Any:
-    """Split a text at its commas into names, each once. Anything but text is passed through."""
+    """Split a text at its commas and line ends into names, each once. Anything but text is passed through."""
     if not isinstance(names, str):
         return names
-    return tuple(dict.fromkeys(name for name in map(unquote, names.split(",")) if name))
+    return tuple(dict.fromkeys(name for name in map(unquote, re.split("[,\n]", names)) if name))
+
+
+def split_pairs(text: str) -> tuple[str, ...]:
+    """Split a text such as "mail=5,reports=300" into its pairs, which spaces or a semicolon may part too."""
+    return tuple(split_names(re.sub(r"(= ?[\w.]{1,20})[ \t;]{1,20}(?=[^,=]{1,512}=)", r"\1,", text)))
+
+
+def split_words(words: Any) -> Any:
+    """Split a text into names that cannot hold a space, and so may be parted by one."""
+    return split_names(re.sub(r"[\s;]+", ",", unquote(words)) if isinstance(words, str) else words)
 
 
 def _json_object(text: Any) -> Any:

@@ -26,11 +26,14 @@ def of_celery(
     for name, pool in snapshot.pools.items():
         if visibility_timeout and name in late and (longest := pool.longest_seconds) > visibility_timeout:
             advised = pool.recommended_grace_seconds
-            yield fault(
+            # Long tasks are often left on early ack for this very reason.
+            is_sure = any(each.pool == name and each.reading.ack.value is Ack.LATE for each in setups)
+            yield (fault if is_sure else warning)(
                 "visibility-timeout",
                 f"pool {name}",
                 f"a task has taken {longest:.0f} s, and late ack repeats one after {visibility_timeout:g} s",
-                f"raise visibility_timeout to {advised}, for every worker and in --transport-options",
+                "unless that task acks early, " * (not is_sure)
+                + f"raise visibility_timeout to {advised}, for every worker and in --transport-options",
             )
     if quorum := {queue for each in setups for queue in each.dropping_queues}:
         yield warning(

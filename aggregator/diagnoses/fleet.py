@@ -89,7 +89,9 @@ def of_long_tasks(snapshot: Snapshot) -> Iterator[Diagnosis]:
         (queue, name): (seconds, which) for seconds, queue, name, which in overruns
     }.items():
         usual = snapshot.durations[names]
-        before = f"the longest of {usual.tasks:.0f} before it took {usual.longest_seconds:.3g} s"
+        before = (
+            f"the longest of {usual.tasks:.0f} before it took {float(f'{usual.longest_seconds:.3g}'):g} s"
+        )
         problem = f"has run for {seconds:.0f} s, and {before}"
         yield warning(
             "long-task",
@@ -147,7 +149,7 @@ def of_pools(snapshot: Snapshot) -> Iterator[Diagnosis]:
             yield (fault if longest > pool.grace_seconds else warning)(
                 "grace-period",
                 subject,
-                f"its grace period is {pool.grace_seconds:g} s, and a {task} has taken {longest:.0f} s",
+                f"its grace period is {pool.grace_seconds:g} s, and a {task} or a drain took {longest:.0f} s",
                 f"inject it again with --grace-seconds {advised}",
             )
         recent = [each.outcome for each in pool.drains if snapshot.now - each.began_at < _RECENT_SECONDS]

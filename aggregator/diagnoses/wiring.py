@@ -1,8 +1,9 @@
 """Diagnoses of how the pods are wired: to which broker, whether they are seen, and whether KEDA calls."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from aggregator.diagnoses.diagnosis import Diagnosis, fault, pods_by, some_pods, warning
+from aggregator.model.apps import App
 from aggregator.model.snapshot import Snapshot
 from aggregator.model.trigger import KEDA_SECONDS, WATCH
 from heartbeat.models import UNSEEN_SECONDS
@@ -51,3 +52,10 @@ def of_keda(snapshot: Snapshot) -> Iterator[Diagnosis]:
     elif asked and min(listened, *(snapshot.now - each.asked_at for each in asked)) > KEDA_SECONDS:
         fix = "unless the ScaledObjects were deleted or paused, see that KEDA runs and reaches port 6000"
         yield warning("not-scaled", "aggregator", "KEDA has stopped calling, so nothing is scaled", fix)
+
+
+def of_apps_elsewhere(apps: Iterable[App]) -> Iterator[Diagnosis]:
+    """A warning for each app that has aggregators of its own, since this one knows nothing of it."""
+    for each in apps:
+        if host := each.served_at.partition(":")[0]:
+            yield warning("not-checked", f"app {each.name}", "it has other aggregators", f"ask {host}")

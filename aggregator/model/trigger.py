@@ -18,7 +18,7 @@ from pydantic_settings import NoDecode
 from aggregator.model.errors import BadTriggerError
 from aggregator.planner.inputs import MEMORY_SECONDS, Goal
 from heartbeat.readings import DEFAULT_QUEUE, MAX_COUNT, Name, Seconds
-from heartbeat.settings import Names, split_names, unquote
+from heartbeat.settings import Names, split_pairs, unquote
 
 MAX_QUEUES = 100
 """In one trigger: several times what the largest apps give one worker."""
@@ -35,12 +35,6 @@ WATCH = "--watch"
 """Stands for the ScaledObject of a trigger that only the aggregator's --watch names."""
 KEDA_SECONDS = 180.0
 """KEDA has stopped if it has not asked for this long. It asks every 30 s, and that is noted once a minute."""
-_OTHER_SEPARATOR = re.compile(r"(= ?[\d.]{1,20})[ \t;]{1,20}(?=[^,=]{1,512}=)")
-"""Spaces or a semicolon in place of a comma, as in "mail=5 reports=300"."""
-
-
-def _items(text: str) -> Sequence[str]:
-    return tuple(split_names(_OTHER_SEPARATOR.sub(r"\1,", text).replace("\n", ",")))
 
 
 def _pairs(text: Any) -> Any:
@@ -48,7 +42,7 @@ def _pairs(text: Any) -> Any:
     if not isinstance(text, str):
         return text
     pairs: dict[str, float] = {}
-    for item in _items(text):
+    for item in split_pairs(text):
         name, _, number = map(unquote, item.rpartition("="))
         if not (
             name and re.fullmatch(r"\d+\.?\d*|\.\d+", number, re.ASCII) and 0.001 <= float(number) <= _MONTH
@@ -236,7 +230,7 @@ def parse_trigger(metadata: Mapping[str, str], default_queue: str = DEFAULT_QUEU
         given["mode"] = mode
         _give(given, key, value)
     if {"queue", "pool"}.isdisjoint(given):  # It has the queues that its targets are for.
-        named = [each.rpartition("=")[0] or each for each in _items(given.get("queueTargets", ""))]
+        named = [each.rpartition("=")[0] or each for each in split_pairs(given.get("queueTargets", ""))]
         given["queue"] = ",".join([default_queue] * (not named or "targetWaitSeconds" in given) + named)
     try:
         return Trigger.model_validate(given)

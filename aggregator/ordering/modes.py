@@ -4,7 +4,7 @@ from typing import Any
 
 from aggregator.model.ordering import OrderMode
 from aggregator.runtime.store import StateStore
-from heartbeat.settings import split_names, unquote
+from heartbeat.settings import split_pairs, unquote
 
 MAX_ORDERED_QUEUES = 100
 """The most queues that may have a mode, since each ordered queue is read ten times a second."""
@@ -21,7 +21,7 @@ def parse_modes(text: Any) -> Any:
     if not isinstance(text, str):
         return text
     modes: dict[str, OrderMode] = {}
-    for item in split_names(text):
+    for item in split_pairs(text):
         queue, _, word = map(unquote, item.rpartition("="))
         if not queue or word.lower() not in set(OrderMode):
             raise ValueError(

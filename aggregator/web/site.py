@@ -10,6 +10,7 @@ from aiohttp import web
 from aggregator.advice.adviser import Adviser
 from aggregator.diagnoses.diagnosis import Diagnosis, Severity, fault
 from aggregator.diagnoses.doctor import Doctor, of_refusals, unreachable
+from aggregator.diagnoses.wiring import of_apps_elsewhere
 from aggregator.keda.routing import ScaledApp
 from aggregator.model.errors import UnavailableError
 from aggregator.runtime.replica import Replica
@@ -102,7 +103,8 @@ class Site(NamedTuple):
     async def diagnoses(self, request: web.Request) -> list[Json]:
         """The diagnoses of the app that a request names, or else of all, with the faults first."""
         apps = [self.app_of(request)] if request.query.get("app") else self.served
-        found = [(None, each) for each in self.of_no_app()] * (not request.query.get("app"))
+        unchecked = of_apps_elsewhere(each.about for each in self.apps.values())
+        found = [(None, each) for each in (*self.of_no_app(), *unchecked)] * (not request.query.get("app"))
         named = [(app.name, each) for app in apps for each in await in_view_thread(app.diagnose)]
         ordered = sorted([*found, *named], key=lambda each: each[1].severity is not Severity.FAULT)
         return [asdict(each) | ({"app": name} if name else {}) for name, each in ordered]

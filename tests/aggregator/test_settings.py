@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -10,6 +11,7 @@ from aggregator.fleet.celery.queue_map import QueueMapEntry, parse_queue_map
 from aggregator.model.ordering import OrderMode
 from aggregator.ordering.modes import parse_modes
 from aggregator.ordering.seeds import read_seeds
+from aggregator.settings import AggregatorSettings
 from headroom.simulation.trace import read_trace
 from heartbeat.errors import HeadroomError, UsageError
 from heartbeat.redis_address import parse_redis_url
@@ -90,3 +92,23 @@ def test_any_trace_or_seed_file_is_read_or_refused_in_words(tmp_path_factory, te
     path.write_text(f'{{"a": {text}}}')
     with suppress(ValueError):
         assert all(seconds >= 0 for seconds in read_seeds(str(path)).values())
+
+
+@pytest.mark.parametrize("between", [" ", ";", "\n", ", "])
+def test_a_list_may_be_parted_by_spaces_semicolons_or_lines(between):
+    given = {
+        "order": "a=active|b=shadow",
+        "watch": "a=5|b=30",
+        "requeue_parked": "a|b",
+        "worker_namespaces": "a|b",
+    }
+    found = AggregatorSettings(
+        redis_url="redis://r", **{key: each.replace("|", between) for key, each in given.items()}
+    )
+    assert (len(found.order), [each.queue for each in found.watch]) == (2, [("a",), ("b",)])
+    assert found.requeue_parked == found.worker_namespaces == ("a", "b")
+
+
+def test_requeue_parked_is_no_switch():
+    with pytest.raises(ValueError, match="should be all"):
+        AggregatorSettings(redis_url="redis://r", requeue_parked="True")

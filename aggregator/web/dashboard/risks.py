@@ -20,7 +20,7 @@ def verdict(snapshot: Snapshot, diagnoses: Sequence[Diagnosis]) -> Json:
     risks = sorted((each for each in diagnoses if each.is_risk), key=lambda each: each.kind != "lost")
     state = (
         "unknown"
-        if snapshot.warming_up
+        if snapshot.warming_up or (not risks and any(each.kind == "nothing-seen" for each in diagnoses))
         else "safe"
         if not risks
         else "lost"

@@ -7,6 +7,7 @@ from functools import partial
 import pytest
 
 from aggregator.diagnoses.celery import of_celery
+from aggregator.diagnoses.diagnosis import warning
 from aggregator.diagnoses.doctor import diagnose
 from aggregator.diagnoses.prefetch import of_prefetch
 from aggregator.diagnoses.safety import of_safety
@@ -17,6 +18,7 @@ from aggregator.model.queue import Durations, Tasks
 from aggregator.model.trigger import Registration, parse_trigger
 from aggregator.planner.inputs import Capacity
 from aggregator.planner.planner import Planner
+from aggregator.web.dashboard.risks import verdict
 from heartbeat.kinds import SIDEKIQ
 from heartbeat.models import Outcome, State
 from heartbeat.readings import Ack, Task
@@ -153,3 +155,8 @@ def test_a_loss_is_answered_only_with_the_safeguards_that_are_missing(is_tapped,
 
     assert fixes["lost"].partition("with its cause")[2] == advised
     assert ("the tap" in fixes["delayed"]) is not is_tapped
+
+
+def test_the_verdict_is_not_green_while_nothing_is_seen():
+    nothing = warning("nothing-seen", "aggregator", "", "")
+    assert [verdict(snapshot(), each)["state"] for each in ([], [nothing])] == ["safe", "unknown"]

@@ -6,7 +6,7 @@ import { badge, drainBadge, empty, link, message, name, numbers, prose, section,
 
 const VERDICTS = {
   safe: ["good", "✓", "No task is known to be at risk", "None is lost, parked or near a deadline."],
-  unknown: ["calm", "?", "Listening to the fleet", "The aggregator has only just started reading."],
+  unknown: ["calm", "?", "Listening to the fleet", "The aggregator has only just started reading, or has no sign of any worker or queue."],
   "at risk": ["warn", "!", "Tasks are at risk"],
   lost: ["bad", "!", "Tasks were lost"],
 };
