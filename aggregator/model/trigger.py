@@ -321,6 +321,7 @@ class Registration:
     scaled_object: str
     asked_at: Seconds
     has_default_queue: bool = False
+    first_asked_at: Seconds = 0
 
     @property
     def id(self) -> str:
@@ -336,11 +337,9 @@ class Registration:
 def deciding(registrations: Sequence[Registration]) -> Sequence[Registration]:
     """The registrations that decide a size: those that scale, or else those that are only watched.
 
-    A trigger whose numbers have been edited gives way at once to the one that took its place.
+    A trigger whose numbers have been edited has not been asked about since the new one was, and gives way.
     """
-    latest = {
-        each.subject: each
-        for each in sorted(registrations, key=lambda each: each.asked_at)
-        if each.scaled_object != WATCH
-    }
-    return list(latest.values()) or registrations
+    scaling = [each for each in registrations if each.scaled_object != WATCH]
+    by_time = sorted(scaling, key=lambda each: each.first_asked_at)
+    edited_at = {each.subject: each.first_asked_at for each in by_time}
+    return [each for each in scaling if each.asked_at >= edited_at[each.subject]] or registrations

@@ -1,6 +1,7 @@
 """The triggers that KEDA has asked about lately, at this replica or another."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from aggregator.model.errors import LimitError
 from aggregator.model.grouping import grouped
@@ -35,7 +36,7 @@ class Registry:
 
         It touches only memory, so a call never waits for Redis.
         """
-        asked = Registration(trigger, scaled_object, now, has_default_queue)
+        asked = Registration(trigger, scaled_object, now, has_default_queue, first_asked_at=now)
         if not (known := self._known.get(asked.id)):
             queues = len(self._queues) + len(set(trigger.queue) - self._queues)
             if len(self._known) >= MAX_TRIGGERS or queues > MAX_NAMED_QUEUES:
@@ -45,7 +46,7 @@ class Registry:
                 )
             self._queues.update(trigger.queue)
         if not known or now - known.asked_at > _RENEW_SECONDS:
-            self._known[asked.id] = asked
+            self._known[asked.id] = replace(asked, first_asked_at=known.first_asked_at) if known else asked
             self._unsaved.add(asked.id)
 
     def forget(self, trigger: Trigger, scaled_object: str) -> None:

@@ -50,3 +50,5 @@ def test_an_edited_trigger_ceases_to_judge_at_once_and_is_dropped_once_keda_has_
     assert after_asking(old, 0) == (2, 1)
     assert after_asking(new, 10) == (300, 2)
     assert after_asking(new, 10 + KEDA_SECONDS) == (300, 1)
+    assert after_asking(old, 300) == (2, 2)
+    assert after_asking(new, 310) == (2, 2)  # A ScaledObject that has both is held to the shorter.
