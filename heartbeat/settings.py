@@ -34,15 +34,16 @@ def unquote(text: str) -> str:
 
 
 def split_names(names: Any) -> Any:
-    """Split a text at its commas and line ends into names, each once. Anything but text is passed through."""
+    """Split a text at its commas into names, each once. Anything but text is passed through."""
     if not isinstance(names, str):
         return names
-    return tuple(dict.fromkeys(name for name in map(unquote, re.split("[,\n]", names)) if name))
+    return tuple(dict.fromkeys(name for name in map(unquote, names.split(",")) if name))
 
 
 def split_pairs(text: str) -> tuple[str, ...]:
-    """Split a text such as "mail=5,reports=300" into its pairs, which spaces or a semicolon may part too."""
-    return tuple(split_names(re.sub(r"(= ?[\w.]{1,20})[ \t;]{1,20}(?=[^,=]{1,512}=)", r"\1,", text)))
+    """Split a text such as "mail=5,reports=300" into pairs. Lines, spaces or semicolons may part them too."""
+    on_one_line = text.replace("\n", ",")
+    return tuple(split_names(re.sub(r"(= ?[\w.]{1,20})[ \t;]{1,20}(?=[^,=]{1,512}=)", r"\1,", on_one_line)))
 
 
 def split_words(words: Any) -> Any:
