@@ -35,7 +35,7 @@ class Caps:
     def find(
         self, goal: Goal, loads: Sequence[Load], capacity: Capacity, unthrottled: Need
     ) -> Iterator[Need]:
-        """Each limit that holds just now. A throttled queue leaves the others what is `unthrottled`."""
+        """Each limit that holds just now. `unthrottled` is what the queues that are not throttled need."""
         ready, slots_per_pod = capacity.ready_slots, capacity.slots_per_pod or 1
         waiting = [
             each.seen for each in loads if each.has_target and each.seen.queued + each.seen.reserved >= 1

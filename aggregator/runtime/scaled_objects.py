@@ -25,7 +25,7 @@ class KnownScaledObjects:
         self.list_wanted = asyncio.Event()
         self._listed = asyncio.Event()
         self._sought: dict[tuple[str, str], bool] = {}
-        """By namespace and name: each that no list had, and whether one has succeeded since it was sought."""
+        """By namespace and name: each ScaledObject not found, and whether a list has succeeded since."""
 
     def post(
         self,
@@ -51,5 +51,5 @@ class KnownScaledObjects:
         return self.by_name.get(key)
 
     def may_be_unread(self, namespace: str, name: str) -> bool:
-        """Whether a ScaledObject that was not found may exist, since no list has succeeded since."""
+        """Whether a ScaledObject that was not found may yet exist, as no later list has succeeded."""
         return is_listed(namespace, self.pending) or not self._sought.get((namespace, name), True)

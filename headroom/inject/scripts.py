@@ -57,9 +57,9 @@ def has_a_test(line: list[str], program: str) -> bool:
 
 def _shell_words(script: str) -> list[str]:
     """A script's words, without those that it only prints."""
-    script = _REDIRECTION.sub(
-        r"\1", _SUBSTITUTION.sub(lambda found: found[1] or "$VALUE", _COMMENTS.sub(r"\1", script))
-    )
+    script = _COMMENTS.sub(r"\1", script)
+    script = _SUBSTITUTION.sub(lambda found: found[1] or "$VALUE", script)
+    script = _REDIRECTION.sub(r"\1", script)
     lexer = shlex.shlex(script, posix=True, punctuation_chars=_OPERATORS)
     lexer.whitespace, lexer.whitespace_split, lexer.commenters = " \t", True, ""
     words, is_printed = [], False

@@ -1,10 +1,7 @@
 """What a worker's main thread is doing, told from where the kernel has it sleeping."""
 
-import re
 from collections.abc import Collection
-from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 
 from sidecar.proc import procfs
 from sidecar.proc.processes import Process
@@ -50,24 +47,14 @@ class MainThread:
 
 
 def waits_for_broker(pid: int, sockets: Collection[str]) -> bool | None:
-    """Whether a main thread in epoll waits on the one with these sockets of its broker, and not on a task's.
+    """Whether a main thread in epoll waits on the epoll that holds its broker's `sockets`, and not a task's.
 
     None if it could be either: Yama may hide which, and sockets to SQS come and go.
     """
-    epolls = _epolls(pid)
-    celerys = {each for each, files in epolls.items() if not files.isdisjoint(sockets)}
+    epolls = procfs.epolls(pid) or {}
+    celerys = {each for each, files in epolls.items() if not set(files.values()).isdisjoint(sockets)}
     # kombu keeps several that are empty.
     if len(epolls) == 1 or not any(files for each, files in epolls.items() if each not in celerys):
         return True
     call = procfs.blocked_read(pid)  # epoll_wait() has its descriptor first, as read() does.
     return call[0] in celerys if call and celerys and call[0] in epolls else None
-
-
-def _epolls(pid: int) -> dict[int, set[str]]:
-    """The files that each of a process's epolls holds, by its descriptor."""
-    files, epolls = procfs.open_files(pid) or {}, {}
-    for descriptor in (each for each, name in files.items() if "eventpoll" in name):
-        with suppress(OSError):
-            held = re.findall(r"tfd:\s+(\d+)", Path(f"/proc/{pid}/fdinfo/{descriptor}").read_text())
-            epolls[descriptor] = {files[each] for each in map(int, held) if each in files}
-    return epolls

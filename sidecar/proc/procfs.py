@@ -96,15 +96,21 @@ def open_file(pid: int, descriptor: int) -> str | None:
 
 def polled_files(pid: int) -> dict[int, str] | None:
     """The open files that the process has handed to epoll, by descriptor."""
+    if (found := epolls(pid)) is None:
+        return None
+    return {descriptor: name for files in found.values() for descriptor, name in files.items()}
+
+
+def epolls(pid: int) -> dict[int, dict[int, str]] | None:
+    """The open files that each of a process's epolls holds. Both are by descriptor."""
     if (files := open_files(pid)) is None:
         return None
-    polled = (
-        int(target)
-        for descriptor, name in files.items()
-        if "eventpoll" in name
-        for target in re.findall(r"tfd:\s+(\d+)", _read(pid, f"fdinfo/{descriptor}") or "")
-    )
-    return {descriptor: files[descriptor] for descriptor in polled if descriptor in files}
+    found = {}
+    for epoll, name in files.items():
+        if "eventpoll" in name and (text := _read(pid, f"fdinfo/{epoll}")) is not None:
+            held = map(int, re.findall(r"tfd:\s+(\d+)", text))
+            found[epoll] = {each: files[each] for each in held if each in files}
+    return found
 
 
 def has_loaded(pid: int, library: str) -> bool:

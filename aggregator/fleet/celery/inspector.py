@@ -73,7 +73,8 @@ class Inspector:
     def outdate(self, nodes: Collection[str] | None, now: float) -> None:
         """Have these workers asked again, or all of them."""
         self._outdated_at |= dict.fromkeys(self._inspections.keys() & (nodes or ()), now)
-        self._all_outdated_at, self._looks = self._all_outdated_at if nodes else now, {}
+        self._all_outdated_at = self._all_outdated_at if nodes else now
+        self._looks = {}
         inspected = self._inspections.keys() & nodes if nodes else self._inspections
         pods = self._roster.totals.pods.values() if inspected else ()
         self._roster.touch(pod.id for pod in pods for each in pod.workers if each.node_pid[0] in inspected)

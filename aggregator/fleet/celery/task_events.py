@@ -246,7 +246,7 @@ class TaskEvents:
         return bool(task and task.started_at)
 
     def _queue_of(self, name: str, worker: Worker) -> str:
-        """A task's queue, or "" if it is not known. Its slot is then shared out as a counted one's is."""
+        """A task's queue, or "" if it is not known. Its slot is then shared among its worker's queues."""
         queues, last = worker.setup.queues, self._queue_of_name.get(name, "")
         return min(queues) if len(queues) == 1 else last if last in queues else ""
 

@@ -75,7 +75,7 @@ class SidekiqKind:
             done.starts[queue,] += started
 
     def awaited(self, now: float) -> int:
-        """None, since one read finds every process."""
+        """Always 0, since one read finds every process."""
         return 0
 
     def _hear_processes(self, now: float) -> None:

@@ -96,9 +96,8 @@ class Screens:
         queues = [name for row in table["rows"][:1] for name in row["queues"] if name in snapshot.queues]
 
         def trouble(name: str) -> tuple[float, float]:
-            return max(1, present_wait([name], snapshot)["share_of_target"]), snapshot.queues[
-                name
-            ].tasks.waiting
+            over_target = max(1, present_wait([name], snapshot)["share_of_target"])
+            return over_target, snapshot.queues[name].tasks.waiting
 
         worst = max(queues, key=trouble, default=None)
         charted = {} if worst is None else await self._scaling(Subject(None, (worst,)), snapshot, query)

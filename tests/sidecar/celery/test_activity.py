@@ -21,6 +21,7 @@ WITH_ASYNCIO = CELERY | {9: {"self-pipe"}}
     ],
 )
 def test_only_the_epoll_with_the_brokers_socket_is_celerys(monkeypatch, epolls, waits_on, expected):
-    monkeypatch.setattr(activity, "_epolls", lambda _: epolls)
+    by_descriptor = {epoll: dict(enumerate(files)) for epoll, files in epolls.items()}
+    monkeypatch.setattr(activity.procfs, "epolls", lambda _: by_descriptor)
     monkeypatch.setattr(procfs, "blocked_read", lambda _: waits_on and (waits_on, 1023))
     assert activity.waits_for_broker(1, {"broker"}) is expected
