@@ -144,7 +144,7 @@ def _check(listed: Mapping[str, ListedApp], shared: SharedSettings) -> None:
     """Raises UsageError if two apps share their state, or all have wrong flags. One alone fails by itself."""
     stores, errors = dict[str, object](), []
     for name, each in listed.items():
-        if not (each.has_outside_values or each.about.served_at):
+        if not each.has_outside_values:
             try:
                 settings = each.settings(each.flags, shared)
             except UsageError as error:

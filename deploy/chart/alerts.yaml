@@ -70,13 +70,13 @@ groups:
 
       - alert: HeadroomAggregatorDown
         expr: |
-          max by (job, service) (max_over_time(headroom_snapshot_age_seconds[6h])) unless max by (job, service) (headroom_snapshot_age_seconds)
+          max by (job, app) (max_over_time(headroom_snapshot_age_seconds[6h])) unless max by (job, app) (headroom_snapshot_age_seconds)
           or absent_over_time(headroom_snapshot_age_seconds[6h])
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: No aggregator answers a scrape, so pools stay at their fallback size and no task is recovered.
-          action: See why its pods do not run, or why Prometheus does not reach them.
+          summary: "{{ with $labels.app }}{{ . }}: {{ end }}No aggregator answers a scrape, so pools stay at their fallback size and no task is recovered."
+          action: See why its pods do not run, or why Prometheus does not reach them. If it was removed on purpose, silence this for 6 hours.
 
       - alert: HeadroomTasksParked
         expr: max by (job, app) (headroom_parked_tasks) > 0

@@ -137,7 +137,8 @@ tests:
     input_series:
       - {series: 'headroom_snapshot_age_seconds{job="h", pod="a"}', values: 1x2 stale}
       - {series: 'headroom_snapshot_age_seconds{job="h", pod="b"}', values: 1x9 stale}
-      - {series: 'headroom_snapshot_age_seconds{job="other"}', values: 1x20}
+      - {series: 'headroom_snapshot_age_seconds{job="other", app="big", service="shared"}', values: _x4 1x20}
+      - {series: 'headroom_snapshot_age_seconds{job="other", app="big", service="its-own"}', values: 1x4 stale}
     alert_rule_test:
       - {alertname: HeadroomAggregatorDown, eval_time: 9m}
       - alertname: HeadroomAggregatorDown
@@ -146,7 +147,7 @@ tests:
           - exp_labels: {job: h, severity: critical}
             exp_annotations:
               summary: No aggregator answers a scrape, so pools stay at their fallback size and no task is recovered.
-              action: See why its pods do not run, or why Prometheus does not reach them.
+              action: See why its pods do not run, or why Prometheus does not reach them. If it was removed on purpose, silence this for 6 hours.
 
   - name: a task that stays parked, and a KEDA that stops calling
     interval: 1m

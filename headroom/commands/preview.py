@@ -1,21 +1,26 @@
 """`headroom preview`: what the webhook would do with some workloads. It changes nothing."""
 
 import json
+import os
 from argparse import ArgumentParser
 from pathlib import Path
 
 from pydantic import Field, SecretStr
 
+from aggregator.model.apps import EVERYWHERE, is_listed
 from headroom.flags import JsonFlag, read_settings
 from headroom.inject.documents import read_documents, read_input
 from headroom.inject.workloads import manifests_in
 from headroom.logs import printable
 from headroom.webhook.apps import WebhookApps
-from headroom.webhook.preview import Preview, previews, restart_commands
+from headroom.webhook.preview import Preview, out_of_reach, previews, restart_commands
 from headroom.webhook.settings import WebhookSettings
 from heartbeat.errors import UsageError
+from heartbeat.settings import Names
 
 _IN_JSON = ("workload", "sidecar", "tap", "notes")
+_WEBHOOKS_FLAGS = "HEADROOM_WEBHOOK_FLAGS"
+"""The variable in which the chart repeats the webhook's flags, a line each, for a preview in its pod."""
 
 
 class PreviewSettings(WebhookSettings):
@@ -37,7 +42,15 @@ class PreviewSettings(WebhookSettings):
     key_file: Path = Field(
         Path(), description="ignored, so that the webhook's flags can be given as they are"
     )
+    worker_namespaces: Names = Field((), description="the only namespaces whose pods reach the webhook")
     json_: JsonFlag = False
+
+    def covers(self, namespace: str) -> bool:
+        """Whether the webhook is asked about a namespace's pods. A manifest with no namespace may be."""
+        is_spared = namespace in ("kube-system", self.pod_namespace)
+        return not namespace or (
+            is_listed(namespace, self.worker_namespaces or [EVERYWHERE]) and not is_spared
+        )
 
     @property
     def has_plain_password(self) -> bool:
@@ -50,9 +63,14 @@ def main(parser: ArgumentParser, arguments: list[str]) -> int:
     parser.add_argument(
         "file", metavar="FILE", help="manifests or `kubectl get -o yaml`, or - for standard input"
     )
+    arguments = [*os.environ.get(_WEBHOOKS_FLAGS, "").splitlines(), *arguments]
     settings = read_settings(PreviewSettings, parser, arguments)
     documents = read_documents(read_input(parser.parse_args(arguments).file))
-    found = previews([one for each in documents for one in manifests_in(each.content)], WebhookApps(settings))
+    manifests = [one for each in documents for one in manifests_in(each.content)]
+    found = [
+        each if settings.covers(each.namespace) else out_of_reach(each)
+        for each in previews(manifests, WebhookApps(settings))
+    ]
     if not found:
         raise UsageError("the input has no workload: give manifests, or the output of kubectl get -o yaml")
     if settings.json_:

@@ -57,8 +57,9 @@ class WebhookApps:
         name, flags = listed.about.name, _sidecars_flags(listed)
         # The webhook's own Redis flags are no app's, and must reach none of their pods.
         unset = {each: FleetSettings.model_fields[each].default for each in _STORE_FLAGS}
+        shared = {each: getattr(self._settings, each) for each in WebhookSettings.model_fields}
         try:
-            own = WebhookSettings(**dict(self._settings) | unset | {"apps": None} | flags)
+            own = WebhookSettings(**shared | unset | {"apps": None} | flags)
         except ValidationError as error:
             problem = describe(error, lambda name: name.replace("_", "-"))
             raise UsageError(f"the app {name} cannot be served by the webhook: {problem}") from None

@@ -47,6 +47,17 @@ def previews(manifests: Sequence[Manifest], apps: WebhookApps) -> list[Preview]:
     return list(found.values())
 
 
+def out_of_reach(preview: Preview) -> Preview:
+    """The preview of the same workload, in a namespace whose pods the webhook is not asked about."""
+    if not preview.is_changed:
+        return preview
+    note = (
+        f"the webhook does not see the namespace {preview.namespace}: list it in workerNamespaces. "
+        "It never sees kube-system, or its own"
+    )
+    return Preview(preview.workload, False, False, [note], preview.namespace)
+
+
 def restart_commands(found: Sequence[Preview]) -> Iterator[str]:
     """For each namespace, the command that restarts the workloads which would change, and no others."""
     changed = [each for each in found if each.is_changed and each.workload.startswith(_RESTARTED)]

@@ -1,6 +1,6 @@
 """What the webhook makes of a ScaledObject: it fills in what is absent, and refuses what would scale wrongly.
 
-It adds only fields that the manifest leaves out, and never touches a list, so Argo CD sees no drift.
+It sets only fields that the manifest leaves out, and never touches a list, so Argo CD sees no drift.
 """
 
 import asyncio
@@ -17,12 +17,17 @@ from aggregator.model.trigger import Mode, app_named_by, parse_trigger, read_key
 from headroom.inject.documents import Manifest
 from headroom.inject.guards import scheduler_problem
 from headroom.inject.scaling import FIRST_COOLDOWN_SECONDS, behaviour, fallback
-from headroom.inject.workloads import Workload
+from headroom.inject.workloads import Workload, value_at
 from heartbeat.errors import UsageError
-from heartbeat.pod_metadata import INJECT, NO, PodMetadata
+from heartbeat.pod_metadata import INJECT, NO, PREFIX, PodMetadata
 
 _ANY_NUMBER_OF_PODS = 10_000
 """For a scale-up policy that allows all pods at once, whatever the maximum is later changed to."""
+_FILLED = f"{PREFIX}filled"
+"""The annotation that names the fields which the webhook set, so that they follow a later edit."""
+_BEHAVIOUR = ("spec", "advanced", "horizontalPodAutoscalerConfig", "behavior")
+_PLACES = {"fallback": ("spec",), "scaleUp": _BEHAVIOUR, "scaleDown": _BEHAVIOUR}
+"""Where each field is whose value depends on the rest of the ScaledObject."""
 _WORKLOADS = {"Deployment": "deployments", "StatefulSet": "statefulsets"}
 _PATIENCE_SECONDS = 2.0
 """Within the API server's wait for the webhook."""
@@ -64,7 +69,7 @@ def review_of(
         problems.append(
             "with a fallback of 0 replicas, an outage takes a busy pool to zero: give it 1, or none"
         )
-    filled = manifest if scaled_object.has_formula else _filled(manifest, scaled_object, modes)
+    filled = manifest if scaled_object.has_formula else _filled(manifest, old, scaled_object, modes)
     return Review(filled, problems, (scaled_object.least, scaled_object.most) != (1, 1))
 
 
@@ -93,21 +98,49 @@ def _routing_problems(
 
 
 def _mode_of(trigger: ExternalTrigger) -> Mode | None:
-    """A trigger's mode, unless a value comes from a variable that only KEDA reads. Raises BadTriggerError."""
+    """A trigger's mode, unless it rests on a variable that only KEDA reads. Raises BadTriggerError."""
     read_keys(metadata := trigger.metadata)
-    return None if any(key.endswith("FromEnv") for key in metadata) else parse_trigger(metadata).mode
+    if not (stand_ins := {key: "1" for key in metadata if key.endswith("FromEnv")}):
+        return parse_trigger(metadata).mode
+    with suppress(BadTriggerError):  # Any name or number gives the same mode.
+        return parse_trigger({**metadata, **stand_ins}).mode
+    return None
 
 
-def _filled(manifest: Manifest, scaled_object: ScaledObject, modes: Sequence[Mode | None]) -> Manifest:
-    spec = (filled := deepcopy(manifest))["spec"]
-    spec.setdefault("fallback", fallback(scaled_object.least, scaled_object.most))
+def _filled(
+    manifest: Manifest, old: Manifest | None, scaled_object: ScaledObject, modes: Sequence[Mode | None]
+) -> Manifest:
+    spec = (filled := _without_filled(manifest, old or {}))["spec"]
     spec.setdefault("initialCooldownPeriod", FIRST_COOLDOWN_SECONDS)
+    wanted = {"fallback": fallback(scaled_object.least, scaled_object.most)}
     # Any other trigger but a cron relies on the HPA to hold its pods.
-    others = [each for each in spec["triggers"] if each.get("type") != "cron"]
-    if modes == [Mode.TARGET_WAIT] * len(others):
-        place = spec
-        for key in ("advanced", "horizontalPodAutoscalerConfig", "behavior"):
-            place[key] = place.get(key) or {}
-            place = place[key]
-        place |= behaviour(_ANY_NUMBER_OF_PODS) | place
+    if modes == [Mode.TARGET_WAIT] * sum(each.get("type") != "cron" for each in spec["triggers"]):
+        wanted |= behaviour(_ANY_NUMBER_OF_PODS)
+    absent = [name for name in wanted if name not in _made(filled, _PLACES[name])]
+    for name in absent:
+        _made(filled, _PLACES[name])[name] = wanted[name]
+    if absent or _filled_in(old or {}):
+        _made(filled, ("metadata", "annotations"))[_FILLED] = ",".join(absent)
     return filled
+
+
+def _without_filled(manifest: Manifest, old: Manifest) -> Manifest:
+    """A copy without the fields that the webhook set before, and that this edit leaves as they were."""
+    written = deepcopy(manifest)
+    for name in _filled_in(old):
+        path = (*_PLACES[name], name)
+        if value_at(written, path) == value_at(old, path):
+            _made(written, _PLACES[name]).pop(name, None)
+    return written
+
+
+def _filled_in(manifest: Manifest) -> set[str]:
+    return _PLACES.keys() & str(value_at(manifest, ("metadata", "annotations", _FILLED))).split(",")
+
+
+def _made(manifest: Manifest, path: Sequence[str]) -> Manifest:
+    """The mapping at a path, made if it is absent."""
+    for key in path:
+        manifest[key] = manifest.get(key) or {}
+        manifest = manifest[key]
+    return manifest

@@ -183,6 +183,7 @@ def test_an_app_with_aggregators_of_its_own_is_served_only_there(cluster):
         ("a: {kind: celery}", "redis-url is required"),
         ("a: {redis-url: 'redis://r', namespaces: [Shop Floor]}", "not the name of a namespace"),
         ("a: {redis-url: 'redis://r'}\nb: {redis-url: 'redis://r:6379/0'}", "the same Redis and key-prefix"),
+        ("a: {redis-url: 'redis://r'}\nb: {redis-url: 'redis://r', served-at: 'b:1'}", "the same Redis"),
         ("a: &a {redis-url: *a}", "apps.yaml"),
         ("\n".join(f"a{each}: {{}}" for each in range(101)), "more than 100 apps"),
     ],

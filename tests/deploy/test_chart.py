@@ -12,8 +12,9 @@ import yaml
 
 from aggregator.apps_file import read_apps
 from aggregator.model.trigger import parse_trigger
-from aggregator.settings import AggregatorSettings
+from aggregator.settings import AggregatorSettings, ProcessSettings
 from headroom.flags import read_settings
+from headroom.inject.settings import FleetSettings
 from headroom.webhook.settings import WebhookSettings
 from tests.headroom.inject.test_inject import (
     PING,
@@ -27,6 +28,7 @@ from tests.headroom.inject.test_inject import (
     workload,
 )
 from tests.support.cluster import run
+from tests.support.forking import headroom
 from tests.support.stage import ROOT
 
 pytestmark = pytest.mark.deploy
@@ -278,7 +280,7 @@ def test_a_released_chart_has_its_image_as_the_default(tmp_path):
         ["sh", ROOT / "scripts/package-chart.sh", "place/headroom:1@sha256:a"], cwd=tmp_path, check=True
     )
     text = helm("template", *tmp_path.glob("*.tgz"), values={"redis": LEAST["redis"]} | WEBHOOK)
-    assert text.count("place/headroom:1@sha256:a") == 5
+    assert text.count("place/headroom:1@sha256:a") == 6
 
 
 @pytest.mark.parametrize("kind", ["Deployment", "Rollout"])
@@ -395,3 +397,69 @@ def test_each_queues_target_reaches_the_trigger():
         ("mail", 5),
         ("reports", 300),
     )
+
+
+def with_app(**app):
+    values = {"image": "headroom:1", "apps": APPS | {"new": {"namespaces": ["shop"]} | app}}
+    return helm("template", "headroom", CHART, values=values)
+
+
+@pytest.mark.parametrize(
+    ("app", "cause"),
+    [
+        ({"redis": {"url": "redis://:s3cret@new"}}, "would be readable in a ConfigMap"),
+        ({"broker": {"url": "amqp://me:s3cret@rabbit"}}, "would be readable in a ConfigMap"),
+        ({"transportOptions": {"sentinel_kwargs": {"password": "s3cret"}}}, "readable in a ConfigMap"),
+        ({"flags": {"redisPassword": 1234}}, "would be readable in a ConfigMap"),
+        ({"flags": {"log-level": "debug"}}, "apps.new.flags has no key log-level"),
+        ({"webhook": {"extraArgs": ["--no-tap"]}}, "apps.new.webhook has no key extraArgs"),
+        ({"redis": APPS["shop"]["redis"], "dedicated": True}, "the same Redis and keyPrefix"),
+    ],
+)
+def test_an_app_that_would_leak_a_password_or_stop_the_others_is_refused(app, cause):
+    output = with_app(**{"redis": {"url": "redis://new"}} | app)
+    assert (output.startswith("Error"), cause in output, "s3cret" in output) == (True, True, False)
+
+
+def test_the_chart_knows_just_the_keys_that_an_app_may_have():
+    def known(part):
+        output = with_app(redis={"url": "redis://new"}, **{part: {"wrong": 1}})
+        return set(output.partition("Its keys are: ")[2].splitlines()[0].replace("-", "_").split())
+
+    assert known("flags") == AggregatorSettings.model_fields.keys() - ProcessSettings.model_fields.keys()
+    assert known("webhook") == {*FleetSettings.model_fields, "tap"}
+
+
+def test_an_apps_flags_win_and_each_secret_that_they_name_may_be_read(tmp_path):
+    flags = {"keyPrefix": "mine", "transport-options": "$(sqs:options)", "ask-workers": False}
+    made = of_apps(shop=APPS["shop"] | {"flags": flags})
+    (path := tmp_path / "apps.yaml").write_text(made["ConfigMap", "headroom"]["data"]["apps.yaml"])
+    found = read_apps(path)["shop"].flags
+    assert (found["key_prefix"], found["ask_workers"]) == ("mine", "False")
+    assert made["Role", "headroom.headroom.secrets.shop"]["rules"][0]["resourceNames"] == ["redis", "sqs"]
+
+
+def test_a_scaled_object_goes_to_the_app_that_names_its_namespace_with_only_strings_in_its_triggers():
+    apps = {"shop": APPS["shop"], "rest": {"namespaces": ["*"], "redis": {"url": "redis://rest"}}}
+    scaled = {"namespace": "shop", "triggers": [{"type": "cron", "metadata": {"desiredReplicas": 3}}]}
+    ours, cron = rendered(redis={}, apps=apps, scaledObjects={"w": scaled})["ScaledObject"]["spec"][
+        "triggers"
+    ]
+    assert (ours["metadata"]["app"], cron["metadata"]) == ("shop", {"desiredReplicas": "3"})
+
+
+@pytest.mark.parametrize(
+    ("namespace", "verdict"),
+    [("shop", "the sidecar\n"), ("billing", "left alone"), ("headroom", "left alone")],
+)
+def test_a_preview_in_the_webhooks_pod_has_its_flags_and_its_namespaces(namespace, verdict):
+    values = {
+        "workerNamespaces": ["shop", "headroom"],
+        "webhook": {"enabled": True, "extraArgs": ["--no-tap"]},
+    }
+    made = objects(helm("template", "headroom", CHART, values=LEAST | values))
+    [webhook] = specs(made)["Deployment", "headroom-webhook"]["template"]["spec"]["containers"]
+    worker = workload(command=["celery", "worker"])
+    worker["metadata"]["namespace"] = namespace
+    shown = headroom("preview", "-", stdin=json.dumps(worker), **variables(webhook))
+    assert (verdict in shown.stdout, "rollout restart" in shown.stdout) == (True, namespace == "shop")

@@ -52,35 +52,74 @@
 {{- toJson $given }}
 {{- end }}
 
+{{- /* An app's flags or its webhook's, under the names that the programs have. Takes where they are, and them. */}}
+{{- define "headroom.app.flags" -}}
+{{- $known := dict
+  "flags" "ask-workers broker-password broker-password-file broker-url control-exchange deletion-cost-namespaces event-exchange key-prefix kind management-url order overtake-seconds protect-seconds queue-map ranker redis-password redis-password-file redis-url requeue-parked schedule-lead-seconds seed-durations stale-seconds stuck-seconds transport-options watch worker-namespaces"
+  "webhook" "grace-seconds image image-pull-secrets image-pythonpath keep-messages key-prefix kind mount native own-prestop own-probes pids prefetch redis-password-secret redis-url redis-url-secret shell sidecar-cpu sidecar-cpu-limit sidecar-memory sidecar-memory-limit sidekiq-timeout tap transport-options user" }}
+{{- $flags := dict }}
+{{- range $key, $value := get .it .part | default dict }}
+{{- $flag := trimAll "-" $key | kebabcase }}
+{{- /* A wrong one would stop every app, and only once a pod is replaced. */}}
+{{- if not (has $flag (get $known $.part | splitList " ")) }}
+{{- fail (printf "apps.%s.%s has no key %s. Its keys are: %s" $.app $.part $key (get $known $.part)) }}
+{{- end }}
+{{- $_ := set $flags $flag $value }}
+{{- end }}
+{{- toYaml $flags }}
+{{- end }}
+
+{{- /* One app's keys in the file of apps. Takes the root, its name and its values. */}}
+{{- define "headroom.app.keys" -}}
+{{- $it := .it }}
+{{- $keys := dict "kind" ($it.kind | default "celery") "namespaces" $it.namespaces "key-prefix" ($it.keyPrefix | default "headroom") }}
+{{- $_ := set $keys "secret-namespace" (include "headroom.app.secretNamespace" .) }}
+{{- range $server := list "redis" "broker" }}
+{{- $keys = merge $keys (include "headroom.app.server" (dict "app" $.app "name" $server "server" (get $it $server)) | fromJson) }}
+{{- end }}
+{{- with $it.transportOptions }}
+{{- $_ := set $keys "transport-options" . }}
+{{- end }}
+{{- $service := include "headroom.app.name" . }}
+{{- if $it.dedicated }}
+{{- $_ := set $keys "served-at" (printf "%s.%s.svc:6000" $service .root.Release.Namespace) }}
+{{- end }}
+{{- range $flag, $value := include "headroom.app.flags" (merge (dict "part" "flags") .) | fromYaml }}
+{{- $_ := set $keys $flag $value }}
+{{- end }}
+{{- $webhook := include "headroom.app.flags" (merge (dict "part" "webhook") .) | fromYaml }}
+{{- with $webhook }}
+{{- $_ := set $keys "webhook" . }}
+{{- end }}
+{{- $url := required (printf "set apps.%s.redis.url, or its secretName and urlKey" .app) (get $keys "redis-url") }}
+{{- if regexMatch `://[^/ "]*:[^/$ "][^/ "]*@|password=[^$]|password\\?": ?(\\?"[^$"\\]|[0-9])` (toJson $keys) }}
+{{- fail (printf "a password of apps.%s would be readable in a ConfigMap: put it in a Secret, and name that with secretName and urlKey or passwordKey, or as $(SECRET:KEY)" .app) }}
+{{- end }}
+{{- $forPods := dig "redis-url" $url $webhook }}
+{{- if and (.root.Values.webhook).enabled (not (get $webhook "redis-url-secret")) (contains "$(" $forPods) (not (regexMatch `^\$\([^()]+:[^()]+\)$` $forPods)) }}
+{{- fail (printf "the webhook writes an app's Redis URL into its pods: give apps.%s.webhook.redisUrl, with no $(VARIABLE) in it" .app) }}
+{{- end }}
+{{- toYaml $keys }}
+{{- end }}
+
 {{- /* The file that --apps names, for the aggregators and the webhook. It holds no password. */}}
 {{- define "headroom.appsFile" -}}
 {{- $file := dict }}
-{{- if or .Values.broker.url .Values.broker.urlKey .Values.redis.url .Values.redis.urlKey .Values.workerNamespaces .Values.transportOptions (ne .Values.keyPrefix "headroom") (ne .Values.kind "celery") }}
+{{- $stores := dict }}
+{{- if or .Values.broker.url .Values.broker.urlKey .Values.redis.url .Values.redis.urlKey .Values.workerNamespaces .Values.deletionCost.namespaces .Values.transportOptions (ne .Values.keyPrefix "headroom") (ne .Values.kind "celery") }}
 {{- fail "with apps, each has its own kind, redis, broker, keyPrefix, transportOptions and namespaces: move those values under one of them" }}
 {{- end }}
 {{- range $name, $it := .Values.apps }}
 {{- if $it }}
-{{- $keys := dict "kind" ($it.kind | default "celery") "namespaces" $it.namespaces "key-prefix" ($it.keyPrefix | default "headroom") }}
-{{- $_ := set $keys "secret-namespace" (include "headroom.app.secretNamespace" (dict "root" $ "it" $it)) }}
-{{- range $server := list "redis" "broker" }}
-{{- $keys = merge $keys (include "headroom.app.server" (dict "app" $name "name" $server "server" (get $it $server)) | fromJson) }}
+{{- $keys := include "headroom.app.keys" (dict "root" $ "app" $name "it" $it) | fromYaml }}
+{{- /* A dedicated app's aggregators do not read the others' Secrets, and so could not tell. */}}
+{{- $url := get $keys "redis-url" }}
+{{- $store := toJson (list $url (get $keys "key-prefix") (and (contains "$(" $url) (get $keys "secret-namespace")) (and (hasPrefix "sentinel" $url) (get $keys "transport-options"))) }}
+{{- with get $stores $store }}
+{{- fail (printf "the apps %s and %s have the same Redis and keyPrefix: give one its own" . $name) }}
 {{- end }}
-{{- $url := required (printf "set apps.%s.redis.url, or its secretName and urlKey" $name) (get $keys "redis-url") }}
-{{- with $it.transportOptions }}
-{{- $_ := set $keys "transport-options" . }}
-{{- end }}
-{{- $service := include "headroom.app.name" (dict "root" $ "app" $name) }}
-{{- if $it.dedicated }}
-{{- $_ := set $keys "served-at" (printf "%s.%s.svc:6000" $service $.Release.Namespace) }}
-{{- end }}
-{{- with $it.webhook }}
-{{- $_ := set $keys "webhook" . }}
-{{- end }}
-{{- $forPods := dig "webhook" "redisUrl" $url $it }}
-{{- if and ($.Values.webhook).enabled (not (regexMatch "^\\$\\([^()]+:[^()]+\\)$" $forPods)) (regexMatch "\\$\\(|://[^/ ]*:[^/ ]+@|password=" $forPods) }}
-{{- fail (printf "the webhook writes an app's Redis URL into its pods: give apps.%s.webhook.redisUrl, with no password or $(VARIABLE) in it" $name) }}
-{{- end }}
-{{- $_ := set $file $name (merge $keys ($it.flags | default dict)) }}
+{{- $_ := set $stores $store $name }}
+{{- $_ := set $file $name $keys }}
 {{- end }}
 {{- end }}
 {{- toYaml $file }}

@@ -7,7 +7,14 @@ data:
   apps.yaml: | {{- include "headroom.appsFile" . | nindent 4 }}
 {{- $account := include "headroom.name" . }}
 {{- range $name, $it := .Values.apps }}
-{{- with list (($it).redis).secretName (($it).broker).secretName | compact | uniq }}
+{{- $secrets := list }}
+{{- if $it }}
+{{- $keys := omit (include "headroom.app.keys" (dict "root" $ "app" $name "it" $it) | fromYaml) "webhook" }}
+{{- range regexFindAll `\$\([a-z0-9.-]+:` (toJson $keys) -1 }}
+{{- $secrets = append $secrets (trimAll "$(:" .) }}
+{{- end }}
+{{- end }}
+{{- with uniq $secrets }}
 {{- $rules := list (dict "apiGroups" (list "") "resources" (list "secrets") "resourceNames" . "verbs" (list "get")) }}
 {{- $namespace := include "headroom.app.secretNamespace" (dict "root" $ "it" $it) }}
 {{- $role := printf "%s.%s.secrets.%s" $account $.Release.Namespace $name }}

@@ -2,7 +2,7 @@
 {{- fail "set redis.url, or redis.secretName and redis.urlKey, or apps" }}
 {{- end }}
 {{- if contains "secret_access_key" (toJson (list .Values.transportOptions .Values.apps)) }}
-{{- fail "a secret_access_key would be written into manifests: give the aggregator a role, or HEADROOM_TRANSPORT_OPTIONS from a Secret in extraEnv" }}
+{{- fail "a secret_access_key would be written into manifests: give the aggregator a role, or HEADROOM_TRANSPORT_OPTIONS from a Secret in extraEnv. An app takes flags: {transport-options: $(SECRET:KEY)}" }}
 {{- end }}
 {{- if and .Values.tls.mutual (not .Values.tls.secretName) }}
 {{- fail "tls.mutual needs tls.secretName" }}

@@ -4,9 +4,12 @@
 {{- $target := $it.target | default $name }}
 {{- $trigger := dict "scalerAddress" (include "headroom.address" $) "mode" "TargetWait" "pool" ($it.pool | default $target) "targetWaitSeconds" $it.targetWaitSeconds }}
 {{- $apps := list }}
-{{- range $app, $its := $.Values.apps }}
-{{- if and $its (or (has $namespace $its.namespaces) (has "*" $its.namespaces)) (has $it.app (list nil "" $app)) }}
+{{- /* An app that names the namespace comes before one that lists all. */}}
+{{- range $listed := list $namespace "*" }}
+{{- range $app, $its := ternary $.Values.apps dict (empty $apps) }}
+{{- if and $its (has $listed $its.namespaces) (has $it.app (list nil "" $app)) }}
 {{- $apps = append $apps $app }}
+{{- end }}
 {{- end }}
 {{- end }}
 {{- if $.Values.apps }}
@@ -83,8 +86,12 @@ spec:
       {{- if $.Values.tls.secretName }}
       authenticationRef: {name: {{ printf "%s-headroom" $name }}}
       {{- end }}
-    {{- with $it.triggers }}
-    {{- toYaml . | nindent 4 }}
+    {{- range $other := $it.triggers }}
+    {{- /* KEDA takes only strings. */}}
+    {{- range $key, $value := $other.metadata }}
+    {{- $_ := set $other.metadata $key (ternary $value (toJson $value) (kindIs "string" $value)) }}
+    {{- end }}
+    {{- toYaml (list $other) | nindent 4 }}
     {{- end }}
       {{- if $.Values.tls.secretName }}
 ---

@@ -104,6 +104,23 @@ def test_what_is_absent_is_filled_in_once_and_nothing_that_was_written_changes()
     assert review_of(filled, None, "shop", APPS, HOST).manifest == filled
 
 
+def test_what_was_filled_in_follows_an_edit_unless_that_edit_sets_it():
+    def edited(old, **spec):
+        return review_of(old | {"spec": old["spec"] | spec}, old, "shop", APPS, HOST).manifest
+
+    first = review_of(scaled(spec={"minReplicaCount": 5}), None, "shop", APPS, HOST).manifest
+    assert edited(first, minReplicaCount=0)["spec"]["fallback"]["replicas"] == 1
+    own = edited(first, fallback={"failureThreshold": 3, "replicas": 7})
+    assert edited(own, minReplicaCount=0)["spec"]["fallback"]["replicas"] == 7
+    with_cpu = edited(first, triggers=[*first["spec"]["triggers"], {"type": "cpu"}])
+    assert with_cpu["spec"]["advanced"]["horizontalPodAutoscalerConfig"]["behavior"] == {}
+
+
+def test_a_queue_from_a_variable_leaves_the_mode_known():
+    review = review_of(scaled(queueFromEnv="Q", targetWaitSeconds="10"), None, "shop", APPS, HOST)
+    assert (review.problems, "advanced" in review.manifest["spec"]) == ([], True)
+
+
 def test_a_load_trigger_keeps_the_hpas_own_window():
     review = review_of(scaled({"metricType": "Value"}, mode="Load"), None, "shop", APPS, HOST)
     assert (review.problems, "advanced" in review.manifest["spec"]) == ([], False)
@@ -114,6 +131,7 @@ def test_a_load_trigger_keeps_the_hpas_own_window():
     [
         (scaled(mode="Load"), "shop", "set metricType: Value"),
         (scaled({"metricType": "Value"}), "shop", "set metricType: AverageValue"),
+        (scaled(queueFromEnv="Q", mode="Load"), "shop", "set metricType: Value"),
         (scaled(targetWaitSecond="10"), "shop", "did you mean targetWaitSeconds"),
         (scaled(queueFromEnv="Q", targetWait="10"), "shop", "did you mean targetWaitSeconds"),
         (scaled(spec={"fallback": {"replicas": 0}}), "shop", "give it 1"),

@@ -116,3 +116,9 @@ def test_a_label_that_no_pod_would_have_is_named():
 def test_bad_input_is_one_line(manifests, cause):
     result = run(manifests)
     assert (result.returncode, result.stderr.count("\n"), cause in result.stderr) == (2, 1, True)
+
+
+def test_with_a_file_of_apps_it_says_what_the_webhook_does(tmp_path):
+    (path := tmp_path / "apps.yaml").write_text('shop: {redis-url: "$(redis:url)", namespaces: [shop]}')
+    [shown] = previewed([workload(command=["celery", "worker"])], f"--apps={path}")
+    assert (shown["sidecar"], shown["tap"]) == (True, True)

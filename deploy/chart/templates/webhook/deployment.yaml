@@ -73,7 +73,12 @@ spec:
       containers:
         - name: webhook
           {{- include "headroom.container" . | nindent 10 }}
-          args: {{ concat $args ($it.extraArgs | default list) | toJson }}
+          {{- $args = concat $args ($it.extraArgs | default list) }}
+          args: {{ toJson $args }}
+          {{- /* For `headroom preview`, when it is run in this pod. */}}
+          env:
+            - {name: HEADROOM_WEBHOOK_FLAGS, value: {{ rest $args | join "\n" | quote }}}
+            - {name: HEADROOM_WORKER_NAMESPACES, value: {{ include "headroom.namespaces" . | fromJsonArray | join "," | quote }}}
           ports:
             - {name: https, containerPort: 9443}
           readinessProbe:
