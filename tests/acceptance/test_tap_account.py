@@ -323,3 +323,12 @@ def test_a_pod_that_ends_while_redis_is_full_keeps_the_record_that_it_had(stage)
     pod.vanish()
     client.config_set("maxmemory", 0)
     eventually(lambda: stage.parked("task_id", url=url), [sent], 60)
+
+
+def test_a_task_whose_child_dies_after_its_success_is_stored_is_not_parked(stage):
+    stage.configure(result_backend=stage.url)
+    pod = stage.tapped_pod("-c 1").ready()
+    stage.send(0, task="die_afterwards")
+
+    eventually(lambda: pod.tally("outcomes"), [{"succeeded": 1}])
+    assert stage.parked() == []

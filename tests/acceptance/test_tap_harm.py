@@ -23,6 +23,7 @@ def test_in_any_other_process_it_imports_and_starts_nothing_and_runs_the_users_s
     own = stage.sitecustomize("print('own')")["PYTHONPATH"]
     script = (
         "import sys; early = {name.partition('.')[0] for name in sys.modules}; "
+        "sys.meta_path[0].find_spec(fullname='any', path=None, target=None); "
         "import celery.apps.worker, celery.beat, sitecustomize, threading; "
         "print(early & {'celery', 'threading', 'socket', 'json'}, threading.active_count(), "
         "sitecustomize.__file__, 'headroom_tap.hooks' in sys.modules)"
@@ -59,6 +60,35 @@ def test_on_any_failure_it_says_one_line_and_the_sidecar_looks_from_outside(stag
     assert "sending SIG" in pod.log("sidecar")
     stage.assert_each_ran_once()
     assert stage.redis.exists("headroom:manifests") == 0
+
+
+def test_it_stays_out_of_a_threads_worker_whose_app_has_patched_its_sockets(stage):
+    patch = stage.sitecustomize("from gevent import monkey; monkey.patch_all()")
+    pod = stage.tapped_pod("-P threads", kind=TappedPodInSight, sidecar=["--prefetch=fit"], env=patch)
+    stage.send(0, 6)
+
+    stage.assert_each_ran_once()
+    [line] = pod.tap_lines()
+    assert "has patched sockets" in line
+
+
+def test_a_task_that_uses_up_the_descriptors_for_a_moment_does_not_switch_it_off(stage):
+    pod = stage.tapped_pod("-P threads").ready()
+    stage.send(1, task="use_up_descriptors")
+
+    eventually(lambda: pod.tally("outcomes"), [{"succeeded": 1}])
+    assert pod.tap_lines() == []
+
+
+def test_the_copy_of_a_large_task_takes_no_room_once_it_has_ended(stage):
+    pod = stage.tapped_pod("-P threads").ready()
+    stage.send(600)
+    stage.wait_for("started", 1)
+    stage.ledger.app.send_task("nothing", ["x" * 2**20])
+
+    eventually(lambda: pod.tally("outcomes"), [{"succeeded": 1}])
+    [copies] = (pod.run_dir / "tapped").glob("*.copies")
+    assert 512 * copies.stat().st_blocks < 2**16 < copies.stat().st_size
 
 
 def test_a_tap_that_fails_in_a_drain_is_not_taken_for_a_death(stage):

@@ -85,6 +85,16 @@ def test_each_worker_is_seen_once_however_it_was_launched(stage, kind):
     eventually(lambda: {bool(each["memory_bytes"]) for each in pod.status()["workers"]}, {True})
 
 
+def test_an_outcome_is_told_by_the_kind_of_exception_and_an_eta_in_protocol_1_too(stage):
+    stage.configure(task_protocol=1)
+    pod = stage.tapped_pod().ready()
+    stage.send(0, task="skip")
+    stage.send(0, task="time_out")
+    stage.send(0, countdown=600)
+
+    eventually(lambda: pod.tally("reserved", "scheduled", "outcomes"), [0, 1, {"ignored": 1, "failed": 1}])
+
+
 @pytest.mark.every_celery
 def test_a_task_that_ends_without_a_result_frees_its_slot(stage):
     pod = stage.tapped_pod().ready()

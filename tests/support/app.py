@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import resource
 import select
 import signal
 import subprocess
@@ -10,6 +11,7 @@ import sys
 import time
 
 import billiard
+from celery.exceptions import Ignore
 from celery.signals import task_received, worker_init, worker_process_init, worker_ready, worker_shutting_down
 from celery.worker.control import control_command
 from celery.worker.state import SOFTWARE_INFO
@@ -240,3 +242,29 @@ if os.environ.get("APP_LATE_TASK"):
         record("started", task)
         time.sleep(seconds)
         record("finished", task)
+
+
+class SkipError(Ignore):
+    pass
+
+
+@app.task(name="skip")
+def skip(_):
+    raise SkipError
+
+
+@app.task(name="time_out")
+def time_out(_):
+    raise type("Timeout", (OSError,), {})
+
+
+@app.task(name="use_up_descriptors")
+def use_up_descriptors(seconds):
+    resource.setrlimit(resource.RLIMIT_NOFILE, (0, (limits := resource.getrlimit(resource.RLIMIT_NOFILE))[1]))
+    time.sleep(seconds)
+    resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+
+
+@app.task(name="die_afterwards", after_return=lambda *_: os.kill(os.getpid(), signal.SIGKILL))
+def die_afterwards(_):
+    pass

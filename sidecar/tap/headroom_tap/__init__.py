@@ -71,8 +71,8 @@ class _ImportWatcher:
     """
 
     @staticmethod
-    def find_spec(name: str, path: object = None, target: object = None, /) -> None:
-        if name == "celery.apps.worker":
+    def find_spec(fullname: str, path: object = None, target: object = None) -> None:
+        if fullname == "celery.apps.worker":
             try:
                 from celery.signals import celeryd_after_setup
 

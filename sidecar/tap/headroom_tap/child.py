@@ -12,6 +12,8 @@ from typing import Any, Callable
 from .meter import ProcessMeter
 
 OUTCOMES = {"Retry": "retried", "Ignore": "ignored", "Reject": "rejected"}
+_LIBRARIES = ("celery.exceptions", "billiard.exceptions", "gevent.timeout", "eventlet.timeout")
+"""An app's own exception may have the name of one of theirs, or be derived from one."""
 _METER = ProcessMeter()
 
 
@@ -22,10 +24,11 @@ def outcome_of(result: Any) -> tuple[str, float | None]:
 
 
 def error_of(result: Any) -> str:
-    """The name of the exception that has ended a task, given that exception or the tracer's result."""
+    """Which of Celery's or its pool's exceptions has ended a task, given that or the tracer's result."""
     value = result[1] if isinstance(result, (tuple, list)) else result
     kind = type(value) if isinstance(value, BaseException) else getattr(value, "type", None)
-    return str(getattr(kind, "__name__", ""))
+    bases = getattr(kind, "__mro__", ())
+    return next((each.__name__ for each in bases if each.__module__.startswith(_LIBRARIES)), "")
 
 
 def run(path: str, place: int, mark: bytes, target: Callable[..., object], *details: object) -> object:

@@ -27,6 +27,8 @@ def lasting_facts(worker: Any) -> dict[str, Any]:
         raise NotImplementedError(
             "it needs one of Celery's own pools, and Redis, SQS, or py-amqp for RabbitMQ"
         )
+    if pool in ("prefork", "thread") and not worker.use_eventloop:
+        raise NotImplementedError("the app has patched sockets, so this pool runs with no event loop")
     for task in tasks:
         if task.Strategy != celery.Task.Strategy:
             raise NotImplementedError(f"the task {task.name} has a Strategy of its own")

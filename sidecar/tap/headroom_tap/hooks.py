@@ -29,7 +29,7 @@ from .redis_channel import RedisChannel
 from .revoked import Revoked
 from .runs import Runs
 from .sqs_channel import SqsChannel
-from .task import Task
+from .task import Task, headers_of
 from .usage import WorkerUsage
 from .waker import Waker
 
@@ -208,7 +208,7 @@ class Tap:
 
     @guarded
     def _receive(self, message: Any, queue: str, tag: object) -> Task:
-        headers = message.headers if isinstance(message.headers, dict) else {}
+        headers = headers_of(message)
         task_id = headers.get("id") or message.properties.get("correlation_id", "")
         task = Task(queue, headers.get("task", ""), tag or message.delivery_tag, task_id)
         task.delivery_tag = message.delivery_tag

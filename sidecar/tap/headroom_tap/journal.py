@@ -14,6 +14,7 @@ from __future__ import annotations
 import errno
 import fcntl
 import json
+import mmap
 import os
 import struct
 from _thread import RLock  # Not gevent's: nothing yields while it is held.
@@ -61,9 +62,10 @@ RUNS_KEPT = 50
 """Ended tasks to list in the status, which is rewritten five times a second."""
 ENTRY_PATIENCE_SECONDS, STATUS_PATIENCE_SECONDS = 3.0, 60.0
 """How long the volume may refuse each before the journal is given up. A stale status loses no task."""
+_PASSING = (errno.ENOSPC, errno.EMFILE, errno.ENFILE)
 
 
-def _create(path: str, flags: int = os.O_CREAT | os.O_WRONLY) -> int:
+def _create(path: str, flags: int = os.O_CREAT | os.O_RDWR) -> int:
     """Open a file that a sidecar of another user can read, whatever the worker's umask."""
     os.fchmod(file := os.open(path, flags, 0o644), 0o644)
     return file
@@ -187,9 +189,7 @@ class Journal:
     def close(self) -> None:
         """Close the files, which gives up this process's share of the lock."""
         files = (self._entries, self._copies, self._labels)
-        self._entries = -1
-        self._copies = -1
-        self._labels = -1
+        self._entries = self._copies = self._labels = -1
         for file in files:
             with suppress(OSError):
                 os.close(file)
@@ -220,8 +220,10 @@ class Journal:
         size, task.copy_size, task.marks = task.copy_size, 0, task.marks & TAKEN_BACK
         if size:
             self._free_places.append(task.copy_place)
-        if size > LARGE_COPY_BYTES and len(self._free_places) == self._places_made:
-            os.ftruncate(self._copies, 0)
+        if size > LARGE_COPY_BYTES:
+            _give_back(self._copies, task.copy_place * MAX_COPY_BYTES, size)
+            if len(self._free_places) == self._places_made:
+                os.ftruncate(self._copies, 0)
 
     def _save(self, task: Task) -> None:
         if task in self.running:
@@ -269,9 +271,9 @@ class Journal:
                 self._unwritten.pop((file, offset), None)
 
     def _bear(self, error: OSError, seconds: float) -> None:
-        """Raise the error, unless it is of a volume that has been full for less than this long."""
+        """Raise the error, unless it is a lack of room or of descriptors that has not lasted this long."""
         now = clock.now()
-        if error.errno != errno.ENOSPC or now - self._refused_since.setdefault(seconds, now) > seconds:
+        if error.errno not in _PASSING or now - self._refused_since.setdefault(seconds, now) > seconds:
             raise error
 
     def _make_entry(self) -> int:
@@ -319,3 +321,9 @@ class Journal:
 def _write(file: int, data: bytes, offset: int) -> None:
     if os.pwrite(file, data, offset) < len(data):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+
+def _give_back(file: int, offset: int, size: int) -> None:
+    """Free the pages of part of a file, where the volume can. The mapping is never read or written."""
+    with suppress(OSError, ValueError), mmap.mmap(file, size, offset=offset) as pages:
+        pages.madvise(mmap.MADV_REMOVE)

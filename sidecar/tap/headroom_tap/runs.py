@@ -204,6 +204,8 @@ class Runs:
             return  # What a cold shutdown has cancelled stays in the journal, to be recovered.
         if failure.type is not WorkerLostError or request._already_revoked or request._already_cancelled:
             self._finish(task, request, failure)
+        elif getattr(request, "_success_was_stored", bool)():  # From Celery 5.7, which reports a success too.
+            self._journal.finish(task, "succeeded", is_final=True)
         elif _is_run_again(request):
             self.tap.notices.count_death(task.id)
             self.tap.leave(task, None, self._why_it_died(task))

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import json
 import time
+from contextlib import suppress
 from itertools import count
 from typing import Any
 
@@ -81,3 +83,12 @@ class Task:
 def task_of(request: Any) -> Task | None:
     """The delivery behind one of Celery's requests."""
     return getattr(getattr(request, "message", None), "headroom_task", None)
+
+
+def headers_of(message: Any) -> dict[str, Any]:
+    """A message's task name, id and times. Celery's protocol 1 has them in the body, read only if JSON."""
+    headers = message.headers if isinstance(message.headers, dict) else {}
+    if "task" not in headers and message.content_type == "application/json":
+        with suppress(Exception):  # Celery is about to refuse it.
+            return dict(json.loads(message.body))
+    return headers
