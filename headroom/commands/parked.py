@@ -12,7 +12,7 @@ from dataclasses import asdict
 from datetime import UTC, datetime
 
 from aggregator.brokers.protocols import MalformedError
-from aggregator.brokers.redis.messages import redelivered
+from aggregator.brokers.redis.messages import queued_task, redelivered
 from aggregator.brokers.redis.restoring import push_once
 from aggregator.model.account import OPERATOR
 from aggregator.recovery.account_store import AccountStore
@@ -120,11 +120,13 @@ def _when(task: Parked) -> str:
 
 
 async def _requeue(store: StateStore, tasks: dict[str, Parked]) -> None:
-    parking = Parking(store)
+    parking, expired = Parking(store), 0
     # Newest first, since each goes to the head of its queue.
     for ticket, task in reversed(tasks.items()):
         _, message = await parking.get(ticket)
-        if message and task.list_key:
+        if message and _has_expired(message):
+            expired += 1
+        elif message and task.list_key:
             with suppress(MalformedError):
                 await push_once(store, redelivered(message), task.list_key, ticket)
                 await parking.drop(ticket)
@@ -135,8 +137,17 @@ async def _requeue(store: StateStore, tasks: dict[str, Parked]) -> None:
     print(f"requeued {len(tasks) - len(left)}")
     if pending:
         raise HeadroomError(f"{pending} more will be requeued once an aggregator runs and reaches the broker")
-    if left:
-        raise HeadroomError(f"{len(left)} stay parked: a message is not whole, or the broker refused it")
+    if refused := len(left) - expired:
+        raise HeadroomError(f"{refused} stay parked: a message is not whole, or the broker refused it")
+    if expired:
+        raise HeadroomError(f"{expired} stay parked, past their `expires`: send them anew, and drop them")
+
+
+def _has_expired(message: bytes) -> bool:
+    """Whether a worker would discard this Celery message."""
+    with suppress(MalformedError):
+        return queued_task(message).expires <= time.time()
+    return False
 
 
 async def _await_aggregator(parking: Parking, tickets: set[str]) -> int:

@@ -2,6 +2,7 @@
 
 import json
 import signal
+import time
 
 import pytest
 from celery import chord
@@ -105,6 +106,36 @@ def test_a_task_that_another_worker_has_taken_since_is_left_to_it(stage):
 
     eventually(lambda: stage.redis.exists("headroom:manifests"), 0)
     assert (stage.in_broker(), stage.count("started")) == ((0, 1), 2)
+
+
+@pytest.mark.redis_only("only Redis has a list for each priority")
+def test_an_aggregator_that_lacks_the_workers_sep_says_so_and_puts_tasks_where_they_are_read(stage):
+    gate = stage.folder / "gate"
+    stage.configure(broker_transport_options={"sep": ":", "priority_steps": list(range(10))})
+    aggregator, pod = stage.aggregator(), stage.tapped_pod("-c 1")
+    stage.send(str(gate), 2, task="until", priority=5)
+    eventually(lambda: pod.tally("running", "reserved"), [1, 1])
+    eventually(lambda: "broker" in aggregator.diagnoses(), True)
+    pod.kill_worker()
+    eventually(lambda: len(stage.parked()), 1)
+
+    assert stage.headroom("parked", "requeue", "--all").stdout == "requeued 1\n"
+
+    gate.touch()
+    pod.start_worker()
+    stage.assert_each_ran_once()
+
+
+def test_a_parked_task_that_has_expired_is_not_requeued_to_be_discarded(stage):
+    stage.aggregator()
+    pod = stage.tapped_pod().ready()
+    [task_id] = stage.send(600, expires=3)
+    eventually(lambda: pod.tally("running"), [1])
+    pod.kill_worker()
+    eventually(lambda: (len(stage.parked()), time.time() > stage.ledger.sent[task_id] + 4), (1, True))
+
+    assert "1 stay parked, past their `expires`" in stage.headroom("parked", "requeue", "--all").stderr
+    assert stage.parked("task_id") == [[task_id]]
 
 
 @pytest.mark.every_server

@@ -129,3 +129,48 @@ def test_among_quick_tasks_no_more_is_fetched_ahead_than_celery_would(stage):
     throughout(3, lambda: pod.tally("reserved")[0] <= 8, True)
     gate.touch()
     stage.assert_each_ran_once()
+
+
+@pytest.mark.rabbitmq
+@pytest.mark.parametrize("kind", ["classic", "quorum"])
+def test_many_free_slots_are_filled_from_several_queues_with_no_task_left_waiting_in_the_worker(stage, kind):
+    stage.configure(task_default_queue_type=kind)
+    gate = stage.folder / "gate"
+    for queue, tasks in (("a", 60), ("b", 5), ("c", 60)):
+        stage.send(str(gate), tasks, task="until", queue=queue)
+    stage.fitted_pod("-P gevent -c 50 -Q a,b,c")
+    stage.wait_for("started", 50)
+    throughout(2, lambda: sum(map(stage.broker.queued, "abc")) in (74, 75), True)
+    assert not any(each.headers.get("x-delivery-count") for each in stage.broker.messages("a"))
+    gate.touch()
+    stage.assert_each_ran_once()
+
+
+@pytest.mark.rabbitmq
+def test_a_worker_with_more_slots_than_a_quorum_queue_can_fill_is_left_to_celery(stage):
+    stage.configure(task_default_queue_type="quorum")
+    stage.send(0.3, 3000)
+    hurry = "import headroom_tap.fit as fit; fit.UNFILLED_SECONDS = 1"
+    hurried = stage.sitecustomize(f"from gevent import monkey; monkey.patch_all(); {hurry}")
+    pod = stage.fitted_pod("-P gevent -c 2000", env=hurried)
+    eventually(lambda: ["cannot fill this worker's slots" in each for each in pod.tap_lines()], [True])
+    stage.assert_each_ran_once()
+
+
+def test_an_autoscaled_pool_grows_for_tasks_that_fall_due_together(stage):
+    stage.fitted_pod("--autoscale=3,1")
+    stage.send(600, 3, countdown=1)
+    stage.wait_for("started", 3)
+    first, *_, last = sorted(each.at for each in stage.ledger.entries("started"))
+    assert last - first < 20, "it waited for Celery's own look, every 30 s"
+
+
+@pytest.mark.redis_only("nothing goes back to RabbitMQ outside a drain")
+def test_a_revoked_task_is_not_lent_to_workers_that_may_not_know(stage):
+    stage.fitted_pod("-c 1", config={"worker_enable_remote_control": True})
+    revoked, kept = stage.send(0, 2, countdown=5)
+    stage.send(600)
+    stage.wait_for("started", 1)
+    stage.ledger.app.control.revoke(revoked, reply=True, limit=1, timeout=30)
+    eventually(stage.queued_ids, [kept])
+    throughout(1, stage.queued_ids, [kept])

@@ -35,6 +35,8 @@ class Bindings:
         self._layout = layout
         self._cache: dict[str, list[_Binding]] = {}
         self._cached_at = 0.0
+        self.has_other_sep = False
+        """Whether the last bindings that were read have another `sep` than ours, as the lists then do."""
 
     def age(self, now: float) -> None:
         """Forget the cached bindings, if they are old."""
@@ -62,7 +64,8 @@ class Bindings:
             members = [
                 member.decode(errors="replace") async for member in self._redis.sscan_iter(key, count=500)
             ]
-            self._cache[exchange] = [self._parse(member) for member in members]
+            found = self._cache[exchange] = [self._parse(member) for member in members]
+            self.has_other_sep = not any(each.queue for each in found) if found else self.has_other_sep
         return self._cache[exchange]
 
     def _parse(self, member: str) -> _Binding:

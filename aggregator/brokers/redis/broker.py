@@ -9,6 +9,7 @@ from aggregator.brokers.kombu_format import (
     CeleryBroker,
     Exchanges,
 )
+from aggregator.brokers.redis.bindings import Bindings
 from aggregator.brokers.redis.events import RedisEvents
 from aggregator.brokers.redis.layout import Layout
 from aggregator.brokers.redis.queues import RedisQueues
@@ -21,6 +22,7 @@ from aggregator.runtime.store import StateStore
 
 def redis_broker(store: StateStore, layout: Layout, exchanges: Exchanges) -> CeleryBroker:
     """A Celery broker on `store.redis`, which may or may not be the state Redis too."""
+    bindings = Bindings(store.redis, layout)
     events = partial(RedisEvents, store, layout, exchanges.events)
     # A command in another serializer is none of our business, and is not counted.
     commands = RedisEvents(
@@ -31,8 +33,8 @@ def redis_broker(store: StateStore, layout: Layout, exchanges: Exchanges) -> Cel
         revocations=broadcasts,
         transport="redis",
         memory_info=partial(store.redis.info, "memory"),
-        queues=RedisQueues(store, layout),
-        requeuer=(recovery := RedisRecovery(store, layout)),
+        queues=RedisQueues(store, layout, bindings),
+        requeuer=(recovery := RedisRecovery(store, layout, bindings)),
         restorer=recovery,
         reorderer=RedisReorderer(store, layout),
         heartbeats=events(WORKER_EVENTS),

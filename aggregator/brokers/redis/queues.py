@@ -23,6 +23,10 @@ AT_RISK = (
     "has tasks that are held for about as long as the visibility timeout, after which Celery runs them "
     "again: raise visibility_timeout above your longest task and ETA, in Celery and in --transport-options"
 )
+_OTHER_SEP = (
+    "is named with another `sep` than the aggregator's, so tasks with a priority are not counted: "
+    "give Celery's broker_transport_options as --transport-options"
+)
 _DENIED = "the broker's ACL denies this queue's lists: add a pattern for them"
 _LATELY_SECONDS = BEAT_SECONDS + 1
 """A task that fell due this recently may not be in any sidecar's heartbeat yet."""
@@ -31,10 +35,10 @@ _LATELY_SECONDS = BEAT_SECONDS + 1
 class RedisQueues:
     """The QueueReader for Redis."""
 
-    def __init__(self, store: StateStore, layout: Layout) -> None:
+    def __init__(self, store: StateStore, layout: Layout, bindings: Bindings) -> None:
         self._store = store
         self._layout = layout
-        self._bindings = Bindings(store.redis, layout)
+        self._bindings = bindings
         self._sightings = Sightings()
         self.sightings = self._sightings.by_key
         self._held = HeldTasks(store, layout, self._sightings)
@@ -62,11 +66,12 @@ class RedisQueues:
         self._declared &= samples.keys()
         for queue, sample in samples.items():
             if queue not in self._declared and (
-                _has_messages(sample) or await self._bindings.is_bound(queue)
+                await self._bindings.is_bound(queue) or _has_messages(sample)
             ):
                 self._declared.add(queue)
             sample.declared = queue in self._declared
             sample.estimated |= not self.caught_up
+            sample.warning = _OTHER_SEP if self._bindings.has_other_sep else sample.warning
         return samples
 
     async def has_grown(self, queues: Collection[str]) -> bool:

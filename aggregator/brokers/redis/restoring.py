@@ -2,6 +2,7 @@
 
 from aggregator.brokers.kombu_format import identity_of
 from aggregator.brokers.protocols import Delivery, Envelope
+from aggregator.brokers.redis.bindings import Bindings
 from aggregator.brokers.redis.layout import Layout
 from aggregator.brokers.redis.messages import held_message, priority_of, redelivered
 from aggregator.runtime.store import StateStore
@@ -15,8 +16,8 @@ _RECORDING_SECONDS = 1.0
 class RedisRecovery:
     """The Restorer and the Requeuer for Redis. A held task is touched only while it is the dead worker's."""
 
-    def __init__(self, store: StateStore, layout: Layout) -> None:
-        self._store, self._layout = store, layout
+    def __init__(self, store: StateStore, layout: Layout, bindings: Bindings) -> None:
+        self._store, self._layout, self._bindings = store, layout, bindings
         self._keys = layout.held_keys
         self._script = load_script(store.redis, __package__, "take_held.lua")
 
@@ -27,7 +28,7 @@ class RedisRecovery:
 
     async def restore(self, delivery: Delivery, message: bytes) -> bool:
         """Move a held task to the head of its list. Returns whether it was still held."""
-        keys = [*self._keys, self._layout.list_for(delivery.queue, priority_of(message))]
+        keys = [*self._keys, self._list_for(delivery.queue, message)]
         return bool(await self._script(keys, [*_identity(delivery), "restore", redelivered(message)]))
 
     async def discard(self, delivery: Delivery) -> None:
@@ -36,12 +37,15 @@ class RedisRecovery:
 
     def envelope_of(self, message: bytes, queue: str) -> Envelope:
         """The task's id, whether the message is whole, and the list that it would go back to."""
-        return Envelope(*identity_of(message), self._layout.list_for(queue, priority_of(message)))
+        return Envelope(*identity_of(message), self._list_for(queue, message))
 
     async def requeue(self, message: bytes, *, queue: str, ticket: str) -> None:
         """Queue a parked task, once for each ticket."""
-        list_key = self._layout.list_for(queue, priority_of(message))
-        await push_once(self._store, redelivered(message), list_key, ticket)
+        await push_once(self._store, redelivered(message), self._list_for(queue, message), ticket)
+
+    def _list_for(self, queue: str, message: bytes) -> str:
+        """The list of a message's priority. Under another `sep`, workers read only the first by our name."""
+        return self._layout.list_for(queue, 0 if self._bindings.has_other_sep else priority_of(message))
 
 
 def _identity(delivery: Delivery) -> tuple[str, float, float]:

@@ -1,6 +1,7 @@
 """The front of one Redis list, kept up to date by reading each message once."""
 
 import json
+import math
 from collections.abc import Collection, Sequence
 
 from aggregator.brokers.protocols import MalformedError, Queued
@@ -85,7 +86,8 @@ def _queued(tag: bytes, size: int, envelope: bytes, *, now: float) -> Queued:
         size_bytes=size,
         payload_bytes=size - len(envelope),
         # A scheduled task takes no slot when it is fetched, and is counted by its place.
-        is_movable=bool(tag) and size <= OVERSIZED_BYTES and task.eta <= now,
+        # One that can expire might do so behind those that overtook it.
+        is_movable=bool(tag) and size <= OVERSIZED_BYTES and task.eta <= now and task.expires == math.inf,
     )
 
 

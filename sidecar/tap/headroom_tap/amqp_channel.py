@@ -110,6 +110,11 @@ class AmqpChannel:
 
         connection.frame_writer, connection.transport.having_timeout = write_alone, read_alone
 
+    @property
+    def unfilled(self) -> int:
+        """The free slots for which tasks are known to be queued."""
+        return self._subscriptions.unfilled if self._subscriptions else 0
+
     def limit_intake(self, on_delivery: Callable[[], None]) -> None:
         """From now on, consume only while `set_room` has given room."""
         self._subscriptions = Subscriptions(self._consumer, self._lock, on_delivery)

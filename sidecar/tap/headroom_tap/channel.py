@@ -56,6 +56,10 @@ class Channel(Protocol):
     def needs_a_turn(self) -> bool:
         """Whether there is room for a task, and none is fetched until the event loop wakes."""
 
+    @property
+    def unfilled(self) -> int:
+        """The free slots that have queued tasks, on a broker where our way of fetching is the slower."""
+
     def limit_intake(self, on_delivery: Callable[[], None]) -> None:
         """From now on, fetch only while `set_room` has given room."""
 

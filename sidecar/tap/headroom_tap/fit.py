@@ -27,6 +27,8 @@ PATIENCE_SECONDS = 0.9
 """Due tasks are lent at the first tick after one of them has had no slot for this long."""
 WITHHOLDING_SECONDS, WITHHOLDING_TURNS = 3.0, 10
 """The tap steps aside once it has kept work from an idle slot for this long, and this many turns."""
+UNFILLED_SHARE, UNFILLED_SECONDS = 0.1, 10.0
+"""It also does once this share of the slots has been free for this long, beside tasks that it is fetching."""
 
 
 class Fit:
@@ -54,6 +56,7 @@ class Fit:
         """Celery's token buckets, in which rate-limited tasks wait."""
         self._withheld: list[float] = []
         """The times of the latest turns, if each found work kept from an idle slot."""
+        self._filled_at = clock.now()
         self._channel: Channel | None = None
         self.slots = 1
         self.why_aside = ""
@@ -102,6 +105,10 @@ class Fit:
         if channel and channel.can_lend and len(self._in_pool) >= self.slots and not self.why_aside:
             with suppress(*broker_errors(self._worker.consumer)):  # The next tick tries again.
                 self._lend_overdue(channel)
+        if not channel or channel.unfilled <= UNFILLED_SHARE * self.slots:
+            self._filled_at = clock.now()
+        elif clock.now() - self._filled_at > UNFILLED_SECONDS:
+            self.step_aside("the broker cannot fill this worker's slots one task at a time")
         self._wake()
 
     def step_aside(self, why: str) -> None:
@@ -183,6 +190,7 @@ class Fit:
         # A rate-limited task has earned its turn here, and would have to earn it again elsewhere.
         due = [each for each in tasks if each.may_be_lent and not (each.owner or each.stays)]
         due = [each for each in due if each.due_at <= now and not buckets.get(each.name)]
+        due = [each for each in due if not _may_be_revoked(each)]
         due.sort(key=lambda each: each.due_since)
         # A poll that is under way would fetch the first of them again.
         if due and now - due[0].due_since >= PATIENCE_SECONDS + POLL_SECONDS * channel.is_fetching:
@@ -195,6 +203,10 @@ class Fit:
         """Advance, and fail open should our count of the busy slots have drifted from the pool's."""
         self._advance()
         in_pool, now = list(self._in_pool), clock.now()
+        # Celery grows its pool only as a message comes, and we may be holding the next one back.
+        scaler = getattr(self._worker, "autoscaler", None)
+        if scaler and self._pool_type == "prefork" and len(in_pool) > scaler.processes:
+            scaler.maybe_scale()
         is_moving = any(each.owner in (LENT, BROKER) and each.received_at for each in in_pool)
         if len(in_pool) < self.slots or is_moving or self._is_draining() or not self._has_idle_slot():
             self._withheld.clear()
@@ -210,3 +222,9 @@ class Fit:
                     channel.free_intake(self._worker.consumer)
                 else:
                     channel.set_room(room, ahead, may_poll=bool(self._spawn))
+
+
+def _may_be_revoked(task: Task) -> bool:
+    """Whether this worker may discard a task on Redis. Another may not have heard of its revocation."""
+    is_stamped = bool((task.raw.get("headers") or {}).get("stamps"))
+    return task.id in state.revoked or (is_stamped and bool(state.revoked_stamps))

@@ -251,6 +251,9 @@ class Tap:
     def _look_at_queues(self, task_consumer: Any) -> None:
         """Note the queues whose tasks are left to Celery. One that may drop tasks ends the fitting."""
         self.notices.look()
+        is_blocked = self._facts["transport"] == "sqs" and not self._worker.hub
+        if self.fit and is_blocked and len(task_consumer.queues) > 1:
+            self.fit.step_aside("on this pool, a long poll of one SQS queue holds up the others")
         for queue in list(task_consumer.queues):
             is_own = is_private(queue, task_consumer.channel)
             limit = limit_of(queue, self._facts["transport"]) or self.notices.limits.get(queue.name)

@@ -43,6 +43,7 @@ class RedisChannel:
     is_lost = must_end_poll = False
     overheld = ()
     poll_seconds = 0.0
+    unfilled = 0
 
     def __init__(self, consumer: Any, listener: Listener, previous: RedisChannel | None) -> None:
         self._listener = listener

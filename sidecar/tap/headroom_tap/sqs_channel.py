@@ -32,6 +32,7 @@ class SqsChannel:
     """The Channel for Amazon SQS."""
 
     can_lend = is_lost = False
+    unfilled = 0
     is_fetching = False
     """A poll lasts too long to wait for. If it fetches a task that we have put back, that goes back again."""
 
