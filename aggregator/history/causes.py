@@ -8,7 +8,8 @@ from aggregator.model.history import Cause
 from aggregator.model.queue import Tasks
 from aggregator.model.snapshot import Snapshot
 from aggregator.model.trigger import KEDA_SECONDS, WATCH, Trigger
-from aggregator.planner.shortfall import GROWING_SECONDS, is_short
+from aggregator.planner.holding import is_short
+from aggregator.planner.shortfall import GROWING_SECONDS
 from aggregator.scaling.sizing import queue_size
 from heartbeat.models import State
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from aggregator.planner.inputs import Capacity, Goal, Need, counted
 from aggregator.planner.learner import Load
-from aggregator.planner.sharing import beside_others, together
+from aggregator.planner.sharing import beside_others
 
 FIRST_PODS = 4
 """The most pods to ask for on assumptions alone: the HPA's first step."""
@@ -40,13 +40,13 @@ class Caps:
         waiting = [
             each.seen for each in loads if each.has_target and each.seen.queued + each.seen.reserved >= 1
         ]
-        is_throttled = bool(waiting) and all(each.is_throttled for each in waiting)
-        free = ready - sum(each.running for each in loads)
-        if is_throttled or (waiting and ready and free <= 0):
-            self.was_throttled = is_throttled
-        if is_throttled:
+        throttled = [each for each in waiting if each.is_throttled]
+        if throttled or (waiting and 0 < ready <= sum(each.running for each in loads)):
+            self.was_throttled = throttled == waiting
+        if throttled:
             held = Need(max(ready, 1), throttling_in(loads, capacity))
-            yield unthrottled if unthrottled.slots > held.slots else held
+            slots = unthrottled.slots + sum(each.busy_slots for each in loads if each.seen.is_throttled)
+            yield unthrottled._replace(slots=slots) if unthrottled.slots and slots > held.slots else held
         elif self.was_throttled and not ready:
             yield Need(slots_per_pod, "one pod will show whether a rate limit still holds these tasks back")
         if not (capacity.slots_per_pod and any(each.is_measured for each in loads)):
@@ -54,9 +54,16 @@ class Caps:
             yield Need(slots, "work is waiting, and these first pods will show how much one can do")
         for load in loads:
             if limit := load.learner.guard.limit:
-                yield beside_others(limit.cap(slots_per_pod), load, loads)
+                yield beside_others(limit.cap(slots_per_pod), load, loads)._replace(queue=load.name)
         if rate := goal.max_deliver_rate:
-            pods = max(1, math.floor(rate * together(loads).task_seconds / slots_per_pod))
+            pods = max(1, math.floor(rate * _mean_seconds(loads) / slots_per_pod))
             yield Need(
                 pods * slots_per_pod, f"more slots would take over {rate:g} tasks a second (maxDeliverRate)"
             )
+
+
+def _mean_seconds(loads: Sequence[Load]) -> float:
+    """The mean duration of the tasks that are starting, by the slots that each queue has or waits for."""
+    slots = [max(each.running, each.busy_slots, min(1, each.seen.queued)) for each in loads]
+    starts = sum(its / each.known.task_seconds for its, each in zip(slots, loads, strict=True))
+    return sum(slots) / starts if starts else loads[0].known.task_seconds

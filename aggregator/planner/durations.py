@@ -8,7 +8,7 @@ from aggregator.planner.inputs import QueueObservation
 _FIRST_LOOK_SECONDS = 4.0
 """How long a slot may look busy before its task's start has been counted: two heartbeats."""
 _EQUAL_TASKS, _LEAST_SECONDS = 300, 90
-"""The mean is over this many tasks, and more the more they vary, or over this long if that is more."""
+"""The mean is over this many tasks, more the more they vary, and over at least this long and one duration."""
 _LATELY_SECONDS, _LATELY_TASKS = 20, 10
 """The least time and tasks that can show that durations have changed."""
 _FRESH_SHARE = 0.25
@@ -43,11 +43,12 @@ class DurationMoments:
 
     def add(self, seen: QueueObservation, seconds: float, *, finished: float, variability: float) -> None:
         """Count what the slots did over these seconds."""
-        running, started = seen.running, seen.started
-        decay = math.exp(-min(started / _EQUAL_TASKS / (1 + variability), seconds / _LEAST_SECONDS))
+        running, started, known = seen.running, seen.started, self.mean_seconds or 0
+        least_seconds = max(_LEAST_SECONDS, known)
+        decay = math.exp(-min(started / _EQUAL_TASKS / (1 + variability), seconds / least_seconds))
         self.busy_seconds = self.busy_seconds * decay + running * seconds
         # A running task is half done on average, so one that has not ended still tells something.
-        ageing = math.exp(-seconds / known / _FRESH_SHARE) if (known := self.mean_seconds) else 0
+        ageing = math.exp(-seconds / known / _FRESH_SHARE) if known else 0
         fresh = min(max(0, self.fresh + running - self.running) * ageing, running)
         self.finished = max(0, self.finished * decay + (started + finished - fresh + self.fresh) / 2)
         self.running, self.fresh = running, fresh

@@ -1,5 +1,6 @@
-"""When pods go: the planner's own delay, and the HPA's."""
+"""When a pool changes size: the planner's own delay, and the HPA's delay and tolerance."""
 
+import math
 from dataclasses import dataclass, field
 from statistics import median_high
 
@@ -9,6 +10,16 @@ _LONG_WINDOW_SECONDS = 150.0
 """The delay above which an HPA is taken to hold its pods: half of its default stabilization window."""
 _FALLS_KEPT = 3
 """The HPA's delay is the median of so many, since a pod may also go for another reason."""
+
+
+def is_short(*, wanted: float, present: float) -> bool:
+    """Whether the HPA would add pods, unless a maximum stopped it. It ignores a small difference."""
+    return wanted > (1 + HPA_TOLERANCE) * present
+
+
+def least_growth(pods: int) -> int:
+    """The fewest pods, above so many, that the HPA does not ignore."""
+    return math.floor((1 + HPA_TOLERANCE) * pods) + 1
 
 
 @dataclass(slots=True)

@@ -49,6 +49,13 @@ class Capacity(NamedTuple):
     """The pods that take no tasks and are not about to, though Kubernetes counts them as replicas."""
     most_pods: int | None = None
     """The pool's maxReplicaCount, where that may be read. 0 while its scaling is paused."""
+    unshared: frozenset[str] = frozenset()
+    """Where other slots serve only some of the queues: those that are left to this pool alone."""
+
+    @property
+    def pods(self) -> int:
+        """This pool's pods that are at work, or about to be."""
+        return self.ready_pods + self.starting_pods
 
     @property
     def ready_slots(self) -> int:

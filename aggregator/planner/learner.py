@@ -11,6 +11,7 @@ from aggregator.planner.arrivals import BUCKET_SECONDS, Arrivals, Rate
 from aggregator.planner.correction import Correction
 from aggregator.planner.durations import DurationMoments
 from aggregator.planner.forecast import Forecast
+from aggregator.planner.holding import is_short
 from aggregator.planner.inputs import (
     ASSUMED_VARIABILITY,
     MEMORY_SECONDS,
@@ -21,7 +22,6 @@ from aggregator.planner.inputs import (
     QueueObservation,
 )
 from aggregator.planner.saturation import SaturationGuard
-from aggregator.planner.shortfall import is_short
 from aggregator.planner.standing import LONGER_MEMORY, BurstHistory, still_coming
 
 ASSUMED_START_SECONDS = 30.0
@@ -95,6 +95,8 @@ class Learner:
     forecast: Forecast = field(default_factory=Forecast)
     variability: float = ASSUMED_VARIABILITY
     weight: float = 1
+    wait_seconds: float | None = None
+    """Its last target, for when it is no longer observed: None for the goal's, and 0 for no target."""
     reserved: float = 0
     lasting: float = 0
     """The running tasks, followed at once as they fall and slowly as they rise."""
@@ -114,6 +116,7 @@ class Learner:
         finished = seen.started - (seen.running - self.durations.running) if seconds else 0
         self.variability = self.variability if seen.variability is None else seen.variability
         self.weight = seen.weight or self.weight
+        self.wait_seconds = 0 if seen.wait_seconds == math.inf else seen.wait_seconds
         self.durations.add(seen, seconds, finished=finished, variability=self.variability)
         memory = goal.memory_seconds * (LONGER_MEMORY if self.standing_rate or self.crowding_rate else 1)
         closed = self.arrivals.add(seen.arrived, seconds, memory_seconds=memory)
@@ -127,6 +130,12 @@ class Learner:
         self.reserved += (seen.reserved - self.reserved) * share
         self.reserved = self.reserved if seen.reserved or (seen.running and self.reserved > _FADED) else 0
         return bool(closed)
+
+    def check_old_rate(self, seen: QueueObservation) -> None:
+        """After a long gap, forget the arrivals if the queue has under half of their tasks."""
+        busy_slots = self.arrivals.rate.value * (self.durations.mean_seconds or 0)
+        if seen.running + seen.reserved + seen.queued < busy_slots / 2:
+            self.arrivals = Arrivals()
 
     def correct(self, load: Load, capacity: Capacity, seconds: float, *, is_excused: bool) -> None:
         """Move each margin by the measured waits, unless more room in its part of the plan would not help."""
@@ -216,5 +225,9 @@ class Learner:
         if self.standing_rate > calmer.value / 2:
             tasks, seconds = min(calmer, Rate(tasks, seconds), key=lambda each: each.value)
         if seconds < shortest:
-            return tasks / shortest, tasks / shortest / 2
+            longer = self.arrivals.over(shortest)
+            has_lasted = longer.seconds >= shortest or self.arrivals.earlier_seconds > 0
+            if not (has_lasted and Rate(tasks, seconds).agrees_with(longer)):
+                return tasks / shortest, tasks / shortest / 2
+            tasks, seconds = longer
         return tasks / seconds, max(tasks / 2, tasks - _DEVIATIONS * math.sqrt(tasks)) / seconds

@@ -8,12 +8,12 @@ from itertools import chain
 from typing import NamedTuple
 
 from aggregator.planner import needs
-from aggregator.planner.arrivals import BUCKET_SECONDS, Arrivals
+from aggregator.planner.arrivals import Arrivals
 from aggregator.planner.backlog import backlog, no_retreat
 from aggregator.planner.caps import Caps, throttling_in
 from aggregator.planner.correction import Correction
 from aggregator.planner.forecast import Run
-from aggregator.planner.holding import Holding, HpaDelay
+from aggregator.planner.holding import Holding, HpaDelay, least_growth
 from aggregator.planner.inputs import (
     HPA_SYNC_SECONDS,
     Capacity,
@@ -38,7 +38,7 @@ _DEAR = 1.25
 """Sharing a pool is said to be dear if it takes this many times the slots of separate pools."""
 WHOLE_TRIGGER = ""
 """In place of a queue's name: what version 1 learned, of all of a trigger's queues together."""
-_QUIET, _NOTHING = QueueObservation(), Need(0, "")
+_NOTHING = Need(0, "")
 _MAX_GAP_SECONDS = 10.0
 """The longest time between two observations that is learned from. A longer gap hides when tasks came."""
 _PEER_PATIENCE_LEADS = 4
@@ -70,6 +70,8 @@ class Assessment(NamedTuple):
 
     need: Need
     cap: Need | None
+    unshared: Need
+    """What the queues need that no other pool serves."""
     loads: Sequence[Load]
     assumed: tuple[str, ...]
     lasting_pods: int
@@ -95,6 +97,7 @@ class Planner:
     standing_age: float = HPA_SYNC_SECONDS
     peers_short_for: float = 0
     plan: Plan | None = None
+    observed_at: float | None = None
 
     def step(self, goal: Goal, seen: Observation) -> Plan:
         """Learn from one observation, and plan afresh."""
@@ -125,34 +128,33 @@ class Planner:
             key=lambda each: _pods(each, known),
         )
         need = self._hold(steady, need, goal, loads, seen)
-        if len(loads) > 1 and need.queue:
-            need = _named(need, measured, goal, seen)
-        cap = min(self.caps.find(goal, loads, capacity, _unthrottled(measured, goal, seen)), default=None)
-        return Assessment(
-            need, cap, loads, assumed, _pods(max(steady, bursts), known), seconds, has_new_bucket
-        )
+        need = _dear(need, measured, goal, seen) if len(measured) > 1 and need.queue else need
+        others = [each for each in loads if not each.seen.is_throttled]
+        unthrottled = _apart(others, goal, seen) if len(others) < len(loads) else _NOTHING
+        cap = min(self.caps.find(goal, loads, capacity, unthrottled), default=None)
+        alone = seen._replace(capacity=capacity._replace(fixed_slots=0, peer_slots=0))
+        unshared = _apart([each for each in loads if each.name in capacity.unshared], goal, alone)
+        lasting = _pods(max(steady, bursts), known)
+        return Assessment(need, cap, unshared, loads, assumed, lasting, seconds, has_new_bucket)
 
     def conclude(self, goal: Goal, seen: Observation, assessment: Assessment) -> Plan:
         """Plan this pool's part of an assessment."""
-        (need, cap, loads, assumed, needed, seconds, has_new_bucket), capacity = assessment, seen.capacity
-        capped, known = cap is not None and cap.slots < need.slots, together(loads)
+        need, cap, unshared, loads, assumed, needed, seconds, has_new_bucket = assessment
+        capped, known, capacity = cap is not None and cap.slots < need.slots, together(loads), seen.capacity
         share = self._share(cap if cap and capped else need, known, seen, seconds)
-        replicas = _pods(share, known)
+        if unshared.slots > share.slots:
+            share = min(unshared, cap or unshared)
         worst = max(
             loads, key=lambda each: (each.seen.oldest_seconds / each.wait_seconds, -each.wait_seconds)
         )
-        is_late = worst.seen.oldest_seconds > worst.wait_seconds
-        batch = (
-            0
-            if capacity.ready_slots
-            else worst.learner.arrivals.over(worst.wait_seconds + BUCKET_SECONDS).tasks
-        )
-        self.shortfall.observe(seen, seconds, is_late=is_late, batch=batch, asked=replicas, needed=needed)
-        if "task_seconds" not in assumed:
-            self.shortfall.size_minimum(worst.known, wait=worst.wait_seconds, is_late=is_late)
-        self.hpa_delay.observe(seconds, pods=capacity.ready_pods + capacity.starting_pods, asked=replicas)
+        replicas = _pods(share, known)
+        if replicas > capacity.pods and not capped and _cannot_wait(worst, is_lasting=needed > capacity.pods):
+            replicas = max(replicas, least_growth(capacity.pods))
+        self.shortfall.observe(seen, worst, seconds, asked=replicas, needed=needed)
+        self.hpa_delay.observe(seconds, pods=capacity.pods, asked=replicas)
         coming = self.plan.coming if self.plan and not has_new_bucket else _coming(loads, seen.now)
         reason = share.reason if need.slots else "there is no work, and none is due"
+        reason = f'for "{share.queue}", {reason}' if len(loads) > 1 and share.queue and need.slots else reason
         if (throttling := throttling_in(loads, capacity)) not in reason:
             reason += f"; {throttling}"
         # At most one for each that is planned, since a fault of the whole pool would befall these too.
@@ -167,7 +169,7 @@ class Planner:
             saturated=capped and any(each.learner.guard.limit for each in loads),
             coming=coming,
             expects=str(coming[0]) if coming else None,
-            shortfall=self.shortfall.advice(worst.known, seen.now, wait=worst.wait_seconds),
+            shortfall=self.shortfall.advice(known, seen.now),
             queues=tuple((each.name, each.known) for each in loads if len(loads) > 1),
         )
         return self.plan
@@ -195,9 +197,12 @@ class Planner:
         """Pass an observation to the learners. Also returns whether a bucket of arrivals has closed."""
         if self.learners.keys() != seen.queues.keys():
             self._change_queues(seen)
-        has_new_bucket = False
-        for name, queue in {**dict.fromkeys(self.learners, _QUIET), **seen.queues}.items():
-            learner = self.learners.get(name) or self.learners.setdefault(name, Learner())
+        is_stale = seen.now - (self.observed_at or seen.now) > goal.memory_seconds
+        self.observed_at, has_new_bucket = seen.now, False
+        for name, learner in self.learners.items():
+            queue = _observed(name, learner, seen)
+            if is_stale:
+                learner.check_old_rate(queue)
             has_new_bucket |= learner.learn(goal, queue, seen, seconds)
         loads = self._loads(goal, seen)
         self.standing_age += seconds
@@ -218,14 +223,14 @@ class Planner:
                 name,
                 goal if name in seen.queues else replace(goal, arrival_rate=None),
                 seen,
-                seen.queues.get(name, _QUIET),
+                _observed(name, each, seen),
                 hpa_holds=self.hpa_delay.is_long,
             )
             for name, each in self.learners.items()
         ]
 
     def _change_queues(self, seen: Observation) -> None:
-        """Drop the learners of queues that are no longer observed, once their schedules have lapsed."""
+        """Have a learner for each queue that is observed, and for any other with a target and a schedule."""
         planned = [name for name, each in seen.queues.items() if each.wait_seconds != math.inf]
         if WHOLE_TRIGGER in self.learners.keys() - seen.queues.keys() and len(planned) == 1:
             self.learners.setdefault(planned[0], self.learners.pop(WHOLE_TRIGGER))
@@ -233,8 +238,11 @@ class Planner:
             name: each if name in seen.queues else replace(each, arrivals=Arrivals())
             for name, each in self.learners.items()
             if name in seen.queues
-            or not all(run.has_lapsed(seen.now) for run in each.forecast.schedules.known)
-        }
+            or not (
+                each.wait_seconds == 0
+                or all(run.has_lapsed(seen.now) for run in each.forecast.schedules.known)
+            )
+        } | {name: Learner() for name in seen.queues if name not in self.learners}
 
     def _share(self, need: Need, known: Estimates, seen: Observation, seconds: float) -> Need:
         """This pool's part of a need. Planned pools split it evenly, and make up for one that cannot grow."""
@@ -247,7 +255,7 @@ class Planner:
         if self.peers_short_for > _PEER_PATIENCE_LEADS * known.lead_seconds:
             share = open_slots - seen.capacity.peer_slots
         parts = f"the queues need {counted(need.slots, 'slot')}, of which this pool has {math.ceil(share):,}"
-        return Need(share, f"{need.reason}; {parts}")
+        return Need(share, f"{need.reason}; {parts}", need.queue)
 
     def _hold(self, steady: Need, need: Need, goal: Goal, loads: Sequence[Load], seen: Observation) -> Need:
         """A need, or the steady load's recent one if that is more. Pods for a burst go as soon as it has."""
@@ -260,7 +268,7 @@ class Planner:
         )
         if pods <= (wanted := _pods(need, known)):
             return need
-        is_growing = seen.capacity.ready_pods + seen.capacity.starting_pods < pods
+        is_growing = seen.capacity.pods < pods
         reason = (
             f"the load of a moment ago takes {counted(pods, 'pod')}, and may come back"
             if is_growing
@@ -283,27 +291,44 @@ def _needs(loads: Sequence[Load], goal: Goal, seen: Observation) -> tuple[Need, 
             key=lambda each: each.slots,
             default=_NOTHING,
         ),
-        max(needs.standing(goal.burst_slots or 0), *needs.bursts(loads, seen.now)),
+        max(
+            Need(goal.burst_slots or 0, "it keeps the slots that burstSlots asks for"),
+            *needs.bursts(loads, seen.now),
+        ),
         max((backlog(each, loads, seen.capacity) for each in behind), default=_NOTHING),
         needs.running(loads),
     )
 
 
-def _unthrottled(loads: Sequence[Load], goal: Goal, seen: Observation) -> Need:
-    """Beside a throttled queue: what the others need for their steady load and their bursts."""
-    others = [each for each in loads if not each.seen.is_throttled]
-    return max(_needs(others, goal, seen)[:2]) if 0 < len(others) < len(loads) else _NOTHING
+def _apart(loads: Sequence[Load], goal: Goal, seen: Observation) -> Need:
+    """What some of the queues would need without the rest."""
+    measured = [each for each in loads if each.is_measured]
+    trials = (needs.trial(each, 0) for each in loads if not each.is_measured)
+    return max([*(_needs(measured, goal, seen) if measured else ()), *trials, _NOTHING])
 
 
-def _named(need: Need, loads: Sequence[Load], goal: Goal, seen: Observation) -> Need:
-    """A need whose reason names its queue, and says so if pools of their own would need fewer slots."""
-    reason = f'for "{need.queue}", {need.reason}'
-    apart = sum(
-        each.known.slots_per_pod * _pods(max(_needs([each], goal, seen)), each.known) for each in loads
-    )
-    if loads and need.slots > max(_DEAR * apart, apart + loads[0].known.slots_per_pod):
-        reason += f"; sharing the pool makes that dear: apart, its queues would need {counted(apart, 'slot')}"
-    return need._replace(reason=reason)
+def _dear(need: Need, loads: Sequence[Load], goal: Goal, seen: Observation) -> Need:
+    """A need whose reason says so, if a pool for each queue would need fewer slots."""
+    known = loads[0].known
+    apart = known.slots_per_pod * sum(_pods(_apart([each], goal, seen), known) for each in loads)
+    if need.slots <= max(_DEAR * apart, apart + known.slots_per_pod):
+        return need
+    dear = f"sharing the pool makes that dear: apart, its queues would need {counted(apart, 'slot')}"
+    return need._replace(reason=f"{need.reason}; {dear}")
+
+
+def _cannot_wait(load: Load, *, is_lasting: bool) -> bool:
+    """Whether a queue is so late that a few more pods must be had, though the HPA would ignore so few.
+
+    A backlog gets a pod's start in which to pass, as does any need where the HPA holds pods for minutes.
+    """
+    patience = 0 if is_lasting and not load.known.hpa_holds else load.known.lead_seconds
+    return load.seen.oldest_seconds > load.wait_seconds + patience
+
+
+def _observed(name: str, learner: Learner, seen: Observation) -> QueueObservation:
+    """What is seen of a queue. One that is only remembered is empty."""
+    return seen.queues.get(name) or QueueObservation(wait_seconds=learner.wait_seconds)
 
 
 def _coming(loads: Sequence[Load], now: float) -> tuple[Run, ...]:

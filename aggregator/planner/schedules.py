@@ -11,6 +11,8 @@ from aggregator.planner.correction import AIM
 
 _SHORTEST_PERIOD_SECONDS, LONGEST_PERIOD_SECONDS = 50, 25 * 3600
 """A schedule's period is from a minute less jitter, to a day on which the clocks have gone back."""
+_SHORTEST_DAY_SECONDS = 23 * 3600
+"""A day on which the clocks have gone forward."""
 _CLOCK_SECONDS = 300
 """Two like bursts that are a multiple of this apart are taken for a schedule. Otherwise it takes three."""
 _JITTER_SHARE, _LEAST_JITTER_SECONDS, _MOST_JITTER_SECONDS = 0.1, 2 * BUCKET_SECONDS, 600
@@ -97,8 +99,9 @@ class Schedule:
 
     @property
     def times(self) -> list[float]:
-        """When it is expected. It may skip one run, unless it is only a guess from two."""
-        return [self.fitted_at + periods * self.period_seconds for periods in (1, 2)[: len(self.runs) - 1]]
+        """When it is expected. It may skip a run, or a daily one a weekend, unless it is a guess from two."""
+        ahead = (1, 2, 3) if self.period_seconds > _SHORTEST_DAY_SECONDS else (1, 2)
+        return [self.fitted_at + periods * self.period_seconds for periods in ahead[: len(self.runs) - 1]]
 
     def time_near(self, at: float) -> float | None:
         """The expected time that a burst at this one would belong to."""

@@ -3,7 +3,10 @@
 import math
 from dataclasses import dataclass
 
-from aggregator.planner.inputs import HPA_SYNC_SECONDS, HPA_TOLERANCE, Estimates, Observation, counted
+from aggregator.planner.arrivals import BUCKET_SECONDS
+from aggregator.planner.holding import is_short
+from aggregator.planner.inputs import HPA_SYNC_SECONDS, Estimates, Observation, counted
+from aggregator.planner.learner import Load
 from aggregator.planner.staffing import slots_for_batch
 
 _SAID_FOR_SECONDS = 3600.0
@@ -13,11 +16,6 @@ GROWING_SECONDS = 3 * HPA_SYNC_SECONDS
 
 Unless its ScaledObject may be read, a pool whose new pods cannot be scheduled looks the same.
 """
-
-
-def is_short(*, wanted: float, present: float) -> bool:
-    """Whether the HPA would add pods, unless a maximum stopped it. It ignores a small difference."""
-    return wanted > (1 + HPA_TOLERANCE) * present
 
 
 @dataclass(slots=True)
@@ -34,6 +32,8 @@ class Shortfall:
     """The most tasks that have come within one target's time, while there is no pod."""
     minimum: tuple[float, float] | None = None
     """When tasks were last late for want of any pod, and that batch."""
+    missed_seconds: float = 0
+    """The target that those tasks missed."""
     least_pods: int = 0
     """The most pods that such a batch has lately been found to take."""
     is_catching_up: bool = False
@@ -44,30 +44,28 @@ class Shortfall:
         """Whether the pool has no pod for its tasks just now, or gets no more."""
         return self.batch > 0 or self.short_seconds > GROWING_SECONDS
 
-    def observe(
-        self, seen: Observation, seconds: float, *, is_late: bool, batch: float, asked: int, needed: int
-    ) -> None:
-        """Take in one plan. `needed` is the pods that would have kept up, leaving any backlog aside."""
-        capacity, now = seen.capacity, seen.now
-        pods = capacity.ready_pods + capacity.starting_pods
+    def observe(self, seen: Observation, worst: Load, seconds: float, *, asked: int, needed: int) -> None:
+        """Take in one plan, with its latest queue. `needed` pods would have kept up, any backlog aside."""
+        capacity, now, wait = seen.capacity, seen.now, worst.wait_seconds
+        pods, is_late = capacity.pods, worst.seen.oldest_seconds > wait
         stays_short = is_short(wanted=asked, present=pods) and pods == self.pods > 0
         self.pods, self.short_seconds = pods, (self.short_seconds + seconds) * stays_short
         self.most_needed = max(self.most_needed, needed) * stays_short
         if self.short_seconds > GROWING_SECONDS and is_late and capacity.most_pods in (None, pods):
             self.maximum = now, pods, self.most_needed if self.most_needed > pods else asked
-        self.batch = max(self.batch, batch) * (not capacity.ready_slots)
+        self.batch *= not capacity.ready_slots
+        if not capacity.ready_slots:
+            self.batch = max(self.batch, worst.learner.arrivals.over(wait + BUCKET_SECONDS).tasks)
         if is_late and not capacity.ready_slots:
             self.least_pods *= bool(self.minimum and now - self.minimum[0] < _SAID_FOR_SECONDS)
-            self.minimum, self.is_catching_up = (now, self.batch), True
+            self.minimum, self.missed_seconds, self.is_catching_up = (now, self.batch), wait, True
+        # The durations of that batch are measured while it is worked off.
+        if self.minimum and worst.is_measured and (self.is_catching_up or not self.least_pods):
+            slots = slots_for_batch(self.minimum[1], wait / worst.known.task_seconds)
+            self.least_pods = max(1, self.least_pods, math.ceil(slots / worst.known.slots_per_pod))
+            self.is_catching_up &= is_late
 
-    def size_minimum(self, known: Estimates, *, wait: float, is_late: bool) -> None:
-        """Work out the pods for the last batch, by durations that are measured while it is worked off."""
-        if self.minimum and (self.is_catching_up or not self.least_pods):
-            slots = slots_for_batch(self.minimum[1], wait / known.task_seconds)
-            self.least_pods = max(1, self.least_pods, math.ceil(slots / known.slots_per_pod))
-        self.is_catching_up &= is_late
-
-    def advice(self, known: Estimates, now: float, *, wait: float) -> str | None:
+    def advice(self, known: Estimates, now: float) -> str | None:
         """Why the target cannot be met and what would meet it, or None if nothing has shown that lately."""
         if self.maximum and now - self.maximum[0] < _SAID_FOR_SECONDS:
             _, pods, needed = self.maximum
@@ -75,7 +73,8 @@ class Shortfall:
                 f"tasks were late while it got no more than {counted(pods, 'pod')}: "
                 f"it needs a maxReplicaCount of {needed}, and nodes for them"
             )
-        if self.minimum and now - self.minimum[0] < _SAID_FOR_SECONDS and known.start_seconds > wait:
+        wait = self.missed_seconds
+        if self.minimum and now - self.minimum[0] < _SAID_FOR_SECONDS and known.start_seconds > wait > 0:
             return (
                 f"tasks came while it had no pod, and one takes {known.start_seconds:.0f} s to start: "
                 f"a target of {wait:g} s needs a minReplicaCount of {self.least_pods or 'at least 1'}"

@@ -1,7 +1,7 @@
 """What a snapshot tells the planner of one trigger."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -189,8 +189,10 @@ def _capacity(
     }
     others = [each for each in fleet.shapes_of(names) if each[0] not in ready]
     peers = _peers(snapshot, trigger, queues)
+    shared = {name for name in queues if peers and _peers(snapshot, trigger, [name])}
     setups = [each.setup for each in demand.groups if each.setup.is_ready]
     ours = [each for each in setups if not trigger.pool or each.pool == trigger.pool]
+    shared.update(*(each.queues for each in setups if trigger.pool and each.pool != trigger.pool))
     peer_slots = sum(
         [each.slots for each in demand.groups if each.setup.pool in peers and each.setup.is_ready]
     )
@@ -209,10 +211,11 @@ def _capacity(
         most_pods=known.most * (not known.is_paused)
         if (known := snapshot.scaled_object_of(trigger))
         else None,
+        unshared=queues - shared if shared else frozenset(),
     )
 
 
-def _peers(snapshot: Snapshot, trigger: Trigger, queues: frozenset[str]) -> set[str]:
+def _peers(snapshot: Snapshot, trigger: Trigger, queues: Iterable[str]) -> set[str]:
     """The other pools that are scaled to a wait target on these queues."""
     others = (
         each for queue in queues for each in snapshot.triggers_on(queue) if each.mode is Mode.TARGET_WAIT

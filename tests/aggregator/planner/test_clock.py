@@ -98,6 +98,13 @@ def test_a_daily_burst_wakes_a_pool_from_zero_and_is_announced():
     assert early.expects == f"about 600 tasks at 14:00 UTC; starting {due.replicas} pods at 13:57 UTC"
 
 
+def test_a_burst_on_each_weekday_is_expected_on_monday_too():
+    schedules = Schedules()
+    for day in range(5):
+        schedules.add(Burst(day * 86400, BUCKET_SECONDS, [500]), short_period=270)
+    assert [each.time_near(7 * 86400) for each in schedules.known] == [pytest.approx(7 * 86400)]
+
+
 def test_jitter_and_a_skipped_run_are_coped_with():
     random = Random(1)
     times = [300 + 900 * run + random.uniform(-25, 25) for run in range(10) if run != 6]

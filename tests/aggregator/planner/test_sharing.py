@@ -184,3 +184,26 @@ def test_any_history_of_any_queues_gives_a_plan_with_pods_for_waiting_work(histo
         assert plan.replicas >= any(
             each.queued >= 1 and each.wait_seconds < math.inf for each in queues.values()
         )
+
+
+def test_a_task_on_another_queue_does_not_make_a_throttled_backlog_demand():
+    usual = {"limited": stream(1, 2, queued=50_000, is_throttled=True), "mail": stream(1, 1)}
+    assert plan_after(usual, {"mail": {"queued": 1}}).replicas == PODS.ready_pods
+
+
+@pytest.mark.parametrize("quick", ["a", "z"])
+def test_max_deliver_rate_goes_by_the_tasks_that_are_starting(quick):
+    queues = {quick: Seen(queued_mix=[(1, 0.1)]), "slow": Seen(queued=2000, queued_mix=[(1, 60)])}
+    seen = Observation(0, dict(sorted(queues.items())), PODS)
+    assert Planner().step(Goal(60, max_deliver_rate=5), seen).replicas == 5 * 60 / 4
+
+
+@pytest.mark.parametrize(("wait", "pods"), [(math.inf, 0), (600, 1)])
+def test_a_queue_that_is_no_longer_seen_keeps_its_own_target(wait, pods):
+    planner, idle = Planner(), {"mine": Seen()}
+    for now in range(0, 3600, 5):
+        tasks = 100 * (now % 900 == 100)
+        other = Seen(tasks, tasks, running=tasks / 5, wait_seconds=wait)
+        planner.step(Goal(5), Observation(now, idle | {"other": other}, PODS))
+    plans = [planner.step(Goal(5), Observation(now, idle, PODS)) for now in range(3600, 4000, 5)]
+    assert max(each.replicas for each in plans) == pods

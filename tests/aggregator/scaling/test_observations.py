@@ -1,7 +1,9 @@
+from dataclasses import replace
+
 import pytest
 
 from aggregator.model.pod import Pool
-from aggregator.model.queue import Tasks
+from aggregator.model.queue import Queue, Tasks
 from aggregator.model.trigger import Registration, parse_trigger
 from aggregator.planner.inputs import Capacity
 from aggregator.planner.planner import Planner
@@ -67,3 +69,19 @@ def test_a_pod_that_stays_and_takes_no_tasks_does_not_fill_the_plan(trouble):
     ]
     assert plans[1].replicas == plans[0].replicas + 1
     assert "1 more, in place of pods that take no tasks" in plans[1].reason
+
+
+@pytest.mark.parametrize("other", ["by-hand", "steady"])
+def test_another_pools_slots_count_for_nothing_on_a_queue_that_it_does_not_serve(other):
+    asker = trigger(pool="both", taskSeconds="2")
+    queues = {"q": Queue(Tasks(), known=True), "own": Queue(Tasks(queued=3000), known=True)}
+    pools = POOLS | {"both": Pool(NOW, ("q", "own"), slots_per_pod=4)}
+
+    def pods(*workers):
+        registrations = [Registration(trigger(pool="steady"), "it", NOW)] * (
+            other == "steady" and bool(workers)
+        )
+        state = replace(snapshot(*workers, pools=pools, registrations=registrations), queues=queues)
+        return Planner().step(asker.goal, observe(state, asker, asker.goal, Planner(), Counters())).replicas
+
+    assert pods(*(worker(pool=other, heard=True) for _ in range(40))) == pods() == 25
