@@ -3,6 +3,7 @@
 import math
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from sys import intern
 from typing import Any, TypeVar
 
 from redis.asyncio import Redis
@@ -128,7 +129,7 @@ class HeartbeatStore:
         notes = await self._redis.hmget(self._keys.unchanged, [name for name, _ in seen])
         found, wanted = [], []
         for (name, at), note in zip(seen, notes, strict=True):
-            pod_id, written_at = name.decode(errors="replace"), _written_at(note, at) if note else at
+            pod_id, written_at = intern(name.decode(errors="replace")), _written_at(note, at) if note else at
             found.append((pod_id, at, written_at))
             if not has(pod_id, written_at):
                 wanted.append(name)

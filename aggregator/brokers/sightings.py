@@ -21,7 +21,7 @@ class Sighting(Struct, eq=False, gc=False):
     """One message, followed through the broker."""
 
     key: str
-    tag: str
+    tag_hash: int
     since: float
     """Halfway between the sample that first showed it and the one before, or else when it falls due."""
     slack_seconds: float
@@ -42,9 +42,9 @@ class Sightings:
 
     def enter(self, key: str, tag: str, since: float, slack_seconds: float = 0) -> Sighting:
         """Note a message in one place. If it has been seen before, it keeps its first `since`."""
-        found, tag = self.by_key.get(key), tag[:_LASTING_TAG_LENGTH]
-        if found is None or found.tag != tag:  # An id can be sent again, under a new delivery tag.
-            found = self.by_key[key] = Sighting(key, tag, since, slack_seconds)
+        found, tag_hash = self.by_key.get(key), hash(tag[:_LASTING_TAG_LENGTH])
+        if found is None or found.tag_hash != tag_hash:  # An id can be sent again, under a new delivery tag.
+            found = self.by_key[key] = Sighting(key, tag_hash, since, slack_seconds)
         found.places += 1
         return found
 

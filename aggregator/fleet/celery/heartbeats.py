@@ -104,12 +104,12 @@ class CeleryHeartbeats:
             last = self._first_heartbeat(event, now, started_at=now if is_start else None)
         if is_start:
             self._starts[node] = last
-        info = event.x_worker_info
+        is_alike, info = event.freq == last.period, event.x_worker_info
+        if not is_alike:
+            last = self._with_period(last, event.freq)
         heard = replace(
             last,
             heard_at=now,
-            period=event.freq,
-            stale_seconds=max(self._stale_seconds, SILENT_PERIODS * event.freq),
             running=event.active,
             started=event.processed,
             counted=event.processed if last.is_spoken_for else last.counted,
@@ -120,14 +120,18 @@ class CeleryHeartbeats:
             declared=_declared(bytes(info), last.declared) if info else last.declared,
         )
         is_settled = last.is_spoken_for or last.heard_at - last.first_heard_at > PLACING_SECONDS
-        is_alike = heard.declared == last.declared and heard.period == last.period and not heard.has_left
+        is_alike = is_alike and heard.declared == last.declared and not heard.has_left
         self._roster.hear(heard, now, is_routine=is_periodic and last.is_periodic and is_settled and is_alike)
 
     def _first_heartbeat(self, event: _Event, now: float, *, started_at: float | None) -> OwnHeartbeat:
         version = event.sw_ver and intern(event.sw_ver)
         first = OwnHeartbeat(event.hostname, event.pid, now, started_at, now, version=version)
         declared = mapped_reading(self._queue_map, event.hostname)
-        return replace(first, started=event.processed, counted=event.processed, declared=declared)
+        first = replace(first, started=event.processed, counted=event.processed, declared=declared)
+        return self._with_period(first, event.freq)
+
+    def _with_period(self, heard: OwnHeartbeat, period: float) -> OwnHeartbeat:
+        return replace(heard, period=period, stale_seconds=max(self._stale_seconds, SILENT_PERIODS * period))
 
     def forget_replaced(self) -> None:
         """Forget the earlier workers that had a new worker's name. Any that lives is heard again."""
