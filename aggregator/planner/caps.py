@@ -64,6 +64,13 @@ class Caps:
 
 def _mean_seconds(loads: Sequence[Load]) -> float:
     """The mean duration of the tasks that are starting, by the slots that each queue has or waits for."""
-    slots = [max(each.running, each.busy_slots, min(1, each.seen.queued)) for each in loads]
+    slots = [
+        max(
+            each.running,
+            each.busy_slots,
+            min(1, each.seen.queued * each.known.task_seconds / each.wait_seconds),
+        )
+        for each in loads
+    ]
     starts = sum(its / each.known.task_seconds for its, each in zip(slots, loads, strict=True))
     return sum(slots) / starts if starts else loads[0].known.task_seconds

@@ -49,6 +49,8 @@ class Queues:
         elif not self._weights:  # kombu moves the queue that it has just used to the end.
             turns.append(turns.pop(turns.index(filled[0])))
         task = self.tasks[filled[0]].popleft()
-        self.names[task.queue][task.name] -= 1
+        names = self.names[task.queue]
+        if left := names.pop(task.name) - 1:
+            names[task.name] = left
         self.size -= 1
         return task

@@ -37,7 +37,7 @@ class Run:
     seconds: float
     finished: int
     timeline: Sequence[tuple[float, int, int]]
-    """At each sync of the HPA: the time, the pods that were asked for, and the replicas that were set."""
+    """The time, the pods that were asked for and the replicas: at each sync of the HPA, and as KEDA acts."""
 
 
 def replay(arrivals: Sequence[Arrival], policy: Policy | None, setup: Setup) -> Run:
@@ -55,10 +55,11 @@ def replay(arrivals: Sequence[Arrival], policy: Policy | None, setup: Setup) -> 
             warm_pod_seconds, warm_finished = fleet.pod_seconds, fleet.finished
         fleet.run_until(now := now + period)
         if policy:
-            metric = policy.look(fleet)
+            metric, before = policy.look(fleet), autoscaler.replicas
             autoscaler.note_activity(metric.value > 0, now)
             if now >= next_sync + setup.behaviour.sync_seconds:
                 autoscaler.sync(metric, ready_pods=fleet.ready_pods, now=(next_sync := now))
+            if now == next_sync or autoscaler.replicas != before:
                 timeline.append((now, math.ceil(metric.value / metric.target), autoscaler.replicas))
             fleet.scale_to(autoscaler.replicas)
     waits = [

@@ -32,8 +32,10 @@ from heartbeat.errors import UsageError
 from heartbeat.settings import CommandSettings, Names
 
 _POLICIES = (*POLICIES, SEPARATE)
-_SCENARIOS_OWN = {"target_wait", "queue_targets", "start_seconds", "slots_per_pod", "warm_up_seconds"}
+_SCENARIOS_OWN = {"target_wait", "start_seconds", "slots_per_pod", "warm_up_seconds"}
 """The flags that a scenario has its own defaults for."""
+_NEARLY_ALL = 0.9
+"""Of the work: what a replay has done as it ends, unless its tasks are long beside the trace."""
 _DEFAULT_PLOT = Path("headroom-simulation.svg")
 
 
@@ -108,7 +110,7 @@ class SimulateSettings(CommandSettings):
     timeline: Path | None = Field(
         None,
         description="CSV file for the policy headroom's first seed: timestamp,wanted,replicas at each sync "
-        "of the HPA",
+        "of the HPA, and as the pool wakes or goes to zero",
     )
     max_pods: int = Field(
         100, ge=1, le=10_000, description="the most pods that a policy may run, as maxReplicaCount"
@@ -146,6 +148,8 @@ class SimulateSettings(CommandSettings):
         for flag, path in (("--plot", self.plot), ("--timeline", self.timeline)):
             if self.trace and path and self.trace.resolve() == path.resolve():
                 raise ValueError(f"{flag} would overwrite the trace: name another file")
+        if self.timeline and self.plot and self.timeline.resolve() == self.plot.resolve():
+            raise ValueError("--plot would overwrite the timeline: name another file")
         if self.queue_priority and self.queue_weights:
             raise ValueError("give --queue-priority or --queue-weights, not both")
         if any(weight != int(weight) for _, weight in self.queue_weights):
@@ -160,7 +164,10 @@ def main(parser: ArgumentParser, arguments: list[str]) -> int:
     settings = read_settings(SimulateSettings, parser, arguments)
     if scenario := SCENARIOS.get(settings.scenario or ""):
         unset = _SCENARIOS_OWN - settings.model_fields_set
-        settings = settings.model_copy(update={name: getattr(scenario, name) for name in unset})
+        own = {name: getattr(scenario, name) for name in unset}
+        given = settings.queue_targets
+        kept = (each for each in scenario.queue_targets if not number_for(each[0], given))
+        settings = settings.model_copy(update=own | {"queue_targets": (*kept, *given)})
     seeds, clock_offset = _arrivals(settings, scenario)
     if (span := min(each[-1].at - each[0].at for each in seeds)) < settings.warm_up_seconds:
         raise UsageError(f"--warm-up-seconds leaves no task: the arrivals last {span:,.0f} s")
@@ -191,7 +198,9 @@ def main(parser: ArgumentParser, arguments: list[str]) -> int:
         )
         _print_table(results, targets)
     if comparison.shortfall and results[0].share_of(targets) > 1:
-        print(f"headroom: {comparison.shortfall}", file=sys.stderr)
+        _note(comparison.shortfall)
+    if doubt := _cost_doubt(results, seeds[0], settings):
+        _note(doubt)
     if settings.timeline and (run := comparison.first_run):
         rows = (f"{clock_offset + at:.3f},{wanted},{replicas}\n" for at, wanted, replicas in run.timeline)
         write_output(settings.timeline, "timestamp,wanted,replicas\n" + "".join(rows), flag="--timeline")
@@ -208,20 +217,36 @@ def _arrivals(settings: SimulateSettings, scenario: Scenario | None) -> tuple[li
         return [
             scenario.arrivals(random, settings.task_seconds, settings.task_sigma) for random in randoms
         ], 0
-    rows = read_trace(settings.trace or Path(), settings.time_unit)
+    rows = read_trace(settings.trace or Path(), settings.time_unit, _note)
     if not settings.time_unit and (doubt := unit_doubt(rows)):
-        print(f"headroom: {doubt}", file=sys.stderr)
+        _note(doubt)
     is_random = any(row.seconds is None for row in rows)
-    timed = {row.queue for row in rows if row.seconds is not None}
-    untimed = sorted({row.queue for row in rows} - timed)
+    timed = {(row.queue, row.task) for row in rows if row.seconds is not None}
+    untimed = sorted({row.task or row.queue for row in rows if (row.queue, row.task) not in timed})
     if untimed and "task_seconds" not in settings.model_fields_set:
         whose = f" for {printable(', '.join(untimed))[:200]}" * bool(timed)
         drawn = f"so each is drawn around --task-seconds {settings.task_seconds:g}"
-        print(f"headroom: the trace has no `duration`{whose}, {drawn}", file=sys.stderr)
+        _note(f"the trace has no `duration`{whose}, {drawn}")
     return [
         trace_arrivals(rows, random, settings.task_seconds, settings.task_sigma)
         for random in randoms[: None if is_random else 1]
     ], rows[0].at
+
+
+def _cost_doubt(results: list[Result], arrivals: list[Arrival], settings: SimulateSettings) -> str | None:
+    """Why the pod-hours leave out much of the work, if some policy's are fewer than its tasks take."""
+    counted = (each for each in arrivals if each.at >= arrivals[0].at + settings.warm_up_seconds)
+    least = sum(each.seconds for each in counted) / settings.slots_per_pod / 3600
+    if min(each.pod_hours for each in results) >= _NEARLY_ALL * least:
+        return None
+    return (
+        f"the tasks take at least {least:,.2f} pod-hours, so some figures are too low: a replay ends as its "
+        "last task starts, or a day after the last arrival. Give a longer trace, or more --max-pods"
+    )
+
+
+def _note(text: str) -> None:
+    print(f"headroom: {text}", file=sys.stderr)
 
 
 def _targets(settings: SimulateSettings, seeds: list[list[Arrival]]) -> dict[str, float]:

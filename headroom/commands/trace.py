@@ -68,8 +68,9 @@ def main(parser: ArgumentParser, arguments: list[str]) -> int:
     if is_pool and (
         given := ",".join(f"{printable(name)}={targets[name]:g}" for name in filled if targets[name])
     ):
+        untargeted = " --target-wait 86400" * (not all(targets[name] for name in filled))
         print(
-            f"headroom: to replay it with its targets, add --queue-targets {shlex.quote(given)}",
+            f"headroom: to replay it with its targets, add --queue-targets {shlex.quote(given)}{untargeted}",
             file=sys.stderr,
         )
     return 0

@@ -19,7 +19,13 @@ SEPARATE = "separate-pools"
 """Our policy, with a pool for each queue. It is no rival on one pool, and is run only if asked for."""
 DOCUMENTED_LIST_LENGTH = 5
 DOCUMENTED_LOAD = 70
-_LOADS = (150, 120, 100, 95, 90, 85, 80, 75, 70, 65, 60, 50, 40, 30, 20)
+_MORE_GENEROUS = 70, 65, 60, 50, 40, 30, 20
+_LEANER = 75, 80, 85, 90, 95, 100, 120, 150, 250, 400, 700, 1500, 3000
+"""The settings of the load formula that are tried. A lax target lets many tasks queue for each slot."""
+_FAR_LATER, _FAR_DEARER = 4, 1.5
+"""No further setting is tried beyond one that is so many times worse than the best."""
+_AS_QUICK = 1.05
+"""Where no setting meets the target, one within this factor of the quickest is as good."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,13 +71,13 @@ class Comparison:
         self._sizes = range(1, rivals.behaviour.max_replicas + 1)
 
     def most_replays(self, policies: Sequence[str]) -> int:
-        """How many replays these policies may take, for a progress bar."""
-        searches = {"load-formula-best": len(_LOADS), "fixed-fleet-best": len(self._sizes)}
-        counts = (
-            len(self._targets) if each == SEPARATE else searches.get(each, 1).bit_length()
-            for each in policies
-        )
-        return len(self._seeds) * sum(counts)
+        """About how many replays these policies take, for a progress bar."""
+        counts = {
+            "load-formula-best": len(_LEANER),
+            "fixed-fleet-best": len(self._sizes).bit_length(),
+            SEPARATE: len(self._targets),
+        }
+        return len(self._seeds) * sum(counts.get(each, 1) for each in policies)
 
     def result(self, policy: str) -> Result:
         """The result of one of POLICIES."""
@@ -82,9 +88,9 @@ class Comparison:
             case "load-formula":
                 return self._load(DOCUMENTED_LOAD)
             case "load-formula-best":
-                return self._best(self._load, _LOADS)
+                return self._best(self._load_formulas())
             case "fixed-fleet-best":
-                return self._best(self._fixed, self._sizes)
+                return self._best(self._fixed_fleets())
             case "separate-pools":
                 return self._separate()
         goal = Goal(min(self._targets.values()))
@@ -108,8 +114,8 @@ class Comparison:
             pools = []
             for queue, own in grouped((task.queue, task) for task in arrivals).items():
                 pods = math.ceil(self._ours.initial_pods * sum(task.seconds for task in own) / work)
-                policy = TargetWait(Goal(self._targets[queue]), clock_offset=self._clock_offset)
-                warm_up = max(0, arrivals[0].at + self._ours.warm_up_seconds - own[0].at)
+                policy, warm_up = self._planner(Goal(self._targets[queue])), self._ours.warm_up_seconds
+                warm_up = warm_up and arrivals[0].at + warm_up - own[0].at
                 setup = replace(
                     self._ours, initial_pods=pods, warm_up_seconds=warm_up, seconds=arrivals[-1].at
                 )
@@ -134,17 +140,37 @@ class Comparison:
             self._on_replay()
         return runs
 
-    def _best(self, measure: Callable[[int], Result], settings: Sequence[int]) -> Result:
-        """The cheapest to meet the target, or else about the quickest. Settings go from lean to generous."""
+    def _load_formulas(self) -> list[Result]:
+        """The settings that are tried, one by one, since neither cost nor waits are quite in their order."""
         tried: list[Result] = []
+        for settings in (_MORE_GENEROUS, _LEANER):
+            for last in map(self._load, settings):
+                tried.append(last)
+                share = (best := self._best(tried)).share_of(self._targets)
+                is_dear = share <= 1 and last.pod_hours > _FAR_DEARER * best.pod_hours
+                is_late = last.share_of(self._targets) > _FAR_LATER * max(1, share)
+                if is_late if settings is _LEANER else is_dear:
+                    break
+        return tried
 
-        def meets(setting: int) -> bool:
-            tried.append(measure(setting))
-            return tried[-1].share_of(self._targets) <= 1
+    def _fixed_fleets(self) -> list[Result]:
+        """The fleets that are tried in search of the smallest to meet the target, or else to come near."""
+        tried: dict[int, Result] = {}
 
-        bisect_left(settings, True, key=meets)
+        def share_with(pods: int) -> float:
+            tried[pods] = tried.get(pods) or self._fixed(pods)
+            return tried[pods].share_of(self._targets)
+
+        bisect_left(self._sizes, True, key=lambda pods: share_with(pods) <= 1)
+        if (quickest := min(map(share_with, tried))) > 1:
+            bisect_left(self._sizes, True, key=lambda pods: share_with(pods) <= _AS_QUICK * quickest)
+        return list(tried.values())
+
+    def _best(self, tried: Sequence[Result]) -> Result:
+        """The cheapest to meet the target, or else about the quickest."""
         least = min(each.share_of(self._targets) for each in tried)
-        near = [each for each in tried if each.share_of(self._targets) <= (1 if least <= 1 else 1.05 * least)]
+        allowed = 1 if least <= 1 else _AS_QUICK * least
+        near = (each for each in tried if each.share_of(self._targets) <= allowed)
         best = min(near, key=lambda each: each.pod_hours)
         return replace(best, policy=f"{best.policy}-best")
 

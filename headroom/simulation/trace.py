@@ -3,7 +3,7 @@
 import csv
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
 from itertools import chain
 from pathlib import Path
@@ -39,16 +39,16 @@ _SPARSE_SECONDS = 100
 """Whole numbers this far apart on average, for more than a day, may well be milliseconds."""
 
 
-def read_trace(path: Path, unit: str | None = None) -> list[Row]:
+def read_trace(path: Path, unit: str | None = None, note: Callable[[str], object] = str) -> list[Row]:
     """A trace's rows, in order of arrival. Raises UsageError, naming the line and the cause.
 
-    `unit` is that of the timestamps which are plain numbers.
+    `unit` is that of the timestamps which are plain numbers. `note` is told of a column that may be misnamed.
     """
     try:
         if path.stat().st_size > MAX_BYTES:
             raise ValueError(f"it is larger than {MAX_BYTES // 2**20} MiB: replay a part of it")
         with path.open(encoding="utf-8-sig", newline="") as file:
-            rows = sorted(_rows(file, unit), key=lambda row: row.at)
+            rows = sorted(_rows(file, unit, note), key=lambda row: row.at)
         if not rows:
             raise ValueError("it has no arrivals: give it one row for each task")
         if len({row.queue for row in rows}) > MAX_QUEUES:
@@ -86,7 +86,7 @@ def unit_doubt(rows: Sequence[Row]) -> str | None:
     return None
 
 
-def _rows(file: TextIO, unit: str | None) -> Iterator[Row]:
+def _rows(file: TextIO, unit: str | None, note: Callable[[str], object]) -> Iterator[Row]:
     skipped = 0
     while (header := file.readline(_MAX_HEADER_CHARACTERS)) and not re.search(r"\w", header):
         skipped += 1
@@ -97,6 +97,9 @@ def _rows(file: TextIO, unit: str | None) -> Iterator[Row]:
         raise ValueError(
             "its first row should name the column timestamp, once, and may name duration, task and queue"
         )
+    for column in (each for each in COLUMNS if each not in names):
+        if alike := next((name for name in names if column in name and "id" not in name), None):
+            note(f"the column {alike[:40]!r} is not read: if it is each row's {column}, name it {column}")
     for count, cells in enumerate(cells for cells in reader if any(map(str.strip, cells))):
         if count == MAX_ROWS:
             raise ValueError(f"it has more than {MAX_ROWS:,} rows: replay a part of it")

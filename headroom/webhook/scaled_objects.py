@@ -4,6 +4,7 @@ It sets only fields that the manifest leaves out, and never touches a list, so A
 """
 
 import asyncio
+import json
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from copy import deepcopy
@@ -24,7 +25,8 @@ from heartbeat.pod_metadata import INJECT, NO, PREFIX, PodMetadata
 _ANY_NUMBER_OF_PODS = 10_000
 """For a scale-up policy that allows all pods at once, whatever the maximum is later changed to."""
 _FILLED = f"{PREFIX}filled"
-"""The annotation that names the fields which the webhook set, so that they follow a later edit."""
+"""The annotation that has the fields which the webhook set, as JSON, so that they follow a later edit."""
+_ANNOTATIONS = ("metadata", "annotations")
 _BEHAVIOUR = ("spec", "advanced", "horizontalPodAutoscalerConfig", "behavior")
 _PLACES = {"fallback": ("spec",), "scaleUp": _BEHAVIOUR, "scaleDown": _BEHAVIOUR}
 """Where each field is whose value depends on the rest of the ScaledObject."""
@@ -69,7 +71,8 @@ def review_of(
         problems.append(
             "with a fallback of 0 replicas, an outage takes a busy pool to zero: give it 1, or none"
         )
-    filled = manifest if scaled_object.has_formula else _filled(manifest, old, scaled_object, modes)
+    written = _without_filled(manifest)
+    filled = written if scaled_object.has_formula else _filled(written, scaled_object, modes)
     return Review(filled, problems, (scaled_object.least, scaled_object.most) != (1, 1))
 
 
@@ -107,35 +110,28 @@ def _mode_of(trigger: ExternalTrigger) -> Mode | None:
     return None
 
 
-def _filled(
-    manifest: Manifest, old: Manifest | None, scaled_object: ScaledObject, modes: Sequence[Mode | None]
-) -> Manifest:
-    spec = (filled := _without_filled(manifest, old or {}))["spec"]
+def _filled(written: Manifest, scaled_object: ScaledObject, modes: Sequence[Mode | None]) -> Manifest:
+    spec = (filled := deepcopy(written))["spec"]
     spec.setdefault("initialCooldownPeriod", FIRST_COOLDOWN_SECONDS)
     wanted = {"fallback": fallback(scaled_object.least, scaled_object.most)}
     # Any other trigger but a cron relies on the HPA to hold its pods.
     if modes == [Mode.TARGET_WAIT] * sum(each.get("type") != "cron" for each in spec["triggers"]):
         wanted |= behaviour(_ANY_NUMBER_OF_PODS)
-    absent = [name for name in wanted if name not in _made(filled, _PLACES[name])]
-    for name in absent:
-        _made(filled, _PLACES[name])[name] = wanted[name]
-    if absent or _filled_in(old or {}):
-        _made(filled, ("metadata", "annotations"))[_FILLED] = ",".join(absent)
+    absent = {name: value for name, value in wanted.items() if name not in _made(filled, _PLACES[name])}
+    for name, value in absent.items():
+        _made(filled, _PLACES[name])[name] = value
+        _made(filled, _ANNOTATIONS)[_FILLED] = json.dumps(absent)
     return filled
 
 
-def _without_filled(manifest: Manifest, old: Manifest) -> Manifest:
-    """A copy without the fields that the webhook set before, and that this edit leaves as they were."""
+def _without_filled(manifest: Manifest) -> Manifest:
+    """A copy without the fields that still have the values which the webhook gave them."""
     written = deepcopy(manifest)
-    for name in _filled_in(old):
-        path = (*_PLACES[name], name)
-        if value_at(written, path) == value_at(old, path):
-            _made(written, _PLACES[name]).pop(name, None)
+    record = json.loads((value_at(written, _ANNOTATIONS) or {}).pop(_FILLED, "{}"))
+    for name, place in _PLACES.items():
+        if name in record and value_at(written, (*place, name)) == record[name]:
+            del _made(written, place)[name]
     return written
-
-
-def _filled_in(manifest: Manifest) -> set[str]:
-    return _PLACES.keys() & str(value_at(manifest, ("metadata", "annotations", _FILLED))).split(",")
 
 
 def _made(manifest: Manifest, path: Sequence[str]) -> Manifest:

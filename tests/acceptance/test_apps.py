@@ -160,6 +160,7 @@ def test_an_app_with_aggregators_of_its_own_is_served_only_there(cluster):
     assert "set scalerAddress to headroom-forum.headroom.svc:6000" in cluster.value("forum")
     assert not cluster.forum.exists("headroom:lease")
     assert "not-checked" in cluster.aggregator.diagnoses()
+    assert "left out forum" in headroom("report", cluster.url).stderr
     cluster.start("--app=forum")
     eventually(lambda: cluster.value("forum"), 5)
     assert "has other aggregators" in cluster.value("shop")

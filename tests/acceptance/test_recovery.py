@@ -112,6 +112,7 @@ def test_a_task_that_another_worker_has_taken_since_is_left_to_it(stage):
 def test_an_aggregator_that_lacks_the_workers_sep_says_so_and_puts_tasks_where_they_are_read(stage):
     gate = stage.folder / "gate"
     stage.configure(broker_transport_options={"sep": ":", "priority_steps": list(range(10))})
+    stage.redis.sadd("_kombu.binding.celery", "celery\x06\x16\x06\x16celery")
     aggregator, pod = stage.aggregator(), stage.tapped_pod("-c 1")
     stage.send(str(gate), 2, task="until", priority=5)
     eventually(lambda: pod.tally("running", "reserved"), [1, 1])

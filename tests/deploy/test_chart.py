@@ -408,7 +408,7 @@ def with_app(**app):
     ("app", "cause"),
     [
         ({"redis": {"url": "redis://:s3cret@new"}}, "would be readable in a ConfigMap"),
-        ({"broker": {"url": "amqp://me:s3cret@rabbit"}}, "would be readable in a ConfigMap"),
+        ({"broker": {"url": "amqp://me:$s3cret@rabbit"}}, "would be readable in a ConfigMap"),
         ({"transportOptions": {"sentinel_kwargs": {"password": "s3cret"}}}, "readable in a ConfigMap"),
         ({"flags": {"redisPassword": 1234}}, "would be readable in a ConfigMap"),
         ({"flags": {"log-level": "debug"}}, "apps.new.flags has no key log-level"),
@@ -432,6 +432,7 @@ def test_the_chart_knows_just_the_keys_that_an_app_may_have():
 
 def test_an_apps_flags_win_and_each_secret_that_they_name_may_be_read(tmp_path):
     flags = {"keyPrefix": "mine", "transport-options": "$(sqs:options)", "ask-workers": False}
+    flags["broker-url"] = "amqp://$(redis:user):$(redis:pw)@$(redis:host)"
     made = of_apps(shop=APPS["shop"] | {"flags": flags})
     (path := tmp_path / "apps.yaml").write_text(made["ConfigMap", "headroom"]["data"]["apps.yaml"])
     found = read_apps(path)["shop"].flags

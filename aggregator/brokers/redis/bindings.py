@@ -35,8 +35,8 @@ class Bindings:
         self._layout = layout
         self._cache: dict[str, list[_Binding]] = {}
         self._cached_at = 0.0
-        self.has_other_sep = False
-        """Whether the last bindings that were read have another `sep` than ours, as the lists then do."""
+        self.with_other_sep: set[str] = set()
+        """The queues that have a binding with another `sep` than ours, as their lists may then have."""
 
     def age(self, now: float) -> None:
         """Forget the cached bindings, if they are old."""
@@ -56,7 +56,11 @@ class Bindings:
         Other exchanges cannot be listed cheaply.
         """
         bindings = await self._of(queue) + await self._of(_DEFAULT_EXCHANGE)
-        return any(each.queue == queue for each in bindings)
+        # One that our `sep` does not split is all routing key, and ends in its queue.
+        unsplit = (each.routing_key for each in bindings if not each.queue)
+        if any(each.endswith(queue) and not each.removesuffix(queue)[-1:].isalnum() for each in unsplit):
+            self.with_other_sep.add(queue)
+        return queue in self.with_other_sep or any(each.queue == queue for each in bindings)
 
     async def _of(self, exchange: str) -> list[_Binding]:
         if exchange not in self._cache:
@@ -64,8 +68,7 @@ class Bindings:
             members = [
                 member.decode(errors="replace") async for member in self._redis.sscan_iter(key, count=500)
             ]
-            found = self._cache[exchange] = [self._parse(member) for member in members]
-            self.has_other_sep = not any(each.queue for each in found) if found else self.has_other_sep
+            self._cache[exchange] = [self._parse(member) for member in members]
         return self._cache[exchange]
 
     def _parse(self, member: str) -> _Binding:

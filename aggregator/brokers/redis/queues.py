@@ -24,8 +24,8 @@ AT_RISK = (
     "again: raise visibility_timeout above your longest task and ETA, in Celery and in --transport-options"
 )
 _OTHER_SEP = (
-    "is named with another `sep` than the aggregator's, so tasks with a priority are not counted: "
-    "give Celery's broker_transport_options as --transport-options"
+    "has a binding with another `sep` than the aggregator's, so tasks with a priority may go uncounted: "
+    "give Celery's broker_transport_options as --transport-options, or else remove the old binding"
 )
 _DENIED = "the broker's ACL denies this queue's lists: add a pattern for them"
 _LATELY_SECONDS = BEAT_SECONDS + 1
@@ -64,6 +64,7 @@ class RedisQueues:
         await self._count_as_held_alone(samples, horizon.now)
         self._sightings.forget_later([*gone, *chain(*self._held.released.values())], horizon.now)
         self._declared &= samples.keys()
+        self._bindings.with_other_sep &= samples.keys()
         for queue, sample in samples.items():
             if queue not in self._declared and (
                 await self._bindings.is_bound(queue) or _has_messages(sample)
@@ -71,7 +72,8 @@ class RedisQueues:
                 self._declared.add(queue)
             sample.declared = queue in self._declared
             sample.estimated |= not self.caught_up
-            sample.warning = _OTHER_SEP if self._bindings.has_other_sep else sample.warning
+            if queue in self._bindings.with_other_sep:
+                sample.warning = sample.warning or _OTHER_SEP
         return samples
 
     async def has_grown(self, queues: Collection[str]) -> bool:

@@ -45,7 +45,8 @@ class RedisRecovery:
 
     def _list_for(self, queue: str, message: bytes) -> str:
         """The list of a message's priority. Under another `sep`, workers read only the first by our name."""
-        return self._layout.list_for(queue, 0 if self._bindings.has_other_sep else priority_of(message))
+        is_in_doubt = queue in self._bindings.with_other_sep
+        return self._layout.list_for(queue, 0 if is_in_doubt else priority_of(message))
 
 
 def _identity(delivery: Delivery) -> tuple[str, float, float]:

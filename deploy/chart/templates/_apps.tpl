@@ -92,7 +92,8 @@
 {{- $_ := set $keys "webhook" . }}
 {{- end }}
 {{- $url := required (printf "set apps.%s.redis.url, or its secretName and urlKey" .app) (get $keys "redis-url") }}
-{{- if regexMatch `://[^/ "]*:[^/$ "][^/ "]*@|password=[^$]|password\\?": ?(\\?"[^$"\\]|[0-9])` (toJson $keys) }}
+{{- $written := regexReplaceAll `\$\([^()]*\)` (toJson $keys) "" }}
+{{- if regexMatch `://[^/ "]*:[^/ "]+@|password=[^"\\]|password\\?": ?(\\?"[^"\\]|[0-9])` $written }}
 {{- fail (printf "a password of apps.%s would be readable in a ConfigMap: put it in a Secret, and name that with secretName and urlKey or passwordKey, or as $(SECRET:KEY)" .app) }}
 {{- end }}
 {{- $forPods := dig "redis-url" $url $webhook }}

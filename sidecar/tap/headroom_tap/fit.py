@@ -56,7 +56,7 @@ class Fit:
         """Celery's token buckets, in which rate-limited tasks wait."""
         self._withheld: list[float] = []
         """The times of the latest turns, if each found work kept from an idle slot."""
-        self._filled_at = clock.now()
+        self._unfilled_since = 0.0
         self._channel: Channel | None = None
         self.slots = 1
         self.why_aside = ""
@@ -65,7 +65,7 @@ class Fit:
 
     def attach(self, channel: Channel) -> None:
         """Take the worker's new channel."""
-        self._channel = channel
+        self._channel, self._unfilled_since = channel, 0.0
         if not self.why_aside:
             channel.limit_intake(self._advance)
         self._wake()
@@ -106,8 +106,10 @@ class Fit:
             with suppress(*broker_errors(self._worker.consumer)):  # The next tick tries again.
                 self._lend_overdue(channel)
         if not channel or channel.unfilled <= UNFILLED_SHARE * self.slots:
-            self._filled_at = clock.now()
-        elif clock.now() - self._filled_at > UNFILLED_SECONDS:
+            self._unfilled_since = 0.0
+        elif not self._unfilled_since:
+            self._unfilled_since = clock.now()
+        elif clock.now() - self._unfilled_since > UNFILLED_SECONDS:
             self.step_aside("the broker cannot fill this worker's slots one task at a time")
         self._wake()
 

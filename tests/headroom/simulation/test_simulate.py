@@ -48,3 +48,35 @@ def test_the_timeline_is_on_the_traces_clock_and_shows_the_window(simulate, tmp_
 def test_flags_that_cannot_work_get_their_cause(simulate, flags, words):
     refusal = simulate(*flags)
     assert (refusal.returncode, words in refusal.stderr) == (2, True)
+
+
+def replayed(tmp_path, rows, *flags):
+    (tmp_path / "own.csv").write_text(rows)
+    return headroom("simulate", "--trace=own.csv", "--json", *flags, cwd=tmp_path)
+
+
+def test_the_load_formula_may_let_many_tasks_queue_under_a_lax_target(tmp_path):
+    rows = "timestamp,duration\n" + "".join(f"{at},1\n" * 200 for at in range(0, 1800, 300))
+    flags = "--target-wait=300", "--prefetch-multiplier=0", "--policy=load-formula-best"
+    [row] = json.loads(replayed(tmp_path, rows, *flags).stdout)
+    assert int(row["setting"].removeprefix("at ")) > 1000
+
+
+def test_the_timeline_has_the_moment_at_which_a_pool_wakes(tmp_path):
+    replayed(
+        tmp_path, "timestamp,duration\n0,1\n", "--initial-pods=0", "--policy=headroom", "--timeline=t.csv"
+    )
+    first = next(csv.DictReader((tmp_path / "t.csv").read_text().splitlines()))
+    assert (float(first["timestamp"]) < 5, first["replicas"]) == (True, "1")
+
+
+@pytest.mark.parametrize(
+    ("rows", "note"),
+    [
+        ("timestamp,duration\n" + "0,600\n" * 40, "so some figures are too low"),
+        ("timestamp,duration,queue_name\n0,1,mail\n", "the column 'queue_name' is not read"),
+        ("timestamp,duration,task\n0,1,known\n1,,other\n", "has no `duration` for other,"),
+    ],
+)
+def test_what_would_mislead_is_said(tmp_path, rows, note):
+    assert note in replayed(tmp_path, rows, "--policy=headroom", "--seeds=1").stderr

@@ -112,6 +112,9 @@ def test_what_was_filled_in_follows_an_edit_unless_that_edit_sets_it():
     assert edited(first, minReplicaCount=0)["spec"]["fallback"]["replicas"] == 1
     own = edited(first, fallback={"failureThreshold": 3, "replicas": 7})
     assert edited(own, minReplicaCount=0)["spec"]["fallback"]["replicas"] == 7
+    copied = first | {"spec": first["spec"] | {"fallback": {"replicas": 20}}}
+    made = review_of(copied, None, "shop", APPS, HOST).manifest
+    assert edited(made, pollingInterval=5)["spec"]["fallback"] == {"replicas": 20}
     with_cpu = edited(first, triggers=[*first["spec"]["triggers"], {"type": "cpu"}])
     assert with_cpu["spec"]["advanced"]["horizontalPodAutoscalerConfig"]["behavior"] == {}
 
