@@ -88,6 +88,8 @@ class QueueSample(Struct):
     """The pod and key of each worker that takes nothing, because scheduled tasks fill its prefetch."""
     may_be_deleted: bool = False
     """The broker no longer shows it, and no worker consumes it."""
+    guessed_starts: float = 0
+    """Those of its latest starts that may have been another queue's."""
     needs_holder: bool = False
     """A pod must stay: tasks may run unseen, or scheduled ones would be queued again without it."""
     declared: bool = False

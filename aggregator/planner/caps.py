@@ -45,7 +45,7 @@ class Caps:
             self.was_throttled = throttled == waiting
         if throttled:
             held = Need(max(ready, 1), throttling_in(loads, capacity))
-            slots = unthrottled.slots + sum(each.busy_slots for each in loads if each.seen.is_throttled)
+            slots = unthrottled.slots + sum(each.running for each in loads if each.seen.is_throttled)
             yield unthrottled._replace(slots=slots) if unthrottled.slots and slots > held.slots else held
         elif self.was_throttled and not ready:
             yield Need(slots_per_pod, "one pod will show whether a rate limit still holds these tasks back")

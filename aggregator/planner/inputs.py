@@ -62,6 +62,10 @@ class Capacity(NamedTuple):
         """All the ready slots on these queues, whoever controls them."""
         return self.ready_pods * (self.slots_per_pod or 1) + self.fixed_slots + self.peer_slots
 
+    def of(self, queue: str) -> "Capacity":
+        """The part of it that serves one queue."""
+        return self._replace(fixed_slots=0, peer_slots=0) if queue in self.unshared else self
+
 
 class QueueObservation(NamedTuple):
     """One look at one queue."""

@@ -122,6 +122,8 @@ class Learner:
         closed = self.arrivals.add(seen.arrived, seconds, memory_seconds=memory)
         for count in closed:
             self.forecast.add_bucket(count, self.arrivals, self.durations, goal, pool.now)
+        if seen.is_throttled:  # Standing slots would not have started a burst that is held back.
+            self.forecast.rise = None
         if self.forecast.rise:
             self.forecast.rise.add_work(seen, pool.capacity, seconds, finished=finished)
         self.guard.observe(seen, pool.capacity, seconds, finished=finished)

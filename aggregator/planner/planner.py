@@ -123,27 +123,26 @@ class Planner:
         steady, bursts, queued, running = _needs(measured or loads, goal, seen)
         need = max(
             *(steady, bursts, queued, running, needs.upkeep(seen)),
-            *(no_retreat(each, capacity) for each in loads if each.has_target),
+            *(no_retreat(each, capacity.of(each.name)) for each in loads if each.has_target),
             *(needs.trial(each, running.slots) for each in loads if measured and not each.is_measured),
             key=lambda each: _pods(each, known),
         )
-        need = self._hold(steady, need, goal, loads, seen)
+        need = self._hold(steady if measured else _NOTHING, need, goal, loads, seen)
         need = _dear(need, measured, goal, seen) if len(measured) > 1 and need.queue else need
         others = [each for each in loads if not each.seen.is_throttled]
         unthrottled = _apart(others, goal, seen) if len(others) < len(loads) else _NOTHING
         cap = min(self.caps.find(goal, loads, capacity, unthrottled), default=None)
-        alone = seen._replace(capacity=capacity._replace(fixed_slots=0, peer_slots=0))
-        unshared = _apart([each for each in loads if each.name in capacity.unshared], goal, alone)
+        own = [each for each in loads if each.name in capacity.unshared]
+        unshared = _apart(own, goal, seen._replace(capacity=capacity.of(own[0].name))) if own else _NOTHING
         lasting = _pods(max(steady, bursts), known)
         return Assessment(need, cap, unshared, loads, assumed, lasting, seconds, has_new_bucket)
 
     def conclude(self, goal: Goal, seen: Observation, assessment: Assessment) -> Plan:
         """Plan this pool's part of an assessment."""
         need, cap, unshared, loads, assumed, needed, seconds, has_new_bucket = assessment
+        need = max(need, unshared, key=lambda each: each.slots)
         capped, known, capacity = cap is not None and cap.slots < need.slots, together(loads), seen.capacity
-        share = self._share(cap if cap and capped else need, known, seen, seconds)
-        if unshared.slots > share.slots:
-            share = min(unshared, cap or unshared)
+        share = self._share(cap if cap and capped else need, unshared, known, seen, seconds)
         worst = max(
             loads, key=lambda each: (each.seen.oldest_seconds / each.wait_seconds, -each.wait_seconds)
         )
@@ -244,17 +243,19 @@ class Planner:
             )
         } | {name: Learner() for name in seen.queues if name not in self.learners}
 
-    def _share(self, need: Need, known: Estimates, seen: Observation, seconds: float) -> Need:
-        """This pool's part of a need. Planned pools split it evenly, and make up for one that cannot grow."""
-        if not (seen.capacity.fixed_slots or seen.capacity.peers):
+    def _share(self, need: Need, unshared: Need, known: Estimates, seen: Observation, seconds: float) -> Need:
+        """This pool's part of a need. Planned pools split what they share, and make up for a short one."""
+        capacity, own = seen.capacity, min(unshared.slots, need.slots)
+        if not (capacity.fixed_slots or capacity.peers):
             return need
-        open_slots = max(0, need.slots - seen.capacity.fixed_slots)
-        share = open_slots / (seen.capacity.peers + 1)
-        short = open_slots - share - seen.capacity.peer_slots > known.slots_per_pod
+        open_slots = max(0, need.slots - own - capacity.fixed_slots)
+        share = open_slots / (capacity.peers + 1)
+        short = open_slots - share - capacity.peer_slots > known.slots_per_pod
         self.peers_short_for = self.peers_short_for + seconds if short else 0
         if self.peers_short_for > _PEER_PATIENCE_LEADS * known.lead_seconds:
-            share = open_slots - seen.capacity.peer_slots
-        parts = f"the queues need {counted(need.slots, 'slot')}, of which this pool has {math.ceil(share):,}"
+            share = open_slots - capacity.peer_slots
+        share += own
+        parts = f"the queues need {counted(math.ceil(need.slots), 'slot')}, of which this pool has {math.ceil(share):,}"
         return Need(share, f"{need.reason}; {parts}", need.queue)
 
     def _hold(self, steady: Need, need: Need, goal: Goal, loads: Sequence[Load], seen: Observation) -> Need:

@@ -1,6 +1,6 @@
 """What one sample shows of the whole fleet, which each queue's record is given beside its own figures."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from typing import NamedTuple
 
 from aggregator.model.queue import Durations
@@ -24,3 +24,5 @@ class Moment(NamedTuple):
     started: Mapping[str, float]
     """By queue: the tasks that have started since the last sample."""
     running: RunningTasks
+    backed_up: Set[str]
+    """The queues that have tasks in the broker."""

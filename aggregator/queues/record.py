@@ -204,6 +204,7 @@ class QueueRecord:
         period.seconds += moment.observed_seconds
         period.unmeasured += moment.observed_seconds * (not is_measured)
         period.arrivals[0] += arrived
+        period.estimated += sample.guessed_starts
         for since, at, size in starts if is_measured else ():
             add_counts(period.waits, {wait_bucket(at - since): size})
             period.estimated += size

@@ -115,6 +115,7 @@ class QueueRecords:
             durations=self.durations,
             started=started,
             running=self._running,
+            backed_up={name for name, each in seen.queues.items() if each.queued >= 1},
         )
 
     def _choose_records(self, seen: Sample) -> None:

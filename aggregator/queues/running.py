@@ -26,8 +26,13 @@ class SharedSlots:
         self._busy_seconds = dict.fromkeys(queues, 1.0)
         self._ended = dict.fromkeys(queues, 1.0)
 
-    def update(self, running: float, started: Mapping[str, float], seconds: float) -> None:
-        """Take in the tasks that run in all, and each queue's starts over these seconds."""
+    def update(
+        self, running: float, started: Mapping[str, float], seconds: float, *, is_assumed: bool = False
+    ) -> None:
+        """Take in the tasks that run in all, and each queue's starts over these seconds.
+
+        Tasks that are only assumed to run go to no queue, unless some queue has had starts.
+        """
         for queue, count in self.running.items():
             self._busy_seconds[queue] += count * seconds
             self.running[queue] += started.get(queue, 0)
@@ -36,7 +41,7 @@ class SharedSlots:
             if (ended := sum(self.running.values()) - running) < 1e-6:
                 break
             self._end(ended)
-        if (unexplained := running - (known := sum(self.running.values()))) > 0:
+        if (unexplained := running - (known := sum(self.running.values()))) > 0 and (known or not is_assumed):
             for queue, count in self.running.items():
                 self.running[queue] += unexplained * (count / known if known else 1 / len(self.running))
 
@@ -66,6 +71,7 @@ class RunningTasks:
         self.staying.clear()
         self.draining.clear()
         unnamed: dict[frozenset[str], list[tuple[dict[str, float], int]]] = defaultdict(list)
+        listed = set[frozenset[str]]()
         for group in fleet.groups:
             sums, rest = (
                 self.draining if group.setup.state is State.DRAINING else self.staying,
@@ -74,11 +80,14 @@ class RunningTasks:
             for queue, counts in group.counts.items():
                 sums[queue] += min(counts.running, rest)
                 rest -= min(counts.running, rest)
+            if group.setup.reading.lists_running.value:
+                listed.add(group.setup.queues)
             if group.setup.queues and not group.setup.is_exact:
                 unnamed[group.setup.queues].append((sums, rest))
         self._shared = {queues: self._shared.get(queues) or SharedSlots(queues) for queues in unnamed}
         for queues, parts in unnamed.items():
-            self._shared[queues].update(whole := sum(count for _, count in parts), started, seconds)
+            whole = sum(count for _, count in parts)
+            self._shared[queues].update(whole, started, seconds, is_assumed=queues in listed)
             for sums, count in parts if whole else ():
                 for queue, running in self._shared[queues].running.items():
                     sums[queue] += running * count / whole

@@ -56,11 +56,11 @@ def observe(
     look = _Look(snapshot, demand.groups, counters.waits, task_seconds or ASSUMED_TASK_SECONDS, seconds)
     parts = _parts(snapshot, trigger, queues, demand)
     counters.arrivals = {name: counters.arrivals.get(name) or ArrivalCounter() for name in parts}
-    counters.waits = snapshot.recent_waits
+    counters.waits, planned = snapshot.recent_waits, {name for names, _ in parts.values() for name in names}
     return Observation(
         snapshot.now,
         {name: look.at(*part, counters.arrivals[name]) for name, part in parts.items()},
-        _capacity(snapshot, trigger, queues, demand, planner.slots_per_pod),
+        _capacity(snapshot, trigger, queues, demand, planner.slots_per_pod, planned),
         needs_a_worker=bool(demand.tasks.expired or demand.tasks.imminent),
         follows_gap=follows_gap,
     )
@@ -70,7 +70,8 @@ def _parts(
     snapshot: Snapshot, trigger: Trigger, queues: frozenset[str], demand: Demand
 ) -> dict[str, tuple[Sequence[str], float]]:
     """By the name that the planner knows them under: some queues, and their target."""
-    others = set[str]().union(*(each.setup.queues for each in demand.groups)) - queues
+    ours = (each.setup for each in demand.groups if trigger.pool in (None, each.setup.pool))
+    others = set[str]().union(*(each.queues for each in ours)) - queues
     targets = {name: trigger.target_of(name) or math.inf for name in sorted(queues)}
     if trigger.arrival_rate is not None or not queues:  # That rate is the whole trigger's.
         return {
@@ -146,11 +147,13 @@ class _Look(NamedTuple):
         )
 
     def _between_tasks(self, group: Group, names: Sequence[str]) -> float:
-        """These queues' share of the slots that only look free, since there is work queued for them."""
+        """These queues' share of the slots that only look free, since they are taking queued work."""
         if group.is_full or not group.setup.is_ready:
             return 0
         queues = ((name, self.snapshot.queues.get(name)) for name in group.setup.queues)
-        takers = {name for name, each in queues if each and each.tasks.queued >= 1 and not each.is_throttled}
+        lately = self.snapshot.now - group.setup.lag_seconds
+        queued = ((name, each) for name, each in queues if each and each.tasks.queued >= 1)
+        takers = {name for name, each in queued if not each.is_throttled and each.started_at >= lately}
         return (group.slots - (group.running or 0)) * len(takers.intersection(names)) / (len(takers) or 1)
 
     def _judge(self, names: Sequence[str], target: float) -> tuple[float, float]:
@@ -172,7 +175,12 @@ def _weight(setup: Setup, names: Sequence[str]) -> float:
 
 
 def _capacity(
-    snapshot: Snapshot, trigger: Trigger, queues: frozenset[str], demand: Demand, slots_before: int | None
+    snapshot: Snapshot,
+    trigger: Trigger,
+    queues: frozenset[str],
+    demand: Demand,
+    slots_before: int | None,
+    planned: set[str],
 ) -> Capacity:
     fleet, names = snapshot.fleet, [trigger.pool] if trigger.pool else sorted(snapshot.pools_serving(queues))
     # Pools that have been renamed or retired are still remembered.
@@ -193,9 +201,11 @@ def _capacity(
     setups = [each.setup for each in demand.groups if each.setup.is_ready]
     ours = [each for each in setups if not trigger.pool or each.pool == trigger.pool]
     shared.update(*(each.queues for each in setups if trigger.pool and each.pool != trigger.pool))
-    peer_slots = sum(
-        [each.slots for each in demand.groups if each.setup.pool in peers and each.setup.is_ready]
-    )
+    outside = [
+        (each.setup.pool in peers, each.slots - _busy_elsewhere(snapshot, each, planned))
+        for each in demand.groups
+        if each.setup.is_ready and trigger.pool not in (None, each.setup.pool)
+    ]
     return Capacity(
         ready_pods=sum([pods for _, pods in ready.values()]),
         starting_pods=sum(
@@ -205,14 +215,23 @@ def _capacity(
         slots_per_pod=median_slots(ready.values()) if ready else slots_before or latest.slots_per_pod,
         prefetching=any(each.prefetches for each in ours) if ours else None,
         start_seconds=latest.start_seconds,
-        fixed_slots=demand.slots - sum([slots * pods for slots, pods in ready.values()]) - peer_slots,
+        fixed_slots=sum([slots for is_peer, slots in outside if not is_peer]),
         peers=len(peers),
-        peer_slots=peer_slots,
+        peer_slots=sum([slots for is_peer, slots in outside if is_peer]),
         most_pods=known.most * (not known.is_paused)
         if (known := snapshot.scaled_object_of(trigger))
         else None,
         unshared=queues - shared if shared else frozenset(),
     )
+
+
+def _busy_elsewhere(snapshot: Snapshot, group: Group, planned: set[str]) -> int:
+    """The slots that a group of another pool's workers spends on queues which are not planned for here."""
+    busy = sum(
+        snapshot.queues[name].running / (snapshot.demand(frozenset([name])).slots or 1)
+        for name in (group.setup.queues - planned) & snapshot.queues.keys()
+    )
+    return round(group.slots * min(1, busy))
 
 
 def _peers(snapshot: Snapshot, trigger: Trigger, queues: Iterable[str]) -> set[str]:

@@ -8,6 +8,7 @@ from argparse import ArgumentParser
 from collections.abc import Iterator, Sequence
 from itertools import chain
 from random import Random
+from typing import Any
 
 from pydantic import Field, TypeAdapter
 
@@ -25,6 +26,9 @@ _QUEUES_NAMED = 10
 """The most queues to name in a message that lists those to choose from."""
 _LEAST_GAP_SECONDS = 60
 """The shortest gap in the history that gets a note. A restart of every replica leaves a shorter one."""
+_NO_TARGET = "86400"
+"""The longest target that `simulate` takes, for a queue that has none."""
+_Targets = dict[str, float | None]
 
 
 class TraceSettings(AggregatorUrl):
@@ -40,7 +44,7 @@ class TraceSettings(AggregatorUrl):
 def main(parser: ArgumentParser, arguments: list[str]) -> int:
     """Write the CSV to standard output, and what is exact in it to standard error."""
     settings = read_settings(TraceSettings, parser, arguments)
-    targets = _chosen(settings, fetch(settings, "history", key="queues")["queues"])
+    targets, pool = _chosen(settings, fetch(settings, "history", key="queues")["queues"])
     answers = {name: fetch(settings, "history", queue=name, hours=settings.hours) for name in targets}
     asked = {name: _PERIODS.validate_python(each["history"]) for name, each in answers.items()}
     kept = set(map(id, replayable(sorted(chain(*asked.values()), key=lambda period: period.start))))
@@ -65,31 +69,25 @@ def main(parser: ArgumentParser, arguments: list[str]) -> int:
     for name, periods in filled.items():
         for note in _notes(periods, is_cut=len(periods) < len(asked[name])):
             print(f"headroom: {f'{printable(name)}: ' * is_pool}{note}", file=sys.stderr)
-    if is_pool and (
-        given := ",".join(f"{printable(name)}={targets[name]:g}" for name in filled if targets[name])
-    ):
-        untargeted = " --target-wait 86400" * (not all(targets[name] for name in filled))
-        print(
-            f"headroom: to replay it with its targets, add --queue-targets {shlex.quote(given)}{untargeted}",
-            file=sys.stderr,
-        )
+    if pool and (flags := _replay_flags(pool, {name: targets[name] for name in filled})):
+        print(printable(f"headroom: to replay this pool, add {shlex.join(flags)}"), file=sys.stderr)
     return 0
 
 
-def _chosen(settings: TraceSettings, queues: Sequence[str]) -> dict[str, float | None]:
-    """The queues to export, and if they are a pool's, each one's target."""
+def _chosen(settings: TraceSettings, queues: Sequence[str]) -> tuple[_Targets, dict[str, Any] | None]:
+    """The queues to export. If they are a pool's, each has its target, and the pool comes too."""
     if settings.queue is not None and settings.pool is not None:
         raise UsageError("give --queue or --pool, not both")
     if not queues:
         raise HeadroomError("there is no history yet: it begins when a worker or a trigger is seen")
     if settings.pool is None and (settings.queue in queues or (settings.queue is None and len(queues) == 1)):
-        return {settings.queue or queues[0]: None}
+        return {settings.queue or queues[0]: None}, None
     if settings.queue is not None:
         raise UsageError(
             f"the queue {settings.queue!r} has no history: set --queue to one of {_some(queues)}"
         )
     state = fetch(settings, "queues", key="pools")
-    pools = {each["name"]: each["queues"] for each in state["pools"] if each["queues"]}
+    pools = {each["name"]: each for each in state["pools"] if each["queues"]}
     names = [name for name in pools if settings.pool in (None, name, name.rpartition("/")[2])]
     names = [settings.pool] if settings.pool in pools and settings.pool else names
     if len(names) != 1:
@@ -103,7 +101,23 @@ def _chosen(settings: TraceSettings, queues: Sequence[str]) -> dict[str, float |
         )
         raise UsageError(f"{problem}: set {choices}")
     targets = {each["name"]: each["target_wait_seconds"] for each in state["queues"]}
-    return {name: targets.get(name) for name in pools[names[0]]}
+    return {name: targets.get(name) for name in pools[names[0]]["queues"]}, pools[names[0]]
+
+
+def _replay_flags(pool: dict[str, Any], targets: _Targets) -> list[str]:
+    """The flags with which `simulate` has a pool's targets and its pods, as far as those are known."""
+    given = ",".join(f"{name}={seconds:g}" for name, seconds in targets.items() if seconds)
+    order = [(name, weight) for name, weight in pool.get("queue_order") or () if name in targets]
+    is_weighted = any(weight for _, weight in order)
+    flags = {
+        "--queue-targets": given,
+        "--target-wait": _NO_TARGET if given and not all(targets.values()) else "",
+        "--queue-weights": ",".join(f"{name}={weight}" for name, weight in order if is_weighted and weight),
+        "--queue-priority": ",".join(name for name, _ in order if not is_weighted),
+        "--slots-per-pod": str(pool["slots_per_pod"] or ""),
+        "--prefetch-multiplier": "0" if pool.get("prefetches") is False else "",
+    }
+    return [word for flag, value in flags.items() if value for word in (flag, value)]
 
 
 def _some(names: Sequence[str]) -> str:

@@ -57,7 +57,7 @@ def test_each_queue_is_judged_by_its_own_target_and_its_pool_is_exported_and_rep
     exported = headroom("trace", url, "--pool=pod")
     queues = [row["queue"] for row in csv.DictReader(exported.stdout.splitlines())]
     assert sorted(queues) == ["mail"] * 3 + ["reports"] * 100
-    assert "--queue-targets mail=1,reports=300" in exported.stderr
+    assert "--queue-targets mail=1,reports=300 --slots-per-pod" in exported.stderr
     (path := stage.folder / "pool.csv").write_text(exported.stdout)
     flags = f"--trace={path}", "--queue-targets=mail=1,reports=300", "--policy=headroom", "--json"
     assert json.loads(headroom("simulate", *flags).stdout)[0]["queues"].keys() == {"mail", "reports"}

@@ -80,6 +80,8 @@ class Running(NamedTuple):
     queue: str
     started_at: float
     waited_seconds: float
+    age_seconds: float
+    """How long it had run at that heartbeat."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -201,16 +203,7 @@ class Processes:
                 self._malformed.note("heartbeat", f"of the Sidekiq process {name[:200]!r}")
                 self._lingering[name] = now
                 continue
-            # Both `run_at` and `beat` are on the pod's clock, and the first is rounded down.
-            jobs = tuple(
-                Running(
-                    job,
-                    work.queue,
-                    min(at, at - beat.beat + work.run_at + 0.5),
-                    work.run_at - (job.enqueued_at or math.inf),
-                )
-                for work, job, _ in self._works(hashes)
-            )
+            jobs = tuple(_running(work, job, beat.beat, at) for work, job, _ in self._works(hashes))
             info, first_heard_at = beat.info, known[name].first_heard_at if name in known else now
             capsules, own = _capsules_of(info, beat.concurrency or info.concurrency or 0)
             hides = not info.capsules and isinstance(info.weights, list) and len(info.weights) > 1
@@ -230,6 +223,14 @@ class Processes:
             except ValueError:
                 self._malformed.note("message", "in the work hash of a Sidekiq process")
         return works
+
+
+def _running(work: _Work, job: Job, beat: float, beat_at: float) -> Running:
+    """A job of a heartbeat, whose time is `beat` on the pod's clock and `beat_at` on Redis's."""
+    enqueued_at = job.enqueued_at or math.inf
+    # `run_at` is rounded down, so a job that was enqueued within that second tells its start better.
+    age = max(0, beat - (enqueued_at if 0 <= enqueued_at - work.run_at < 1 else work.run_at + 0.5))
+    return Running(job, work.queue, beat_at - age, work.run_at - enqueued_at, age)
 
 
 def _capsules_of(info: _Info, threads: int) -> tuple[tuple[Capsule, ...], frozenset[str]]:

@@ -23,6 +23,8 @@ from heartbeat.store import batches
 
 _SIGHTING_SECONDS = 2.0
 """A job is seen to have left its list within this long."""
+_UNPLACED_SECONDS = 60.0
+"""For how long jobs that may have come from any queue keep every pool that has a pod from going to zero."""
 _PUSHED_BACK_DEPTH = 10_000
 """How far from a list's tail to search for a pushed-back job, since a whole fleet's may follow it."""
 _DENIED = "the broker's ACL denies this queue's list: add a pattern for it"
@@ -86,20 +88,34 @@ class SidekiqQueues:
             await timed.refresh(now, max(map(horizon.lead_seconds, samples), default=0))
             timed.add_to(samples, horizon)
             self.starts.add_own((job.queue, job.name) for job in timed.left if job.queue in own)
-        running = [job for each in live for job in each.jobs]
-        self.starts.add_running(running, now)
-        by_class = bool(live) and all(is_at_least(each.version, 7) for each in live)
-        likely = [queue for queue in served & samples.keys() if samples[queue].declared] or served
-        # A sample late, or a job that has just finished could still be in the work hash that was read.
-        finished, self._finished = self._finished, await self._counters.read(now, by_class=by_class)
-        is_one_pool = len({frozenset(each.capsules) for each in live}) == 1
-        names_running = Counter(each.job.name for each in running)
-        self.starts.add_finished(finished, names_running, likely, may_guess=is_one_pool)
+        await self._count_from_heartbeats(samples, live, served, now)
         self.started_at |= {
             queue: now for queue, _, started, *_ in self.starts.rows if started and queue in samples
         }
         self._sampled, self._sampled_at = set(samples), now
         return samples
+
+    async def _count_from_heartbeats(
+        self, samples: Mapping[str, QueueSample], live: Sequence[Process], served: set[str], now: float
+    ) -> None:
+        """Count the starts that the lists did not show: of running jobs, and of those that have finished."""
+        running, period = (
+            [job for each in live for job in each.jobs],
+            max([1, *(each.period for each in live)]),
+        )
+        self.starts.add_running(running, now, period_seconds=period)
+        by_class = bool(live) and all(is_at_least(each.version, 7) for each in live)
+        # Every job that leaves a list which stays filled is seen to.
+        open_queues = {queue for queue in served if now - self.backed_up_since.get(queue, now) <= period}
+        likely = [queue for queue in open_queues & samples.keys() if samples[queue].declared]
+        # A sample late, or a job that has just finished could still be in the work hash that was read.
+        finished, self._finished = self._finished, await self._counters.read(now, by_class=by_class)
+        is_one_pool = len({frozenset(each.capsules) for each in live}) == 1
+        names_running = Counter(each.job.name for each in running)
+        self.starts.add_finished(finished, names_running, likely or served, may_guess=is_one_pool)
+        for queue, sample in samples.items():
+            sample.guessed_starts = self.starts.guessed[queue]
+            sample.needs_holder |= queue in likely and now - self.starts.unplaced_at < _UNPLACED_SECONDS
 
     async def has_schedule(self) -> bool:
         """Whether sidekiq-cron or sidekiq-scheduler has jobs, which only a running process sends."""

@@ -4,12 +4,14 @@ A job is seen to leave its list, or is found in a work hash. One that went strai
 short shows only in the counters of finished jobs, as more than the other two explain.
 """
 
+import math
 from collections import Counter, defaultdict, deque
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from aggregator.brokers.sidekiq.counters import ANY, Finished
 from aggregator.brokers.sidekiq.job_list import Waiting
 from aggregator.brokers.sidekiq.processes import Running
+from aggregator.brokers.sidekiq.unseen import UnseenJobs
 from heartbeat.activity import OTHER, Row, Start
 
 _COUNTED_SECONDS = 30.0
@@ -17,10 +19,6 @@ _COUNTED_SECONDS = 30.0
 _UNSEEN_WAIT_SECONDS = 2.0
 """A job that was never seen in its list waited less than this, unless that list could not be followed."""
 _MOST_CLASSES = 10_000
-_EVIDENCE_DECAY = 0.97
-"""The share of a queue's count of starts that each sample keeps, so that it fades over about 30 s."""
-_LEAST_EVIDENCE = _EVIDENCE_DECAY**30
-"""What is left of one start after 30 samples. A queue with less may be idle."""
 
 
 class Starts:
@@ -38,9 +36,11 @@ class Starts:
         """For each recent sample, by class: the jobs that started, or that left the work hashes."""
         self._running: Counter[str] = Counter()
         self._queue_of: dict[str, str] = {}
-        self._evidence: dict[str, float] = defaultdict(float)
-        self._owed: dict[str, float] = defaultdict(float)
-        """The fraction of a job that sharing has left to each queue."""
+        self._unseen = UnseenJobs()
+        self.guessed: Counter[str] = Counter()
+        """By queue: this sample's starts that may have been another queue's."""
+        self.unplaced_at = -math.inf
+        """When jobs last finished that no queue could be given."""
         self._unread_at: dict[str, float] = {}
         self._began_at: float | None = None
 
@@ -52,9 +52,8 @@ class Starts:
         self._recent.append((now, Counter()))
         self._counted = {jid: at for jid, at in self._counted.items() if abs(now - at) < _COUNTED_SECONDS}
         self.left_at = {jid: at for jid, at in self.left_at.items() if jid in self._counted}
-        self._evidence = defaultdict(
-            float, {queue: _EVIDENCE_DECAY * each for queue, each in self._evidence.items() if each}
-        )
+        self.guessed = Counter()
+        self._unseen.fade()
 
     def add_left(self, queue: str, jobs: Sequence[Waiting], unread: int, *, at: float, now: float) -> None:
         """Count the jobs that left a list at about this time. Unread ones are taken to be like the last."""
@@ -64,6 +63,7 @@ class Starts:
             by_name[job.name].append((now - at, max(0, at - job.since), "", False))
         for name, starts in by_name.items():
             self._add(queue, name, len(starts), starts)
+            self._unseen.note_left(queue, name, len(starts))
         if unread:
             self._unread_at[queue] = now
             self._add(
@@ -77,9 +77,10 @@ class Starts:
             self._recent[-1][1][name] += 1
             self._learn(name, queue)
 
-    def add_running(self, running: Iterable[Running], now: float) -> None:
-        """Count the running jobs that were not seen to leave a list."""
-        for job, queue, started_at, waited in running:
+    def add_running(self, running: Sequence[Running], now: float, *, period_seconds: float) -> None:
+        """Count the running jobs that were not seen to leave a list. Heartbeats come this far apart."""
+        self._unseen.note_running(running, period_seconds)
+        for job, queue, started_at, waited, _ in running:
             is_new = job.jid not in self._counted and now - self._unread_at.get(queue, 0) > _COUNTED_SECONDS
             self._counted[job.jid] = now
             if is_new and started_at >= (self._began_at or now):
@@ -101,23 +102,22 @@ class Starts:
         *,
         may_guess: bool,
     ) -> None:
-        """Count the finished jobs that no start explains, on whichever of these queues is likeliest.
-
-        Unless it may guess, only a queue where a job was lately seen to start gets any: a pool may be idle.
-        """
-        if not may_guess and len(queues) > 1:
-            queues = [queue for queue in queues if self._evidence[queue] > _LEAST_EVIDENCE]
+        """Count the finished jobs that no start explains, on whichever of these queues is likeliest."""
+        likely = self._unseen.weights(queues, may_guess=may_guess) if finished else {}
         for name, each in finished.items():
             unseen = each.jobs
             for source in list(self._unfinished) if name == ANY else (name, ANY):
                 explained = min(unseen, max(0, self._unfinished[source] - running[source]))
                 self._unfinished[source] -= explained
                 unseen -= explained
-            known = [self._queue_of[name]] if name in self._queue_of else queues
-            for queue, count in self._share(unseen, known).items():
+            weights = {self._queue_of[name]: 1.0} if name in self._queue_of else likely
+            if unseen and not weights:
+                self.unplaced_at = self._recent[-1][0]
+            for queue, count in self._unseen.share(unseen, weights).items():
                 self.rows.append((queue, name or OTHER, count, [(0, 0, "", False)], {}, 0, {}))
-            if name != ANY and known:
-                queue = max(known, key=self._evidence.__getitem__)
+                self.guessed[queue] += count * (name not in self._queue_of and len(queues) > 1)
+            if name != ANY and weights:
+                queue = max(weights, key=weights.__getitem__)
                 outcomes = {"succeeded": each.jobs - each.failures, "failed": each.failures}
                 self.rows.append((queue, name, 0, [], outcomes, each.seconds, each.durations))
         # A job leaves its work hash a few samples before the counters show it.
@@ -132,18 +132,8 @@ class Starts:
         self.rows.append((queue, name or OTHER, count, starts, {}, 0, {}))
         self._unfinished[name] += count
         self._recent[-1][1][name] += count
-        self._evidence[queue] += count
         self._learn(name, queue)
 
     def _learn(self, name: str, queue: str) -> None:
         if name != ANY and (name in self._queue_of or len(self._queue_of) < _MOST_CLASSES):
             self._queue_of[name] = queue
-
-    def _share(self, jobs: int, queues: Collection[str]) -> dict[str, int]:
-        """Share jobs among queues, in proportion to the starts seen on each lately, or else evenly."""
-        weights = {queue: self._evidence[queue] + 1 / len(queues) for queue in queues if jobs}
-        shares, total = {}, sum(weights.values())
-        for queue, weight in weights.items():
-            whole, self._owed[queue] = divmod(self._owed[queue] + jobs * weight / total, 1)
-            shares[queue] = int(whole)
-        return {queue: count for queue, count in shares.items() if count}

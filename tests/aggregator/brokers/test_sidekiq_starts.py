@@ -1,11 +1,14 @@
 """Which queue gets the jobs that only Sidekiq's counters show, and that no job is counted twice."""
 
+import json
 from collections import Counter
 
 import pytest
 
 from aggregator.brokers.sidekiq.counters import ANY, Finished
 from aggregator.brokers.sidekiq.job_list import Waiting
+from aggregator.brokers.sidekiq.jobs import job_of
+from aggregator.brokers.sidekiq.processes import Running
 from aggregator.brokers.sidekiq.starts import Starts
 
 
@@ -52,3 +55,26 @@ def test_a_long_job_counts_once_though_its_counter_is_late_and_a_killed_one_is_f
     seen.sample(samples_late, finished=nothing)
     seen.sample(left={"reports": "Other"}, running=["Other"])
     assert seen.sample(running=["Other"], finished={name: 1}) == again
+
+
+@pytest.mark.parametrize("may_guess", [True, False])
+def test_unseen_jobs_go_to_the_queue_whose_jobs_are_short_and_not_to_the_one_most_often_seen(may_guess):
+    starts, counted = Starts(), Counter()
+
+    def running(jid, queue, age):
+        return Running(job_of(json.dumps({"jid": jid, "class": queue})), queue, 0, 0, age)
+
+    for now in range(1000, 1120):
+        starts.begin(now)
+        jobs = [running(f"{now // 20}-{each}", "slow", now % 20 + 0.5) for each in range(3)]
+        jobs += [running(str(now // 5), "quick", 0.025)] * (now % 20 < 5)
+        starts.add_running(jobs, now, period_seconds=5)
+        names = Counter(each.job.name for each in jobs)
+        starts.add_finished({ANY: Finished(10)}, names, ["quick", "slow"], may_guess=may_guess)
+        counted += starts.guessed
+    assert counted["quick"] > 1100 > 50 * counted["slow"]
+
+
+def test_jobs_that_no_queue_can_be_given_are_noted():
+    seen = Seen()
+    assert (seen.sample(finished={ANY: 2}), seen.starts.unplaced_at) == ({}, seen.now)

@@ -207,3 +207,12 @@ def test_a_queue_that_is_no_longer_seen_keeps_its_own_target(wait, pods):
         planner.step(Goal(5), Observation(now, idle | {"other": other}, PODS))
     plans = [planner.step(Goal(5), Observation(now, idle, PODS)) for now in range(3600, 4000, 5)]
     assert max(each.replicas for each in plans) == pods
+
+
+def test_a_burst_that_was_held_back_keeps_no_slots_once_it_is_purged():
+    planner, plans = Planner(), []
+    for now in range(400):
+        queue = stream(0.5, 1) if now < 300 else Seen(3000 * (now == 300), queued=3000 * (now < 380))
+        queue = queue._replace(is_throttled=306 < now < 380)
+        plans.append(planner.step(Goal(10), Observation(now, {"q": queue}, PODS)).replicas)
+    assert max(plans[307:]) == PODS.ready_pods

@@ -85,3 +85,13 @@ def test_another_pools_slots_count_for_nothing_on_a_queue_that_it_does_not_serve
         return Planner().step(asker.goal, observe(state, asker, asker.goal, Planner(), Counters())).replicas
 
     assert pods(*(worker(pool=other, heard=True) for _ in range(40))) == pods() == 25
+
+
+def test_a_pool_is_not_planned_for_the_tasks_that_only_its_peer_can_run():
+    asker = trigger(pool="spot", taskSeconds="10")
+    busy = worker(pool="steady", heard=True, queues=("q", "theirs"), concurrency=60, running=45)
+    registrations = [Registration(trigger(pool="steady"), "it", NOW)]
+    state = snapshot(busy, worker(pool="spot", heard=True), pools=POOLS, registrations=registrations)
+    queues = {"q": Queue(Tasks(), known=True), "theirs": Queue(Tasks(), known=True, running=45)}
+    seen = observe(replace(state, queues=queues), asker, asker.goal, Planner(), Counters())
+    assert (seen.capacity.peer_slots, Planner().step(asker.goal, seen).replicas) == (15, 0)
