@@ -254,9 +254,9 @@ class Planner:
         self.peers_short_for = self.peers_short_for + seconds if short else 0
         if self.peers_short_for > _PEER_PATIENCE_LEADS * known.lead_seconds:
             share = open_slots - capacity.peer_slots
-        share += own
-        parts = f"the queues need {counted(math.ceil(need.slots), 'slot')}, of which this pool has {math.ceil(share):,}"
-        return Need(share, f"{need.reason}; {parts}", need.queue)
+        whole, own = math.ceil(need.slots), own + share
+        parts = f"the queues need {counted(whole, 'slot')}, of which this pool has {math.ceil(own):,}"
+        return Need(own, f"{need.reason}; {parts}", need.queue)
 
     def _hold(self, steady: Need, need: Need, goal: Goal, loads: Sequence[Load], seen: Observation) -> Need:
         """A need, or the steady load's recent one if that is more. Pods for a burst go as soon as it has."""

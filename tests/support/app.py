@@ -230,20 +230,6 @@ def allocate(task, mib):
     use(task, mib=mib)
 
 
-if os.environ.get("APP_EVERY_TASK_IS_LATE"):
-    for name in [each for each in app.tasks if not each.startswith("celery.")]:
-        app.tasks[name].acks_late = True
-
-if os.environ.get("APP_LATE_TASK"):
-    app.task(name="late_until", acks_late=True, bind=True)(until.run.__func__)
-
-    @app.task(name="late", bind=True, acks_late=True)
-    def late(task, seconds):
-        record("started", task)
-        time.sleep(seconds)
-        record("finished", task)
-
-
 class SkipError(Ignore):
     pass
 
@@ -268,3 +254,17 @@ def use_up_descriptors(seconds):
 @app.task(name="die_afterwards", after_return=lambda *_: os.kill(os.getpid(), signal.SIGKILL))
 def die_afterwards(_):
     pass
+
+
+if os.environ.get("APP_EVERY_TASK_IS_LATE"):
+    for name in [each for each in app.tasks if not each.startswith("celery.")]:
+        app.tasks[name].acks_late = True
+
+if os.environ.get("APP_LATE_TASK"):
+    app.task(name="late_until", acks_late=True, bind=True)(until.run.__func__)
+
+    @app.task(name="late", bind=True, acks_late=True)
+    def late(task, seconds):
+        record("started", task)
+        time.sleep(seconds)
+        record("finished", task)
