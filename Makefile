@@ -31,7 +31,7 @@ lint: $(READY)
 	$(BIN)/lint-imports
 
 test-slow: bytecode redis
-	$(PYTEST) tests/acceptance -m 'slow and not optional and not rabbitmq'
+	$(PYTEST) tests/acceptance tests/aggregator -m 'slow and not optional and not rabbitmq'
 
 test-optional: bytecode redis .venv/agents/.ready
 	$(PYTEST) tests/acceptance -m 'optional and not rabbitmq'

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from aggregator.planner import needs
 from aggregator.planner.arrivals import Arrivals
-from aggregator.planner.backlog import backlog, no_retreat
+from aggregator.planner.backlog import no_retreat
 from aggregator.planner.caps import Caps, throttling_in
 from aggregator.planner.correction import Correction
 from aggregator.planner.forecast import Run
@@ -25,20 +25,17 @@ from aggregator.planner.inputs import (
     counted,
 )
 from aggregator.planner.learner import Learner, Load
+from aggregator.planner.pool_needs import NOTHING, need_apart, needs_of, pods_for, with_cost_of_sharing
 from aggregator.planner.sharing import as_rival, strictest_of, together
 from aggregator.planner.shortfall import Shortfall
 
-MAX_PODS = 100_000
-"""The most pods that a plan can ask for, which is far above any real pool."""
 _CHANGE_SECONDS, _DRAIN_SHARE = 20.0, 0.15
 """What it costs to remove pods and get them back, in the whole pool's time: this, and a share of a task."""
 _LONGEST_HOLD_SECONDS = 200.0
 """No pod is held for longer than this."""
-_DEAR = 1.25
-"""Sharing a pool is said to be dear if it takes this many times the slots of separate pools."""
 WHOLE_TRIGGER = ""
 """In place of a queue's name: what version 1 learned, of all of a trigger's queues together."""
-_NOTHING = Need(0, "")
+_NO_WORK = Need(0, "there is no work, and none is due")
 _MAX_GAP_SECONDS = 10.0
 """The longest time between two observations that is learned from. A longer gap hides when tasks came."""
 _PEER_PATIENCE_LEADS = 4
@@ -98,6 +95,7 @@ class Planner:
     peers_short_for: float = 0
     plan: Plan | None = None
     observed_at: float | None = None
+    """When it last had an observation, which may have been for another goal."""
 
     def step(self, goal: Goal, seen: Observation) -> Plan:
         """Learn from one observation, and plan afresh."""
@@ -105,36 +103,26 @@ class Planner:
 
     def assess(self, goal: Goal, seen: Observation) -> Assessment:
         """Learn from one observation, and work out the slots that it calls for."""
-        # Time that nobody observed, as across a restart, is left out and not taken for silence.
         seconds, capacity = (
             seen.now - self.plan.at if self.plan else 0.0,
             self._completed(seen.capacity, goal),
         )
+        # Time that nobody observed, as across a restart, is left out and not taken for silence.
         is_gap = seen.follows_gap or not 0 <= seconds <= _MAX_GAP_SECONDS
         seen, seconds = seen._replace(capacity=capacity, follows_gap=is_gap), 0.0 if is_gap else seconds
         loads, has_new_bucket = self._learn(goal, seen, seconds)
-        measured, known = [each for each in loads if each.is_measured], loads[0].known
         sources = {
-            "task_seconds": measured,
+            "task_seconds": any(each.is_measured for each in loads),
             "start_seconds": capacity.start_seconds,
             "slots_per_pod": capacity.slots_per_pod,
         }
         assumed = tuple(name for name, value in sources.items() if not value)
-        steady, bursts, queued, running = _needs(measured or loads, goal, seen)
-        need = max(
-            *(steady, bursts, queued, running, needs.upkeep(seen)),
-            *(no_retreat(each, capacity.of(each.name)) for each in loads if each.has_target),
-            *(needs.trial(each, running.slots) for each in loads if measured and not each.is_measured),
-            key=lambda each: _pods(each, known),
-        )
-        need = self._hold(steady if measured else _NOTHING, need, goal, loads, seen)
-        need = _dear(need, measured, goal, seen) if len(measured) > 1 and need.queue else need
+        need, lasting = self._largest_need(goal, loads, seen)
         others = [each for each in loads if not each.seen.is_throttled]
-        unthrottled = _apart(others, goal, seen) if len(others) < len(loads) else _NOTHING
+        unthrottled = need_apart(others, goal, seen) if len(others) < len(loads) else NOTHING
         cap = min(self.caps.find(goal, loads, capacity, unthrottled), default=None)
         own = [each for each in loads if each.name in capacity.unshared]
-        unshared = _apart(own, goal, seen._replace(capacity=capacity.of(own[0].name))) if own else _NOTHING
-        lasting = _pods(max(steady, bursts), known)
+        unshared = need_apart(own, goal, seen._replace(capacity=capacity.of(own[0].name))) if own else NOTHING
         return Assessment(need, cap, unshared, loads, assumed, lasting, seconds, has_new_bucket)
 
     def conclude(self, goal: Goal, seen: Observation, assessment: Assessment) -> Plan:
@@ -146,16 +134,13 @@ class Planner:
         worst = max(
             loads, key=lambda each: (each.seen.oldest_seconds / each.wait_seconds, -each.wait_seconds)
         )
-        replicas = _pods(share, known)
+        replicas = pods_for(share, known)
         if replicas > capacity.pods and not capped and _cannot_wait(worst, is_lasting=needed > capacity.pods):
             replicas = max(replicas, least_growth(capacity.pods))
         self.shortfall.observe(seen, worst, seconds, asked=replicas, needed=needed)
         self.hpa_delay.observe(seconds, pods=capacity.pods, asked=replicas)
         coming = self.plan.coming if self.plan and not has_new_bucket else _coming(loads, seen.now)
-        reason = share.reason if need.slots else "there is no work, and none is due"
-        reason = f'for "{share.queue}", {reason}' if len(loads) > 1 and share.queue and need.slots else reason
-        if (throttling := throttling_in(loads, capacity)) not in reason:
-            reason += f"; {throttling}"
+        reason = _reason(share if need.slots else _NO_WORK, loads, capacity)
         # At most one for each that is planned, since a fault of the whole pool would befall these too.
         if stand_ins := min(capacity.failed_pods, replicas):
             reason += f"; and {stand_ins} more, in place of pods that take no tasks"
@@ -243,6 +228,22 @@ class Planner:
             )
         } | {name: Learner() for name in seen.queues if name not in self.learners}
 
+    def _largest_need(self, goal: Goal, loads: Sequence[Load], seen: Observation) -> tuple[Need, int]:
+        """The largest of the queues' needs, and the pods for just their steady load and their bursts."""
+        measured, known = [each for each in loads if each.is_measured], loads[0].known
+        found = needs_of(measured or loads, goal, seen)
+        need = max(
+            *found,
+            needs.upkeep(seen),
+            *(no_retreat(each, seen.capacity.of(each.name)) for each in loads if each.has_target),
+            *(needs.trial(each, found.running.slots) for each in loads if measured and not each.is_measured),
+            key=lambda each: pods_for(each, known),
+        )
+        need = self._hold(found.steady if measured else NOTHING, need, goal, loads, seen)
+        if len(measured) > 1 and need.queue:
+            need = with_cost_of_sharing(need, measured, goal, seen)
+        return need, pods_for(max(found.steady, found.bursts), known)
+
     def _share(self, need: Need, unshared: Need, known: Estimates, seen: Observation, seconds: float) -> Need:
         """This pool's part of a need. Planned pools split what they share, and make up for a short one."""
         capacity, own = seen.capacity, min(unshared.slots, need.slots)
@@ -265,9 +266,9 @@ class Planner:
         change = min(_CHANGE_SECONDS + _DRAIN_SHARE * drain, goal.memory_seconds / 4)
         longest = HPA_SYNC_SECONDS if known.hpa_holds else _LONGEST_HOLD_SECONDS
         pods = self.holding.pods(
-            _pods(steady, known), seen.now, change_seconds=change, longest_seconds=longest
+            pods_for(steady, known), seen.now, change_seconds=change, longest_seconds=longest
         )
-        if pods <= (wanted := _pods(need, known)):
+        if pods <= (wanted := pods_for(need, known)):
             return need
         is_growing = seen.capacity.pods < pods
         reason = (
@@ -278,44 +279,11 @@ class Planner:
         return Need(pods * known.slots_per_pod, reason)
 
 
-def _needs(loads: Sequence[Load], goal: Goal, seen: Observation) -> tuple[Need, Need, Need, Need]:
-    """What some queues need together: for their steady load, their bursts, backlogs and running tasks."""
-    targets, mixed = [each for each in loads if each.has_target], together(loads)
-    flowing = [each for each in targets if each.known.arrival_rate or each.known.reserved]
-    flowing.sort(key=lambda each: each.wait_seconds)  # Of equal needs, the strictest queue's is named.
-    behind = targets * any(
-        each.seen.queued or each.seen.imminent or each.seen.imminent_seconds for each in loads
-    )
-    return (
-        max(
-            (needs.steady(each, loads, mixed) for each in flowing),
-            key=lambda each: each.slots,
-            default=_NOTHING,
-        ),
-        max(
-            Need(goal.burst_slots or 0, "it keeps the slots that burstSlots asks for"),
-            *needs.bursts(loads, seen.now),
-        ),
-        max((backlog(each, loads, seen.capacity) for each in behind), default=_NOTHING),
-        needs.running(loads),
-    )
-
-
-def _apart(loads: Sequence[Load], goal: Goal, seen: Observation) -> Need:
-    """What some of the queues would need without the rest."""
-    measured = [each for each in loads if each.is_measured]
-    trials = (needs.trial(each, 0) for each in loads if not each.is_measured)
-    return max([*(_needs(measured, goal, seen) if measured else ()), *trials, _NOTHING])
-
-
-def _dear(need: Need, loads: Sequence[Load], goal: Goal, seen: Observation) -> Need:
-    """A need whose reason says so, if a pool for each queue would need fewer slots."""
-    known = loads[0].known
-    apart = known.slots_per_pod * sum(_pods(_apart([each], goal, seen), known) for each in loads)
-    if need.slots <= max(_DEAR * apart, apart + known.slots_per_pod):
-        return need
-    dear = f"sharing the pool makes that dear: apart, its queues would need {counted(apart, 'slot')}"
-    return need._replace(reason=f"{need.reason}; {dear}")
+def _reason(need: Need, loads: Sequence[Load], capacity: Capacity) -> str:
+    """A need's reason, with the queue that binds if there are several, and any that is throttled."""
+    reason = f'for "{need.queue}", {need.reason}' if len(loads) > 1 and need.queue else need.reason
+    throttling = throttling_in(loads, capacity)
+    return reason if throttling in reason else f"{reason}; {throttling}"
 
 
 def _cannot_wait(load: Load, *, is_lasting: bool) -> bool:
@@ -340,7 +308,3 @@ def _coming(loads: Sequence[Load], now: float) -> tuple[Run, ...]:
         if each.has_target
     )
     return tuple(sorted(chain.from_iterable(runs), key=lambda run: run.at))
-
-
-def _pods(need: Need, known: Estimates) -> int:
-    return min(math.ceil(need.slots / known.slots_per_pod - 1e-9), MAX_PODS)

@@ -13,9 +13,9 @@ import pytest
 from aggregator.model.trigger import Trigger
 from aggregator.settings import AggregatorSettings
 from headroom.cli import COMMANDS
-from headroom.commands.simulate import SimulateSettings
 from headroom.inject.settings import InjectSettings
 from headroom.local.processes import free_port
+from headroom.simulation.settings import SimulateSettings
 from sidecar.settings import SidecarSettings
 from tests.support.forking import headroom
 from tests.support.stage import ROOT

@@ -116,6 +116,7 @@ MIXED = {"mail": Name(4, 0.1), "report": Name(0.3, 12, is_bursty=True)}
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.slow
 def test_a_well_set_pool_has_nothing_to_change(seed):
     assert advise(case(STEADY, seed=seed)) == []
 
@@ -124,6 +125,7 @@ def test_thin_evidence_gets_no_replay():
     assert advise(case(MIXED, minutes=1, target=2, most=2, late=0.4)) == []
 
 
+@pytest.mark.slow
 def test_slow_tasks_that_hold_every_slot_are_moved_by_a_line_that_runs():
     name = 'report "x"\n'
     item = only("split", case({"mail": MIXED["mail"], name: MIXED["report"]}, target=2, most=2, late=0.4))
@@ -133,12 +135,14 @@ def test_slow_tasks_that_hold_every_slot_are_moved_by_a_line_that_runs():
     assert {'sidekiq_options queue: "q-slow"  # in "report"', "-q q-slow"} <= set(lines)
 
 
+@pytest.mark.slow
 def test_slow_tasks_whose_bursts_need_more_pods_than_their_mean_load_are_given_them():
     names = {"mail": MIXED["mail"], "report": Name(0.3, 9.9, is_bursty=True)}
     item = only("split", replace(case(names, target=2, most=2, late=0.4, minutes=5), start_seconds=3))
     assert item.settings["max_replicas"] == [1, 2]
 
 
+@pytest.mark.slow
 def test_slow_tasks_that_the_old_maximum_cannot_start_in_time_are_given_the_next_target():
     replays = Replays(evidence := case(MIXED, target=2, most=2, late=0.4))
     bursts = [Arrival(at, 10, "q-slow", "report") for at in range(0, 3000, 60) for _ in range(40)]
@@ -146,6 +150,7 @@ def test_slow_tasks_that_the_old_maximum_cannot_start_in_time_are_given_the_next
     assert (slow.targets, slow.most_pods, outcome.share_of_target < 1) == ({"q-slow": 60}, 2, True)
 
 
+@pytest.mark.slow
 def test_tasks_that_wait_get_more_slots_once_and_none_where_throughput_has_saturated():
     waiting = {"fetch": Name(4, 5, cpu_share=0.01)}
     item = only("concurrency", case(waiting, pods=6))
@@ -176,6 +181,7 @@ def test_tasks_that_fight_for_a_core_get_fewer_slots():
     assert (item.settings, item.gain_in) == ({"concurrency": 1}, "time to finish")
 
 
+@pytest.mark.slow
 def test_tasks_that_would_not_fit_together_get_a_higher_limit_or_fewer_slots_and_then_nothing():
     large, limited = {"resize": Name(2, 5, peak_mib=300)}, replace(SETTINGS, memory_limit_bytes=1024 * MIB)
     found = {each.kind: each.settings for each in advise(case(large, settings=limited))}
@@ -215,12 +221,14 @@ def test_a_batch_costs_as_much_in_a_day_however_late_in_the_history_it_came():
     assert pod_hours(6000) == pytest.approx(pod_hours(600), rel=0.3)
 
 
+@pytest.mark.slow
 def test_a_pool_with_no_limit_is_given_none_and_no_more_slots_than_its_request_has_room_for():
     waiting = {"fetch": Name(4, 5, 0.01, peak_mib=200)}
     found = advise(case(waiting, pods=6, settings=replace(SETTINGS, memory_request_bytes=128 * MIB)))
     assert [each.settings for each in found] == [{"memory_request_bytes": 256 * MIB}]
 
 
+@pytest.mark.slow
 def test_a_pool_that_has_been_killed_gets_a_higher_limit_and_no_more_slots():
     evidence = case(
         {"fetch": Name(4, 5, 0.01)}, pods=6, settings=replace(SETTINGS, memory_limit_bytes=1000 * MIB)
@@ -233,6 +241,7 @@ def test_a_child_that_loads_a_model_is_not_replaced_for_that():
     assert item.settings["worker_max_memory_per_child"] > 1100 * 1024
 
 
+@pytest.mark.slow
 def test_a_split_keeps_the_order_and_the_weights_of_sidekiqs_queues():
     evidence = case(MIXED, target=2, most=2, late=0.4, kind="sidekiq")
     scaling = replace(evidence.scaling, targets={"q": 2, "bulk": 2, "urgent": 2})
@@ -260,12 +269,14 @@ def test_a_leak_gets_celerys_setting_unless_children_are_replaced_already():
         ({"work": Name(1, 10)}, {"target": 1}, "target_wait_seconds"),
     ],
 )
+@pytest.mark.slow
 def test_a_bound_or_a_target_that_costs_is_changed_once(names, options, key):
     new = only("target", case(names, **options)).settings[key]
     setting = {"min_replicas": "least", "max_replicas": "most", "target_wait_seconds": "target"}[key]
     assert only("target", case(names, **{setting: new})) is None
 
 
+@pytest.mark.slow
 def test_a_pools_advice_includes_that_on_a_split_and_on_its_bounds():
     assert "split" in {each.kind for each in advise(case(MIXED, target=2, most=2, late=0.4))}
     assert "target" in {each.kind for each in advise(case(STEADY, least=10, pods=10))}
@@ -318,6 +329,7 @@ def test_a_killed_tasks_slot_time_is_billed_to_its_name():
 
 
 @pytest.mark.parametrize("starved", [0, 0.9])
+@pytest.mark.slow
 def test_tasks_that_take_no_time_have_nothing_to_gain(starved):
     assert advise(case({"work": Name(2, 0.001)}, pods=1, starved=starved)) == []
 
