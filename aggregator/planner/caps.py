@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from aggregator.planner.inputs import Capacity, Goal, Need, counted
+from aggregator.planner.inputs import Capacity, Goal, Need, QueueObservation, counted
 from aggregator.planner.learner import Load
 from aggregator.planner.sharing import beside_others
 
@@ -25,6 +25,17 @@ def throttling_in(loads: Sequence[Load], capacity: Capacity) -> str:
     return beside_free_slots(tasks, max(free, 1)) if tasks else ""
 
 
+def held_for_throttled(loads: Sequence[Load], capacity: Capacity) -> Need:
+    """The slots that a pool keeps beside a throttled backlog: its own, or one if the queues have none."""
+    slots = capacity.ready_pods * (capacity.slots_per_pod or 1) if capacity.ready_slots else 1
+    is_throttled = any(each.is_throttled for each in _with_backlogs(loads))
+    return Need(slots * is_throttled, throttling_in(loads, capacity))
+
+
+def _with_backlogs(loads: Sequence[Load]) -> list[QueueObservation]:
+    return [each.seen for each in loads if each.has_target and each.seen.queued + each.seen.reserved >= 1]
+
+
 @dataclass(slots=True)
 class Caps:
     """Finds the limits on a plan. Stored data."""
@@ -35,18 +46,14 @@ class Caps:
     def find(
         self, goal: Goal, loads: Sequence[Load], capacity: Capacity, unthrottled: Need
     ) -> Iterator[Need]:
-        """Each limit that holds just now. `unthrottled` is what the queues that are not throttled need."""
+        """Each limit that holds just now. `unthrottled` is the need, less any throttled backlog."""
         ready, slots_per_pod = capacity.ready_slots, capacity.slots_per_pod or 1
-        waiting = [
-            each.seen for each in loads if each.has_target and each.seen.queued + each.seen.reserved >= 1
-        ]
+        waiting = _with_backlogs(loads)
         throttled = [each for each in waiting if each.is_throttled]
         if throttled or (waiting and 0 < ready <= sum(each.running for each in loads)):
             self.was_throttled = throttled == waiting
         if throttled:
-            held = Need(max(ready, 1), throttling_in(loads, capacity))
-            slots = unthrottled.slots + sum(each.running for each in loads if each.seen.is_throttled)
-            yield unthrottled._replace(slots=slots) if unthrottled.slots and slots > held.slots else held
+            yield unthrottled
         elif self.was_throttled and not ready:
             yield Need(slots_per_pod, "one pod will show whether a rate limit still holds these tasks back")
         if not (capacity.slots_per_pod and any(each.is_measured for each in loads)):

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import NamedTuple
 
 HPA_SYNC_SECONDS = 15.0
@@ -49,6 +50,8 @@ class Capacity(NamedTuple):
     """The pods that take no tasks and are not about to, though Kubernetes counts them as replicas."""
     most_pods: int | None = None
     """The pool's maxReplicaCount, where that may be read. 0 while its scaling is paused."""
+    peers_by_queue: Mapping[str, int] = MappingProxyType({})
+    """How many of the peers serve each queue, if not all of them do."""
     unshared: frozenset[str] = frozenset()
     """Where other slots serve only some of the queues: those that are left to this pool alone."""
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from aggregator.planner import needs
 from aggregator.planner.arrivals import Arrivals
 from aggregator.planner.backlog import no_retreat
-from aggregator.planner.caps import Caps, throttling_in
+from aggregator.planner.caps import Caps, held_for_throttled, throttling_in
 from aggregator.planner.correction import Correction
 from aggregator.planner.forecast import Run
 from aggregator.planner.holding import Holding, HpaDelay, least_growth
@@ -25,8 +25,8 @@ from aggregator.planner.inputs import (
     counted,
 )
 from aggregator.planner.learner import Learner, Load
-from aggregator.planner.pool_needs import NOTHING, need_apart, needs_of, pods_for, with_cost_of_sharing
-from aggregator.planner.sharing import as_rival, strictest_of, together
+from aggregator.planner.pool_needs import NOTHING, need_unthrottled, needs_of, pods_for, with_cost_of_sharing
+from aggregator.planner.sharing import as_rival, own_share, strictest_of, together
 from aggregator.planner.shortfall import Shortfall
 
 _CHANGE_SECONDS, _DRAIN_SHARE = 20.0, 0.15
@@ -118,11 +118,12 @@ class Planner:
         }
         assumed = tuple(name for name, value in sources.items() if not value)
         need, lasting = self._largest_need(goal, loads, seen)
-        others = [each for each in loads if not each.seen.is_throttled]
-        unthrottled = need_apart(others, goal, seen) if len(others) < len(loads) else NOTHING
+        is_throttled = any(each.seen.is_throttled for each in loads)
+        unthrottled = need_unthrottled(loads, goal, seen) if is_throttled else NOTHING
         cap = min(self.caps.find(goal, loads, capacity, unthrottled), default=None)
         own = [each for each in loads if each.name in capacity.unshared]
-        unshared = need_apart(own, goal, seen._replace(capacity=capacity.of(own[0].name))) if own else NOTHING
+        alone = seen._replace(capacity=capacity.of(own[0].name)) if own else None
+        unshared = need_unthrottled(own, goal, alone) if alone else NOTHING
         return Assessment(need, cap, unshared, loads, assumed, lasting, seconds, has_new_bucket)
 
     def conclude(self, goal: Goal, seen: Observation, assessment: Assessment) -> Plan:
@@ -130,7 +131,9 @@ class Planner:
         need, cap, unshared, loads, assumed, needed, seconds, has_new_bucket = assessment
         need = max(need, unshared, key=lambda each: each.slots)
         capped, known, capacity = cap is not None and cap.slots < need.slots, together(loads), seen.capacity
-        share = self._share(cap if cap and capped else need, unshared, known, seen, seconds)
+        share = self._share(cap if cap and capped else need, unshared, loads, seen, seconds)
+        if capped and (held := held_for_throttled(loads, capacity)).slots >= share.slots and held.slots:
+            share = held._replace(slots=min(held.slots, need.slots))
         worst = max(
             loads, key=lambda each: (each.seen.oldest_seconds / each.wait_seconds, -each.wait_seconds)
         )
@@ -244,13 +247,15 @@ class Planner:
             need = with_cost_of_sharing(need, measured, goal, seen)
         return need, pods_for(max(found.steady, found.bursts), known)
 
-    def _share(self, need: Need, unshared: Need, known: Estimates, seen: Observation, seconds: float) -> Need:
+    def _share(
+        self, need: Need, unshared: Need, loads: Sequence[Load], seen: Observation, seconds: float
+    ) -> Need:
         """This pool's part of a need. Planned pools split what they share, and make up for a short one."""
-        capacity, own = seen.capacity, min(unshared.slots, need.slots)
+        capacity, known, own = seen.capacity, loads[0].known, min(unshared.slots, need.slots)
         if not (capacity.fixed_slots or capacity.peers):
             return need
         open_slots = max(0, need.slots - own - capacity.fixed_slots)
-        share = open_slots / (capacity.peers + 1)
+        share = open_slots * own_share(loads, capacity)
         short = open_slots - share - capacity.peer_slots > known.slots_per_pod
         self.peers_short_for = self.peers_short_for + seconds if short else 0
         if self.peers_short_for > _PEER_PATIENCE_LEADS * known.lead_seconds:

@@ -49,17 +49,24 @@ def needs_of(loads: Sequence[Load], goal: Goal, seen: Observation) -> Needs:
     )
 
 
-def need_apart(loads: Sequence[Load], goal: Goal, seen: Observation) -> Need:
+def _need_apart(loads: Sequence[Load], goal: Goal, seen: Observation) -> Need:
     """What some of the queues would need without the rest."""
     measured = [each for each in loads if each.is_measured]
     trials = (needs.trial(each, 0) for each in loads if not each.is_measured)
     return max([*(needs_of(measured, goal, seen) if measured else ()), *trials, NOTHING])
 
 
+def need_unthrottled(loads: Sequence[Load], goal: Goal, seen: Observation) -> Need:
+    """What some of the queues need, where one that is throttled needs only the slots that it has."""
+    need = _need_apart([each for each in loads if not each.seen.is_throttled], goal, seen)
+    running = sum(each.running for each in loads if each.seen.is_throttled)
+    return need._replace(slots=need.slots + running, reason=need.reason or needs.running(loads).reason)
+
+
 def with_cost_of_sharing(need: Need, loads: Sequence[Load], goal: Goal, seen: Observation) -> Need:
     """A need whose reason says so, if a pool for each queue would need fewer slots."""
     known = loads[0].known
-    apart = known.slots_per_pod * sum(pods_for(need_apart([each], goal, seen), known) for each in loads)
+    apart = known.slots_per_pod * sum(pods_for(_need_apart([each], goal, seen), known) for each in loads)
     if need.slots <= max(_DEAR * apart, apart + known.slots_per_pod):
         return need
     dear = f"sharing the pool makes that dear: apart, its queues would need {counted(apart, 'slot')}"

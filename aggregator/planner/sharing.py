@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
 
-from aggregator.planner.inputs import Estimates, Need
+from aggregator.planner.inputs import Capacity, Estimates, Need
 from aggregator.planner.learner import Load
 
 QueueOrder = tuple[tuple[str, int], ...]
@@ -126,3 +126,14 @@ def strictest_of(loads: Sequence[Load]) -> Load:
 def beside_others(need: Need, load: Load, loads: Sequence[Load]) -> Need:
     """A number of slots for one queue, with those added that the other queues keep busy."""
     return need._replace(slots=need.slots + sum(each.busy_slots for each in loads if each is not load))
+
+
+def own_share(loads: Sequence[Load], capacity: Capacity) -> float:
+    """A pool's share of the work on the queues that it shares, each split evenly among its planned pools."""
+    work = {
+        each.name: each.busy_slots + each.seen.queued * each.known.task_seconds / each.wait_seconds
+        for each in loads
+        if each.name not in capacity.unshared
+    }
+    own = sum(slots / (capacity.peers_by_queue.get(name, capacity.peers) + 1) for name, slots in work.items())
+    return own / sum(work.values()) if own else 1 / (capacity.peers + 1)

@@ -12,8 +12,8 @@ _FLAT_OUT_RATE = 25
 """A worker that starts this many tasks a second may be fetching as fast as it can, between tiny tasks."""
 _LEAST_RATE = 0.01
 """One that is slow to refill its slots may be doing all that it can, as long as it starts any tasks."""
-_FREED = 2
-"""A throttled queue whose tasks start this many times as fast as they did is held back no more."""
+_HELD_SECONDS = 30.0
+"""How long the verdict on a queue that starts tasks outlasts the free slots: two syncs of the HPA."""
 _RATE_SECONDS = 10.0
 """The time over which those rates are smoothed."""
 
@@ -25,15 +25,15 @@ class Throttling:
         self._queue = queue
         self._backlog_since = self._free_since = math.inf
         self._start_rate = 0.0
-        self._held_rate: float | None = None
-        """While it is throttled: the highest rate at which its tasks have started beside free slots."""
+        self._seen_at = self._started_at = -math.inf
+        """When this backlog was last seen to be throttled, and when one of its tasks last started."""
 
     def update(self, sample: QueueSample, tasks: Tasks, groups: Sequence[Group], moment: Moment) -> bool:
         """Take in one sample. Returns whether the queue is throttled."""
         ready, now = [each for each in groups if each.setup.is_ready], moment.now
         if tasks.waiting < 1 or self._within_reach(sample, tasks, ready) < 1:
             self._backlog_since = self._free_since = math.inf
-            self._start_rate, self._held_rate = 0, None
+            self._start_rate, self._seen_at = 0, -math.inf
             return False
         self._backlog_since, free = min(self._backlog_since, now), list(filter(_has_free_slots, ready))
         # A queue with no backlog leaves its workers time for this one, however many tasks it has.
@@ -50,16 +50,17 @@ class Throttling:
         self._free_since = min(self._free_since, now) if is_free else math.inf
         # No time is needed where the workers are known to hold some tasks back.
         if now - self._free_since >= (0 if all(each.setup.may_limit() for each in free) else FREE_SECONDS):
-            self._held_rate = max(self._start_rate, self._held_rate or 0)
-        elif self._held_rate is not None:
-            # Other queues' tasks may have taken the free slots for a while.
-            own, running = (
-                moment.running.staying.get(self._queue, 0),
-                sum(each.running or 0 for each in ready),
-            )
-            if self._start_rate > _FREED * self._held_rate or not (is_free or 2 * own < running):
-                self._held_rate = None
-        return self._held_rate is not None
+            self._seen_at = now
+        self._started_at = now if moment.started.get(self._queue) else self._started_at
+        if self._seen_at < now and not self._may_still_be(ready, moment, is_free=is_free):
+            self._seen_at = -math.inf
+        return self._seen_at > -math.inf
+
+    def _may_still_be(self, ready: Sequence[Group], moment: Moment, *, is_free: bool) -> bool:
+        """Whether other queues' tasks have only taken the free slots, and this one is held back as before."""
+        own, running = moment.running.staying.get(self._queue, 0), sum(each.running or 0 for each in ready)
+        is_held = self._started_at <= self._seen_at or any(each.of(self._queue).limited for each in ready)
+        return (is_free or 2 * own < running) and (is_held or moment.now - self._seen_at < _HELD_SECONDS)
 
     def _within_reach(self, sample: QueueSample, tasks: Tasks, ready: Sequence[Group]) -> float:
         """The waiting tasks that a free slot could start: not those in the prefetch of full workers."""

@@ -197,7 +197,8 @@ def _capacity(
     }
     others = [each for each in fleet.shapes_of(names) if each[0] not in ready]
     peers = _peers(snapshot, trigger, queues)
-    shared = {name for name in queues if peers and _peers(snapshot, trigger, [name])}
+    by_queue = {name: len(_peers(snapshot, trigger, [name])) for name in queues} if peers else {}
+    shared = {name for name, count in by_queue.items() if count}
     setups = [each.setup for each in demand.groups if each.setup.is_ready]
     ours = [each for each in setups if not trigger.pool or each.pool == trigger.pool]
     shared.update(*(each.queues for each in setups if trigger.pool and each.pool != trigger.pool))
@@ -221,6 +222,7 @@ def _capacity(
         most_pods=known.most * (not known.is_paused)
         if (known := snapshot.scaled_object_of(trigger))
         else None,
+        peers_by_queue={name: count for name, count in by_queue.items() if count < len(peers)},
         unshared=queues - shared if shared else frozenset(),
     )
 

@@ -164,7 +164,7 @@ class Comparison:
         bisect_left(self._sizes, True, key=lambda pods: share_with(pods) <= 1)
         if (quickest := min(map(share_with, tried))) > 1:
             bisect_left(self._sizes, True, key=lambda pods: share_with(pods) <= _AS_QUICK * quickest)
-        return list(tried.values())
+        return [tried[pods] for pods in sorted(tried)]
 
     def _best(self, tried: Sequence[Result]) -> Result:
         """The cheapest to meet the target, or else about the quickest."""

@@ -126,8 +126,9 @@ def _filled(written: Manifest, scaled_object: ScaledObject, modes: Sequence[Mode
 
 def _without_filled(manifest: Manifest) -> Manifest:
     """A copy without the fields that still have the values which the webhook gave them."""
-    written = deepcopy(manifest)
-    record = json.loads((value_at(written, _ANNOTATIONS) or {}).pop(_FILLED, "{}"))
+    written, record = deepcopy(manifest), {}
+    with suppress(ValueError, TypeError):
+        record = dict(json.loads((value_at(written, _ANNOTATIONS) or {}).pop(_FILLED, "{}")))
     for name, place in _PLACES.items():
         if name in record and value_at(written, (*place, name)) == record[name]:
             del _made(written, place)[name]

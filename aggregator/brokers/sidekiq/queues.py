@@ -23,8 +23,9 @@ from heartbeat.store import batches
 
 _SIGHTING_SECONDS = 2.0
 """A job is seen to have left its list within this long."""
-_UNPLACED_SECONDS = 60.0
-"""For how long jobs that may have come from any queue keep every pool that has a pod from going to zero."""
+_UNPLACED_SECONDS, _UNSEEN_SECONDS = 60.0, 900.0
+"""For so long after jobs that no queue can be given, a queue that started a job within so long keeps a pod.
+If those jobs are its own, it then waits for a pod's start under 5% of the time."""
 _PUSHED_BACK_DEPTH = 10_000
 """How far from a list's tail to search for a pushed-back job, since a whole fleet's may follow it."""
 _DENIED = "the broker's ACL denies this queue's list: add a pattern for it"
@@ -43,6 +44,7 @@ class SidekiqQueues:
         self._counters = Counters(store, prefix)
         self._finished: Mapping[str, Finished] = {}
         self._sampled, self._sampled_at = set[str](), -math.inf
+        self._began_at = math.inf
         self.sightings: Mapping[str, Sighting] = {}
         self.starts = Starts()
         self.backed_up_since: Mapping[str, float] = {}
@@ -105,17 +107,22 @@ class SidekiqQueues:
         )
         self.starts.add_running(running, now, period_seconds=period)
         by_class = bool(live) and all(is_at_least(each.version, 7) for each in live)
-        # Every job that leaves a list which stays filled is seen to.
-        open_queues = {queue for queue in served if now - self.backed_up_since.get(queue, now) <= period}
-        likely = [queue for queue in open_queues & samples.keys() if samples[queue].declared]
+        declared = [queue for queue in served & samples.keys() if samples[queue].declared]
+        # Every job is seen to leave a list in which jobs wait for so long.
+        likely = [queue for queue in declared if now - samples[queue].queued_since <= period] or declared
         # A sample late, or a job that has just finished could still be in the work hash that was read.
         finished, self._finished = self._finished, await self._counters.read(now, by_class=by_class)
-        is_one_pool = len({frozenset(each.capsules) for each in live}) == 1
+        may_guess = len({frozenset(each.capsules) for each in live}) == 1 or len(declared or served) == 1
         names_running = Counter(each.job.name for each in running)
-        self.starts.add_finished(finished, names_running, likely or served, may_guess=is_one_pool)
+        self.starts.add_finished(finished, names_running, likely or served, may_guess=may_guess)
+        has_unplaced, self._began_at = (
+            now - self.starts.unplaced_at < _UNPLACED_SECONDS,
+            min(self._began_at, now),
+        )
         for queue, sample in samples.items():
-            sample.guessed_starts = self.starts.guessed[queue]
-            sample.needs_holder |= queue in likely and now - self.starts.unplaced_at < _UNPLACED_SECONDS
+            sample.guessed_starts = self.starts.guessed[queue] * (len(declared) > 1)
+            may_be_busy = now - self.started_at.get(queue, self._began_at) < _UNSEEN_SECONDS
+            sample.needs_holder = has_unplaced and may_be_busy and queue in likely
 
     async def has_schedule(self) -> bool:
         """Whether sidekiq-cron or sidekiq-scheduler has jobs, which only a running process sends."""

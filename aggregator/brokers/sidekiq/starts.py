@@ -115,7 +115,7 @@ class Starts:
                 self.unplaced_at = self._recent[-1][0]
             for queue, count in self._unseen.share(unseen, weights).items():
                 self.rows.append((queue, name or OTHER, count, [(0, 0, "", False)], {}, 0, {}))
-                self.guessed[queue] += count * (name not in self._queue_of and len(queues) > 1)
+                self.guessed[queue] += count * (name not in self._queue_of)
             if name != ANY and weights:
                 queue = max(weights, key=weights.__getitem__)
                 outcomes = {"succeeded": each.jobs - each.failures, "failed": each.failures}

@@ -13,6 +13,8 @@ _RECENT_SAMPLES, _MANY_SAMPLES = 33, 200
 """Over how many samples a job that left a list fades, and a running one, since a short one is seen rarely."""
 _LEAST_JOBS = 0.4
 """What is left of one job after 30 samples. A queue with less evidence may be idle."""
+_LEAST_SIGHTINGS = 1.5
+"""One short job in a heartbeat shows no stream of them, and may have been an idle pool's last."""
 _FORGOTTEN = 1e-4
 """A faded count below this is dropped."""
 _LEAST_SECONDS = 0.005
@@ -64,9 +66,10 @@ class UnseenJobs:
         for kind in self._left.keys() | self._running.keys():
             running, ages = self._running.get(kind, (0, 0))
             seconds = max(2 * ages / (running or 1), _LEAST_SECONDS)  # A running job is half done on average.
-            jobs = self._left.get(kind, 0) + _RECENT_SAMPLES * running / seconds
+            is_a_stream = may_guess or running * _MANY_SAMPLES > self._period_seconds * _LEAST_SIGHTINGS
+            jobs = self._left.get(kind, 0) + is_a_stream * _RECENT_SAMPLES * running / seconds
             found[kind[0]] += jobs * max(0, 1 - seconds / self._period_seconds)
-        if not may_guess and len(queues) > 1:
+        if not may_guess:
             return {queue: found[queue] for queue in queues if found[queue] > _LEAST_JOBS}
         possible = [queue for queue in queues if found.get(queue, 1)] or queues
         return {queue: found[queue] + 1 / len(possible) for queue in possible}

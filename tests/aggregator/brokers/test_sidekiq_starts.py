@@ -71,8 +71,8 @@ def test_unseen_jobs_go_to_the_queue_whose_jobs_are_short_and_not_to_the_one_mos
         starts.add_running(jobs, now, period_seconds=5)
         names = Counter(each.job.name for each in jobs)
         starts.add_finished({ANY: Finished(10)}, names, ["quick", "slow"], may_guess=may_guess)
-        counted += starts.guessed
-    assert counted["quick"] > 1100 > 50 * counted["slow"]
+        counted += starts.guessed if now >= 1030 else Counter()  # By then it has been seen twice.
+    assert (counted["quick"] > 850, counted["slow"]) == (True, 0)
 
 
 def test_jobs_that_no_queue_can_be_given_are_noted():

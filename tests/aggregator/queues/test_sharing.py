@@ -106,19 +106,24 @@ def test_a_backlog_beside_free_slots_is_throttled_and_restarts_nothing(
     [
         pytest.param({"other": 1}, {"other": 40}, True, id="tiny tasks on another queue"),
         pytest.param({"other": 4}, {"other": 2}, True, id="another queue fills the pool"),
+        pytest.param({"other": 3}, {"other": 90}, True, id="another queue's backlog is fetched flat out"),
         pytest.param({"other": 3, "q": 1}, {"q": 5}, False, id="it is let go beside another's tasks"),
         pytest.param({"q": 4}, {}, False, id="it is let go, and fills the pool"),
     ],
 )
 def test_a_paused_queue_stays_throttled_whatever_the_others_do(running, starts, is_throttled):
-    records, samples, verdicts = QueueRecords(), {"q": QueueSample(queued=500), "other": QueueSample()}, set()
+    records, samples, verdicts = (
+        QueueRecords(),
+        {"q": QueueSample(queued=500), "other": QueueSample(queued=3 * (starts.get("other") == 90))},
+        set(),
+    )
     for second in range(60):
         now, (tasks, started) = NOW + second, (running, starts) if second >= 20 else ({}, {})
         tallies = {queue: Tally(running=count) for queue, count in tasks.items()}
         fleet = fleet_of(worker(queues=("q", "other"), running=sum(tasks.values()), tallies=tallies), now=now)
         done = Done({(queue,): count for queue, count in started.items()}, [], {})
         queue = records.update(Sample(now, now, fleet, done, samples))["q"]
-        verdicts |= {queue.is_throttled} if second >= 20 else set()
+        verdicts |= {queue.is_throttled} if second >= (20 if is_throttled else 50) else set()
     assert verdicts == {is_throttled}
 
 
