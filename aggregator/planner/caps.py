@@ -14,7 +14,8 @@ FIRST_PODS = 4
 
 def beside_free_slots(tasks: float, slots: float) -> str:
     """What is seen of a throttled queue."""
-    seen = f"it has {counted(tasks, 'task')} waiting beside {counted(slots, 'free slot')}"
+    free = counted(slots, "free slot") if slots > 0 else "slots that were lately free"
+    seen = f"it has {counted(tasks, 'task')} waiting beside {free}"
     return f"{seen}, as under a rate_limit or on a paused queue, so more pods would not help"
 
 
@@ -22,7 +23,7 @@ def throttling_in(loads: Sequence[Load], capacity: Capacity) -> str:
     """What is seen of those queues that are throttled, or "" if none is."""
     tasks = sum(each.seen.queued + each.seen.reserved for each in loads if each.seen.is_throttled)
     free = capacity.ready_slots - sum(each.running for each in loads)
-    return beside_free_slots(tasks, max(free, 1)) if tasks else ""
+    return beside_free_slots(tasks, free) if tasks else ""
 
 
 def held_for_throttled(loads: Sequence[Load], capacity: Capacity) -> Need:

@@ -118,6 +118,8 @@ class Learner:
         self.weight = seen.weight or self.weight
         self.wait_seconds = 0 if seen.wait_seconds == math.inf else seen.wait_seconds
         self.durations.add(seen, seconds, finished=finished, variability=self.variability)
+        if seen.has_doubtful_durations:
+            self.durations = DurationMoments(running=seen.running)
         memory = goal.memory_seconds * (LONGER_MEMORY if self.standing_rate or self.crowding_rate else 1)
         closed = self.arrivals.add(seen.arrived, seconds, memory_seconds=memory)
         for count in closed:
@@ -165,8 +167,6 @@ class Learner:
         """The queue as the plan is made from it."""
         measured = goal.task_seconds or self.durations.mean_seconds
         task_seconds = measured or sum(starmap(mul, seen.queued_mix)) or ASSUMED_TASK_SECONDS
-        if seen.has_doubtful_durations and not goal.task_seconds:
-            task_seconds = min(task_seconds, ASSUMED_TASK_SECONDS)
         wait, capacity, now = seen.wait_seconds or goal.wait_seconds, pool.capacity, pool.now
         given = goal.arrival_rate
         if given is None and self.forecast.accounts_for(now):
@@ -202,7 +202,8 @@ class Learner:
             return
         self.standing_rate = self.crowding_rate = 0
         bursts = still_coming(forecast.strays(now - _STRAY_MEMORIES * memory), now, memory)
-        if not bursts or goal.burst_slots is not None:
+        is_sized = load.is_measured or any(each.task_seconds for each in bursts)
+        if not (bursts and is_sized) or goal.burst_slots is not None:
             self.standing_correction = Correction()
             return
         self.burst_times = [each.at for each in bursts]

@@ -258,8 +258,12 @@ class Planner:
         share = open_slots * own_share(loads, capacity)
         short = open_slots - share - capacity.peer_slots > known.slots_per_pod
         self.peers_short_for = self.peers_short_for + seconds if short else 0
-        if self.peers_short_for > _PEER_PATIENCE_LEADS * known.lead_seconds:
-            share = open_slots - capacity.peer_slots
+        # No peer grows for a queue that it does not serve, even if a shared queue's tasks are in its way.
+        if (
+            self.peers_short_for > _PEER_PATIENCE_LEADS * known.lead_seconds
+            or need.queue in capacity.unshared
+        ):
+            share = max(share, open_slots - capacity.peer_slots)
         whole, own = math.ceil(need.slots), own + share
         parts = f"the queues need {counted(whole, 'slot')}, of which this pool has {math.ceil(own):,}"
         return Need(own, f"{need.reason}; {parts}", need.queue)

@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping
 
 from aggregator.brokers.samples import QueueSample
 from aggregator.model.queue import RATE_WINDOW_SECONDS, Flow, Tasks
+from aggregator.model.worker import REPORT_LAG_SECONDS
 from aggregator.queues.arrivals import ArrivalCounter
 
 _SHORTEST_WINDOW_SECONDS = 10.0
@@ -30,6 +31,8 @@ class RateMeter:
     def __init__(self) -> None:
         self.deliveries = 0.0
         """The deliveries that the broker has lately shown or reported, and that no worker accounts for."""
+        self.latest_deliveries = 0.0
+        """The same, over just the time that a worker takes to report a start."""
         self._shown = self._placed = 0.0
         """The deliveries that it has shown, and the starts that were surely this queue's, as fading sums."""
         self._published = ArrivalCounter()
@@ -50,6 +53,8 @@ class RateMeter:
         # A broker's own rates are whole but late, so a burst shows first as a backlog that shrinks.
         reported = sample.rates.delivered * RATE_WINDOW_SECONDS if sample.rates else 0
         self.deliveries = max(0, max(self._shown, reported) - self._placed)
+        latest = self.latest_deliveries * math.exp(-seconds / REPORT_LAG_SECONDS)
+        self.latest_deliveries = max(0, latest + sample.delivered - placed)
 
     def flow(
         self,
@@ -101,8 +106,13 @@ class RateMeter:
         return (published >= _SLIVER) * published / seconds, (started >= _SLIVER) * started / seconds
 
 
-def shares_of(queues: Collection[str], meters: Mapping[str, RateMeter]) -> dict[str, float]:
-    """How to share a worker's starts among its queues: by the broker's deliveries, or else evenly."""
+def shares_of(queues: Collection[str], meters: Mapping[str, RateMeter], starts: int) -> dict[str, float]:
+    """How to share a worker's starts among its queues: by the broker's deliveries, or else evenly.
+
+    If the latest deliveries are enough to explain them, an earlier burst has no say.
+    """
+    if (latest := sum(each.latest_deliveries for each in meters.values())) >= max(_ENOUGH_EVIDENCE, starts):
+        return {queue: each.latest_deliveries / latest for queue, each in meters.items()}
     weights = {
         queue: each.deliveries * (each.deliveries >= _LEAST_EVIDENCE) for queue, each in meters.items()
     }

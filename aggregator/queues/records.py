@@ -146,7 +146,7 @@ class QueueRecords:
             record.rates.note_deliveries(seen.queues[name], started.get(name, 0), seconds)
         for queues, count in shared.items():
             meters = {name: self._records[name].rates for name in queues if name in self._records}
-            for name, share in shares_of(queues, meters).items():
+            for name, share in shares_of(queues, meters, count).items():
                 started[name] += count * share
         return started
 

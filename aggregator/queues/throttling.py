@@ -59,7 +59,8 @@ class Throttling:
     def _may_still_be(self, ready: Sequence[Group], moment: Moment, *, is_free: bool) -> bool:
         """Whether other queues' tasks have only taken the free slots, and this one is held back as before."""
         own, running = moment.running.staying.get(self._queue, 0), sum(each.running or 0 for each in ready)
-        is_held = self._started_at <= self._seen_at or any(each.of(self._queue).limited for each in ready)
+        is_paused = self._started_at < max(self._backlog_since, self._seen_at - _HELD_SECONDS)
+        is_held = is_paused or any(each.of(self._queue).limited for each in ready)
         return (is_free or 2 * own < running) and (is_held or moment.now - self._seen_at < _HELD_SECONDS)
 
     def _within_reach(self, sample: QueueSample, tasks: Tasks, ready: Sequence[Group]) -> float:

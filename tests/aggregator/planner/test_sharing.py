@@ -216,3 +216,11 @@ def test_a_burst_that_was_held_back_keeps_no_slots_once_it_is_purged():
         queue = queue._replace(is_throttled=306 < now < 380)
         plans.append(planner.step(Goal(10), Observation(now, {"q": queue}, PODS)).replicas)
     assert max(plans[307:]) == PODS.ready_pods
+
+
+def test_durations_that_may_be_another_queues_are_forgotten_when_a_backlog_comes():
+    planner, shared = Planner(), {"quick": stream(0.07, 20), "slow": stream(0.07, 20, wait_seconds=300)}
+    for now in range(130):
+        quick = Seen(2000 * (now == 120), 20, 1, queued=2000, has_doubtful_durations=now < 124)
+        queues = shared | ({"quick": quick} if now >= 120 else {})
+        assert planner.step(Goal(10), Observation(now, queues, PODS)).replicas <= 5

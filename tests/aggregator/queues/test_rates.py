@@ -86,3 +86,13 @@ def test_tasks_that_have_only_started_are_not_completed():
 def test_a_queue_that_the_broker_refuses_is_unknown_and_not_empty():
     figures = figures_of("q", Snapshot(NOW, Watched().at(0, q=QueueSample(doubt="denied"))))
     assert (figures.load, figures.queued, figures.reserved, figures.wait_seconds) == (None,) * 4
+
+
+def test_an_earlier_burst_does_not_claim_the_starts_of_a_later_one():
+    watched, started = Watched("a,b"), 0
+    for second in range(60):
+        a, b = 100 * (30 <= second < 34), 6 * (second == 55)
+        started += a + b
+        queues = watched.at(second, started=started, a=QueueSample(delivered=a), b=QueueSample(delivered=b))
+        if b:
+            assert queues["b"].flow.started > 5
