@@ -44,18 +44,14 @@ class Caps:
     was_throttled: bool = False
     """Whether the last backlog waited beside free slots, as the next may."""
 
-    def find(
-        self, goal: Goal, loads: Sequence[Load], capacity: Capacity, unthrottled: Need
-    ) -> Iterator[Need]:
-        """Each limit that holds just now. `unthrottled` is the need, less any throttled backlog."""
+    def find(self, goal: Goal, loads: Sequence[Load], capacity: Capacity) -> Iterator[Need]:
+        """Each limit that holds just now, apart from that of a throttled backlog."""
         ready, slots_per_pod = capacity.ready_slots, capacity.slots_per_pod or 1
         waiting = _with_backlogs(loads)
         throttled = [each for each in waiting if each.is_throttled]
         if throttled or (waiting and 0 < ready <= sum(each.running for each in loads)):
             self.was_throttled = throttled == waiting
-        if throttled:
-            yield unthrottled
-        elif self.was_throttled and not ready:
+        if self.was_throttled and not ready:
             yield Need(slots_per_pod, "one pod will show whether a rate limit still holds these tasks back")
         if not (capacity.slots_per_pod and any(each.is_measured for each in loads)):
             slots = ready + max(0, FIRST_PODS - capacity.ready_pods) * slots_per_pod

@@ -67,6 +67,8 @@ class Assessment(NamedTuple):
 
     need: Need
     cap: Need | None
+    held: Need
+    """The slots that this pool keeps beside a throttled backlog."""
     unshared: Need
     """What the queues need that no other pool serves."""
     loads: Sequence[Load]
@@ -118,25 +120,32 @@ class Planner:
         }
         assumed = tuple(name for name, value in sources.items() if not value)
         need, lasting = self._largest_need(goal, loads, seen)
-        is_throttled = any(each.seen.is_throttled for each in loads)
-        unthrottled = need_unthrottled(loads, goal, seen) if is_throttled else NOTHING
-        cap = min(self.caps.find(goal, loads, capacity, unthrottled), default=None)
+        caps, held = list(self.caps.find(goal, loads, capacity)), held_for_throttled(loads, capacity)
+        if held.slots:
+            held = min([held, *caps])
+            caps.append(need_unthrottled(loads, goal, seen))
         own = [each for each in loads if each.name in capacity.unshared]
         alone = seen._replace(capacity=capacity.of(own[0].name)) if own else None
         unshared = need_unthrottled(own, goal, alone) if alone else NOTHING
-        return Assessment(need, cap, unshared, loads, assumed, lasting, seconds, has_new_bucket)
+        return Assessment(
+            need, min(caps, default=None), held, unshared, loads, assumed, lasting, seconds, has_new_bucket
+        )
 
     def conclude(self, goal: Goal, seen: Observation, assessment: Assessment) -> Plan:
         """Plan this pool's part of an assessment."""
-        need, cap, unshared, loads, assumed, needed, seconds, has_new_bucket = assessment
+        need, cap, held, unshared, loads, assumed, needed, seconds, has_new_bucket = assessment
         need = max(need, unshared, key=lambda each: each.slots)
         capped, known, capacity = cap is not None and cap.slots < need.slots, together(loads), seen.capacity
-        share = self._share(cap if cap and capped else need, unshared, loads, seen, seconds)
-        if capped and (held := held_for_throttled(loads, capacity)).slots >= share.slots and held.slots:
-            share = held._replace(slots=min(held.slots, need.slots))
         worst = max(
             loads, key=lambda each: (each.seen.oldest_seconds / each.wait_seconds, -each.wait_seconds)
         )
+        # No peer grows for a queue that it does not serve, even if a shared queue's tasks are in its way.
+        is_alone = (
+            not cap and worst.name in capacity.unshared and worst.seen.oldest_seconds > worst.wait_seconds
+        )
+        share = self._share(cap if cap and capped else need, assessment, capacity, is_alone=is_alone)
+        if capped and held.slots and held.slots >= share.slots:
+            share = held._replace(slots=min(held.slots, need.slots))
         replicas = pods_for(share, known)
         if replicas > capacity.pods and not capped and _cannot_wait(worst, is_lasting=needed > capacity.pods):
             replicas = max(replicas, least_growth(capacity.pods))
@@ -247,22 +256,19 @@ class Planner:
             need = with_cost_of_sharing(need, measured, goal, seen)
         return need, pods_for(max(found.steady, found.bursts), known)
 
-    def _share(
-        self, need: Need, unshared: Need, loads: Sequence[Load], seen: Observation, seconds: float
-    ) -> Need:
-        """This pool's part of a need. Planned pools split what they share, and make up for a short one."""
-        capacity, known, own = seen.capacity, loads[0].known, min(unshared.slots, need.slots)
+    def _share(self, need: Need, assessed: Assessment, capacity: Capacity, *, is_alone: bool) -> Need:
+        """This pool's part of a need. Planned pools split what they share, and make up for a short one.
+
+        With `is_alone`, it does not wait for them first.
+        """
+        loads, known, own = assessed.loads, assessed.loads[0].known, min(assessed.unshared.slots, need.slots)
         if not (capacity.fixed_slots or capacity.peers):
             return need
         open_slots = max(0, need.slots - own - capacity.fixed_slots)
         share = open_slots * own_share(loads, capacity)
         short = open_slots - share - capacity.peer_slots > known.slots_per_pod
-        self.peers_short_for = self.peers_short_for + seconds if short else 0
-        # No peer grows for a queue that it does not serve, even if a shared queue's tasks are in its way.
-        if (
-            self.peers_short_for > _PEER_PATIENCE_LEADS * known.lead_seconds
-            or need.queue in capacity.unshared
-        ):
+        self.peers_short_for = self.peers_short_for + assessed.seconds if short else 0
+        if is_alone or self.peers_short_for > _PEER_PATIENCE_LEADS * known.lead_seconds:
             share = max(share, open_slots - capacity.peer_slots)
         whole, own = math.ceil(need.slots), own + share
         parts = f"the queues need {counted(whole, 'slot')}, of which this pool has {math.ceil(own):,}"

@@ -131,9 +131,13 @@ def beside_others(need: Need, load: Load, loads: Sequence[Load]) -> Need:
 def own_share(loads: Sequence[Load], capacity: Capacity) -> float:
     """A pool's share of the work on the queues that it shares, each split evenly among its planned pools."""
     work = {
-        each.name: each.busy_slots + each.seen.queued * each.known.task_seconds / each.wait_seconds
+        each.name: each.busy_slots + _backlog_slots(each)
         for each in loads
         if each.name not in capacity.unshared
     }
     own = sum(slots / (capacity.peers_by_queue.get(name, capacity.peers) + 1) for name, slots in work.items())
     return own / sum(work.values()) if own else 1 / (capacity.peers + 1)
+
+
+def _backlog_slots(load: Load) -> float:
+    return 0 if load.seen.is_throttled else load.seen.queued * load.known.task_seconds / load.wait_seconds

@@ -53,8 +53,9 @@ class RateMeter:
         # A broker's own rates are whole but late, so a burst shows first as a backlog that shrinks.
         reported = sample.rates.delivered * RATE_WINDOW_SECONDS if sample.rates else 0
         self.deliveries = max(0, max(self._shown, reported) - self._placed)
-        latest = self.latest_deliveries * math.exp(-seconds / REPORT_LAG_SECONDS)
-        self.latest_deliveries = max(0, latest + sample.delivered - placed)
+        delivered = max(sample.delivered, reported * seconds / RATE_WINDOW_SECONDS)
+        latest = self.latest_deliveries * math.exp(-seconds / REPORT_LAG_SECONDS) + delivered - placed
+        self.latest_deliveries = latest * (latest >= _LEAST_EVIDENCE)
 
     def flow(
         self,

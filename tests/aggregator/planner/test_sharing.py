@@ -224,3 +224,18 @@ def test_durations_that_may_be_another_queues_are_forgotten_when_a_backlog_comes
         quick = Seen(2000 * (now == 120), 20, 1, queued=2000, has_doubtful_durations=now < 124)
         queues = shared | ({"quick": quick} if now >= 120 else {})
         assert planner.step(Goal(10), Observation(now, queues, PODS)).replicas <= 5
+
+
+def test_a_throttled_queue_keeps_no_more_pods_than_max_deliver_rate_allows():
+    queues = {"paused": Seen(queued=500, is_throttled=True), "q": stream(60, 1)}
+    seen = Observation(0, queues, PODS._replace(ready_pods=20))
+    assert Planner().step(Goal(10, task_seconds=1, max_deliver_rate=8), seen).replicas == 2
+
+
+def test_durations_from_many_tasks_are_kept_for_a_small_backlog():
+    planner = Planner()
+    for now in range(1, 1200, 5):
+        backlog = {"queued": 40, "has_doubtful_durations": now < 1190} if now > 1180 else {}
+        queue = Seen(2.5, 2.5, running=60, **backlog)
+        plan = planner.step(Goal(30), Observation(now, {"q": queue}, PODS._replace(ready_pods=15)))
+    assert plan.estimates.task_seconds == pytest.approx(120, rel=0.05)

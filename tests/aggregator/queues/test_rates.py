@@ -96,3 +96,11 @@ def test_an_earlier_burst_does_not_claim_the_starts_of_a_later_one():
         queues = watched.at(second, started=started, a=QueueSample(delivered=a), b=QueueSample(delivered=b))
         if b:
             assert queues["b"].flow.started > 5
+
+
+def test_a_queue_that_is_no_longer_taken_from_gets_no_sliver_of_the_others_starts():
+    watched = Watched("a,b")
+    for second in range(200):
+        a, b = QueueSample(delivered=10), QueueSample(delivered=10 * (second < 5), queued=500)
+        queues = watched.at(second, started=10 * second, a=a, b=b)
+    assert queues["b"].started_at < NOW + 20
