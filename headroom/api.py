@@ -72,10 +72,8 @@ def of_each_app(settings: AggregatorUrl, ask: Callable[[AggregatorUrl], T]) -> t
     apps = [] if settings.app else fetch(settings, "apps")["apps"]
     for each in apps:
         if host := (each["served_at"] or "").partition(":")[0]:
-            print(
-                printable(f"headroom: left out {each['name']}, which has other aggregators: ask {host}"),
-                file=sys.stderr,
-            )
+            text = f"left out {each['name']}, which has other aggregators: ask {host}"
+            print(f"headroom: {printable(text)}", file=sys.stderr)
     if len(names := [each["name"] for each in apps if not each["served_at"]]) < 2:
         return [ask(settings)], 0
     answers, errors = [], []

@@ -118,7 +118,7 @@ class Learner:
         self.weight = seen.weight or self.weight
         self.wait_seconds = 0 if seen.wait_seconds == math.inf else seen.wait_seconds
         self.durations.add(seen, seconds, finished=finished, variability=self.variability)
-        # They may be another queue's, so they are trusted for no more tasks than they were learned from.
+        # Doubtful durations are trusted for no more tasks than they were learned from.
         if seen.has_doubtful_durations and seen.queued + seen.reserved > self.durations.finished:
             self.durations = DurationMoments(running=seen.running)
         memory = goal.memory_seconds * (LONGER_MEMORY if self.standing_rate or self.crowding_rate else 1)
@@ -137,7 +137,7 @@ class Learner:
         return bool(closed)
 
     def check_old_rate(self, seen: QueueObservation) -> None:
-        """After a long gap, forget the arrivals if the queue has under half of their tasks."""
+        """After a long gap, forget the old rate if the queue has under half the tasks that it implies."""
         busy_slots = self.arrivals.rate.value * (self.durations.mean_seconds or 0)
         if seen.running + seen.reserved + seen.queued < busy_slots / 2:
             self.arrivals = Arrivals()

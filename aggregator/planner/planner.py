@@ -120,13 +120,13 @@ class Planner:
         }
         assumed = tuple(name for name, value in sources.items() if not value)
         need, lasting = self._largest_need(goal, loads, seen)
-        caps, held = list(self.caps.find(goal, loads, capacity)), held_for_throttled(loads, capacity)
-        if held.slots:
-            held = min([held, *caps])
-            caps.append(need_unthrottled(loads, goal, seen))
         own = [each for each in loads if each.name in capacity.unshared]
         alone = seen._replace(capacity=capacity.of(own[0].name)) if own else None
         unshared = need_unthrottled(own, goal, alone) if alone else NOTHING
+        caps, held = list(self.caps.find(goal, loads, capacity)), held_for_throttled(loads, capacity)
+        if held.slots:
+            held = min([held, *caps])
+            caps.append(max(need_unthrottled(loads, goal, seen), unshared))
         return Assessment(
             need, min(caps, default=None), held, unshared, loads, assumed, lasting, seconds, has_new_bucket
         )
@@ -270,9 +270,9 @@ class Planner:
         self.peers_short_for = self.peers_short_for + assessed.seconds if short else 0
         if is_alone or self.peers_short_for > _PEER_PATIENCE_LEADS * known.lead_seconds:
             share = max(share, open_slots - capacity.peer_slots)
-        whole, own = math.ceil(need.slots), own + share
-        parts = f"the queues need {counted(whole, 'slot')}, of which this pool has {math.ceil(own):,}"
-        return Need(own, f"{need.reason}; {parts}", need.queue)
+        whole, slots = counted(math.ceil(need.slots), "slot"), own + share
+        parts = f"the queues need {whole}, of which this pool has {math.ceil(slots):,}"
+        return Need(slots, f"{need.reason}; {parts}", need.queue)
 
     def _hold(self, steady: Need, need: Need, goal: Goal, loads: Sequence[Load], seen: Observation) -> Need:
         """A need, or the steady load's recent one if that is more. Pods for a burst go as soon as it has."""

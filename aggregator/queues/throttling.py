@@ -52,7 +52,7 @@ class Throttling:
         if now - self._free_since >= (0 if all(each.setup.may_limit() for each in free) else FREE_SECONDS):
             self._seen_at = now
         self._started_at = now if moment.started.get(self._queue) else self._started_at
-        if self._seen_at < now and not self._may_still_be(ready, moment, is_free=is_free):
+        if -math.inf < self._seen_at < now and not self._may_still_be(ready, moment, is_free=is_free):
             self._seen_at = -math.inf
         return self._seen_at > -math.inf
 

@@ -56,7 +56,8 @@ def observe(
     look = _Look(snapshot, demand.groups, counters.waits, task_seconds or ASSUMED_TASK_SECONDS, seconds)
     parts = _parts(snapshot, trigger, queues, demand)
     counters.arrivals = {name: counters.arrivals.get(name) or ArrivalCounter() for name in parts}
-    counters.waits, planned = snapshot.recent_waits, {name for names, _ in parts.values() for name in names}
+    counters.waits = snapshot.recent_waits
+    planned = {name for names, _ in parts.values() for name in names}
     return Observation(
         snapshot.now,
         {name: look.at(*part, counters.arrivals[name]) for name, part in parts.items()},

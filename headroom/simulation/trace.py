@@ -39,7 +39,9 @@ _SPARSE_SECONDS = 100
 """Whole numbers this far apart on average, for more than a day, may well be milliseconds."""
 
 
-def read_trace(path: Path, unit: str | None = None, note: Callable[[str], object] = str) -> list[Row]:
+def read_trace(
+    path: Path, unit: str | None = None, note: Callable[[str], object] = lambda _: None
+) -> list[Row]:
     """A trace's rows, in order of arrival. Raises UsageError, naming the line and the cause.
 
     `unit` is that of the timestamps which are plain numbers. `note` is told of a column that may be misnamed.

@@ -23,9 +23,13 @@ from heartbeat.store import batches
 
 _SIGHTING_SECONDS = 2.0
 """A job is seen to have left its list within this long."""
-_UNPLACED_SECONDS, _UNSEEN_SECONDS = 60.0, 900.0
-"""For so long after jobs that no queue can be given, a queue that started a job within so long keeps a pod.
-If those jobs are its own, it then waits for a pod's start under 5% of the time."""
+_UNPLACED_SECONDS = 60.0
+"""How long jobs that no queue can be given are a sign that some pool is at work unseen."""
+_UNSEEN_SECONDS = 900.0
+"""A queue may be that pool's for this long after its last known job.
+
+If it is, and goes to zero, under 5% of its jobs wait for a pod to start.
+"""
 _PUSHED_BACK_DEPTH = 10_000
 """How far from a list's tail to search for a pushed-back job, since a whole fleet's may follow it."""
 _DENIED = "the broker's ACL denies this queue's list: add a pattern for it"
@@ -101,24 +105,20 @@ class SidekiqQueues:
         self, samples: Mapping[str, QueueSample], live: Sequence[Process], served: set[str], now: float
     ) -> None:
         """Count the starts that the lists did not show: of running jobs, and of those that have finished."""
-        running, period = (
-            [job for each in live for job in each.jobs],
-            max([1, *(each.period for each in live)]),
-        )
+        running = [job for each in live for job in each.jobs]
+        period = max((each.period for each in live), default=1)
         self.starts.add_running(running, now, period_seconds=period)
         by_class = bool(live) and all(is_at_least(each.version, 7) for each in live)
         declared = [queue for queue in served & samples.keys() if samples[queue].declared]
-        # Every job is seen to leave a list in which jobs wait for so long.
+        # Where jobs wait longer than a heartbeat, each is seen to leave the list, so none runs unseen.
         likely = [queue for queue in declared if now - samples[queue].queued_since <= period] or declared
         # A sample late, or a job that has just finished could still be in the work hash that was read.
         finished, self._finished = self._finished, await self._counters.read(now, by_class=by_class)
         may_guess = len({frozenset(each.capsules) for each in live}) == 1 or len(declared or served) == 1
         names_running = Counter(each.job.name for each in running)
         self.starts.add_finished(finished, names_running, likely or served, may_guess=may_guess)
-        has_unplaced, self._began_at = (
-            now - self.starts.unplaced_at < _UNPLACED_SECONDS,
-            min(self._began_at, now),
-        )
+        self._began_at = min(self._began_at, now)
+        has_unplaced = now - self.starts.unplaced_at < _UNPLACED_SECONDS
         for queue, sample in samples.items():
             sample.guessed_starts = self.starts.guessed[queue] * (len(declared) > 1)
             may_be_busy = now - self.started_at.get(queue, self._began_at) < _UNSEEN_SECONDS

@@ -9,8 +9,10 @@ from collections.abc import Collection, Iterable
 
 from aggregator.brokers.sidekiq.processes import Running
 
-_RECENT_SAMPLES, _MANY_SAMPLES = 33, 200
-"""Over how many samples a job that left a list fades, and a running one, since a short one is seen rarely."""
+_RECENT_SAMPLES = 33
+"""The samples over which a job that left a list fades: about half a minute."""
+_MANY_SAMPLES = 200
+"""The samples over which a running job fades. It is longer, since a short job is rarely seen running."""
 _LEAST_JOBS = 0.4
 """What is left of one job after 30 samples. A queue with less evidence may be idle."""
 _LEAST_SIGHTINGS = 1.5

@@ -24,7 +24,7 @@ QUIET_SECONDS = 0.1
 BACKLOG_TASKS = 2
 """A queue has a backlog once it has delivered this many tasks in a row with no such pause."""
 SLOTS_A_CONSUMER, MOST_CONSUMERS = 4, 16
-"""A backlog has a consumer for so many of its free slots, so that they fill faster than one a round trip."""
+"""A backlog gets one consumer for each four free slots, since a consumer brings one task a round trip."""
 LEAST_STREAM = 4
 """The fewest tasks to fetch ahead. Fewer gain little, and none can be given back if tasks turn slow."""
 CHECK_SECONDS = 1.0
@@ -126,8 +126,9 @@ class Subscriptions:
             share = room // (sum(each.has_backlog for each in self._by_tag.values()) or 1)
             most = 1 if ahead else min(max(1, share // SLOTS_A_CONSUMER), MOST_CONSUMERS)
             for tag, each in self._by_tag.items():
-                wanted = min(most - len(each.tags), room + ahead - expected)
-                for _ in range(wanted if each.has_backlog else not each.tags and room + ahead > 0):
+                # An empty queue has one consumer, whatever the other queues are expected to bring.
+                wanted, left = (most, room + ahead - expected) if each.has_backlog else (1, room + ahead)
+                for _ in range(min(wanted - len(each.tags), left)):
                     self._open(tag, each, size)
                     expected += each.has_backlog
                 if not each.tags and now - each.heard_at > CHECK_SECONDS:
