@@ -119,7 +119,8 @@ def test_a_missed_burst_is_reported_and_exported_for_simulate(stage):
     stage.tapped_pod("-c 2", env={"APP_TASK_NAMES": FORMULA}).ready()
     aggregator.ready()
     # A trace pairs names with durations minute by minute, so that is exact only for a burst within one.
-    eventually(lambda: time.time() % 60 < 40, True)
+    # A sample counts in the minute in which it began, so the first seconds may belong to the one before.
+    eventually(lambda: 5 < time.time() % 60 < 40, True)
     stage.send(1, 16)
     stage.send(0.25, 16, task=FORMULA)
     eventually(lambda: by_name(aggregator, "succeeded"), {"work": [16], FORMULA: [16]})
