@@ -2,13 +2,15 @@
 
 import asyncio
 import json
+import math
 from collections import deque
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
-from aggregator.brokers.protocols import Broker, EventStream, MalformedError, RemoteControl, Reply
+from aggregator.brokers.protocols import Broker, Envelope, EventStream, MalformedError, RemoteControl, Reply
 from heartbeat.readings import MAX_NAME_LENGTH
 
 WORKER_EVENTS = ("worker.online", "worker.heartbeat", "worker.offline")
@@ -36,12 +38,27 @@ def parsing() -> Iterator[None]:
         raise MalformedError from None
 
 
-def identity_of(message: bytes) -> tuple[str, bool]:
-    """The task's id, and whether the message has its body. Protocol 1 has the id only as a property."""
+def envelope_of(message: bytes, list_key: str | None = None) -> Envelope:
+    """What parking needs to know of a Celery message. Protocol 1 has the task's id only as a property."""
     with parsing():
         parsed = json.loads(message)
-        task_id = (parsed.get("headers") or {}).get("id") or parsed["properties"]["correlation_id"]
-        return str(task_id).encode(errors="replace").decode(), "body" in parsed
+        headers = parsed.get("headers") or {}
+        task_id = str(headers.get("id") or parsed["properties"]["correlation_id"])
+        expires = expiry_of(headers.get("expires"))
+        return Envelope(task_id.encode(errors="replace").decode(), "body" in parsed, list_key, expires)
+
+
+def timestamp_of(text: str) -> float:
+    """The time in a header such as `eta`. One with no zone is in UTC."""
+    moment = datetime.fromisoformat(text)
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+
+
+def expiry_of(header: Any) -> float:
+    """The time in an `expires` header. A task never expires if that is missing or unreadable."""
+    with suppress(*PARSING_ERRORS):
+        return timestamp_of(header)
+    return math.inf
 
 
 def replies_in(headers: Mapping[str, object], body: bytes) -> list[Reply]:

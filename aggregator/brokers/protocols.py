@@ -1,5 +1,6 @@
 """What the aggregator needs from a broker: one small protocol for each capability."""
 
+import math
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Protocol
@@ -37,6 +38,8 @@ class Envelope:
     is_whole: bool
     list_key: str | None
     """The Redis list that it would go back to. None on other brokers."""
+    expires: float = math.inf
+    """From this time on, a worker would discard it."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)

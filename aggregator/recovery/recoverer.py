@@ -76,7 +76,7 @@ class Recoverer:
                 case = Case(InFlight(self._keys, worker), header, proof, snapshot.now, pool)
                 await self._act(case, silences.get(worker), snapshot)
         for ticket in await self._parking.asked_to_requeue():
-            await self._requeue(ticket)
+            await self._requeue(ticket, snapshot.now)
 
     async def _has_work(self, now: float) -> bool:
         """Whether any worker is dead, draining or silent, or a task is to be requeued. One round trip."""
@@ -154,11 +154,13 @@ class Recoverer:
         await self._account.gone.write({}, removed=[worker])
         await self._account.silences.write({}, removed=[worker])
 
-    async def _requeue(self, ticket: str) -> None:
+    async def _requeue(self, ticket: str, now: float) -> None:
         parked, message = await self._parking.get(ticket)
         try:
             if not (parked and message):
                 raise MalformedError
+            if self._broker.requeuer.envelope_of(message, parked.queue).expires <= now:
+                raise RefusedError(f"{parked.task_id} is past its `expires`, so a worker would discard it")
             await self._broker.requeuer.requeue(message, queue=parked.queue, ticket=ticket)
         except (MalformedError, RefusedError) as error:
             log.warning("a task stays parked: %s", str(error) or "it has no whole message for this broker")

@@ -11,8 +11,9 @@ from copy import deepcopy
 from dataclasses import asdict
 from datetime import UTC, datetime
 
+from aggregator.brokers.kombu_format import envelope_of
 from aggregator.brokers.protocols import MalformedError
-from aggregator.brokers.redis.messages import queued_task, redelivered
+from aggregator.brokers.redis.messages import redelivered
 from aggregator.brokers.redis.restoring import push_once
 from aggregator.model.account import OPERATOR
 from aggregator.recovery.account_store import AccountStore
@@ -146,7 +147,7 @@ async def _requeue(store: StateStore, tasks: dict[str, Parked]) -> None:
 def _has_expired(message: bytes) -> bool:
     """Whether a worker would discard this Celery message."""
     with suppress(MalformedError):
-        return queued_task(message).expires <= time.time()
+        return envelope_of(message).expires <= time.time()
     return False
 
 

@@ -128,12 +128,13 @@ def test_an_aggregator_that_lacks_the_workers_sep_says_so_and_puts_tasks_where_t
 
 
 def test_a_parked_task_that_has_expired_is_not_requeued_to_be_discarded(stage):
-    stage.aggregator()
+    aggregator = stage.aggregator("--requeue-parked=all")
     pod = stage.tapped_pod().ready()
     [task_id] = stage.send(600, expires=3)
     eventually(lambda: pod.tally("running"), [1])
+    eventually(lambda: time.time() > stage.ledger.sent[task_id] + 4, True)
     pod.kill_worker()
-    eventually(lambda: (len(stage.parked()), time.time() > stage.ledger.sent[task_id] + 4), (1, True))
+    eventually(lambda: f"{task_id} is past its `expires`" in aggregator.log(), True)
 
     assert "1 stay parked, past their `expires`" in stage.headroom("parked", "requeue", "--all").stderr
     assert stage.parked("task_id") == [[task_id]]

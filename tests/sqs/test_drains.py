@@ -159,3 +159,14 @@ def test_a_killed_workers_held_tasks_come_back_and_its_early_ack_one_is_parked(s
     assert stage.headroom("parked", "requeue", early).stdout == "requeued 1\n"
     gate.touch()
     stage.finish_elsewhere()
+
+
+def test_a_parked_task_that_has_expired_stays_parked(stage):
+    stage.aggregator()
+    pod = stage.tapped_pod().ready()
+    [task_id] = stage.send(600, expires=8)
+    eventually(lambda: (pod.tally("running"), time.time() > stage.ledger.sent[task_id] + 9), ([1], True))
+    pod.kill_worker()
+    eventually(lambda: stage.parked("task_id"), [[task_id]])
+
+    assert "1 stay parked, past their `expires`" in stage.headroom("parked", "requeue", "--all").stderr

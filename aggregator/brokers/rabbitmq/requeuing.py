@@ -8,7 +8,7 @@ from typing import NamedTuple
 from amqp import Message
 from kombu.utils import json
 
-from aggregator.brokers.kombu_format import identity_of, parsing
+from aggregator.brokers.kombu_format import envelope_of, parsing
 from aggregator.brokers.protocols import Envelope, MalformedError, RefusedError
 from aggregator.brokers.rabbitmq.address import RabbitAddress
 from aggregator.brokers.rabbitmq.connection import AmqpConnection, Channel, RabbitError, ping
@@ -44,8 +44,8 @@ class RabbitRequeuer(NamedTuple):
     management: Management | None
 
     def envelope_of(self, message: bytes, queue: str) -> Envelope:
-        """The task's id, and whether the message is whole."""
-        return Envelope(*identity_of(message), list_key=None)
+        """What parking needs to know of a message."""
+        return envelope_of(message)
 
     async def requeue(self, message: bytes, *, queue: str, ticket: str) -> None:
         """Publish a parked task, and wait for RabbitMQ to confirm it.

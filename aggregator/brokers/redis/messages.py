@@ -5,12 +5,11 @@ import math
 import uuid
 from base64 import b64encode
 from contextlib import suppress
-from datetime import UTC, datetime
 from typing import Any, NamedTuple, TypeVar, cast
 
 import msgspec
 
-from aggregator.brokers.kombu_format import MAX_EVENT_BYTES, PARSING_ERRORS, parsing
+from aggregator.brokers.kombu_format import MAX_EVENT_BYTES, PARSING_ERRORS, expiry_of, parsing, timestamp_of
 from aggregator.brokers.protocols import MalformedError, UnreadableError
 from heartbeat.activity import task_key
 from heartbeat.readings import MAX_COUNT, MAX_NAME_LENGTH, Record
@@ -152,8 +151,8 @@ def _headers(message: _Message) -> TaskHeaders:
     headers, tag = message.headers or _NO_HEADERS, str(message.properties and message.properties.delivery_tag)
     task_id, retries = str(headers.id), headers.retries
     retries = retries if isinstance(retries, int) and 0 <= retries <= MAX_COUNT else 0
-    eta = _timestamp(headers.eta) if headers.eta else 0.0
-    expires = _expiry(headers.expires) if headers.expires else math.inf
+    eta = timestamp_of(headers.eta) if headers.eta else 0.0
+    expires = expiry_of(headers.expires) if headers.expires else math.inf
     return TaskHeaders(
         task_id,
         str(headers.task)[:MAX_NAME_LENGTH],
@@ -163,14 +162,3 @@ def _headers(message: _Message) -> TaskHeaders:
         task_key(task_id, retries) or tag,
         expires,
     )
-
-
-def _expiry(text: str) -> float:
-    with suppress(MalformedError), parsing():
-        return _timestamp(text)
-    return math.inf
-
-
-def _timestamp(text: str) -> float:
-    moment = datetime.fromisoformat(text)
-    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()

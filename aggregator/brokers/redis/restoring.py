@@ -1,6 +1,6 @@
 """Puts tasks back in their queues, as kombu itself would: at the head, and marked as redelivered."""
 
-from aggregator.brokers.kombu_format import identity_of
+from aggregator.brokers.kombu_format import envelope_of
 from aggregator.brokers.protocols import Delivery, Envelope
 from aggregator.brokers.redis.bindings import Bindings
 from aggregator.brokers.redis.layout import Layout
@@ -37,7 +37,7 @@ class RedisRecovery:
 
     def envelope_of(self, message: bytes, queue: str) -> Envelope:
         """The task's id, whether the message is whole, and the list that it would go back to."""
-        return Envelope(*identity_of(message), self._list_for(queue, message))
+        return envelope_of(message, self._list_for(queue, message))
 
     async def requeue(self, message: bytes, *, queue: str, ticket: str) -> None:
         """Queue a parked task, once for each ticket."""

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from aggregator.brokers.kombu_format import identity_of, parsing
+from aggregator.brokers.kombu_format import envelope_of, parsing
 from aggregator.brokers.protocols import Delivery, Envelope, RefusedError
 from aggregator.brokers.sqs.address import FIFO, SqsAddress
 from aggregator.brokers.sqs.client import SqsClient, SqsError
@@ -51,8 +51,8 @@ class SqsRecovery(NamedTuple):
         await self._with_handle("DeleteMessage", delivery)
 
     def envelope_of(self, message: bytes, queue: str) -> Envelope:
-        """The task's id, and whether the message is whole."""
-        return Envelope(*identity_of(message), list_key=None)
+        """What parking needs to know of a message."""
+        return envelope_of(message)
 
     async def requeue(self, message: bytes, *, queue: str, ticket: str) -> None:
         """Send a parked task. Should we die before it is unparked, only a FIFO queue knows it again."""

@@ -15,7 +15,7 @@ from typing import Any, Callable
 from . import clock
 from .channel import Listener
 from .sqs_queues import SqsQueues
-from .task import Task
+from .task import Task, headers_of
 
 _ATTRIBUTES = ("ApproximateReceiveCount", "SentTimestamp")
 _SLOW_POLL_SECONDS = 5.0
@@ -261,9 +261,8 @@ class SqsChannel:
     def copy_of(self, message: Any) -> bytes:
         """A message as JSON, in the form in which it can be requeued."""
         task = message.headroom_task
-        return json.dumps(
-            {"headers": {"id": task.id}, "sqs": task.raw.sending, "body": task.raw.body}
-        ).encode()
+        headers = {"id": task.id, "expires": str(headers_of(message).get("expires") or "")}
+        return json.dumps({"headers": headers, "sqs": task.raw.sending, "body": task.raw.body}).encode()
 
     def size_of(self, message: Any) -> int:
         """The size of a message's body."""

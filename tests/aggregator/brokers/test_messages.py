@@ -8,7 +8,7 @@ from amqp import Message
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from aggregator.brokers.kombu_format import identity_of
+from aggregator.brokers.kombu_format import envelope_of
 from aggregator.brokers.protocols import MalformedError
 from aggregator.brokers.rabbitmq.management import name_patterns, statistics_of
 from aggregator.brokers.rabbitmq.own_queues import body_of
@@ -27,7 +27,7 @@ def test_any_message_is_read_or_called_malformed(value):
         for each in (text, held, text[:-1]):
             with suppress(MalformedError):
                 parse(each)
-    for parse in (identity_of, message_of, messages.body_in):
+    for parse in (envelope_of, message_of, messages.body_in):
         with suppress(MalformedError, messages.UnreadableError):
             parse(text)
 
