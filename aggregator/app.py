@@ -63,7 +63,8 @@ async def run_app(settings: AggregatorSettings, app: ShownApp, stop: asyncio.Eve
         )
         servers = _start_eviction_checks(jobs, settings, store, broker)
         doctor = Doctor(replica, check, jobs, app.refusals, kubernetes, servers)
-        app.registry, app.views = registry, _start_views(jobs, replica, doctor, kind.following_tasks)
+        app.registry = registry
+        app.views = _start_views(jobs, replica, doctor, kind.following_tasks)
         stack.callback(app.put_away)
         ordering = OrderingJob(
             settings.part(OrderingSettings), replica, broker.reorderer, kind.roster.activity
@@ -74,10 +75,8 @@ async def run_app(settings: AggregatorSettings, app: ShownApp, stop: asyncio.Eve
         kind.start(jobs)
         watch = partial(watch_for_first_tasks, broker.queues, replica.latest)
         jobs.start(Outage(log, "watch idle queues"), watch, pause_seconds=WATCH_SECONDS)
-        oom_kills, successes = (
-            OomKills(store, kubernetes.oom_kill_time),
-            stack.enter_context(kind.roster.activity.reading()),
-        )
+        oom_kills = OomKills(store, kubernetes.oom_kill_time)
+        successes = stack.enter_context(kind.roster.activity.reading())
         recoverer = Recoverer(settings.part(RecoverySettings), store, broker, oom_kills)
         accountant = Accountant(store, Strangers(store, broker.identity), successes)
         for doing, work, seconds in (

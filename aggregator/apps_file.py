@@ -158,7 +158,8 @@ def _app(name: str, keys: Mapping[Any, Any]) -> ListedApp:
     ]:
         raise ValueError(f"the app {name}: put its {unquoted[0].replace('_', '-')} in quotes")
     flags = {key: _text(key, value) for key, value in given.items()}
-    namespaces, served_at = split_names(flags.pop("namespaces", "")), flags.pop("served_at", "")
+    namespaces = split_names(flags.pop("namespaces", ""))
+    served_at = flags.pop("served_at", "")
     secret_namespace = flags.pop("secret_namespace", "") or next(iter(namespaces), "")
     if wrong := [each for each in (*namespaces, secret_namespace) if each and not _NAMESPACE.fullmatch(each)]:
         raise ValueError(f"the app {name}: {wrong[0][:70]!r} is not the name of a namespace")

@@ -44,7 +44,8 @@ async def open_kind(
     if settings.kind == "sidekiq" and isinstance(settings.broker, RedisAddress):
         async with _open_redis(settings.broker, settings, replica.store) as store:
             processes = Processes(store, prefix := settings.transport_options.global_keyprefix)
-            queues, memory_info = SidekiqQueues(store, prefix, processes), partial(store.redis.info, "memory")
+            queues = SidekiqQueues(store, prefix, processes)
+            memory_info = partial(store.redis.info, "memory")
             own = Broker(
                 queues=queues,
                 requeuer=SidekiqRequeuer(store, prefix),

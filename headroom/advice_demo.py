@@ -30,11 +30,10 @@ def run(aggregator: LocalAggregator, deployment: LocalDeployment, ledger: Ledger
     deployment.env["APP_TASK_NAMES"] = f"{QUICK} {SLOW}"
     deployment.scale_to(PODS)
     wait_until(lambda: all(each.is_ready() for each in deployment.pods), "the pods to be ready")
-    trigger, bounds = (
-        {"targetWaitSeconds": str(TARGET_SECONDS)},
-        Behaviour(min_replicas=PODS, max_replicas=PODS),
-    )
-    controller, began_at = Controller(aggregator.keda, deployment, trigger, bounds), time.monotonic()
+    trigger = {"targetWaitSeconds": str(TARGET_SECONDS)}
+    bounds = Behaviour(min_replicas=PODS, max_replicas=PODS)
+    controller = Controller(aggregator.keda, deployment, trigger, bounds)
+    began_at = time.monotonic()
     print(_ROW.format("round", "tasks started", "longest wait"), flush=True)
     for number in range(1, LEAST_SECONDS // PERIOD_SECONDS + 2):
         started = len(ledger.waits())

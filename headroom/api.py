@@ -47,7 +47,8 @@ class ApiSettings(AggregatorUrl):
 
 def fetch(settings: AggregatorUrl, name: str, *, key: str | None = None, **query: object) -> dict[str, Any]:
     """GET /api/NAME from the aggregator. Raises HeadroomError unless the answer has `key`, or else NAME."""
-    url, seconds = f"{settings.url}/api/{name}", _HISTORY_TIMEOUT_SECONDS if query else _TIMEOUT_SECONDS
+    url = f"{settings.url}/api/{name}"
+    seconds = _HISTORY_TIMEOUT_SECONDS if query else _TIMEOUT_SECONDS
     query |= {"app": settings.app} if settings.app else {}
     try:
         try:

@@ -21,7 +21,9 @@ class _Formatter(logging.Formatter):
 
     def format(self, record: logging.LogRecord) -> str:
         time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
-        level, message, app = record.levelname.lower(), super().format(record), CURRENT_APP.get()
+        level = record.levelname.lower()
+        message = super().format(record)
+        app = CURRENT_APP.get()
         if self._as_json:
             line = {"time": time, "level": level, "logger": record.name, "message": message}
             return json.dumps(line | ({"app": app} if app else {}))
@@ -41,7 +43,8 @@ class _BadRequests(logging.Filter):
         if not any(each.__name__ in _REQUEST_ERRORS for each in type(error).__mro__):
             return True
         # Its text may quote the request.
-        record.msg, record.args = f"refused a malformed request ({type(error).__name__})", ()
+        record.msg = f"refused a malformed request ({type(error).__name__})"
+        record.args = ()
         record.exc_info = record.exc_text = None
         record.levelno, record.levelname = logging.WARNING, "WARNING"
         if is_due := record.created - self._logged_at >= _QUIET_SECONDS:

@@ -30,7 +30,8 @@ def run(aggregator: LocalAggregator, deployment: LocalDeployment, ledger: Ledger
     )
     aggregator.wait_until_ready()
     deployment.scale_to(1)
-    controller, random = Controller(aggregator.keda, deployment, TRIGGER, BEHAVIOUR), Random(0)
+    controller = Controller(aggregator.keda, deployment, TRIGGER, BEHAVIOUR)
+    random = Random(0)
 
     def scale_until(at: float) -> None:
         while time.monotonic() < at:

@@ -48,7 +48,8 @@ def _app(row: Json) -> str:
 
 def _bill(costs: Sequence[Json]) -> RenderableType:
     """What each task name, idle capacity and Headroom itself took, with the sum of each app and of all."""
-    figures, hours = ["pod_hours", *["cost"] * ("cost" in costs[0])], sum(each["pod_hours"] for each in costs)
+    figures = ["pod_hours", *["cost"] * ("cost" in costs[0])]
+    hours = sum(each["pod_hours"] for each in costs)
 
     def row(labels: Sequence[str], rows: Sequence[Json]) -> Sequence[str]:
         sums = [sum(each[name] for each in rows) for name in figures]
@@ -77,7 +78,9 @@ def _wait_rows(pools: Sequence[Json]) -> Iterator[Sequence[object]]:
 
 
 def _waits(name: str, pool: Json) -> Sequence[object]:
-    share, target, mark = pool["within_target"], pool["target_wait_seconds"], "~" * pool["estimated"]
+    share = pool["within_target"]
+    target = pool["target_wait_seconds"]
+    mark = "~" * pool["estimated"]
     unjudged = "no target" if not target else "unknown" if pool["tasks"] or mark else "no tasks"
     return (
         name,

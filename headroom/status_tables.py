@@ -73,7 +73,9 @@ def _tasks(queue: Json) -> Sequence[object]:
 
 def _flow(queue: Json) -> Sequence[object]:
     rates = (estimate_text(queue[name], queue["rates_estimated"]) for name in ("publish_rate", "finish_rate"))
-    wait, measured, target = queue["wait_seconds"], queue["measured_wait"], queue["target_wait_seconds"]
+    wait = queue["wait_seconds"]
+    measured = queue["measured_wait"]
+    target = queue["target_wait_seconds"]
     return (
         queue["name"],
         *rates,

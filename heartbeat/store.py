@@ -129,7 +129,8 @@ class HeartbeatStore:
         notes = await self._redis.hmget(self._keys.unchanged, [name for name, _ in seen])
         found, wanted = [], []
         for (name, at), note in zip(seen, notes, strict=True):
-            pod_id, written_at = intern(name.decode(errors="replace")), _written_at(note, at) if note else at
+            pod_id = intern(name.decode(errors="replace"))
+            written_at = _written_at(note, at) if note else at
             found.append((pod_id, at, written_at))
             if not has(pod_id, written_at):
                 wanted.append(name)

@@ -205,7 +205,8 @@ class Pod:
     @property
     def _resources(self) -> Resources | None:
         """What the flags say, with the limits that are really in force if a lone worker can tell them."""
-        given, seen = self._settings.resources, [each.view.limits for each in self._workers.values()]
+        given = self._settings.resources
+        seen = [each.view.limits for each in self._workers.values()]
         known = replace(given, **to_builtins(seen[0])) if len(seen) == 1 else given
         return known if known != Resources() else None
 

@@ -180,7 +180,8 @@ def _without_advice(evidence: Evidence) -> PoolAdvice:
 
 async def _in_another_process(evidence: Evidence) -> list[Advice]:
     """A pool's advice. Raises OSError."""
-    pipe, text = asyncio.subprocess.PIPE, await in_view_thread(advising.EVIDENCE.dump_json, evidence)
+    pipe = asyncio.subprocess.PIPE
+    text = await in_view_thread(advising.EVIDENCE.dump_json, evidence)
     async with _ONE_AT_A_TIME:
         process = await asyncio.create_subprocess_exec(
             sys.executable, "-m", advising.__name__, stdin=pipe, stdout=pipe

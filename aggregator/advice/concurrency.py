@@ -73,13 +73,15 @@ def _more(evidence: Evidence, replays: Replays, cpu_share: float) -> Iterator[Ad
 
 def _fewer_for_cpu(evidence: Evidence, replays: Replays, usage: PoolUsage, busy: float) -> Iterator[Advice]:
     settings, starved = evidence.settings, min(0.95, usage.starved_seconds / busy)
-    cores, cpu_share = usage.most_millicores / 1000, min(1, usage.cpu_seconds / (busy * (1 - starved)))
+    cores = usage.most_millicores / 1000
+    cpu_share = min(1, usage.cpu_seconds / (busy * (1 - starved)))
     if not cpu_share or (slots := max(1, round(cores / cpu_share))) >= settings.slots:
         return
     # With a core to itself a task is quicker, but a pod does no more than its cores allow.
     speed = (1 - starved) * max(1, slots * cpu_share / cores)
     quicker = [each._replace(seconds=each.seconds * speed) for each in replays.present.tasks]
-    after, before = replays.outcome(replays.present._replace(tasks=quicker, slots=slots)), replays.before
+    after = replays.outcome(replays.present._replace(tasks=quicker, slots=slots))
+    before = replays.before
     saved = before.mean_finish_seconds - after.mean_finish_seconds
     if saved >= _LEAST_SAVED_SECONDS and (gain := round(saved / before.mean_finish_seconds, 2)) >= LEAST_GAIN:
         facts = [

@@ -19,7 +19,9 @@ _SPREAD = 5
 
 def tasks_of(evidence: Evidence, rounds: int, *, slow_in_bursts: bool) -> list[Arrival]:
     """The history's tasks from time 0, drawn afresh so many times in a row."""
-    start, span, tasks = evidence.whole.start, evidence.whole.until - evidence.whole.start, []
+    start = evidence.whole.start
+    span = evidence.whole.until - evidence.whole.start
+    tasks = []
     for queue, periods in evidence.queues.items():
         own = ((name, each) for (its, name), each in evidence.names.items() if its == queue)
         means = {name: each.seconds / each.started for name, each in own if each.seconds and each.started}

@@ -152,10 +152,8 @@ def _changed_at(periods: Sequence[Period], settings: PoolSettings) -> int:
 
 def _moved_at(queues: Mapping[str, Sequence[Period]], snapshot: Snapshot) -> int:
     """When the last task name was routed away from these queues."""
-    elsewhere, seen = (
-        {name for queue, name in snapshot.durations if queue not in queues},
-        defaultdict[str, list[Period]](list),
-    )
+    elsewhere = {name for queue, name in snapshot.durations if queue not in queues}
+    seen = defaultdict[str, list[Period]](list)
     for period in sorted(chain(*queues.values()), key=lambda each: each.start):
         for name in period.names.keys() & elsewhere - {OTHER}:
             seen[name] += [period] * bool(period.names[name].started)

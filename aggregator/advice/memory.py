@@ -26,17 +26,16 @@ def needed_bytes(evidence: Evidence, slots: int) -> float:
     """The most that a pod with so many slots would take, with its largest tasks running together."""
     if not (usage := evidence.whole.usage):
         return 0
-    scale, fixed = (
-        slots / evidence.settings.slots,
-        min(usage.main_process_bytes or math.inf, usage.least_bytes),
-    )
+    scale = slots / evidence.settings.slots
+    fixed = min(usage.main_process_bytes or math.inf, usage.least_bytes)
     peaks, share, taken = 0.0, 0.0, 0
     all_seconds = sum(each.seconds for each in evidence.names.values()) or math.inf
     for each in sorted(evidence.names.values(), key=lambda each: -(each.peak_bytes or 0)):
         # The slots of a full pod that this name and the larger ones have, with room for chance.
         share = min(1, share + each.seconds / all_seconds)
         most = min(slots, max(1, math.ceil(slots * share + 2 * math.sqrt(slots * share * (1 - share)))))
-        peaks, taken = peaks + max(0, most - taken) * (each.peak_bytes or 0), max(most, taken)
+        peaks = peaks + max(0, most - taken) * (each.peak_bytes or 0)
+        taken = max(most, taken)
     return fixed + max(scale * (usage.peak_bytes - fixed), scale * (usage.least_bytes - fixed) + peaks)
 
 
@@ -71,7 +70,8 @@ def _sizes(evidence: Evidence, usage: PoolUsage) -> Iterator[Advice]:
     request, limit = settings.memory_request_bytes, settings.memory_limit_bytes
     # A pod that was killed needed more than it was seen to take.
     needed = max(needed_bytes(evidence, settings.slots), _ROOM * (limit or 0) * bool(evidence.oom_kills))
-    new_request, new_limit = round_mib((1 + LEAST_GAIN) * usage.most_bytes), round_mib(_ROOM * needed)
+    new_request = round_mib((1 + LEAST_GAIN) * usage.most_bytes)
+    new_limit = round_mib(_ROOM * needed)
     is_whole_day = evidence.whole.until - evidence.whole.start >= HISTORY_SECONDS * (1 - LEAST_GAIN)
     facts = [
         f"a pod has used from {size(usage.least_bytes)} to {size(usage.peak_bytes)}",
@@ -81,20 +81,17 @@ def _sizes(evidence: Evidence, usage: PoolUsage) -> Iterator[Advice]:
     is_endangered = bool(limit and needed >= NEAR_LIMIT * limit)
     if limit and is_endangered:
         new_request = max(new_request, round_mib(request or 0))
-        summary, gain = f"raise its memory limit from {size(limit)} to {new_limit:,} MiB", 1.0
+        summary = f"raise its memory limit from {size(limit)} to {new_limit:,} MiB"
+        gain = 1.0
         facts += [f"with every {KINDS[evidence.kind].slot} busy, it may take {size(needed)}"]
         effect = "no pod is killed for memory"
     elif request and usage.most_bytes > (1 + LEAST_GAIN) * request:
-        summary, gain = (
-            f"raise its memory request from {size(request)} to {new_request:,} MiB",
-            1 - request / usage.most_bytes,
-        )
+        summary = f"raise its memory request from {size(request)} to {new_request:,} MiB"
+        gain = 1 - request / usage.most_bytes
         effect = "its pods are no longer the first to be evicted when a node is short of memory"
     elif request and is_whole_day and not evidence.oom_kills and request > _OVERSIZED * new_request * MIB:
-        summary, gain = (
-            f"lower its memory request from {size(request)} to {new_request:,} MiB",
-            1 - new_request * MIB / request,
-        )
+        summary = f"lower its memory request from {size(request)} to {new_request:,} MiB"
+        gain = 1 - new_request * MIB / request
         effect = f"each pod leaves {size(request - new_request * MIB)} more to others"
     else:
         return

@@ -76,7 +76,9 @@ class Replays:
     def outcome(self, variant: Variant) -> Outcome:
         """How a variant does."""
         evidence, tasks = self._evidence, variant.tasks
-        settings, scaling, is_long = evidence.settings, evidence.scaling, self.seconds > _QUICK_FROM_SECONDS
+        settings = evidence.settings
+        scaling = evidence.scaling
+        is_long = self.seconds > _QUICK_FROM_SECONDS
         policy = None
         if scaling.goal:
             # What the trigger says of tasks and slots may not hold for the variant.

@@ -46,7 +46,8 @@ def split(evidence: Evidence, replays: Replays) -> Iterator[Advice]:
     staying, leaving = _sized(
         present._replace(tasks=kept), present._replace(tasks=moved, targets=targets), evidence, replays
     )
-    quick, (leaving, slower) = replays.outcome(staying), _with_room(leaving, evidence, replays)
+    quick = replays.outcome(staying)
+    (leaving, slower) = _with_room(leaving, evidence, replays)
     after = replace(quick, pod_hours_a_day=quick.pod_hours_a_day + slower.pod_hours_a_day)
     if not (gain := replays.gain(after)).is_worth_it or not _is_no_worse(slower, replays):
         return

@@ -134,9 +134,12 @@ def of_pods(snapshot: Snapshot) -> Iterator[Diagnosis]:
 
 def of_pools(snapshot: Snapshot) -> Iterator[Diagnosis]:
     """Diagnoses of each pool's grace period and recent drains."""
-    groups, task = grouped((each.setup.pool, each) for each in snapshot.fleet.groups), snapshot.kind.task
+    groups = grouped((each.setup.pool, each) for each in snapshot.fleet.groups)
+    task = snapshot.kind.task
     for name, pool in snapshot.pools.items():
-        subject, longest, advised = f"pool {name}", pool.longest_seconds, pool.recommended_grace_seconds
+        subject = f"pool {name}"
+        longest = pool.longest_seconds
+        advised = pool.recommended_grace_seconds
         limit = max(pool.grace_seconds or math.inf, longest)
         running = (found for group in groups.get(name, ()) for found in _running_for(limit, group, snapshot))
         if any(pod.running_seconds(worker) > limit for pod, worker in running):

@@ -64,8 +64,10 @@ def _pods_with_and_without(queue: str, snapshot: Snapshot) -> tuple[int, int]:
             and (plan := snapshot.plans.get(trigger.plan_id))
             and "task_seconds" not in plan.assumed
         ):
-            known, wait = dict(plan.queues).get(queue, plan.estimates), trigger.target_of(queue) or math.inf
-            busy, patience = known.sure_rate * known.task_seconds, wait / known.task_seconds
+            known = dict(plan.queues).get(queue, plan.estimates)
+            wait = trigger.target_of(queue) or math.inf
+            busy = known.sure_rate * known.task_seconds
+            patience = wait / known.task_seconds
             slots = [
                 slots_for_load(busy * (1 + known.margin), each, patience)
                 for each in (known, replace(known, prefetching=False))

@@ -30,7 +30,8 @@ class FindingsWriter:
 
     async def write(self, fleet: Fleet, reshaped: Collection[str], stuck: Verdicts, samples: Samples) -> None:
         """Store the findings of the pods that have changed, and of those that are stuck or draining."""
-        written, self._written = self._written if await self._store.findings_are_fresh() else None, None
+        written = self._written if await self._store.findings_are_fresh() else None
+        self._written = None
         limits = {queue: each.limit for queue, each in samples.items() if each.limit}
         draining = (
             each for each in fleet.groups if each.setup.state is State.DRAINING and not each.setup.is_exact

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from aggregator.fleet.deadlines import Deadlines
 from aggregator.fleet.reports import SeenPod
 from aggregator.model.grouping import grouped
-from aggregator.model.worker import NodePid, OwnHeartbeat
+from aggregator.model.worker import NodePid, OwnHeartbeat, Setup, Worker
 from heartbeat.models import Heartbeat, State, WorkerReport
 from heartbeat.readings import Source, reading_from
 
@@ -36,6 +36,21 @@ class Match(Struct, gc=False):
     def ran_at(self, when: float) -> bool:
         """Whether this run of the worker had begun by then. A successor may have its name and pid."""
         return when >= (self.started_at or 0) - CLOCK_SLACK_SECONDS
+
+    def worker(self, key: str, name: str, setup: Setup, running: int | None, took_at: float | None) -> Worker:
+        """This worker in the neutral form, with what its kind has found out about it."""
+        report_id = self.report.id if self.report else None
+        return Worker(
+            key,
+            self.pod_id,
+            self.node_pid,
+            name,
+            setup,
+            running,
+            self.started_at,
+            took_at,
+            report_id=report_id,
+        )
 
 
 class _Seeker(NamedTuple):
@@ -74,7 +89,8 @@ class OwnHeartbeats:
     def hear(self, key: NodePid, heard: OwnHeartbeat, now: float, *, is_news: bool) -> None:
         """Take a worker's latest heartbeat. News, or the end of a gap, has the worker described again."""
         if is_news or key in self._overdue:
-            last, is_back = self.latest.get(key), key in self._overdue and key not in self.owners
+            last = self.latest.get(key)
+            is_back = key in self._overdue and key not in self.owners
             self._should_search |= not last or last.first_heard_at != heard.first_heard_at or is_back
             self._changed.add(key)
             self._overdue.discard(key)

@@ -25,7 +25,8 @@ class Namesakes:
 
     def take_changes(self) -> set[str]:
         """The ids of the pods with a worker whose name has become shared, or has ceased to be."""
-        touched, self._touched = {node: self._bearers.get(node, []) for node in self._touched}, set()
+        touched = {node: self._bearers.get(node, []) for node in self._touched}
+        self._touched = set()
         shared = {
             node for node, bearers in touched.items() if sum(is_namesake for _, is_namesake in bearers) > 1
         }
@@ -36,7 +37,8 @@ class Namesakes:
 
     def take_gone(self) -> list[str]:
         """The names that no worker has any more, each once."""
-        gone, self._gone = [node for node in self._gone if not self._bearers.get(node)], set()
+        gone = [node for node in self._gone if not self._bearers.get(node)]
+        self._gone = set()
         for node in gone:
             self._bearers.pop(node, None)
         return gone

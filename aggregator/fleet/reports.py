@@ -74,7 +74,8 @@ def detail_of(pod: Pod) -> Iterator[tuple[Worker, Reading, WorkerReport | None]]
     reports = {each.id: each for each in as_last_heard(decoded(pod)).workers} if pod.text else {}
     for worker in pod.workers:
         report, settings = reports.get(worker.report_id or ""), worker.setup.reading
-        reported, source = report.reading if report else Reading(), settings.running.source
+        reported = report.reading if report else Reading()
+        source = settings.running.source
         tasks = tuple(
             Task(task.name, task.queue, "running", round(seconds, 1), id=task.id)
             for task, seconds in pod.task_seconds(worker)

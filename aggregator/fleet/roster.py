@@ -47,10 +47,13 @@ class Roster:
         self, workers_of: Callable[[Match, float], Sequence[Worker]], *, current_seconds: float
     ) -> None:
         """`workers_of` puts one worker of this kind, Celery's or Sidekiq's, in the neutral form."""
-        self.totals, self.activity, self.own = Totals(), Activity(), OwnHeartbeats(current_seconds)
+        self.totals = Totals()
+        self.activity = Activity()
+        self.own = OwnHeartbeats(current_seconds)
         self.namesakes, self.brokers = Namesakes(), ReportedBrokers()
         self._workers_of = workers_of
-        self._fresh, self._silent = Deadlines[str](STALE_SECONDS), Deadlines[str](FORGET_SECONDS)
+        self._fresh = Deadlines[str](STALE_SECONDS)
+        self._silent = Deadlines[str](FORGET_SECONDS)
         self._changed: set[str] = set()
         self._bare: dict[NodePid, str] = {}
         """The pod id under which each worker with no sidecar is in the totals."""
@@ -163,7 +166,9 @@ class Roster:
 
     def _take_changes(self) -> tuple[list[str], list[NodePid]]:
         """The pods with sidecars that are to be described again, and the workers that may have none."""
-        (keys, pod_ids), pods, owners = self.own.take_changes(), self.totals.pods, self.own.owners
+        (keys, pod_ids) = self.own.take_changes()
+        pods = self.totals.pods
+        owners = self.own.owners
         pod_ids |= (
             self._changed | self.namesakes.take_changes() | {owners[key] for key in keys if key in owners}
         )

@@ -143,7 +143,9 @@ def _samples_of(worker: Worker, samples: Samples) -> list[QueueSample]:
 
 def _has_an_excuse(worker: Worker, fleet: Fleet, samples: Samples, now: float) -> bool:
     """Whether a healthy worker could look like this. None could whose event loop has stopped."""
-    setup, heard, sampled = worker.setup, _heard(worker, fleet), _samples_of(worker, samples)
+    setup = worker.setup
+    heard = _heard(worker, fleet)
+    sampled = _samples_of(worker, samples)
     is_silent = heard and heard.is_periodic and heard.is_silent(now) and setup.reads_while_full
     if setup.is_frozen or (is_silent and worker.running == 0):
         return False

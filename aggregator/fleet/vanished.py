@@ -37,7 +37,8 @@ class VanishedWorkers:
         """The workers that have vanished lately, and have not come back."""
         if self._is_interrupted:
             until = now + _reconnect_seconds(now - self._updated_at)
-            self._unsettled_until, self._is_interrupted = max(until, self._unsettled_until), False
+            self._unsettled_until = max(until, self._unsettled_until)
+            self._is_interrupted = False
         self._had_workers, self._updated_at = bool(fleet.groups), now
         until = max(now + DOUBT_SECONDS, self._unsettled_until)
         for was in (each for old in reshaped.values() if old for each in old.workers if each.setup.is_ready):

@@ -39,11 +39,9 @@ class Causes:
             tasks = queue.tasks if (queue := snapshot.queues.get(name)) else Tasks()
             if tasks.due < 1 and name not in before:
                 continue
-            size, shares, earlier = (
-                queue_size(name, snapshot),
-                defaultdict[Cause, float](float),
-                before.get(name),
-            )
+            size = queue_size(name, snapshot)
+            shares = defaultdict[Cause, float](float)
+            earlier = before.get(name)
             if earlier and size.pods > earlier.pods:
                 shares[Cause.STARTING] = earlier.unattributed
                 self._grown = (self._grown | {name}) & snapshot.queues.keys()
@@ -55,7 +53,8 @@ class Causes:
                 shortage = self._shortages.get(name) or _Shortage(size.pods, snapshot.now)
                 shortage.unattributed += tasks.due - held
                 if cause := self._for_want_of_slots(name, snapshot):
-                    shares[cause], shortage.unattributed = shares[cause] + shortage.unattributed, 0
+                    shares[cause] = shares[cause] + shortage.unattributed
+                    shortage.unattributed = 0
             found[name] = {cause: count for cause, count in shares.items() if count > 0}
         return found
 

@@ -101,6 +101,7 @@ class HistoryJob:
         for queue in slices:
             if found := changed.get(queue_series(queue)):
                 add_to_window(found.recent, new := completed[queue_series(queue)])
-                before, backlog = totals.get(queue) or RecentWaits(0), self._records.backlogs.get(queue, ())
+                before = totals.get(queue) or RecentWaits(0)
+                backlog = self._records.backlogs.get(queue, ())
                 totals[queue] = summaries[queue] = summary(before, new, found.recent, backlog)
         return changed, closed, summaries

@@ -34,7 +34,8 @@ def summary(
     if tasks:
         p50, p95, p99 = percentiles(whole.waits)
         measured = MeasuredWait(p50, p95, p99, tasks, estimated=bool(whole.estimated or whole.unmeasured))
-    waits, durations = _add(before.waits, new.waits), _add(before.durations, new.durations)
+    waits = _add(before.waits, new.waits)
+    durations = _add(before.durations, new.durations)
     moments = before.moments.add((seconds_of(bucket), count) for bucket, count in new.durations.items())
     late = before.late + new.late
     return RecentWaits(new.until, measured, whole.cause, waits, durations, late, moments, backlog)

@@ -39,7 +39,8 @@ def complete(
         # Its queues share the slice's seconds, so their unmeasured time does not add up.
         period.unmeasured = max((each.unmeasured for each in own), default=0)
         period.target_seconds = min(filter(None, (each.target_seconds for each in own)), default=None)
-        workers, pods = groups.get(name, ()), sum(pods for _, pods in snapshot.fleet.shapes_of([name]))
+        workers = groups.get(name, ())
+        pods = sum(pods for _, pods in snapshot.fleet.shapes_of([name]))
         _add_use(
             period, pods, sum(each.slots for each in workers), sum(each.running or 0 for each in workers)
         )
@@ -73,7 +74,8 @@ def _of_queue(name: str, measured: Period, snapshot: Snapshot, causes: Mapping[C
     )
     if target := snapshot.target_wait(name):
         period.target_seconds = target
-        period.judged, period.late = sum(period.waits.values()), count_over(period.waits, target)
+        period.judged = sum(period.waits.values())
+        period.late = count_over(period.waits, target)
     groups = snapshot.fleet.groups_of([name])
     pods = sum(pods for _, pods in snapshot.fleet.shapes_of(snapshot.pools_serving([name])))
     bare = sum(each.size for each in groups if not each.setup.has_sidecar)
@@ -89,4 +91,5 @@ def _of_queue(name: str, measured: Period, snapshot: Snapshot, causes: Mapping[C
 def _add_use(period: Period, pods: int, slots: float, busy: float) -> None:
     """Count the pods and slots as if they had been so for the whole slice."""
     period.peak_pods, period.pod_seconds = pods, pods * period.seconds
-    period.slot_seconds, period.busy_seconds = slots * period.seconds, busy * period.seconds
+    period.slot_seconds = slots * period.seconds
+    period.busy_seconds = busy * period.seconds

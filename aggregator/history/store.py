@@ -175,7 +175,8 @@ class History:
         return [each for each in periods if each and each.start in starts]
 
     def _with_minute(self, text: object, minute: Period, tier: Tier) -> bytes:
-        start, stored = minute.start // tier.period_seconds * tier.period_seconds, self._decode(text)
+        start = minute.start // tier.period_seconds * tier.period_seconds
+        stored = self._decode(text)
         period = (
             stored
             if stored and stored.start == start
@@ -248,7 +249,8 @@ def _foremost(names: Mapping[str, NameFigures], count: int) -> dict[str, NameFig
         for name, each in names.items()
     }
     ranks = ([name for _, name in sorted((-sizes[name][by], name) for name in own)] for by in range(4))
-    chosen, kept = list(dict.fromkeys(chain(*zip(*ranks, strict=True))))[:count], dict[str, NameFigures]()
+    chosen = list(dict.fromkeys(chain(*zip(*ranks, strict=True))))[:count]
+    kept = dict[str, NameFigures]()
     for name, figures in names.items():
         kept.setdefault(name if name in chosen else OTHER, NameFigures()).add(figures)
     return {name: _in_brief(each) for name, each in kept.items()}

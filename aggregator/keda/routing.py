@@ -84,7 +84,8 @@ class Router:
 
     def app_of(self, ref: wire.ScaledObjectRef) -> tuple[ScaledApp, str | None]:
         """A call's app, or `unrouted` and why."""
-        name, known = app_named_by(ref.scalerMetadata), [each.about for each in self._apps.values()]
+        name = app_named_by(ref.scalerMetadata)
+        known = [each.about for each in self._apps.values()]
         try:
             app = app_for(ref.namespace, name, known, key="the trigger's `app`")
         except ValueError as error:

@@ -38,7 +38,8 @@ class KubernetesJobs:
     def __init__(
         self, settings: KubernetesSettings, replica: Replica, jobs: Jobs, gone: Records[str]
     ) -> None:
-        self.app, self.host = replica.app, settings.peers[0].host if settings.peers else ""
+        self.app = replica.app
+        self.host = settings.peers[0].host if settings.peers else ""
         self.namespaces = namespaces = settings.worker_namespaces
         self.patcher = CostPatcher(list(dict.fromkeys([*namespaces, *settings.deletion_cost_namespaces])))
         self.missed = MissedPods(replica, namespaces, replica.app.name)

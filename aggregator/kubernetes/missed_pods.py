@@ -47,11 +47,9 @@ class MissedPods:
         snapshot, found, failures = self._replica.latest.current(), {}, []
         if snapshot.warming_up:  # Sidecars may be about to be heard again.
             return
-        uids, notes, heard = (
-            set(),
-            {},
-            {each.address for each in snapshot.fleet.pods.values() if each.identity},
-        )
+        uids = set()
+        notes = {}
+        heard = {each.address for each in snapshot.fleet.pods.values() if each.identity}
         pools = {(each.namespace, each.pool or "") for each in snapshot.fleet.shapes if each.is_ours}
         async with connect_to_kubernetes() as api:
             for namespace in self.namespaces:

@@ -66,7 +66,8 @@ def as_one_incident(incidents: Collection[Incident]) -> Incident:
         name: min(MAX_COUNT, sum(getattr(each, name) for each in incidents))
         for name in ("lost", "unknown", "delayed", "repeated", "oom_kills")
     }
-    at, is_estimate = max(each.at for each in incidents), any(each.estimated for each in incidents)
+    at = max(each.at for each in incidents)
+    is_estimate = any(each.estimated for each in incidents)
     return Incident(1, at, "", "many pods", "too many to list", estimated=is_estimate, **counts)
 
 

@@ -21,7 +21,9 @@ class Moments(NamedTuple):
         """New sums that also have these durations, each of which is given with its count."""
         tasks = seconds = squares = 0.0
         for each, count in durations:
-            tasks, seconds, squares = tasks + count, seconds + count * each, squares + count * each * each
+            tasks = tasks + count
+            seconds = seconds + count * each
+            squares = squares + count * each * each
         kept = math.exp(-tasks / _TASKS)
         return Moments(
             kept * self.tasks + tasks, kept * self.seconds + seconds, kept * self.squares + squares

@@ -72,7 +72,8 @@ class ScaledObject(NamedTuple):
 def scaled_object_of(manifest: Mapping[str, Any]) -> ScaledObject:
     """Read a manifest. Raises one of MALFORMED."""
     metadata, spec = manifest["metadata"], manifest["spec"]
-    annotations, created = metadata.get("annotations") or {}, metadata.get("creationTimestamp")
+    annotations = metadata.get("annotations") or {}
+    created = metadata.get("creationTimestamp")
     triggers = (
         ExternalTrigger(
             tuple((str(key), str(value)) for key, value in (each.get("metadata") or {}).items()),

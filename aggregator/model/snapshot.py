@@ -115,7 +115,8 @@ class Snapshot:
 
     def measured_wait(self, name: str) -> MeasuredWait | None:
         """A queue's recent waits. While it starts nothing, they are at least as long as it has stalled."""
-        recent, stalled = self.recent_waits.get(name), round(self.queues[name].stalled_seconds, 3)
+        recent = self.recent_waits.get(name)
+        stalled = round(self.queues[name].stalled_seconds, 3)
         wait = recent.measured if recent and abs(self.now - recent.at) < _FRESH_WAIT_SECONDS else None
         if wait and stalled > wait.p95:
             return wait._replace(p95=stalled, p99=max(wait.p99, stalled), estimated=True)

@@ -35,9 +35,12 @@ def usage_of(beat: Heartbeat) -> PodUsage | None:
         if not each.memory_bytes:
             return None
         strain = each.strain or _NO_STRAIN
-        memory, peak = memory + each.memory_bytes, peak + max(each.memory_bytes, strain.peak_memory_bytes)
-        cpu, starved = cpu + (each.cpu_millicores or 0), starved + strain.starved_millicores
-        main, throttled = max(main, strain.main_process_bytes), max(throttled, strain.throttled_percent)
+        memory = memory + each.memory_bytes
+        peak = peak + max(each.memory_bytes, strain.peak_memory_bytes)
+        cpu = cpu + (each.cpu_millicores or 0)
+        starved = starved + strain.starved_millicores
+        main = max(main, strain.main_process_bytes)
+        throttled = max(throttled, strain.throttled_percent)
     resources = beat.resources or _NO_RESOURCES
     return PodUsage(memory, peak, main, cpu, starved, throttled, resources) if memory else None
 

@@ -100,7 +100,8 @@ class Arrivals:
     def _ramp(self) -> tuple[float, float, float]:
         """The value of `ramp`, from the shortest span of arrivals that is one. Zeros if none is."""
         for size in _RAMP_BUCKETS:
-            closed, span = self.counts[-_RAMP_POINTS * size - 1 : -1], size * BUCKET_SECONDS
+            closed = self.counts[-_RAMP_POINTS * size - 1 : -1]
+            span = size * BUCKET_SECONDS
             counts = [sum(closed[at : at + size]) for at in range(0, len(closed), size)]
             if len(closed) == _RAMP_POINTS * size and _is_a_ramp(counts):
                 growth, count = linear_regression([at + 0.5 for at in range(-_RAMP_POINTS, 0)], counts)
@@ -111,7 +112,8 @@ class Arrivals:
         return 0, 0, 0
 
     def _rate(self) -> Rate:
-        windows, remembered = [self.over(2 * BUCKET_SECONDS)], len(self.counts) * BUCKET_SECONDS
+        windows = [self.over(2 * BUCKET_SECONDS)]
+        remembered = len(self.counts) * BUCKET_SECONDS
         while (last := windows[-1]).tasks < _ENOUGH_TASKS or last.seconds < _ENOUGH_SECONDS:
             is_whole = last.seconds >= remembered - BUCKET_SECONDS
             longer = (

@@ -29,7 +29,8 @@ def backlog(load: Load, loads: Sequence[Load], capacity: Capacity) -> Need:
     seen, known, wait, ready = load.seen, load.known, load.wait_seconds, capacity.ready_slots
     least = max(HELD_CATCH_UP_SECONDS if known.hpa_holds else CATCH_UP_SECONDS, wait / 2)
     seconds = max(wait - known.lead_seconds - seen.oldest_seconds, least)
-    left, queued = _left_late(load, loads, ready), [(each, each.seen.queued) for each in loads]
+    left = _left_late(load, loads, ready)
+    queued = [(each, each.seen.queued) for each in loads]
     due = left + known.arrival_rate * seconds
     kept = _share_left(queued, ready - sum(each.busy_slots for each in loads), known.lead_seconds)
     # A laxer queue's backlog may be in no hurry of its own, and yet hold the slots that this queue needs.
@@ -78,7 +79,8 @@ def _left_late(load: Load, loads: Sequence[Load], ready_slots: int) -> float:
     left = seen.queued * _share_left([(load, seen.queued), *first], spare, lead)
     starts = wait * max(0, ready_slots - _taken(load, others, wait)) / load.task_seconds()
     sure_work = (starts - DEVIATIONS * math.sqrt(starts)) * load.task_seconds()
-    in_time, work = max(0, sure_work) * (seen.oldest_seconds < wait), _work([(load, left), *first])
+    in_time = max(0, sure_work) * (seen.oldest_seconds < wait)
+    work = _work([(load, left), *first])
     if work <= in_time:
         return 0
     growth = max(0, -spare) * lead  # The work that a shortage of slots adds before a new pod is ready.

@@ -56,7 +56,8 @@ class DurationMoments:
         decay = math.exp(-seconds / max(_LATELY_SECONDS, 2 * mean))
         lately.seconds = lately.seconds * decay + seconds
         lately.busy_seconds = lately.busy_seconds * decay + running * seconds
-        lately.started, lately.finished = lately.started * decay + started, lately.finished * decay + finished
+        lately.started = lately.started * decay + started
+        lately.finished = lately.finished * decay + finished
         if self._have_changed(mean, variability * (seen.queued > running)):
             self.busy_seconds = lately.busy_seconds
             self.finished = max(0, lately.started + lately.finished - fresh) / 2

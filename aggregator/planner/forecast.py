@@ -94,7 +94,8 @@ class Forecast:
         if self.calm_running is None:
             durations.remember()
         rate = arrivals.rate
-        self.usual_rate, self.least_rate = rate.value, (rate.tasks + _PRIOR_TASKS) / rate.seconds
+        self.usual_rate = rate.value
+        self.least_rate = (rate.tasks + _PRIOR_TASKS) / rate.seconds
 
     def _new_rise(self, at: float, usual_rate: float, durations: DurationMoments) -> Rise:
         """A rise whose first bucket has just closed. The present mean duration has that bucket in it."""
@@ -144,7 +145,8 @@ class Forecast:
         for schedule in self.schedules.known:
             for at in schedule.times:
                 earliest, latest = self._onset(schedule, at)
-                since, until = now - latest, now + _lead_seconds(schedule, known) - earliest
+                since = now - latest
+                until = now + _lead_seconds(schedule, known) - earliest
                 run, has_begun = schedule.expected, earliest == latest
                 is_skipped = not has_begun and self._would_show(run, since - known.lag_seconds)
                 if until >= 0 and since < min(LONGEST_SECONDS, run.seconds) and not is_skipped:

@@ -59,7 +59,8 @@ class HpaDelay:
         if pods < self.pods and self.spare_seconds:
             self.delays = [*self.delays, self.spare_seconds][-_FALLS_KEPT:]
         is_spare = asked < pods * (1 - HPA_TOLERANCE)
-        self.pods, self.wanted_seconds = pods, 0 if is_spare else self.wanted_seconds + seconds
+        self.pods = pods
+        self.wanted_seconds = 0 if is_spare else self.wanted_seconds + seconds
         # The HPA may not have seen a plan that lasted less than one sync.
         self.spare_seconds = (
             self.spare_seconds + seconds * is_spare if self.wanted_seconds < HPA_SYNC_SECONDS else 0

@@ -130,7 +130,8 @@ class Learner:
         if self.forecast.rise:
             self.forecast.rise.add_work(seen, pool.capacity, seconds, finished=finished)
         self.guard.observe(seen, pool.capacity, seconds, finished=finished)
-        running, share = seen.running - seen.running_draining, min(1, seconds / _SMOOTHING_SECONDS)
+        running = seen.running - seen.running_draining
+        share = min(1, seconds / _SMOOTHING_SECONDS)
         self.lasting = min(running, self.lasting + (running - self.lasting) * share) if seconds else running
         self.reserved += (seen.reserved - self.reserved) * share
         self.reserved = self.reserved if seen.reserved or (seen.running and self.reserved > _FADED) else 0
@@ -170,7 +171,9 @@ class Learner:
         task_seconds = measured or sum(starmap(mul, seen.queued_mix)) or ASSUMED_TASK_SECONDS
         if seen.has_doubtful_durations and not goal.task_seconds:
             task_seconds = min(task_seconds, ASSUMED_TASK_SECONDS)
-        wait, capacity, now = seen.wait_seconds or goal.wait_seconds, pool.capacity, pool.now
+        wait = seen.wait_seconds or goal.wait_seconds
+        capacity = pool.capacity
+        now = pool.now
         given = goal.arrival_rate
         if given is None and self.forecast.accounts_for(now):
             given = self.forecast.usual_rate

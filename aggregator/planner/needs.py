@@ -19,7 +19,8 @@ def steady(load: Load, loads: Sequence[Load], mixed: Estimates) -> Need:
     """The slots for the `mixed` arrivals of all the queues, with enough room for chance for one of them."""
     known, wait, planned, sure = load.known, load.wait_seconds, 0.0, 0.0
     for each in loads:
-        its, most = each.known, math.inf if each.has_target else competing_slots(load, each)
+        its = each.known
+        most = math.inf if each.has_target else competing_slots(load, each)
         # Tasks that sit in prefetch show a shortage before any of them is late.
         held = its.reserved / max(_RESERVED_SECONDS, wait, _RESERVED_TASKS * its.task_seconds)
         planned += min((its.sure_rate + held) * its.task_seconds, most)
@@ -132,7 +133,8 @@ def standing(slots: float) -> Need:
 
 def running(loads: Sequence[Load]) -> Need:
     """The slots for running tasks. A batch of short ones fills any fleet for a moment, and counts less."""
-    tasks, reserved = sum(each.running for each in loads), sum(each.seen.reserved for each in loads)
+    tasks = sum(each.running for each in loads)
+    reserved = sum(each.seen.reserved for each in loads)
     kept = sum(
         each.learner.lasting if each.known.task_seconds < HPA_SYNC_SECONDS else each.running for each in loads
     )

@@ -105,13 +105,12 @@ class Planner:
 
     def assess(self, goal: Goal, seen: Observation) -> Assessment:
         """Learn from one observation, and work out the slots that it calls for."""
-        seconds, capacity = (
-            seen.now - self.plan.at if self.plan else 0.0,
-            self._completed(seen.capacity, goal),
-        )
+        seconds = seen.now - self.plan.at if self.plan else 0.0
+        capacity = self._completed(seen.capacity, goal)
         # Time that nobody observed, as across a restart, is left out and not taken for silence.
         is_gap = seen.follows_gap or not 0 <= seconds <= _MAX_GAP_SECONDS
-        seen, seconds = seen._replace(capacity=capacity, follows_gap=is_gap), 0.0 if is_gap else seconds
+        seen = seen._replace(capacity=capacity, follows_gap=is_gap)
+        seconds = 0.0 if is_gap else seconds
         loads, has_new_bucket = self._learn(goal, seen, seconds)
         sources = {
             "task_seconds": any(each.is_measured for each in loads),
@@ -123,7 +122,8 @@ class Planner:
         own = [each for each in loads if each.name in capacity.unshared]
         alone = seen._replace(capacity=capacity.of(own[0].name)) if own else None
         unshared = need_unthrottled(own, goal, alone) if alone else NOTHING
-        caps, held = list(self.caps.find(goal, loads, capacity)), held_for_throttled(loads, capacity)
+        caps = list(self.caps.find(goal, loads, capacity))
+        held = held_for_throttled(loads, capacity)
         if held.slots:
             held = min([held, *caps])
             caps.append(max(need_unthrottled(loads, goal, seen), unshared))
@@ -135,7 +135,9 @@ class Planner:
         """Plan this pool's part of an assessment."""
         need, cap, held, unshared, loads, assumed, needed, seconds, has_new_bucket = assessment
         need = max(need, unshared, key=lambda each: each.slots)
-        capped, known, capacity = cap is not None and cap.slots < need.slots, together(loads), seen.capacity
+        capped = cap is not None and cap.slots < need.slots
+        known = together(loads)
+        capacity = seen.capacity
         worst = max(
             loads, key=lambda each: (each.seen.oldest_seconds / each.wait_seconds, -each.wait_seconds)
         )
@@ -261,7 +263,9 @@ class Planner:
 
         With `is_alone`, it does not wait for them first.
         """
-        loads, known, own = assessed.loads, assessed.loads[0].known, min(assessed.unshared.slots, need.slots)
+        loads = assessed.loads
+        known = assessed.loads[0].known
+        own = min(assessed.unshared.slots, need.slots)
         if not (capacity.fixed_slots or capacity.peers):
             return need
         open_slots = max(0, need.slots - own - capacity.fixed_slots)

@@ -149,7 +149,8 @@ class SaturationGuard:
             interval.seconds >= max(_INTERVAL_SECONDS, 2 * task_seconds)
             and interval.finished >= _INTERVAL_TASKS
         ):
-            self.current, self.spells = Interval(), [*self.spells, interval][-_INTERVALS_KEPT:]
+            self.current = Interval()
+            self.spells = [*self.spells, interval][-_INTERVALS_KEPT:]
             if self.limit:
                 self._review(self.limit, interval)
             else:
@@ -158,7 +159,8 @@ class SaturationGuard:
     def _detect(self, capacity: Capacity) -> None:
         slots_per_pod = capacity.slots_per_pod or 1
         # Very short tasks on a quiet queue may never be seen running.
-        earlier, latest = [each for each in self.spells[:-2] if each.busy_seconds], self.spells[-2:]
+        earlier = [each for each in self.spells[:-2] if each.busy_seconds]
+        latest = self.spells[-2:]
         if any(all(each.is_behind and _levelled_off(before, each) for each in latest) for before in earlier):
             rate = sum(each.finished for each in latest) / sum(each.seconds for each in latest)
             unhindered = sorted(each.task_seconds for each in earlier)[len(earlier) // 4]

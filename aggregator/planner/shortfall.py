@@ -58,7 +58,9 @@ class Shortfall:
             self.batch = max(self.batch, worst.learner.arrivals.over(wait + BUCKET_SECONDS).tasks)
         if is_late and not capacity.ready_slots:
             self.least_pods *= bool(self.minimum and now - self.minimum[0] < _SAID_FOR_SECONDS)
-            self.minimum, self.missed_seconds, self.is_catching_up = (now, self.batch), wait, True
+            self.minimum = (now, self.batch)
+            self.missed_seconds = wait
+            self.is_catching_up = True
         # The durations of that batch are measured while it is worked off.
         if self.minimum and worst.is_measured and (self.is_catching_up or not self.least_pods):
             slots = slots_for_batch(self.minimum[1], wait / worst.known.task_seconds)

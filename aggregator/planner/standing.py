@@ -58,7 +58,8 @@ class BurstHistory(NamedTuple):
 
         With `by_time` it is for another queue, whose tasks come evenly and are late while this one is behind.
         """
-        lead, length = math.ceil(lead_seconds / BUCKET_SECONDS), self.task_seconds / BUCKET_SECONDS
+        lead = math.ceil(lead_seconds / BUCKET_SECONDS)
+        length = self.task_seconds / BUCKET_SECONDS
         work, judged = self._work(), [1.0] * len(self.counts) if by_time else self.counts
         episode, reactive = lead + _REACTION_BUCKETS, _reactive_capacities(work, lead)
 
@@ -112,7 +113,10 @@ def _replay(
 
     `tasks` has those that run and those that wait. Each slot holds one, and then starts more in time.
     """
-    tasks, overdue_for, late, reach = 0.0, 0, [], max(length, FIRST_ROUND * length + patience)
+    tasks = 0.0
+    overdue_for = 0
+    late = []
+    reach = max(length, FIRST_ROUND * length + patience)
     for arrived, capacity in zip(counts, capacities, strict=True):
         ended = min(capacity, (tasks + arrived / 2) / length)
         before, tasks = tasks, max(0.0, tasks + arrived - ended)

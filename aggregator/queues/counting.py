@@ -89,7 +89,8 @@ def count_tasks(samples: Samples, fleet: Fleet) -> dict[str, Tasks]:
         left[queue] -= count
     counts = {}
     for queue, sample in samples.items():
-        scheduled, prefetch = sample.queued_scheduled + sample.held_scheduled, claims.largest_prefetch[queue]
+        scheduled = sample.queued_scheduled + sample.held_scheduled
+        prefetch = claims.largest_prefetch[queue]
         if queue not in left:
             counts[queue] = Tasks(sample.queued, scheduled=scheduled, expired=sample.queued_expired)
             continue
@@ -159,9 +160,11 @@ class NewWorkersTasks:
         self.expected = max(tasks.waiting, self.expected - started if now - self.grown_at <= lag else 0)
         missing = self.expected - tasks.waiting
         missing = missing and min(missing, self._room(tasks, sample, groups, size))
-        self.size, self.missing_since = size, (self.missing_since or now) if missing > 0 else None
+        self.size = size
+        self.missing_since = (self.missing_since or now) if missing > 0 else None
         if self.missing_since and now - self.missing_since <= lag:
-            reserved, stranded = tasks.reserved + missing, max(0, tasks.stranded - missing)
+            reserved = tasks.reserved + missing
+            stranded = max(0, tasks.stranded - missing)
             return replace(
                 tasks, reserved=reserved, stranded=stranded, unacknowledged=tasks.unacknowledged + missing
             )

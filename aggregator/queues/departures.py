@@ -78,7 +78,8 @@ class Departures:
         if len(self._oldest) > 2 * len(self._held) + 1:
             self._oldest = sorted(each for each in self._oldest if each[2] in self._held)
         # A task that an idle worker took started at once, though the count that shows it comes later.
-        has_grown, self._reported_running = running_late > self._reported_running, running_late
+        has_grown = running_late > self._reported_running
+        self._reported_running = running_late
         while len(self._running) < running_late and self.earliest <= now:
             each = heapq.heappop(self._oldest)[2]
             ready_at = max(self._held.pop(each), each.since)

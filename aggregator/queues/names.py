@@ -41,7 +41,8 @@ class TaskNames:
     def add_durations(self, queue: str, name: str, ended: Durations) -> None:
         """Take in tasks that have ended. Past the limit, the name that was quiet longest is forgotten."""
         before = self.durations.pop((queue, name), None) or Durations(0, 0, 0)
-        weight, longest = min(before.tasks, _MEAN_TASKS), max(ended.longest_seconds, before.longest_seconds)
+        weight = min(before.tasks, _MEAN_TASKS)
+        longest = max(ended.longest_seconds, before.longest_seconds)
         mean = (weight * before.mean_seconds + ended.tasks * ended.mean_seconds) / (weight + ended.tasks or 1)
         peak = larger(before.peak_bytes, ended.peak_bytes)
         self.durations[queue, name] = Durations(before.tasks + ended.tasks, mean, longest, peak)

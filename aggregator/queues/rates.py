@@ -49,7 +49,8 @@ class RateMeter:
     def note_deliveries(self, sample: QueueSample, placed: float, seconds: float) -> None:
         """Take in a sample's deliveries, and the starts that workers have put down to this queue alone."""
         kept = math.exp(-seconds / RATE_WINDOW_SECONDS)
-        self._shown, self._placed = self._shown * kept + sample.delivered, self._placed * kept + placed
+        self._shown = self._shown * kept + sample.delivered
+        self._placed = self._placed * kept + placed
         # A broker's own rates are whole but late, so a burst shows first as a backlog that shrinks.
         reported = sample.rates.delivered * RATE_WINDOW_SECONDS if sample.rates else 0
         self.deliveries = max(0, max(self._shown, reported) - self._placed)
@@ -81,7 +82,8 @@ class RateMeter:
         self, flow: Flow, waiting: float, running: float, seconds: float, now: float
     ) -> tuple[float | None, float | None]:
         """The tasks that end each second, and an estimate of the mean wait. Nothing scales on either."""
-        before, started = running if self._mean_running is None else self._mean_running, flow.deliver_rate
+        before = running if self._mean_running is None else self._mean_running
+        started = flow.deliver_rate
         self._mean_running = mean = running + (before - running) * math.exp(-seconds / _MEAN_AGE_SECONDS)
         self._empty_at = self._empty_at if waiting else now
         # Whatever has started and is not still running has ended.

@@ -157,7 +157,8 @@ class QueueRecord:
         for name, figures in period.names.items():
             if figures.durations:
                 add_counts(period.durations, figures.durations)
-                tasks, longest = sum(figures.durations.values()), seconds_of(max(figures.durations))
+                tasks = sum(figures.durations.values())
+                longest = seconds_of(max(figures.durations))
                 names.add_durations(
                     self.name,
                     name,
@@ -189,7 +190,9 @@ class QueueRecord:
         is_counted: bool,
     ) -> tuple[float | None, float]:
         """Add a sample to the slice. Returns the oldest due task's age, and how long none has started."""
-        now, period, is_trusted = moment.now, self.period, moment.is_warm and not sample.doubt
+        now = moment.now
+        period = self.period
+        is_trusted = moment.is_warm and not sample.doubt
         if not all(each.setup.times_starts or each.setup.state is State.STARTING for each in groups):
             self._untimed_at = now
         self._is_timed = now - self._untimed_at >= _UNTIMED_SECONDS

@@ -86,7 +86,10 @@ class QueueRecords:
         counts = count_tasks(seen.queues, seen.fleet)
         queues = {
             name: record.update(
-                *(seen.queues[name], counts[name], seen.fleet, moment),
+                seen.queues[name],
+                counts[name],
+                seen.fleet,
+                moment,
                 is_served=name in seen.served,
                 doubt=None if name in heard else seen.deafness,
             )
@@ -102,14 +105,15 @@ class QueueRecords:
 
     def _moment_of(self, seen: Sample) -> Moment:
         now, fleet = seen.now, seen.fleet
-        seconds, self._began_at, self._updated_at = (
-            max(0, now - self._updated_at),
-            min(self._began_at, now),
-            now,
-        )
+        seconds = max(0, now - self._updated_at)
+        self._began_at = min(self._began_at, now)
+        self._updated_at = now
         self._running.update(fleet, started := self._share_starts(seen, seconds), seconds)
         return Moment(
-            *(now, seconds, seconds * (seconds < _LONGEST_SAMPLE_SECONDS), seen.is_warm),
+            now,
+            seconds,
+            observed_seconds=seconds if seconds < _LONGEST_SAMPLE_SECONDS else 0,
+            is_warm=seen.is_warm,
             is_starting=any(each.state is State.STARTING and each.is_present for each in fleet.shapes),
             lag_seconds=max([each.setup.lag_seconds for each in fleet.groups], default=REPORT_LAG_SECONDS),
             durations=self.durations,

@@ -73,10 +73,8 @@ class RunningTasks:
         unnamed: dict[frozenset[str], list[tuple[dict[str, float], int]]] = defaultdict(list)
         listed = set[frozenset[str]]()
         for group in fleet.groups:
-            sums, rest = (
-                self.draining if group.setup.state is State.DRAINING else self.staying,
-                group.running or 0,
-            )
+            sums = self.draining if group.setup.state is State.DRAINING else self.staying
+            rest = group.running or 0
             for queue, counts in group.counts.items():
                 sums[queue] += min(counts.running, rest)
                 rest -= min(counts.running, rest)

@@ -43,7 +43,8 @@ class ScheduledTasks:
         if not (sample.imminent or sample.retired or sample.held_for_eta or tasks.stranded or self._retired):
             return _NONE
         ready = [each for each in groups if each.setup.is_ready]
-        decay, names = math.exp(-seconds / _MEMORY_SECONDS), self._retired.keys() | sample.retired.keys()
+        decay = math.exp(-seconds / _MEMORY_SECONDS)
+        names = self._retired.keys() | sample.retired.keys()
         sums = ((name, decay * self._retired.get(name, 0) + sample.retired.get(name, 0)) for name in names)
         self._retired = {name: count for name, count in sums if count >= 1 / _ENOUGH_RETIRED}
         busy_seconds = decay * self._busy_seconds + seconds * sum(each.busy for each in ready)

@@ -35,7 +35,8 @@ class Throttling:
             self._backlog_since = self._free_since = math.inf
             self._start_rate, self._seen_at = 0, -math.inf
             return False
-        self._backlog_since, free = min(self._backlog_since, now), list(filter(_has_free_slots, ready))
+        self._backlog_since = min(self._backlog_since, now)
+        free = list(filter(_has_free_slots, ready))
         # A queue with no backlog leaves its workers time for this one, however many tasks it has.
         served = set[str]().union(*(each.setup.queues for each in free))
         started = sum(moment.started.get(queue, 0) for queue in (served & moment.backed_up) | {self._queue})
@@ -58,7 +59,8 @@ class Throttling:
 
     def _may_still_be(self, ready: Sequence[Group], moment: Moment, *, is_free: bool) -> bool:
         """Whether other queues' tasks have only taken the free slots, and this one is held back as before."""
-        own, running = moment.running.staying.get(self._queue, 0), sum(each.running or 0 for each in ready)
+        own = moment.running.staying.get(self._queue, 0)
+        running = sum(each.running or 0 for each in ready)
         is_paused = self._started_at < max(self._backlog_since, self._seen_at - _HELD_SECONDS)
         is_held = is_paused or any(each.of(self._queue).limited for each in ready)
         return (is_free or 2 * own < running) and (is_held or moment.now - self._seen_at < _HELD_SECONDS)

@@ -69,7 +69,8 @@ class QueueWaits:
             self.oldest_seconds = self.stalled_seconds = 0
             return 0, []
         if is_timed:  # The workers tell of every start, so no work is spent on each task here.
-            self._departures, held = self._departures if self._departures.is_idle else Departures(), []
+            self._departures = self._departures if self._departures.is_idle else Departures()
+            held = []
         else:
             running_late = round(tasks.unacknowledged - tasks.reserved)
             held = self._departures.follow(sample, running_late=running_late, at=at, now=now)

@@ -30,7 +30,8 @@ class AccountStore:
         if time.monotonic() - self._read_at >= len(self._last.incidents) // _READ_PER_SECOND:
             now, stored = clock.now(), await self.incidents.read()
             recent = {name: each for name, each in stored.items() if now - each.at < INCIDENT_SECONDS}
-            silences, revoked = await self.silences.read(), await self._revocations.read(now, most=1)
+            silences = await self.silences.read()
+            revoked = await self._revocations.read(now, most=1)
             self._last = Account(MappingProxyType(recent), MappingProxyType(silences), bool(revoked))
             self._read_at = time.monotonic()
         return self._last

@@ -80,7 +80,11 @@ def _incident(
     at: float, pool: str, pod: str, cause: str, outcome: Outcome, presumed_of: str | None = None
 ) -> Incident:
     return Incident(
-        *(1, at, pool, pod, f"{cause}; {outcome.reason}" if outcome.reason else cause),
+        version=1,
+        at=at,
+        pool=pool,
+        pod=pod,
+        cause=f"{cause}; {outcome.reason}" if outcome.reason else cause,
         lost=outcome.cut_off,
         unknown=outcome.unknown,
         delayed=outcome.delayed,

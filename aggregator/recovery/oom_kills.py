@@ -30,7 +30,8 @@ class OomKills:
     """The lease holder's job of finding which deaths were for memory."""
 
     def __init__(self, store: StateStore, oom_kill_time: OomKillTime) -> None:
-        self._incidents, self._oom_kill_time = AccountStore(store).incidents, oom_kill_time
+        self._incidents = AccountStore(store).incidents
+        self._oom_kill_time = oom_kill_time
         self._deaths: dict[str, tuple[InFlightHeader, list[InFlightTask]]] = {}
 
     def note(self, worker: str, header: InFlightHeader, tasks: Collection[InFlightTask]) -> None:

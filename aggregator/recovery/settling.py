@@ -129,7 +129,8 @@ class Settler:
     async def _park(
         self, case: Case, name: str, task: InFlightTask, message: bytes, *, is_poison: bool
     ) -> Fate:
-        header, envelope = case.header, self._broker.requeuer.envelope_of(message, task.queue)
+        header = case.header
+        envelope = self._broker.requeuer.envelope_of(message, task.queue)
         why = _KILLER if is_poison else why_cut_off(header, case.proof)
         parked = Parked(
             version=1,
@@ -157,7 +158,11 @@ class Settler:
     async def _write_off(self, case: Case, name: str, task: InFlightTask, why: str) -> Fate:
         header, is_unknown = case.header, case.proof is Proof.DEAD
         incident = Incident(
-            *(1, case.now, case.pool, header.pod.name, f"{why_cut_off(header, case.proof)}; {why}"),
+            version=1,
+            at=case.now,
+            pool=case.pool,
+            pod=header.pod.name,
+            cause=f"{why_cut_off(header, case.proof)}; {why}",
             lost=int(not is_unknown),
             unknown=int(is_unknown),
             estimated=case.proof is not Proof.CUT_OFF,

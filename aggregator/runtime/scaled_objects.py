@@ -42,7 +42,8 @@ class KnownScaledObjects:
 
     async def find(self, namespace: str, name: str) -> ScaledObject | None:
         """A ScaledObject. The first call about an unknown one brings the next list forward."""
-        key, is_expected = f"{namespace}/{name}", is_listed(namespace, [*self.readable, *self.pending])
+        key = f"{namespace}/{name}"
+        is_expected = is_listed(namespace, [*self.readable, *self.pending])
         if is_expected and key not in self.by_name and (namespace, name) not in self._sought:
             self._sought = self._sought if len(self._sought) < _MOST_SOUGHT else {}
             self._sought[namespace, name] = False

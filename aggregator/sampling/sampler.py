@@ -67,7 +67,9 @@ class Sampler:
         self._broker, store = broker.queues, replica.store
         self._store = HeartbeatStore(store.redis, store.keys)
         self._heartbeats = SidecarHeartbeats(store, self._kind.roster, Strangers(store, broker.identity))
-        self._pools, self._choice, self._plans = Pools(store), QueueChoice(store), Plans(store)
+        self._pools = Pools(store)
+        self._choice = QueueChoice(store)
+        self._plans = Plans(store)
         self._vanished, self._findings = VanishedWorkers(), FindingsWriter(self._store)
         self._stuck = StuckDetector(patience_seconds=settings.stuck_seconds)
         self._last = Snapshot(0, {})

@@ -49,10 +49,8 @@ def observe(
     )
     if demand.doubt or demand.running is None or (demand.uncounted and not task_seconds):
         return None
-    seconds, follows_gap = (
-        min(snapshot.now - plan.at, REPORT_LAG_SECONDS) if plan else 0,
-        not counters.arrivals,
-    )
+    seconds = min(snapshot.now - plan.at, REPORT_LAG_SECONDS) if plan else 0
+    follows_gap = not counters.arrivals
     look = _Look(snapshot, demand.groups, counters.waits, task_seconds or ASSUMED_TASK_SECONDS, seconds)
     parts = _parts(snapshot, trigger, queues, demand)
     counters.arrivals = {name: counters.arrivals.get(name) or ArrivalCounter() for name in parts}
@@ -94,11 +92,9 @@ class _Look(NamedTuple):
     def at(self, names: Sequence[str], target: float, arrivals: ArrivalCounter) -> QueueObservation:
         """Observe some queues as one."""
         snapshot, demand = self.snapshot, self.snapshot.demand(frozenset(names))
-        queues, tasks, scheduled = (
-            [snapshot.queues[name] for name in names],
-            demand.tasks,
-            demand.scheduled_work,
-        )
+        queues = [snapshot.queues[name] for name in names]
+        tasks = demand.tasks
+        scheduled = demand.scheduled_work
         ours = [each for each in self.groups if not each.setup.queues.isdisjoint(names)]
         started, lag_seconds = demand.flow.started, demand.flow.lag_seconds
         if uncounted := demand.uncounted:
@@ -106,17 +102,13 @@ class _Look(NamedTuple):
                 each.busy * len(each.setup.queues.intersection(names)) / len(each.setup.queues)
                 for each in uncounted
             )
-            started, lag_seconds = (
-                started + busy * self.seconds / self.task_seconds,
-                max(lag_seconds, 2 * self.task_seconds),
-            )
+            started = started + busy * self.seconds / self.task_seconds
+            lag_seconds = max(lag_seconds, 2 * self.task_seconds)
         # A task that no new pod can get is counted only as it starts, so that no pod is ordered for it.
         stock = tasks.due - scheduled.unmovable
         arrived = arrivals.update(snapshot.now, stock=stock, started=started, lag_seconds=lag_seconds)
-        is_throttled, draining = (
-            demand.throttled > tasks.waiting / 2,
-            sum(each.running_draining for each in queues),
-        )
+        is_throttled = demand.throttled > tasks.waiting / 2
+        draining = sum(each.running_draining for each in queues)
         # Of a queue that is not the trigger's, only so much falls to these workers.
         share = (
             1
@@ -183,7 +175,8 @@ def _capacity(
     slots_before: int | None,
     planned: set[str],
 ) -> Capacity:
-    fleet, names = snapshot.fleet, [trigger.pool] if trigger.pool else sorted(snapshot.pools_serving(queues))
+    fleet = snapshot.fleet
+    names = [trigger.pool] if trigger.pool else sorted(snapshot.pools_serving(queues))
     # Pools that have been renamed or retired are still remembered.
     latest = max(
         filter(None, map(snapshot.pools.get, names)), key=lambda pool: pool.seen_at, default=_NO_POOL

@@ -84,5 +84,6 @@ class Registry:
 
 def _has_its_pool(registration: Registration, pools: Mapping[str, Pool]) -> bool:
     """False for a trigger on another namespace's pool, once its own namespace has one of that name."""
-    pool, namespace = registration.trigger.pool, registration.scaled_object.partition("/")[0]
+    pool = registration.trigger.pool
+    namespace = registration.scaled_object.partition("/")[0]
     return not pool or pool_asked_for(namespace, pool, pools) == pool

@@ -85,7 +85,9 @@ def _shuffled(counts: Sequence[Mapping[T, float]], total: int, random: Random) -
 
 def _whole_numbers(counts: Sequence[Mapping[T, float]], total: int) -> Iterable[Counter[T]]:
     """The counts, scaled to whole numbers that add up to `total`. Fractions are carried over."""
-    scale, exact, given = total / (math.fsum(sum(each.values()) for each in counts) or math.inf), 0.0, 0
+    scale = total / (math.fsum(sum(each.values()) for each in counts) or math.inf)
+    exact = 0.0
+    given = 0
     for each in counts:
         numbers = Counter[T]()
         for key, count in each.items():

@@ -146,7 +146,10 @@ class Fleet:
 
     def run_until(self, until: float) -> None:
         """Run until this time, or until the last task has started."""
-        arrivals, ends, starting, never = self.arrivals, self._ends, self._starting, float("inf")
+        arrivals = self.arrivals
+        ends = self._ends
+        starting = self._starting
+        never = float("inf")
         while not self.is_done:
             speed = min(1.0, self.shared_slots / len(ends)) if self.shared_slots and ends else 1.0
             next_arrival = arrivals[self.arrived].at if self.arrived < len(arrivals) else never

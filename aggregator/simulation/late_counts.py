@@ -15,7 +15,9 @@ from aggregator.simulation.policies import News, TargetWait
 class _Queue:
     def __init__(self) -> None:
         self.counts: deque[float] = deque()
-        self.late, self.arrivals, self.order = LateCount(), ArrivalCounter(), ArrivalOrder()
+        self.late = LateCount()
+        self.arrivals = ArrivalCounter()
+        self.order = ArrivalOrder()
         self.started = 0
 
 
@@ -34,7 +36,9 @@ class LateTargetWait(TargetWait):
         self, names: Sequence[str], target: float, fleet: Fleet, news: News
     ) -> QueueObservation:
         """What the aggregator would make of these queues."""
-        true, own, now = super().observe_queues(names, target, fleet, news), self._queues[names[0]], fleet.now
+        true = super().observe_queues(names, target, fleet, news)
+        own = self._queues[names[0]]
+        now = fleet.now
         for task, wait in zip(fleet.started[own.started :], fleet.waits[own.started :], strict=True):
             if task.queue in names and fleet.shape.is_tapped:
                 own.late.note_starts(task.at + wait, wait, 1)

@@ -76,7 +76,8 @@ def tasks_view(snapshot: Snapshot, minutes: Mapping[str, Sequence[Period]]) -> l
 
 def _running(snapshot: Snapshot) -> tuple[Counter[tuple[str, str]], dict[tuple[str, str], float]]:
     """The running tasks by queue and name, and how long those have run within the last RECENT_SECONDS."""
-    counts, seconds = Counter[tuple[str, str]](), defaultdict[tuple[str, str], float](float)
+    counts = Counter[tuple[str, str]]()
+    seconds = defaultdict[tuple[str, str], float](float)
     for pod in snapshot.fleet.pods.values():
         for task, age in chain.from_iterable(map(pod.task_seconds, pod.workers)):
             counts[task.queue, task.name] += 1

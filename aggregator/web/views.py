@@ -81,7 +81,8 @@ def queue_view(name: str, snapshot: Snapshot) -> Json:
     groups = snapshot.fleet.groups_of([name])
     counts = {"waiting": queue.tasks.waiting, **in_full(queue.tasks)}
     inexact = [each.setup for each in demand.groups if not each.setup.is_exact]
-    blocked, states = sum(each.size for each in demand.groups if each.setup.is_blocked), Counter[State]()
+    blocked = sum(each.size for each in demand.groups if each.setup.is_blocked)
+    states = Counter[State]()
     for group in groups:
         states[group.setup.state] += group.size
     is_shared_out = any(len(each.setup.queues) > 1 and each.unnamed for each in demand.groups)
@@ -120,7 +121,8 @@ def queue_view(name: str, snapshot: Snapshot) -> Json:
 
 def _trigger(registration: Registration, snapshot: Snapshot) -> Json:
     trigger = registration.trigger
-    (name, target), known = modes.spec(trigger), snapshot.scaled_objects.get(registration.scaled_object)
+    (name, target) = modes.spec(trigger)
+    known = snapshot.scaled_objects.get(registration.scaled_object)
     view: Json = {
         "scaled_object": registration.scaled_object,
         "mode": trigger.mode,

@@ -68,7 +68,8 @@ def _frames(settings: StatusSettings, console: Console) -> Iterator[Group]:
     view, read_at = Group(), "never"
     while True:
         try:
-            status, diagnoses = _status(settings), fetch(settings, "diagnoses")["diagnoses"]
+            status = _status(settings)
+            diagnoses = fetch(settings, "diagnoses")["diagnoses"]
         except HeadroomError as error:
             heading = Text(printable(f"STALE, last read {read_at}: {error}"), "bold red")
         else:

@@ -57,7 +57,8 @@ def _items(key: str, old: list[Any], new: list[Any]) -> list[Any]:
 
     Kustomize moves a patch's items to the front. Where order matters, those before them are named too.
     """
-    before, changed = {each["name"]: each for each in old}, [each for each in new if each not in old]
+    before = {each["name"]: each for each in old}
+    changed = [each for each in new if each not in old]
     has_order = key in ("initContainers", "containers") or (key == "env" and "$(" in str(changed))
     return [
         {"name": item["name"], **_difference(before.get(item["name"], {}), item)}

@@ -130,7 +130,8 @@ class Stream:
         paths = undo(workload.manifest, name=str(workload))
         if any(mount.name == NAME for each in workload.pod.containers for mount in each.volume_mounts):
             raise UsageError(f"{workload} has a container that was renamed since: give it its earlier name")
-        target, made = scale_target(workload, self._manifests), list(filter(is_injected, self._manifests))
+        target = scale_target(workload, self._manifests)
+        made = list(filter(is_injected, self._manifests))
         ours = [each for each in made if scales(each, target)]
         if not (self._settings.remove or self._settings.scaled_object) and any(map(users_triggers, ours)):
             raise UsageError(
@@ -145,7 +146,9 @@ class Stream:
 
     def _put_in(self, choice: Choice, settings: InjectSettings, pool: str) -> Added:
         workload, workers = choice
-        original, changes, objects = deepcopy(workload.manifest), Changes(workload.manifest), []
+        original = deepcopy(workload.manifest)
+        changes = Changes(workload.manifest)
+        objects = []
         target = scale_target(workload, self._manifests)
 
         def warn(text: str) -> None:

@@ -173,7 +173,8 @@ class Wiring:
 
     def _sidekiq_timeout(self, grace_seconds: int) -> int | None:
         """Sidekiq's -t, if the manifest shows it. A small app's title hides that before the sidecar looks."""
-        settings, timeouts = self._settings, {each.timeout for one in self._workers for each in one.sidekiqs}
+        settings = self._settings
+        timeouts = {each.timeout for one in self._workers for each in one.sidekiqs}
         if settings.sidekiq_timeout is not None or settings.kind != "sidekiq":
             return settings.sidekiq_timeout
         if len(timeouts) == 1 and None not in timeouts:

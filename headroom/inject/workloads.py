@@ -261,7 +261,8 @@ class Workload:
     @property
     def annotations(self) -> dict[str, Any]:
         """Its labels and annotations, and its pods', since a chart often offers only some of the four."""
-        own, pods = self._read(Metadata, ("metadata",)), self._read(Template, _TEMPLATES[self.kind]).metadata
+        own = self._read(Metadata, ("metadata",))
+        pods = self._read(Template, _TEMPLATES[self.kind]).metadata
         return own.labels | own.annotations | pods.labels | pods.annotations
 
     def __str__(self) -> str:

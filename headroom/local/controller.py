@@ -32,7 +32,8 @@ class Controller:
             self._autoscaler.note_activity(self._keda.is_active(self._trigger), now)
             if now >= self._synced_at + self._sync_seconds:
                 self._synced_at = now
-                value, target = self._keda.metric(self._trigger), self._keda.spec(self._trigger)
+                value = self._keda.metric(self._trigger)
+                target = self._keda.spec(self._trigger)
                 metric = Metric(value.metricValueFloat, target.targetSizeFloat, per_pod=True)
                 self._autoscaler.sync(metric, ready_pods=len(self._deployment.pods), now=now)
         self._deployment.scale_to(self._autoscaler.replicas)

@@ -46,7 +46,8 @@ class SidekiqLedger(Ledger):
 
     def send(self, seconds: float, count: int = 1, task: str = "Work", **options: Any) -> list[str]:
         """Send jobs of this length, and return their ids. Options but `countdown` are their fields."""
-        countdown, jids = options.pop("countdown", None), [secrets.token_hex(12) for _ in range(count)]
+        countdown = options.pop("countdown", None)
+        jids = [secrets.token_hex(12) for _ in range(count)]
         for jid in jids:
             now = self.sent[jid] = time.time()
             job = {

@@ -114,7 +114,8 @@ class Comparison:
             pools = []
             for queue, own in grouped((task.queue, task) for task in arrivals).items():
                 pods = math.ceil(self._ours.initial_pods * sum(task.seconds for task in own) / work)
-                policy, warm_up = self._planner(Goal(self._targets[queue])), self._ours.warm_up_seconds
+                policy = self._planner(Goal(self._targets[queue]))
+                warm_up = self._ours.warm_up_seconds
                 warm_up = warm_up and arrivals[0].at + warm_up - own[0].at
                 setup = replace(
                     self._ours, initial_pods=pods, warm_up_seconds=warm_up, seconds=arrivals[-1].at

@@ -49,7 +49,8 @@ def plot(results: Sequence[Result], *, title: str, targets: Mapping[str, float])
     ]
     # Ours is drawn last, to lie on top.
     for number, (result, colour) in reversed(list(enumerate(zip(results, _COLOURS, strict=False), 1))):
-        row, weight = _TOP + 44 * number - 30, 'font-weight="bold"' if result.policy == OURS else ""
+        row = _TOP + 44 * number - 30
+        weight = 'font-weight="bold"' if result.policy == OURS else ""
         parts += [
             _marker(x(result.pod_hours), y(result.p95_wait_seconds), number, colour),
             _marker(_RIGHT + 36, row, number, colour),

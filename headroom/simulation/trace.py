@@ -111,7 +111,8 @@ def _rows(file: TextIO, unit: str | None, note: Callable[[str], object]) -> Iter
             if any(map(str.strip, cells[len(names) :])):
                 raise ValueError("it has more cells than the first row: quote any that holds a separator")
             given = dict(zip(names, map(unquote, cells), strict=False))
-            at, seconds = _timestamp(given.get("timestamp", ""), delimiter, unit), given.get("duration")
+            at = _timestamp(given.get("timestamp", ""), delimiter, unit)
+            seconds = given.get("duration")
             # An apostrophe before a name keeps it text in a spreadsheet, and is no part of it.
             task, queue = (given.get(column, "").removeprefix("'") for column in ("task", "queue"))
             yield Row(at, _duration(seconds, delimiter) if seconds else None, task, queue or DEFAULT_QUEUE)

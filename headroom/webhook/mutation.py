@@ -54,12 +54,15 @@ def decide(
 ) -> Decision:
     """Wire a pod that asks for it. One that cannot be wired gets only a note, of all that it needs."""
     workload = Workload(pod)
-    warnings, more, needs = list(misspellings(workload.annotations)), list[str](), list[str]()
+    warnings = list(misspellings(workload.annotations))
+    more = list[str]()
+    needs = list[str]()
     try:
         wish = wish_of(workload)
         if wish is False or not (wish or in_labelled_namespace) or has_sidecar(workload):
             return Decision(pod, warnings)
-        metadata, containers = PodMetadata.model_validate(pod["metadata"]), workload.pod.containers
+        metadata = PodMetadata.model_validate(pod["metadata"])
+        containers = workload.pod.containers
         if not (
             wish or any(not each.runs_only_conditionally(kind) for each in containers for kind in each.kinds)
         ):

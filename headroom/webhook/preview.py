@@ -126,7 +126,8 @@ def _preview(
         limits=limits_in(manifests, namespace),
     )
     wired = Workload(made)
-    sidecar, tap = has_sidecar(wired), any(each.name == TAP_VOLUME for each in wired.pod.volumes)
+    sidecar = has_sidecar(wired)
+    tap = any(each.name == TAP_VOLUME for each in wired.pod.volumes)
     notes = [each.replace("no sidecar was added", "no sidecar would be added") for each in warnings]
     own = _metadata(manifest)
     for key in (own.labels | own.annotations).keys() - Workload(pod).annotations.keys():

@@ -112,7 +112,8 @@ async def _answer(
         patch, warnings = [], [f"no sidecar was added: {error}"]
     except OSError as error:
         log.warning("let a pod through, as its namespace's LimitRanges could not be read (%s)", error)
-        patch, warnings = [], ["no sidecar was added: the namespace's LimitRanges could not be read"]
+        patch = []
+        warnings = ["no sidecar was added: the namespace's LimitRanges could not be read"]
     except (ValueError, TypeError, LookupError, AttributeError) as error:
         log.warning("let a pod through that could not be read (%s)", type(error).__name__)
         patch, warnings = [], ["no sidecar was added: the pod could not be read"]

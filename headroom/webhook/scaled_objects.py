@@ -47,7 +47,8 @@ def review_of(
     manifest: Manifest, old: Manifest | None, namespace: str, apps: Sequence[App], host: str
 ) -> Review | None:
     """Review a ScaledObject. None if it does not ask this release, has opted out, or keeps its spec."""
-    scaled_object, metadata = scaled_object_of(manifest), PodMetadata.model_validate(manifest["metadata"])
+    scaled_object = scaled_object_of(manifest)
+    metadata = PodMetadata.model_validate(manifest["metadata"])
     triggers = [each for each in scaled_object.triggers if each.asks(host, [app.name for app in apps])]
     has_opted_out = str((metadata.labels | metadata.annotations).get(INJECT)).lower() in NO
     # KEDA's own changes, such as to its finalizer, must never be held up.

@@ -68,7 +68,8 @@ class SelfSigned:
                 encoded = {key: b64encode(each).decode() for key, each in data.items()}
                 if not await api.amend(self._secret, secret, {"data": encoded}):
                     return  # The other replica was first.
-            configuration, bundle = await api.get(self._configuration), b64encode(data["ca.crt"]).decode()
+            configuration = await api.get(self._configuration)
+            bundle = b64encode(data["ca.crt"]).decode()
             clients = [each["clientConfig"] for each in configuration["webhooks"]]
             if any(each.get("caBundle") != bundle for each in clients):
                 for each in clients:

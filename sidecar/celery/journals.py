@@ -172,7 +172,11 @@ class Journal:
         self._recorded = {f"{each.tag}/{each.started_at}": each for each in self.entries}
         return {
             name: InFlightTask(
-                *(each.tag, each.queue, each.name, each.received_at, each.is_running),
+                tag=each.tag,
+                queue=each.queue,
+                name=each.name,
+                received_at=each.received_at,
+                is_running=each.is_running,
                 has_message=each.is_running and bool(each.copy_size),
                 task_id=each.task_id,
                 is_early=each.is_early,

@@ -139,7 +139,8 @@ class Slots:
         for process, slot in self._slots.items():
             subprocesses = [each for each in descendants if each.parent is process]
             is_idle = self._awaits_task(slot, channels[process], subprocesses)
-            slot.is_busy, slot.idle_at = None if is_hidden else not is_idle, now if is_idle else slot.idle_at
+            slot.is_busy = None if is_hidden else not is_idle
+            slot.idle_at = now if is_idle else slot.idle_at
             slot.is_exiting = is_stopping and not is_consuming and now - slot.idle_at < _EXIT_SECONDS
             slot.was_just_idle = now - slot.idle_at < BEAT_SECONDS + _EXIT_SECONDS
             slot.may_get_a_task = not is_stopping

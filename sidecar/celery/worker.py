@@ -38,7 +38,8 @@ class CeleryWorker:
         self.journal: Journal | None = None
         self.descendants: Sequence[Process] = ()
         if isinstance(seen, Process):
-            self.outside, self.origin = ProcessView(seen, hostname=hostname), Origin.of(seen)
+            self.outside = ProcessView(seen, hostname=hostname)
+            self.origin = Origin.of(seen)
         else:
             ticks = seen.status.lineage_ticks
             times = procfs.time_of(ticks[0]), procfs.time_of(ticks[-1])

@@ -11,7 +11,8 @@ _UNKNOWN = Outcome(unknown=1, estimated=True, reason="the sidecar could not see 
 
 def unseen_drain(run_dir: RunDir, drain: Drain, now: float) -> tuple[bool, Outcome]:
     """Whether such workers still run, and their outcome. One that left in time is taken to be clean."""
-    waited_at, forced_at = run_dir.hook_marked_at("waiting"), run_dir.hook_marked_at("forced")
+    waited_at = run_dir.hook_marked_at("waiting")
+    forced_at = run_dir.hook_marked_at("forced")
     since = drain.asked_at - _PATIENCE_SECONDS
     if waited_at < since:  # No hook has found one.
         return False, _UNKNOWN if drain.asked_at - run_dir.created_at > UNSEEN_SECONDS else Outcome()

@@ -35,7 +35,8 @@ class Usage:
                 memory += process.handle.memory_info().rss
                 cpu_seconds += sum(process.handle.cpu_times()[:4])  # With the children that it has reaped.
         if len(processes) > 1 and abs(memory - self._resident_bytes) > _CHANGE * memory:
-            self._resident_bytes, self._shared_bytes = memory, sum(map(_counted_twice, processes))
+            self._resident_bytes = memory
+            self._shared_bytes = sum(map(_counted_twice, processes))
         self.memory_bytes = max(0, memory - self._shared_bytes * (len(processes) > 1))
         self.cpu_millicores = max(0, round(1000 * (cpu_seconds - self._cpu_seconds) / max(elapsed, 0.1)))
         self._measured_at, self._cpu_seconds = now, cpu_seconds

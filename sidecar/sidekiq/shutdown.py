@@ -68,8 +68,10 @@ class SidekiqShutdown:
         """Have it push back the jobs that outlast its timeout."""
         worker = self._worker
         if self._stopped_at == math.inf and worker.has_handlers and self._send(SIGTERM, ""):
-            self._stopped_at, self._left = worker.looked_at, worker.reading.running.value or 0
-            self._is_quieted, worker.quiet_at = True, min(worker.quiet_at, worker.looked_at)
+            self._stopped_at = worker.looked_at
+            self._left = worker.reading.running.value or 0
+            self._is_quieted = True
+            worker.quiet_at = min(worker.quiet_at, worker.looked_at)
 
     def _send(self, number: Signals, suffix: str) -> bool:
         """Send a signal once. Returns whether it has been delivered, by us or by the hook."""

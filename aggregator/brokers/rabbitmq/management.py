@@ -75,7 +75,8 @@ class _Queue(BaseModel):
         if isinstance(traffic, _Traffic) and traffic.model_fields_set:
             # A counter that starts afresh gives a negative rate.
             rates = Rates(max(0, traffic.published), max(0, traffic.delivered))
-        policy, own = dict(self.effective_policy_definition or ()), dict(self.arguments or ())
+        policy = dict(self.effective_policy_definition or ())
+        own = dict(self.arguments or ())
         lengths = [
             each for each in (policy.get("max-length"), own.get("x-max-length")) if isinstance(each, int)
         ]

@@ -130,7 +130,8 @@ class ListFollower(ABC):
             moved = -1  # Last time's newest message may have been moved, so its place says nothing.
         before, self.pushed = self.numbers, length if moved < 0 else moved
         self.numbers = after = range(before.stop + self.pushed - length, before.stop + self.pushed)
-        gone, arrived = range(before.start, min(after.start, before.stop)), range(before.stop, after.stop)
+        gone = range(before.start, min(after.start, before.stop))
+        arrived = range(before.stop, after.stop)
         self._drop(gone)
         self.popped, self._taken_unread = len(gone), 0
         restored = range(after.start, before.start)
@@ -189,7 +190,8 @@ class ListFollower(ABC):
         )
 
     def _take(self, numbers: range, texts: Sequence[bytes], now: float) -> None:
-        arrivals, span = reversed(self._arrivals), (range(numbers.stop, numbers.stop), BEFORE_WE_LOOKED, now)
+        arrivals = reversed(self._arrivals)
+        span = (range(numbers.stop, numbers.stop), BEFORE_WE_LOOKED, now)
         for number, text in zip(reversed(numbers), texts, strict=False):
             while number < span[0].start:
                 span = next(arrivals, (range(numbers.start, numbers.stop), BEFORE_WE_LOOKED, now))

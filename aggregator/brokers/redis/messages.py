@@ -148,7 +148,8 @@ def _decode(decoder: "msgspec.json.Decoder[T]", text: bytes) -> T:
 
 
 def _headers(message: _Message) -> TaskHeaders:
-    headers, tag = message.headers or _NO_HEADERS, str(message.properties and message.properties.delivery_tag)
+    headers = message.headers or _NO_HEADERS
+    tag = str(message.properties and message.properties.delivery_tag)
     task_id, retries = str(headers.id), headers.retries
     retries = retries if isinstance(retries, int) and 0 <= retries <= MAX_COUNT else 0
     eta = timestamp_of(headers.eta) if headers.eta else 0.0

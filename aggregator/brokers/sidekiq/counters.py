@@ -78,7 +78,9 @@ class Counters:
             for key, found in replies
             if isinstance(found, dict)
         }
-        is_first, before, self._minutes = self._minutes is None, self._minutes or {}, minutes
+        is_first = self._minutes is None
+        before = self._minutes or {}
+        self._minutes = minutes
         finished: dict[str, Finished] = defaultdict(Finished)
         for key, counts in minutes.items():
             growth = {name: count - before.get(key, {}).get(name, 0) for name, count in counts.items()}
@@ -100,7 +102,8 @@ class Counters:
         gets = (word for index in range(len(_BOUNDS_MS)) for word in ("GET", "u16", f"#{index}"))
         reading = self._redis.execute_command("BITFIELD_RO", self._prefix + key, *gets)  # type: ignore[no-untyped-call]
         counts = await unless_wrong_type(self._store, self._prefix + key, reading, [0] * len(_BOUNDS_MS))
-        before, self._histograms[minute, key] = self._histograms.get((minute, key), [0] * len(counts)), counts
+        before = self._histograms.get((minute, key), [0] * len(counts))
+        self._histograms[minute, key] = counts
         grown = {
             bound: new - old for bound, new, old in zip(_BOUNDS_MS, counts, before, strict=True) if new > old
         }

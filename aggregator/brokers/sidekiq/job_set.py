@@ -54,9 +54,14 @@ class _Stretch:
 
     async def go_on(self, ranks: range, now: float) -> bool:
         """Read some more of these ranks, unless it is resting. Returns whether it did."""
-        (ended_at, size_then), self.size, ranks = self._last_round, len(ranks), ranks[:MAX_DEPTH]
+        (ended_at, size_then) = self._last_round
+        self.size = len(ranks)
+        ranks = ranks[:MAX_DEPTH]
         if not ranks:
-            self.whole, self._round, self._done, self._last_round = {}, defaultdict(list), 0, (now, 0)
+            self.whole = {}
+            self._round = defaultdict(list)
+            self._done = 0
+            self._last_round = (now, 0)
         is_resting = (
             now - ended_at < _REST_SECONDS and abs(self.size - size_then) <= self._tolerance * self.size
         )
@@ -67,7 +72,9 @@ class _Stretch:
         self._done += _ROUND_JOBS
         if self._done >= len(ranks):
             self.whole = {queue: sorted(times) for queue, times in self._round.items()}
-            self._round, self._done, self._last_round = defaultdict(list), 0, (now, self.size)
+            self._round = defaultdict(list)
+            self._done = 0
+            self._last_round = (now, self.size)
         return True
 
     def times_within(self, first: float, last: float) -> dict[str, tuple[list[float], range]]:
@@ -117,7 +124,9 @@ class JobSet:
 
     def add_to(self, samples: Mapping[str, QueueSample], horizon: Horizon) -> None:
         """Add these jobs to their queues' samples. A due one is queued, though no worker can fetch it yet."""
-        now, imminent, ends = horizon.now, Counter[tuple[str, str]](), [*self._first, *self._last]
+        now = horizon.now
+        imminent = Counter[tuple[str, str]]()
+        ends = [*self._first, *self._last]
         for job in ends:
             if sample := samples.get(job.queue):
                 _add(sample, due=int(job.at <= now), scheduled=int(job.at > now))

@@ -204,7 +204,8 @@ class Processes:
                 self._lingering[name] = now
                 continue
             jobs = tuple(_running(work, job, beat.beat, at) for work, job, _ in self._works(hashes))
-            info, first_heard_at = beat.info, known[name].first_heard_at if name in known else now
+            info = beat.info
+            first_heard_at = known[name].first_heard_at if name in known else now
             capsules, own = _capsules_of(info, beat.concurrency or info.concurrency or 0)
             hides = not info.capsules and isinstance(info.weights, list) and len(info.weights) > 1
             shared = tuple(each for each in jobs if each.queue not in own)

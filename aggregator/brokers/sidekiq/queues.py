@@ -137,7 +137,8 @@ class SidekiqQueues:
 
     async def pushed_back(self, process: Process, jobs: Sequence[tuple[Job, str, bytes]]) -> set[str]:
         """The jids of the jobs in a dead process's work hash that it pushed back before it was killed."""
-        pipeline, since = self._store.redis.pipeline(transaction=False), process.beat_at + _SIGHTING_SECONDS
+        pipeline = self._store.redis.pipeline(transaction=False)
+        since = process.beat_at + _SIGHTING_SECONDS
         for _, queue, text in jobs:
             pipeline.execute_command("LPOS", self._key(queue), text, "RANK", -1, "MAXLEN", _PUSHED_BACK_DEPTH)
         return {

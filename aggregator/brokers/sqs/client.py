@@ -121,7 +121,8 @@ class SqsClient:
                 RoleSessionName="Headroom",
                 DurationSeconds=options.sts_token_timeout,
             )["Credentials"]
-            keys, token = _Keys(region, role["AccessKeyId"], role["SecretAccessKey"]), role["SessionToken"]
+            keys = _Keys(region, role["AccessKeyId"], role["SecretAccessKey"])
+            token = role["SessionToken"]
             until = time.monotonic() + options.sts_token_timeout / 2
         client = session.create_client(
             "sqs",

@@ -78,7 +78,9 @@ class SqsQueues:
         try:
             found = await self._attributes(self._address.name_of(name))
             queued, in_flight, delayed = (int(found[each]) for each in _COUNTS)
-            queue.counts, queue.exists, queue.failure = (queued, in_flight, delayed), True, ""
+            queue.counts = (queued, in_flight, delayed)
+            queue.exists = True
+            queue.failure = ""
             queue.answered_at = time.monotonic()
             await self._read_policy(name, queue, found)
         except SqsError as error:

@@ -91,7 +91,9 @@ class CeleryHeartbeats:
             if b'"task-' not in body:  # Without fanout_patterns, task events share the channel.
                 self._malformed.note("event", "on Celery's heartbeat channel")
             return
-        own, node, is_periodic = self._roster.own, event.hostname, event.type == "worker-heartbeat"
+        own = self._roster.own
+        node = event.hostname
+        is_periodic = event.type == "worker-heartbeat"
         if not (last := own.latest.get((node, event.pid))) and len(own.latest) >= MAX_WORKERS_HEARD:
             self._malformed.note("event", f"more than {MAX_WORKERS_HEARD} workers are heard")
             return

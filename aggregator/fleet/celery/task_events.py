@@ -222,7 +222,8 @@ class TaskEvents:
 
     def _end(self, event: _Event, outcome: str, worker: Worker | None, at: float) -> bool:
         """End a task's run. Returns whether it was known to be running."""
-        task, activity = self._tasks.get((event.hostname, event.uuid)), self._roster.activity
+        task = self._tasks.get((event.hostname, event.uuid))
+        activity = self._roster.activity
         name, retries, seconds = (task.name, task.retries, event.runtime) if task else ("", 0, event.runtime)
         if task and task.started_at:
             del self._tasks[event.hostname, event.uuid]

@@ -90,18 +90,31 @@ def worker_of(match: Match, told: Told, transport: str, now: float) -> Worker:
     heard = None if match.is_ambiguous and report else match.heard
     reported = report.reading if report else _assumed(heard.reported) if heard else _NOTHING
     answers = told.inspection and told.inspection.answers
-    settings, node, running, own_count = settings_in(reported), reported.node, reported.running, UNKNOWN
+    settings = settings_in(reported)
+    node = reported.node
+    running = reported.running
+    own_count = UNKNOWN
     is_exact = reported.tallies.value is not None
     declared, version = (heard.declared, heard.version) if heard and not is_exact else (None, None)
     said, merged = _merged(settings, answers, declared, version)
     if heard and not is_exact:
         own_count = _own_count(heard, merged, now)
-        node, running = strongest(Fact(heard.node, Source.CELERY), node), strongest(own_count, running)
+        node = strongest(Fact(heard.node, Source.CELERY), node)
+        running = strongest(own_count, running)
     host = pod.heartbeat.pod.hostname if pod else match.node_pid[0].rpartition("@")[2]
+    state, reason = _state_of(match, heard)
     facts = _Facts(
-        *(settings, answers, declared, version, transport),
-        pod.heartbeat.pool if pod else heard.pool if heard else None,
-        *(*_state_of(match, heard), node.source, running.source, running.value is not None),
+        reported=settings,
+        answers=answers,
+        declared=declared,
+        version=version,
+        transport=transport,
+        pool=pod.heartbeat.pool if pod else heard.pool if heard else None,
+        state=state,
+        reason=reason,
+        node_source=node.source,
+        running_source=running.source,
+        is_counted=running.value is not None,
         period=heard.period if heard else None,
         is_periodic=bool(heard and heard.is_periodic),
         is_new=bool(heard and now - heard.first_heard_at < PLACING_SECONDS),
@@ -113,21 +126,17 @@ def worker_of(match: Match, told: Told, transport: str, now: float) -> Worker:
         sends_events=told.tasks is not None,
         own_queues=own_queues(queues, host) if len(queues := merged.queues.value or ()) > 1 else frozenset(),
     )
-    about = match.key, match.pod_id, match.node_pid, node.value or match.key, _setup(facts), running.value
-    worker = Worker(
-        *about, match.started_at, heard.took_at if heard else None, report_id=report.id if report else None
-    )
+    took_at = heard.took_at if heard else None
+    worker = match.worker(match.key, node.value or match.key, _setup(facts), running.value, took_at)
     if not (pod and report):
         tasks = _tasks(told, running, None)
         return replace(worker, tasks=tasks, counts=counts_of(tasks)) if tasks else worker
     if is_exact:
         return with_counts(worker, report, pod.written_at)
-    took_at = (
-        worker.took_at
-        if report.idle_seconds is None
-        else max(worker.took_at or 0, pod.written_at - report.idle_seconds)
-    )
-    tasks, finding = _tasks(told, running, took_at), _finding(match, heard, said, own_count, told, now)
+    if report.idle_seconds is not None:
+        took_at = max(took_at or 0, pod.written_at - report.idle_seconds)
+    tasks = _tasks(told, running, took_at)
+    finding = _finding(match, heard, said, own_count, told, now)
     return replace(
         worker,
         took_at=took_at,

@@ -70,7 +70,8 @@ class Crashes:
             and found[each.process.identity] != self._recorded.get(each.process.identity)
             and (each.is_dead or each.process.identity not in silences)
         ]
-        running_at, ends_at = self._running_at() if due else {}, time.monotonic() + _RECORDING_SECONDS
+        running_at = self._running_at() if due else {}
+        ends_at = time.monotonic() + _RECORDING_SECONDS
         for each in sorted(due, key=lambda each: (not each.is_dead, each.process.beat_at)):
             if time.monotonic() < ends_at:
                 await self._record(each, running_at, pipeline)
@@ -87,7 +88,8 @@ class Crashes:
     async def _record(self, suspect: Suspect, running_at: Mapping[str, float], pipeline: Pipeline) -> None:
         """Record a process's jobs, but for those that are back in a queue or have since run elsewhere."""
         process, header = suspect.process, _header(suspect)
-        payloads, keeps = await self._processes.payloads(process.identity), header.keeps_messages
+        payloads = await self._processes.payloads(process.identity)
+        keeps = header.keeps_messages
         back = await self._queues.pushed_back(process, payloads)
         jobs = {
             job.jid: (job, queue, text)

@@ -112,16 +112,8 @@ def _worker(
         is_frozen=bool(report and report.is_frozen),
         has_given_up=bool(pod and not pod.heartbeat.drain and (is_paused or state is State.DRAINING)),
     )
-    about = (
-        key,
-        match.pod_id,
-        match.node_pid,
-        reading.node.value or key,
-        setup,
-        running.value,
-        match.started_at,
-    )
-    return Worker(*about, _took_at(match, process, queues, traffic), report_id=report.id if report else None)
+    took_at = _took_at(match, process, queues, traffic)
+    return match.worker(key, reading.node.value or key, setup, running.value, took_at)
 
 
 def _settings(process: Process, capsule: Capsule) -> Reading:
@@ -157,7 +149,9 @@ def _took_at(match: Match, process: Process | None, queues: frozenset[str], traf
 
     While nothing waits, any start on its queues may be its own. Behind a backlog only its own jobs count.
     """
-    pod, report, backed_up = match.pod, match.report, queues & traffic.backed_up_since.keys()
+    pod = match.pod
+    report = match.report
+    backed_up = queues & traffic.backed_up_since.keys()
     times = [each.started_at for each in process.jobs if each.queue in queues] if process else []
     times += [traffic.started_at[each] for each in (queues - backed_up) & traffic.started_at.keys()]
     if (

@@ -52,7 +52,9 @@ def risks_view(snapshot: Snapshot, parked: Sequence[Parked]) -> Json:
 
 def past_of(pod: str | None, snapshot: Snapshot) -> Json:
     """The recent incidents and drains of the pod with this name, or of all pods."""
-    pools, account, reworded = snapshot.pools.items(), snapshot.account, snapshot.kind.reworded
+    pools = snapshot.pools.items()
+    account = snapshot.account
+    reworded = snapshot.kind.reworded
     drains = ((name, each) for name, pool in pools for each in pool.drains if pod in (None, each.pod))
     incidents = [each for each in account.latest() if pod in (None, each.pod)] if account else []
     return {

@@ -16,7 +16,8 @@ def add_waits(families: Families, snapshot: Snapshot) -> None:
     for name, queue in snapshot.queues.items():
         if (oldest := queue.oldest_wait_seconds) is None:
             continue
-        recent, measured = snapshot.recent_waits.get(name) or RecentWaits(0), snapshot.measured_wait(name)
+        recent = snapshot.recent_waits.get(name) or RecentWaits(0)
+        measured = snapshot.measured_wait(name)
         for metric, meaning, (counts, seconds) in (
             (
                 "task_wait_seconds",

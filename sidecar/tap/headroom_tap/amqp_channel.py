@@ -52,7 +52,8 @@ class AmqpChannel:
         self._reject, to_python, collect = channel.basic_reject, channel.message_to_python, channel.collect
 
         def on_deliver(raw: Any) -> object:
-            message, own_tag = to_python(raw), celerys_tag(raw.delivery_info.get("consumer_tag", ""))
+            message = to_python(raw)
+            own_tag = celerys_tag(raw.delivery_info.get("consumer_tag", ""))
             tags = consumer._active_tags.copy()
             queue = next((name for name, tag in tags.items() if tag == own_tag), None)
             if queue is not None:

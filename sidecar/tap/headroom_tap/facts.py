@@ -77,7 +77,8 @@ def changing_facts(worker: Any, pool_type: str, transport: str, *, fits: bool) -
 
 def _by_priority(channel: Any) -> list[str]:
     """The queues in the order of their priority. None, if the worker takes them in turn."""
-    strategy, cycle = getattr(channel, "queue_order_strategy", None), getattr(channel, "_queue_cycle", None)
+    strategy = getattr(channel, "queue_order_strategy", None)
+    cycle = getattr(channel, "_queue_cycle", None)
     return list(cycle.consume(len(cycle.items))) if cycle and strategy in ("priority", "sorted") else []
 
 

@@ -87,7 +87,8 @@ class RedisChannel:
 
         def on_deliver(raw: Any, source: str) -> None:
             nonlocal queue
-            queue, properties = source, raw.get("properties") if isinstance(raw, dict) else None
+            queue = source
+            properties = raw.get("properties") if isinstance(raw, dict) else None
             # An exchange gives each queue's copy the same tag, so that they would share one entry.
             if properties and (properties.get("delivery_info") or {}).get("exchange"):
                 properties["delivery_tag"] = tag_in(source, properties.get("delivery_tag"))
@@ -141,7 +142,9 @@ class RedisChannel:
             restore(tag, *arguments, **options)
             unacked.let_go(tag, is_queued_again=True)
 
-        qos.ack, qos.reject, qos.restore_by_tag = settling(qos.ack), settling(qos.reject), on_restore
+        qos.ack = settling(qos.ack)
+        qos.reject = settling(qos.reject)
+        qos.restore_by_tag = on_restore
 
     @property
     def is_fetching(self) -> bool:

@@ -127,7 +127,9 @@ class Runs:
             if self.tap.must_leave():
                 return None
             raise TaskRevokedError(task.id)
-        accept, report, fail = options["accept_callback"], options["callback"], options.get("error_callback")
+        accept = options["accept_callback"]
+        report = options["callback"]
+        fail = options.get("error_callback")
 
         def on_accept(*details: Any) -> None:
             self._start(task, request, *details[1:2])

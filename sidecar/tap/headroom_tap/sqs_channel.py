@@ -41,7 +41,8 @@ class SqsChannel:
         self.overheld: list[str] = []
         self._channel = channel = consumer.channel
         self._listener, self._queues = listener, SqsQueues(channel)
-        self.broker, self.broker_id = f"sqs://{channel.region}/{channel.queue_name_prefix}", ""
+        self.broker = f"sqs://{channel.region}/{channel.queue_name_prefix}"
+        self.broker_id = ""
         self.poll_seconds = float(channel.wait_time_seconds)
         self._room: int | None = None
         """How many tasks it may fetch. None for as many as Celery allows."""

@@ -57,7 +57,10 @@ class Task:
     """Its AMQP message, if a quorum queue has delivered it too often for it to be handed back as it is."""
 
     def __init__(self, queue: str, name: object, tag: object, task_id: object) -> None:
-        self.queue, self.name, self.tag, self.id = queue, text_of(name), tag, text_of(task_id)
+        self.queue = queue
+        self.name = text_of(name)
+        self.tag = tag
+        self.id = text_of(task_id)
         self.label = LABEL_END.join(
             (str(tag).encode(errors="replace")[:MAX_TAG_BYTES], self.id.encode(), b"")
         )

@@ -201,12 +201,16 @@ class Unacked:
     def _fetch(self, task: Task) -> bool:
         if task in self._lent:
             self._lent.discard(task)
-            task.received_at, task.delivered_at, task.is_redelivered = time.time(), clock.now(), True
+            task.received_at = time.time()
+            task.delivered_at = clock.now()
+            task.is_redelivered = True
             task.recorded = task.received_at, task.received_at
             self._listener.hold_again(task)
         elif not task.received_at:
             return False
-        key, route, depth = self._list_of(task), dumps(["", task.queue]), len(self._lent) + MOST_AHEAD
+        key = self._list_of(task)
+        route = dumps(["", task.queue])
+        depth = len(self._lent) + MOST_AHEAD
         arguments = task.delivery_tag, *task.recorded, _redelivered(task.raw), route, depth
         found = int(self._client.eval(_TAKE_BACK, 3, *self._keys, key, *arguments))
         if found < 0:
