@@ -109,7 +109,9 @@ def _extras(replica: Replica, broker: Broker, ordering: OrderingJob) -> dict[str
 
 
 def _start_revocations(jobs: Jobs, replica: Replica, broker: Broker) -> None:
-    keeper = RevocationKeeper(replica, broker)
+    if not broker.revocations:
+        return
+    keeper = RevocationKeeper(replica, broker.revocations, broker.queues)
     jobs.start(keeper.listening, keeper.listen, pause_seconds=RELISTEN_SECONDS)
     jobs.start(Outage(log, "store revocations"), keeper.store, pause_seconds=STORE_SECONDS)
 

@@ -64,12 +64,8 @@ class Apps:
             await run_app(self._settings, self.shown[""], stop)
             return
         while True:
-            try:
+            with self.outage.noting(UsageError):
                 await self._follow(self._read())
-            except UsageError as error:
-                self.outage.note(error)
-            else:
-                self.outage.end()
             if await is_set_within(stop, _FILE_SECONDS):
                 await self._follow({})
                 return

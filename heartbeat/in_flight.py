@@ -15,6 +15,12 @@ KEEP_SECONDS = 7 * 86400
 """A record waits this long for an aggregator, which covers an outage over a holiday."""
 RECORD_AFTER_SECONDS = 1.5
 """A worker in service has its tasks on record from the first heartbeat at which they are this old."""
+MAX_DEATHS = 10
+"""A task is parked once it has killed this many. It would otherwise go round the fleet."""
+KILLER = f"{MAX_DEATHS} workers have died running it"
+"""The cause for such a task. A tap gives it too, by its own count, which may be ahead of the aggregator's."""
+OUT_OF_MEMORY = "the kernel killed its pool process for memory"
+"""How a tap's cause begins, if it has seen an OOM kill."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,6 +2,8 @@
 
 import logging
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from redis import RedisError, exceptions
 
@@ -40,6 +42,16 @@ class Outage:
         self._log = log
         self.doing = doing
         self.description: str | None = None
+
+    @contextmanager
+    def noting(self, *errors: type[Exception]) -> Iterator[None]:
+        """Note how a block ends. These errors count as the failure, and are not raised."""
+        try:
+            yield
+        except errors as error:
+            self.note(error)
+        else:
+            self.end()
 
     def note(self, error: BaseException) -> str:
         """Note a failure, and return its description."""

@@ -63,4 +63,13 @@ class PodMetadata(BaseModel):
     @property
     def asks_for_injection(self) -> bool:
         """Whether its own annotation, or else its own label, says to inject it."""
-        return str((self.labels | self.annotations).get(INJECT)).strip().lower() in YES
+        return self._inject in YES
+
+    @property
+    def has_opted_out(self) -> bool:
+        """Whether its own annotation, or else its own label, says not to inject it."""
+        return self._inject in NO
+
+    @property
+    def _inject(self) -> str:
+        return str((self.labels | self.annotations).get(INJECT)).strip().lower()

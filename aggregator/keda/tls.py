@@ -20,13 +20,9 @@ def server_credentials(cert: Path | None, key: Path | None, ca: Path | None) -> 
     outage = Outage(log, "read the new certificate for KEDA")
 
     def latest() -> Any:
-        try:
-            configuration = _read(cert, key, ca)
-        except OSError as error:
-            outage.note(error)
-            return None  # The last good one stays.
-        outage.end()
-        return configuration
+        with outage.noting(OSError):
+            return _read(cert, key, ca)
+        return None  # The last good one stays.
 
     try:
         return grpc.dynamic_ssl_server_credentials(_read(cert, key, ca), latest, ca is not None)

@@ -10,11 +10,9 @@ from aggregator.runtime.replica import Replica
 from heartbeat.pod_metadata import (
     APP,
     DEFAULT_KIND,
-    INJECT,
     INJECTED,
     KIND,
     LEFT_OUT,
-    NO,
     NOTE,
     SKIPPED,
     STATUS,
@@ -75,7 +73,7 @@ def why_missed(pod: PodMetadata, pools: Collection[tuple[str, str]], snapshot: S
     `pools` has the namespace and name of each pool that is heard from.
     """
     status = pod.annotations.get(STATUS)
-    if pod.deletion_timestamp or str((pod.labels | pod.annotations).get(INJECT)).lower() in NO:
+    if pod.deletion_timestamp or pod.has_opted_out:
         return None
     if status == SKIPPED:
         return str(pod.annotations.get(NOTE, "")).replace("no sidecar was added: ", "")

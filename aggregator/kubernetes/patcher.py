@@ -64,10 +64,6 @@ class CostPatcher:
 
     async def _patch(self, api: KubernetesApi, snapshot: Snapshot) -> None:
         for pod, cost in await in_view_thread(self._scheduler.due, snapshot):
-            try:
+            with self.outage.noting(ForbiddenError):
                 await api.set_deletion_cost(pod, cost)
-            except ForbiddenError as error:
-                self.outage.note(error)
-            else:
-                self.outage.end()
             self._scheduler.note(pod, cost, snapshot.now)

@@ -101,7 +101,7 @@ class Planner:
 
     def step(self, goal: Goal, seen: Observation) -> Plan:
         """Learn from one observation, and plan afresh."""
-        return self.conclude(goal, seen, self.assess(goal, seen))
+        return self.conclude(seen, self.assess(goal, seen))
 
     def assess(self, goal: Goal, seen: Observation) -> Assessment:
         """Learn from one observation, and work out the slots that it calls for."""
@@ -131,7 +131,7 @@ class Planner:
             need, min(caps, default=None), held, unshared, loads, assumed, lasting, seconds, has_new_bucket
         )
 
-    def conclude(self, goal: Goal, seen: Observation, assessment: Assessment) -> Plan:
+    def conclude(self, seen: Observation, assessment: Assessment) -> Plan:
         """Plan this pool's part of an assessment."""
         need, cap, held, unshared, loads, assumed, needed, seconds, has_new_bucket = assessment
         need = max(need, unshared, key=lambda each: each.slots)

@@ -4,9 +4,8 @@ Where the broker or Celery has already requeued such a task, only the tap that r
 """
 
 from aggregator.runtime.store import StateStore
+from heartbeat.in_flight import MAX_DEATHS
 
-MAX_DEATHS = 10
-"""A task is parked once it has killed this many. It would otherwise go round the fleet."""
 _DEATHS_SECONDS = 3600
 """How long a death counts against a task. Deaths further apart are taken to have other causes."""
 _PARKED_SECONDS = 10

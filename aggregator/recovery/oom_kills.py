@@ -11,13 +11,11 @@ from aggregator.model.pod import pool_in
 from aggregator.model.snapshot import Snapshot
 from aggregator.recovery.account_store import AccountStore
 from aggregator.runtime.store import StateStore
-from heartbeat.in_flight import InFlightHeader, InFlightTask
+from heartbeat.in_flight import OUT_OF_MEMORY, InFlightHeader, InFlightTask
 from heartbeat.models import PodIdentity
 
 ASK_SECONDS = 3.0
 """The pause between questions to Kubernetes about a dead worker."""
-_BY_A_TAP = "the kernel killed its pool process for memory"
-"""How a tap's cause begins, if it has seen an OOM kill."""
 _PATIENCE_SECONDS = 60.0
 """Within this long of a death, the kubelet has told how the container ended."""
 _MOST_DEATHS, _NAMES_LISTED = 100, 10
@@ -44,7 +42,7 @@ class OomKills:
         for worker, (header, running) in list(self._deaths.items()):
             if abs(snapshot.now - header.at) > _PATIENCE_SECONDS:
                 del self._deaths[worker]
-            elif header.cause.startswith(_BY_A_TAP) or await self._was_killed_whole(header):
+            elif header.cause.startswith(OUT_OF_MEMORY) or await self._was_killed_whole(header):
                 await self._incidents.write({f"oom/{worker}": incident_of(header, running, snapshot)})
                 del self._deaths[worker]
 
@@ -73,7 +71,7 @@ def incident_of(header: InFlightHeader, running: list[InFlightTask], snapshot: S
         at=header.at,
         pool=pool_in(header.pod.namespace, header.pool, snapshot.pools),
         pod=header.pod.name,
-        cause=header.cause if header.cause.startswith(_BY_A_TAP) else cause,
+        cause=header.cause if header.cause.startswith(OUT_OF_MEMORY) else cause,
         task_id=likeliest.task_id or None if likeliest else None,
         name=likeliest.name if likeliest else None,
         queue=likeliest.queue if likeliest else None,

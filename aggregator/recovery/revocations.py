@@ -4,7 +4,7 @@ import json
 import logging
 from collections.abc import Collection, Mapping
 
-from aggregator.brokers.protocols import Broker
+from aggregator.brokers.protocols import QueueReader, RevocationStream
 from aggregator.brokers.sightings import Sighting
 from aggregator.runtime.replica import Replica
 from heartbeat.activity import task_key
@@ -24,10 +24,10 @@ SIGHTING_SECONDS = 4.0
 class RevocationKeeper:
     """Hears revocations on the broker, and stores them. Every replica does, as storing twice is harmless."""
 
-    def __init__(self, replica: Replica, broker: Broker) -> None:
+    def __init__(self, replica: Replica, stream: RevocationStream, queues: QueueReader) -> None:
         self.listening = Outage(log, "listen for revocations")
         self._clock = replica.clock
-        self._broker = broker
+        self._stream, self._queues = stream, queues
         self._revocations = Revocations(replica.store.redis, replica.store.keys)
         self._unstored: dict[str, float] = {}
         """By text: the time from which each revocation is to be remembered."""
@@ -36,15 +36,14 @@ class RevocationKeeper:
 
     async def listen(self) -> None:
         """Collect revocations until the connection fails."""
-        if self._broker.revocations:
-            await self._broker.revocations.listen(on_start=self.listening.end, on_revoked=self._hear)
+        await self._stream.listen(on_start=self.listening.end, on_revoked=self._hear)
 
     async def store(self) -> None:
         """Write the new revocations to Redis, and write again those whose tasks turn out to have an ETA."""
         now = self._clock.now()
         if ripe := {text for text, at in self._undated.items() if abs(now - at) >= SIGHTING_SECONDS}:
             self._undated = {text: at for text, at in self._undated.items() if text not in ripe}
-            self._unstored |= _etas_of(ripe, self._broker.queues.sightings, now)
+            self._unstored |= _etas_of(ripe, self._queues.sightings, now)
         if sent := dict(self._unstored):
             await self._revocations.add(sent)
             await self._revocations.trim()

@@ -12,16 +12,14 @@ from pydantic import ValidationError
 from aggregator.brokers.protocols import Broker, Delivery, MalformedError
 from aggregator.model.account import Incident
 from aggregator.recovery.account_store import AccountStore
-from aggregator.recovery.killers import MAX_DEATHS, Killers
+from aggregator.recovery.killers import Killers
 from aggregator.recovery.parking import Parked, Parking
 from aggregator.recovery.proof import Proof, why_cut_off
 from aggregator.runtime.store import StateStore
-from heartbeat.in_flight import TASK, InFlightHeader, InFlightTask
+from heartbeat.in_flight import KILLER, TASK, InFlightHeader, InFlightTask
 from heartbeat.in_flight_store import InFlight
 
 _NOT_WHOLE = "its message was too large to keep"
-_KILLER = f"{MAX_DEATHS} workers have died running it"
-"""A tap gives this cause too, for a task that it has stopped by its own count, which may be ahead of ours."""
 
 
 class RecoverySettings(NamedTuple):
@@ -131,7 +129,7 @@ class Settler:
     ) -> Fate:
         header = case.header
         envelope = self._broker.requeuer.envelope_of(message, task.queue)
-        why = _KILLER if is_poison else why_cut_off(header, case.proof)
+        why = KILLER if is_poison else why_cut_off(header, case.proof)
         parked = Parked(
             version=1,
             task_id=envelope.task_id,
@@ -177,7 +175,7 @@ class Settler:
         """Count a death against a running task, and say whether it has caused too many to run again."""
         is_its_doing = case.header.deadline is None  # A drain's deadline kills whatever runs.
         is_counted = is_its_doing and await self._killers.count(_identity(task), case.ticket(name), case.now)
-        return is_counted or case.header.cause == _KILLER
+        return is_counted or case.header.cause == KILLER
 
     def _requeues_by_itself(self, task_name: str) -> bool:
         patterns = self._settings.requeue_parked

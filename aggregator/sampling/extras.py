@@ -20,11 +20,8 @@ class Extra:
 
     async def read(self) -> object:
         """The part's value, whatever goes wrong."""
-        try:
+        with self.outage.noting(Exception):
             value = await self._read()
-        except Exception as error:
-            self.outage.note(error)
-            return self._fallback
-        self.outage.end()
-        self._fallback = None if self._fallback is None else value
-        return value
+            self._fallback = None if self._fallback is None else value
+            return value
+        return self._fallback

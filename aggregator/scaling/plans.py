@@ -15,7 +15,7 @@ from pydantic import BeforeValidator
 from aggregator.model.pod import Pool
 from aggregator.model.snapshot import Snapshot
 from aggregator.model.trigger import Mode, Trigger
-from aggregator.planner.inputs import Goal, Observation
+from aggregator.planner.inputs import Observation
 from aggregator.planner.planner import WHOLE_TRIGGER, Assessment, Plan, Planner
 from aggregator.runtime.store import Records, StateStore
 from aggregator.scaling.observations import Counters, observe
@@ -85,7 +85,7 @@ class Plans:
         Pools that share the same queues each assess the need, and then all plan for the largest.
         """
         counters, self._counters = self._counters, {}
-        groups: dict[object, list[tuple[str, Goal, Observation, Assessment]]] = defaultdict(list)
+        groups: dict[object, list[tuple[str, Observation, Assessment]]] = defaultdict(list)
         for name, trigger in wanted.items():
             counted, goal = counters.get(name) or Counters(), trigger.goal
             planners[name].subject = planners[name].subject or _subject(trigger)
@@ -93,14 +93,14 @@ class Plans:
                 self._counters[name] = counted
                 is_shared = seen.capacity.peers and trigger.mode is Mode.TARGET_WAIT
                 with _afresh_on_failure(planners, name):
-                    entry = name, goal, seen, planners[name].assess(goal, seen)
+                    entry = name, seen, planners[name].assess(goal, seen)
                     groups[snapshot.queues_of(trigger) if is_shared else name].append(entry)
         for group in groups.values():
             need = max(each.need for *_, each in group)
             cap = min((each.cap for *_, each in group if each.cap), default=None)
-            for name, goal, seen, own in group:
+            for name, seen, own in group:
                 with _afresh_on_failure(planners, name):
-                    planners[name].conclude(goal, seen, own._replace(need=need, cap=cap))
+                    planners[name].conclude(seen, own._replace(need=need, cap=cap))
 
 
 def _subject(trigger: Trigger) -> str:

@@ -107,7 +107,7 @@ def _chosen(settings: TraceSettings, queues: Sequence[str]) -> tuple[_Targets, d
 def _replay_flags(pool: dict[str, Any], targets: _Targets) -> list[str]:
     """The flags with which `simulate` has a pool's targets and its pods, as far as those are known."""
     given = ",".join(f"{name}={seconds:g}" for name, seconds in targets.items() if seconds)
-    order = [(name, weight) for name, weight in pool.get("queue_order") or () if name in targets]
+    order = [(name, weight) for name, weight in pool["queue_order"] or () if name in targets]
     is_weighted = any(weight for _, weight in order)
     flags = {
         "--queue-targets": given,
@@ -115,7 +115,7 @@ def _replay_flags(pool: dict[str, Any], targets: _Targets) -> list[str]:
         "--queue-weights": ",".join(f"{name}={weight}" for name, weight in order if is_weighted and weight),
         "--queue-priority": ",".join(name for name, _ in order if not is_weighted),
         "--slots-per-pod": str(pool["slots_per_pod"] or ""),
-        "--prefetch-multiplier": "0" if pool.get("prefetches") is False else "",
+        "--prefetch-multiplier": "0" if pool["prefetches"] is False else "",
     }
     return [word for flag, value in flags.items() if value for word in (flag, value)]
 

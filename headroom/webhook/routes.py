@@ -114,7 +114,7 @@ async def _answer(
         log.warning("let a pod through, as its namespace's LimitRanges could not be read (%s)", error)
         patch = []
         warnings = ["no sidecar was added: the namespace's LimitRanges could not be read"]
-    except (ValueError, TypeError, LookupError, AttributeError) as error:
+    except MALFORMED as error:
         log.warning("let a pod through that could not be read (%s)", type(error).__name__)
         patch, warnings = [], ["no sidecar was added: the pod could not be read"]
     return _patched(patch) | (

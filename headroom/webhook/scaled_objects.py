@@ -20,7 +20,7 @@ from headroom.inject.guards import scheduler_problem
 from headroom.inject.scaling import FIRST_COOLDOWN_SECONDS, behaviour, fallback
 from headroom.inject.workloads import Workload, value_at
 from heartbeat.errors import UsageError
-from heartbeat.pod_metadata import INJECT, NO, PREFIX, PodMetadata
+from heartbeat.pod_metadata import PREFIX, PodMetadata
 
 _ANY_NUMBER_OF_PODS = 10_000
 """For a scale-up policy that allows all pods at once, whatever the maximum is later changed to."""
@@ -50,11 +50,10 @@ def review_of(
     scaled_object = scaled_object_of(manifest)
     metadata = PodMetadata.model_validate(manifest["metadata"])
     triggers = [each for each in scaled_object.triggers if each.asks(host, [app.name for app in apps])]
-    has_opted_out = str((metadata.labels | metadata.annotations).get(INJECT)).lower() in NO
     # KEDA's own changes, such as to its finalizer, must never be held up.
     if (
         not triggers
-        or has_opted_out
+        or metadata.has_opted_out
         or metadata.deletion_timestamp
         or (old and old.get("spec") == manifest["spec"])
     ):

@@ -23,11 +23,8 @@ def server_context(cert: Path, key: Path) -> ssl.SSLContext:
 
     def use_latest(connection: ssl.SSLSocket | ssl.SSLObject, _: str | None, __: object) -> None:
         nonlocal latest
-        try:
+        with outage.noting(OSError):
             latest = _load(cert, key)
-            outage.end()
-        except OSError as error:
-            outage.note(error)
         connection.context = latest
 
     context.sni_callback = use_latest

@@ -31,7 +31,7 @@ class RevocationRelay:
         `workers` has the id of each that keeps a journal, and whether it hears revocations by now.
         """
         unsent = self._kind.revoked
-        try:
+        with self._outage.noting(*FAILURES):
             if sent := dict(unsent):
                 now = await self._now()
                 await self._revocations.add(
@@ -42,7 +42,3 @@ class RevocationRelay:
             if self._fetched_for is None or workers - self._fetched_for:
                 self._kind.announce_revoked(await self._revocations.read(await self._now()))
                 self._fetched_for = workers
-        except FAILURES as error:
-            self._outage.note(error)
-        else:
-            self._outage.end()

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from aggregator.recovery.killers import MAX_DEATHS
+from heartbeat.in_flight import MAX_DEATHS
 from tests.support.stage import LATE, QUIET, TappedPodInSight, celery, eventually, throughout
 
 pytestmark = pytest.mark.optional

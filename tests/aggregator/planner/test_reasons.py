@@ -22,8 +22,8 @@ def steps_of(seed, monkeypatch):
         times = sorted(start + random.uniform(0, seconds) for _ in range(rate * seconds))
         arrivals += [Arrival(at, random.uniform(1, 8)) for at in times]
 
-    def noted(planner, goal, seen, assessment):
-        steps.append((seen, plan := conclude(planner, goal, seen, assessment)))
+    def noted(planner, seen, assessment):
+        steps.append((seen, plan := conclude(planner, seen, assessment)))
         return plan
 
     monkeypatch.setattr(Planner, "conclude", noted)

@@ -9,13 +9,12 @@ import pytest
 from redis import RedisError
 
 from aggregator.recovery import parking
-from aggregator.recovery.killers import MAX_DEATHS
 from aggregator.recovery.oom_kills import OomKills
 from aggregator.recovery.proof import SILENCE_SECONDS
 from aggregator.recovery.recoverer import Recoverer
 from aggregator.recovery.settling import RecoverySettings
 from headroom.local.processes import wait_until
-from heartbeat.in_flight import InFlightHeader, InFlightTask
+from heartbeat.in_flight import MAX_DEATHS, InFlightHeader, InFlightTask
 from heartbeat.in_flight_store import InFlight
 from heartbeat.keys import Keys
 from heartbeat.models import PodIdentity

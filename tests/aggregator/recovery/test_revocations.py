@@ -25,7 +25,9 @@ def test_a_revocation_lasts_from_the_eta_of_a_task_that_no_sample_had_seen_yet(
     stage, task_id, retries, countdown
 ):
     driver, app = Driver(stage), stage.ledger.app
-    keeper = RevocationKeeper(replica := Replica(driver.store), driver.broker)
+    keeper = RevocationKeeper(
+        replica := Replica(driver.store), driver.broker.revocations, driver.broker.queues
+    )
     due_at = time.time() + countdown
 
     def lapses_at():
