@@ -37,7 +37,12 @@ class Question(NamedTuple):
     app: ScaledApp
     ref: wire.ScaledObjectRef
     trigger: Trigger
-    has_default_queue: bool
+    names_no_queue: bool
+
+    @property
+    def has_default_queue(self) -> bool:
+        """Whether it scales on the default queue, for want of any other word."""
+        return self.names_no_queue and KINDS[self.app.about.kind].default_queue in self.trigger.queue
 
     def register(self) -> None:
         """Note that KEDA has asked. Raises LimitError."""
@@ -50,19 +55,31 @@ class Question(NamedTuple):
 
         Raises UnavailableError with no snapshot, or while its unread ScaledObject could tell its queues.
         """
-        app, ref, trigger, has_default_queue = self
+        app, ref, trigger, _ = self
         if trigger.pool:
             pool = pool_asked_for(ref.namespace, trigger.pool, app.latest.current().pools)
             return self if pool == trigger.pool else self._with_pool(pool)
         if not (scaled_object := await app.scaled_objects.find(ref.namespace, ref.name)):
-            if has_default_queue and app.scaled_objects.may_be_unread(ref.namespace, ref.name):
+            if self.names_no_queue and app.scaled_objects.may_be_unread(ref.namespace, ref.name):
                 raise UnavailableError("it names no queue, and its ScaledObject has not been read yet")
-            return self
+            return self._with_the_pool_of_its_targets()
         pools = app.latest.current().pools
         queues = pools.get(pool := pool_asked_for(ref.namespace, scaled_object.target, pools), Pool()).queues
-        if queues and (has_default_queue or any(is_among(each, queues) for each in trigger.queue)):
+        if queues and (self.names_no_queue or any(is_among(each, queues) for each in trigger.queue)):
             return self._with_pool(pool)
         return self
+
+    def _with_the_pool_of_its_targets(self) -> "Question":
+        """The same, with a pool if it names only queueTargets, and just one pool serves all of those."""
+        if not (self.names_no_queue and self.trigger.queue_targets):
+            return self
+        found = [
+            name
+            for name, pool in self.app.latest.current().pools.items()
+            if pool.namespace in ("", self.ref.namespace)
+            and all(is_among(queue, pool.queues) for queue, _ in self.trigger.queue_targets)
+        ]
+        return self._with_pool(found[0]) if len(found) == 1 else self
 
     def _with_pool(self, pool: str) -> "Question":
         app, ref, trigger, _ = self

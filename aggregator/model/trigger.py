@@ -229,13 +229,23 @@ def parse_trigger(metadata: Mapping[str, str], default_queue: str = DEFAULT_QUEU
     for key, value in lengths if mode.lower() == Mode.QUEUE_LENGTH.lower() else ():
         given["mode"] = mode
         _give(given, key, value)
-    if {"queue", "pool"}.isdisjoint(given):  # It has the queues that its targets are for.
-        named = [each.rpartition("=")[0] or each for each in split_pairs(given.get("queueTargets", ""))]
-        given["queue"] = ",".join([default_queue] * (not named or "targetWaitSeconds" in given) + named)
+    if {"queue", "pool"}.isdisjoint(given):
+        given["queue"] = ",".join(_implied_queues(given, default_queue))
     try:
         return Trigger.model_validate(given)
     except ValidationError as error:
         raise BadTriggerError("; ".join(map(_describe, error.errors()))) from None
+
+
+def _implied_queues(given: Mapping[str, str], default_queue: str) -> list[str]:
+    """The queues of a trigger that names none, until its pool is known: those that its targets are for.
+
+    A target for all other queues is for the default one, since `*` would match other pools' queues too.
+    """
+    targeted = [each.rpartition("=")[0] or each for each in split_pairs(given.get("queueTargets", ""))]
+    named = [each for each in targeted if unquote(each) != "*"]
+    has_others = not named or named != targeted or "targetWaitSeconds" in given
+    return [default_queue, *named] if has_others else named
 
 
 def read_keys(metadata: Mapping[str, str]) -> tuple[dict[str, str], list[tuple[str, str]]]:
@@ -277,10 +287,11 @@ def app_named_by(metadata: Mapping[str, str]) -> str | None:
 def with_pool(metadata: Mapping[str, str], trigger: Trigger, pool: str) -> dict[str, str]:
     """A trigger's metadata with this pool, in place of any that it names.
 
-    One whose only targets are its queueTargets keeps its queues, since the pool's others would have none.
+    If it has only queueTargets, any other queue of the pool gets the longest of those.
     """
-    keeps_queues = trigger.queue_targets and not trigger.target_wait_seconds
-    new = {"pool": pool} | ({"queue": ",".join(trigger.queue)} if keeps_queues else {})
+    new = {"pool": pool}
+    if trigger.goal and not trigger.target_wait_seconds and names_no_queue(metadata):
+        new["targetWaitSeconds"] = str(trigger.goal.wait_seconds)
     return {key: text for key, text in metadata.items() if _own_key(key) not in new} | new
 
 
@@ -289,9 +300,9 @@ def _own_key(spelling: str) -> str | None:
 
 
 def names_no_queue(metadata: Mapping[str, str]) -> bool:
-    """Whether a trigger has the default queue. KEDA leaves out a `queueFromEnv` that it cannot resolve."""
+    """Whether a trigger names no queue or pool. KEDA leaves out a `queueFromEnv` that it cannot resolve."""
     keys = (_own_key(key) for key, text in metadata.items() if unquote(text))
-    return {"queue", "pool", "queueTargets"}.isdisjoint(keys)
+    return {"queue", "pool"}.isdisjoint(keys)
 
 
 def _meant_by(key: str) -> str | None:

@@ -381,13 +381,15 @@ def test_apps_beside_the_values_for_one_app_are_refused():
     )
 
 
-@pytest.mark.parametrize("targets", ["mail=5, mial=9", {"mial": 5}, {"mail": "0"}, {"mail": "1.2.3"}])
+@pytest.mark.parametrize(
+    "targets", ["mail=5, mial=9", "mail=0", {"mial": 5}, {"mail": "0"}, {"mail": "1.2.3"}]
+)
 def test_a_target_that_the_aggregator_would_refuse_is_refused(targets):
     def output(targets):
-        scaled = {"worker": {"queues": ["mail", "reports"], "queueTargets": targets}}
+        scaled = {"worker": {"queues": ["mail, reports", "t-*"], "queueTargets": targets}}
         return helm("template", "headroom", CHART, values=LEAST | {"scaledObjects": scaled})
 
-    assert all("kind: ScaledObject" in output(each) for each in ("mail=0.5 reports=300", {"mail": "0.5"}))
+    assert all("kind: ScaledObject" in output(each) for each in ("mail=0.5 reports=300", {"t-a": "0.5"}))
     assert output(targets).startswith("Error:")
 
 

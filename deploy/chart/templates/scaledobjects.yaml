@@ -33,7 +33,12 @@
 {{- end }}
 {{- range $written := regexSplit "= *[0-9.]+[\\s,;]*" $targets -1 | compact }}
 {{- $queue := trim $written | trimAll "\"'" }}
-{{- if and $it.queues (not (has $queue $it.queues)) (not (regexMatch "[*?]" (join "," (append $it.queues $queue)))) }}
+{{- $isAmong := or (not $it.queues) (regexMatch "[*?]" $queue) }}
+{{- range $own := join "," $it.queues | splitList "," }}
+{{- $pattern := trim $own | regexQuoteMeta | replace "\\*" ".*" | replace "\\?" "." }}
+{{- $isAmong = or $isAmong (regexMatch (printf "^%s$" $pattern) $queue) }}
+{{- end }}
+{{- if not $isAmong }}
 {{- fail (printf "scaledObjects.%s has a target for %q, which is not among its queues" $name $queue) }}
 {{- end }}
 {{- end }}

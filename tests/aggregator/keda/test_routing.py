@@ -42,6 +42,31 @@ def test_a_trigger_is_about_the_pool_of_its_own_namespace(namespace, metadata, p
     assert asyncio.run(Router({"": app}).question(ref).with_its_pool()).trigger.pool == pool
 
 
+@pytest.mark.parametrize("is_read", [True, False])
+@pytest.mark.parametrize(
+    ("metadata", "default_wait"),
+    [
+        ({"targetWaitSeconds": "10", "queueTargets": "mail=5"}, 10),
+        ({"queueTargets": "mail=5,reports=300"}, 300),
+        ({"queueTargets": "mail=5,*=30"}, 30),
+    ],
+)
+def test_targets_for_some_queues_neither_hide_the_pools_others_nor_add_another_pools(
+    metadata, default_wait, is_read
+):
+    pools = {"web": Pool(queues=("default", "mail", "reports")), "video": Pool(queues=("video",))}
+    app = ScaledApp(App())
+    app.latest.post(seen := Snapshot(0, {}, pools=pools))
+    if is_read:
+        app.scaled_objects.post({"a/scaler": ScaledObject("a/scaler", "web")}, ["a"], [])
+    ref = wire.ScaledObjectRef(namespace="a", name="scaler", scalerMetadata=metadata)
+    trigger = asyncio.run(Router({"": app}).question(ref).with_its_pool()).trigger
+    assert {name: trigger.target_of(name) for name in seen.queues_of(trigger) - {"reports"}} == {
+        "default": default_wait,
+        "mail": 5,
+    }
+
+
 def test_a_new_scaled_object_with_no_queue_is_not_answered_until_a_list_has_succeeded():
     async def pool_after_a_list(*, failed):
         asked = asyncio.create_task(Router({"": app}).question(ref).with_its_pool())

@@ -142,4 +142,4 @@ def test_the_queue_url_of_kedas_own_scaler_is_not_ignored():
 def test_the_pattern_that_spells_most_of_a_name_gives_its_target_however_they_are_listed(targets):
     trigger = parse_trigger({"pool": "p", "targetWaitSeconds": "30", "queueTargets": targets})
     assert [trigger.target_of(each) for each in ("mail-eu", "mail-us", "reports")] == [5, 9, 300]
-    assert set(parse_trigger({"queueTargets": targets}).queue) == {"*", "mail-*", "mail-us"}
+    assert set(parse_trigger({"queueTargets": targets}).queue) == {"celery", "mail-*", "mail-us"}
