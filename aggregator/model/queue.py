@@ -163,7 +163,9 @@ class Demand(Record, frozen=True):
     """Why these numbers are not to be trusted just now."""
     scheduled_work: ScheduledWork
     throttled: float
-    """The tasks that wait beside free slots."""
+    """The tasks that wait beside free slots, or in a queue that is unserved."""
+    unserved: frozenset[str]
+    """The queues that no worker or pool consumes, while others have ready workers: paused, or not in -Q."""
 
     @property
     def waiting(self) -> float:

@@ -185,6 +185,8 @@ class Snapshot:
         )
         ready = [each for each in groups if each.setup.is_ready]
         slots = sum([each.slots for each in ready])
+        unserved = _unserved(names, groups).difference(self._pools_by_queue)
+        held_back = [name for name in names if name in unserved or self.queues[name].is_throttled]
         return Demand(
             tasks,
             groups,
@@ -196,7 +198,8 @@ class Snapshot:
             started_at=max([each.started_at for each in queues]),
             doubt=self._doubt(names, slots),
             scheduled_work=reduce(add, [each.scheduled_work for each in queues]),
-            throttled=sum([each.tasks.waiting for each in queues if each.is_throttled]),
+            throttled=sum([self.queues[name].tasks.waiting for name in held_back]),
+            unserved=unserved,
         )
 
     def _doubt(self, queues: frozenset[str], slots: int) -> str | None:
@@ -224,6 +227,14 @@ class Snapshot:
         bare = sum(each.size for each in self.fleet.groups if not each.setup.has_sidecar)
         unplaced = sum(pods for pool, pods in pools if not pool.queues) - bare
         return would_mislead(missing=unheard, slots=slots) or (unplaced > 0 and not slots)
+
+
+def _unserved(names: frozenset[str], groups: Sequence[Group]) -> frozenset[str]:
+    """Those of some queues that their workers are seen not to consume."""
+    setups = [each.setup for each in groups]
+    if not any(each.is_ready for each in setups) or not all(each.reading.queues.observed for each in setups):
+        return frozenset()
+    return names.difference(*(each.queues for each in setups))
 
 
 def _running_on(group: Group, tasks: Tasks) -> int | None:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from aggregator.planner.inputs import HPA_SYNC_SECONDS, Capacity, Need, counted
+from aggregator.planner.inputs import HPA_HOLD_SECONDS, HPA_SYNC_SECONDS, Capacity, Need, counted
 from aggregator.planner.learner import Load
 from aggregator.planner.sharing import ahead, competing_slots
 from aggregator.planner.staffing import DEVIATIONS
@@ -58,13 +58,14 @@ def backlog(load: Load, loads: Sequence[Load], capacity: Capacity) -> Need:
 
 
 def no_retreat(load: Load, capacity: Capacity) -> Need:
-    """The present slots, while what waits would outlast the target or the HPA's next decision.
+    """The present slots, while what waits would outlast the target or the time that asking keeps them for.
 
     Starting pods are kept too, if there will still be tasks queued for them.
     """
     seen, known, slots = load.seen, load.known, capacity.ready_slots
     waiting = seen.queued + seen.reserved
-    is_behind = waiting * load.task_seconds() > min(load.wait_seconds, HPA_SYNC_SECONDS) * slots
+    kept_seconds = HPA_HOLD_SECONDS if known.hpa_holds else HPA_SYNC_SECONDS
+    is_behind = waiting * load.task_seconds() > min(load.wait_seconds, kept_seconds) * slots
     if is_behind and seen.queued * load.task_seconds() > known.start_seconds / 2 * slots:
         slots += capacity.starting_pods * known.slots_per_pod
     return Need(slots * is_behind, f"no pod can be spared with {counted(waiting, 'task')} waiting", load.name)

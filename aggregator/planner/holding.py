@@ -4,10 +4,8 @@ import math
 from dataclasses import dataclass, field
 from statistics import median_high
 
-from aggregator.planner.inputs import HPA_SYNC_SECONDS, HPA_TOLERANCE
+from aggregator.planner.inputs import HPA_HOLD_SECONDS, HPA_SYNC_SECONDS, HPA_TOLERANCE
 
-_LONG_WINDOW_SECONDS = 150.0
-"""The delay above which an HPA is taken to hold its pods: half of its default stabilization window."""
 _FALLS_KEPT = 3
 """The HPA's delay is the median of so many, since a pod may also go for another reason."""
 
@@ -69,4 +67,4 @@ class HpaDelay:
     @property
     def is_long(self) -> bool:
         """Whether pods stay for minutes, as they do by default."""
-        return not self.delays or median_high(self.delays) > _LONG_WINDOW_SECONDS
+        return not self.delays or median_high(self.delays) > HPA_HOLD_SECONDS / 2

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 HPA_SYNC_SECONDS = 15.0
 """Kubernetes' default time between two decisions of an HPA."""
+HPA_HOLD_SECONDS = 300.0
+"""The HPA's default stabilization window: it keeps the most pods that were asked for within this long."""
 HPA_TOLERANCE = 0.1
 """The HPA ignores a plan that is within this share of the pods that there are."""
 MEMORY_SECONDS = 1200.0

@@ -169,7 +169,7 @@ class Learner:
         """The queue as the plan is made from it."""
         measured = goal.task_seconds or self.durations.mean_seconds
         task_seconds = measured or sum(starmap(mul, seen.queued_mix)) or ASSUMED_TASK_SECONDS
-        if seen.has_doubtful_durations and not goal.task_seconds:
+        if seen.has_doubtful_durations and not measured:
             task_seconds = min(task_seconds, ASSUMED_TASK_SECONDS)
         wait = seen.wait_seconds or goal.wait_seconds
         capacity = pool.capacity

@@ -6,11 +6,17 @@ from dataclasses import replace
 
 from aggregator.planner.inputs import HPA_SYNC_SECONDS, Estimates, Need, Observation, counted
 from aggregator.planner.learner import Load
-from aggregator.planner.sharing import beside_others, competing_slots, overtaking, strictest_of
+from aggregator.planner.sharing import (
+    RESERVED_TASKS,
+    beside_others,
+    competing_slots,
+    overtaking,
+    strictest_of,
+)
 from aggregator.planner.staffing import DEVIATIONS, slots_for_load
 
-_RESERVED_SECONDS, _RESERVED_TASKS = 30.0, 3
-"""The time in which to work off prefetched tasks: a new pod's start, or the few that each slot holds."""
+_RESERVED_SECONDS = 30.0
+"""The least time in which to work off prefetched tasks: a new pod's start."""
 _BEHIND_SECONDS = 300.0
 """A plan may be short of its load, by so little that waits take this long to reach half of the target."""
 
@@ -22,7 +28,7 @@ def steady(load: Load, loads: Sequence[Load], mixed: Estimates) -> Need:
         its = each.known
         most = math.inf if each.has_target else competing_slots(load, each)
         # Tasks that sit in prefetch show a shortage before any of them is late.
-        held = its.reserved / max(_RESERVED_SECONDS, wait, _RESERVED_TASKS * its.task_seconds)
+        held = its.reserved / max(_RESERVED_SECONDS, wait, RESERVED_TASKS * its.task_seconds)
         planned += min((its.sure_rate + held) * its.task_seconds, most)
         sure += min(its.sure_rate * its.task_seconds, most)
     overtakes, overtaken = overtaking(load, loads)
@@ -87,9 +93,12 @@ def _in_the_way(other: Load, load: Load) -> float:
 
 def _crowding(load: Load, strictest: Load, also_due: float, now: float) -> Need:
     """The slots with which a lax queue's bursts do not keep the strictest queue waiting."""
-    learner, most = load.learner, competing_slots(strictest, load)
-    kept = min(learner.crowding_rate * learner.burst_task_seconds, most)
+    learner = load.learner
+    kept = min(learner.crowding_rate * learner.burst_task_seconds, competing_slots(strictest, load))
     run = learner.forecast.need(load.known, strictest.wait_seconds, now, is_own_wait=False)
+    tasks = run.slots * max(1, strictest.wait_seconds / load.known.task_seconds)
+    # Beside other runs, the strictest queue has none of its target to spare for this one.
+    most = competing_slots(strictest, load, tasks if also_due < 1 else math.inf)
     slots, reason, _ = max(
         standing(kept * (1 + max(0, strictest.known.margin))),
         _with_other_runs(run._replace(slots=min(run.slots, most)), also_due),
@@ -142,9 +151,10 @@ def running(loads: Sequence[Load]) -> Need:
     return Need(max(kept, min(1, tasks), min(1, reserved)), reason)
 
 
-def trial(load: Load, busy_slots: float) -> Need:
-    """One free slot, if a queue has waiting tasks whose durations are unknown."""
-    slots = (busy_slots + 1) * bool(load.has_target and load.seen.queued + load.seen.imminent)
+def trial(load: Load, loads: Sequence[Load]) -> Need:
+    """One slot beside the busy ones, if a queue has waiting tasks whose durations are unknown."""
+    is_waiting = load.has_target and load.seen.queued + load.seen.imminent
+    slots = running(loads).slots + 1 if is_waiting else 0
     return Need(slots, "work is waiting, and a free slot will show how long it takes", load.name)
 
 

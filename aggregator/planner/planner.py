@@ -250,7 +250,7 @@ class Planner:
             *found,
             needs.upkeep(seen),
             *(no_retreat(each, seen.capacity.of(each.name)) for each in loads if each.has_target),
-            *(needs.trial(each, found.running.slots) for each in loads if measured and not each.is_measured),
+            *(needs.trial(each, loads) for each in loads if measured and not each.is_measured),
             key=lambda each: pods_for(each, known),
         )
         need = self._hold(found.steady if measured else NOTHING, need, goal, loads, seen)
@@ -326,4 +326,11 @@ def _coming(loads: Sequence[Load], now: float) -> tuple[Run, ...]:
         for each in loads
         if each.has_target
     )
-    return tuple(sorted(chain.from_iterable(runs), key=lambda run: run.at))
+    coming = sorted(chain.from_iterable(runs), key=lambda run: run.at)
+    if len(loads) == 1:
+        return tuple(coming)
+    # The other queues' load, and their targets, call for more pods than a run would take alone.
+    return tuple(
+        run._replace(pods=max(run.pods, pods_for(max(needs.bursts(loads, run.at)), loads[0].known)))
+        for run in coming
+    )

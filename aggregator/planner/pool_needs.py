@@ -52,7 +52,7 @@ def needs_of(loads: Sequence[Load], goal: Goal, seen: Observation) -> Needs:
 def _need_apart(loads: Sequence[Load], goal: Goal, seen: Observation) -> Need:
     """What some of the queues would need without the rest."""
     measured = [each for each in loads if each.is_measured]
-    trials = (needs.trial(each, 0) for each in loads if not each.is_measured)
+    trials = (needs.trial(each, loads) for each in loads if not each.is_measured)
     return max([*(needs_of(measured, goal, seen) if measured else ()), *trials, NOTHING])
 
 

@@ -7,7 +7,7 @@ soon as throughput shows that it depends on the number of slots after all.
 import math
 from dataclasses import dataclass, field
 
-from aggregator.planner.inputs import Capacity, Need, QueueObservation, counted
+from aggregator.planner.inputs import HPA_HOLD_SECONDS, Capacity, Need, QueueObservation, counted
 
 FIRST_PROBE_SECONDS = 300.0
 """The time at a limit before more pods are tried. It doubles after each try that fails."""
@@ -29,8 +29,6 @@ _MARGIN = 1.2
 """A limit leaves this much room above the slots that the throughput needs."""
 _CALM_SECONDS = 300.0
 """With little waiting for this long, the load that met the limit has passed."""
-_HPA_HOLD_SECONDS = 300.0
-"""The HPA's default stabilization window, which passes before a new limit takes effect."""
 _RATE_WEIGHT = 0.25
 """The weight of one interval in a limit's throughput, which thus follows a drift but not the noise."""
 _NEARLY_ALL = 0.9
@@ -165,7 +163,7 @@ class SaturationGuard:
             rate = sum(each.finished for each in latest) / sum(each.seconds for each in latest)
             unhindered = sorted(each.task_seconds for each in earlier)[len(earlier) // 4]
             pods = math.ceil(min(latest[0].slots, _MARGIN * rate * unhindered) / slots_per_pod)
-            self.limit = Limit(pods * slots_per_pod, rate, FIRST_PROBE_SECONDS + _HPA_HOLD_SECONDS)
+            self.limit = Limit(pods * slots_per_pod, rate, FIRST_PROBE_SECONDS + HPA_HOLD_SECONDS)
             self.limit.trial_slots = capacity.ready_slots + capacity.starting_pods * slots_per_pod
             self.limit.trial_intervals, self.calm_seconds = _TRIAL_INTERVALS, 0
 

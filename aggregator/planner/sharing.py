@@ -16,6 +16,8 @@ QueueOrder = tuple[tuple[str, int], ...]
 """A worker's queues with their weights, as Sidekiq has them: all 0 for strict priority. Empty for in turn."""
 MAX_PLANNED_QUEUES = 24
 """The most queues that a pool is planned for one by one, since each is weighed against each."""
+RESERVED_TASKS = 3
+"""The tasks that a prefetching worker with a backlog holds for each slot, on average."""
 _PRIORITY = 0.001
 """In strict priority, the weight of a queue beside the one before it."""
 _FREED_SLOTS = 3.0
@@ -59,9 +61,15 @@ def ahead(load: Load, other: Load, loads: Sequence[Load], tasks: float, seconds:
     return max(0, in_turn, (_FREED_SLOTS / load.wait_seconds - ending) * seconds)
 
 
-def competing_slots(load: Load, other: Load) -> float:
-    """The most slots that another queue's arrivals need to have, for this one to meet its target."""
-    rate = load.known.arrival_rate * _ratio(load, other) + _FREED_SLOTS / load.wait_seconds
+def competing_slots(load: Load, other: Load, tasks: float = math.inf) -> float:
+    """The most slots that so many of another queue's tasks need to have, for this one to meet its target.
+
+    While they take their turns, this queue may fall behind by its target, less the time that its tasks spend
+    in prefetch. So fewer tasks need fewer slots.
+    """
+    behind = max(0, load.wait_seconds - load.known.prefetching * RESERVED_TASKS * other.known.task_seconds)
+    in_turn = load.known.arrival_rate * _ratio(load, other)
+    rate = in_turn / (1 + in_turn * behind / max(1, tasks)) + _FREED_SLOTS / load.wait_seconds
     return rate * other.known.task_seconds
 
 

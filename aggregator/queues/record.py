@@ -167,7 +167,7 @@ class QueueRecord:
         return period
 
     def _has_doubtful_durations(self, tasks: Tasks, groups: Sequence[Group], moment: Moment) -> bool:
-        """Whether a backlog has only just come to a quiet queue, on workers that do not tell whose tasks run.
+        """Whether a quiet queue's new backlog has yet to move, on workers that do not tell whose tasks run.
 
         Such a queue has had a share of those workers' tasks, so its durations may be another queue's.
         """
@@ -175,7 +175,9 @@ class QueueRecord:
         if tasks.waiting >= 1:
             self._backlog_at = now if now - self._waited_at > RATE_WINDOW_SECONDS else self._backlog_at
             self._waited_at = now
-        return now - self._backlog_at <= moment.lag_seconds and any(
+        is_new = now - self._backlog_at <= moment.lag_seconds
+        is_unmoved = tasks.waiting >= 1 and self._started_at < self._backlog_at
+        return (is_new or is_unmoved) and any(
             len(each.setup.queues) > 1 and not each.setup.tells_durations for each in groups
         )
 

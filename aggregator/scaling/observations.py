@@ -51,7 +51,7 @@ def observe(
         return None
     seconds = min(snapshot.now - plan.at, REPORT_LAG_SECONDS) if plan else 0
     follows_gap = not counters.arrivals
-    look = _Look(snapshot, demand.groups, counters.waits, task_seconds or ASSUMED_TASK_SECONDS, seconds)
+    look = _Look(snapshot, demand, counters.waits, task_seconds or ASSUMED_TASK_SECONDS, seconds)
     parts = _parts(snapshot, trigger, queues, demand)
     counters.arrivals = {name: counters.arrivals.get(name) or ArrivalCounter() for name in parts}
     counters.waits = snapshot.recent_waits
@@ -83,8 +83,8 @@ class _Look(NamedTuple):
     """What the observations of one trigger's queues have in common."""
 
     snapshot: Snapshot
-    groups: Sequence[Group]
-    """The workers of the trigger's own queues."""
+    whole: Demand
+    """The trigger's own queues together."""
     waits_before: Mapping[str, RecentWaits]
     task_seconds: float
     seconds: float
@@ -95,7 +95,7 @@ class _Look(NamedTuple):
         queues = [snapshot.queues[name] for name in names]
         tasks = demand.tasks
         scheduled = demand.scheduled_work
-        ours = [each for each in self.groups if not each.setup.queues.isdisjoint(names)]
+        ours = [each for each in self.whole.groups if not each.setup.queues.isdisjoint(names)]
         started, lag_seconds = demand.flow.started, demand.flow.lag_seconds
         if uncounted := demand.uncounted:
             busy = sum(
@@ -107,7 +107,8 @@ class _Look(NamedTuple):
         # A task that no new pod can get is counted only as it starts, so that no pod is ordered for it.
         stock = tasks.due - scheduled.unmovable
         arrived = arrivals.update(snapshot.now, stock=stock, started=started, lag_seconds=lag_seconds)
-        is_throttled = demand.throttled > tasks.waiting / 2
+        is_unserved = tasks.waiting >= 1 and self.whole.unserved.issuperset(names)
+        is_throttled = is_unserved or demand.throttled > tasks.waiting / 2
         draining = sum(each.running_draining for each in queues)
         # Of a queue that is not the trigger's, only so much falls to these workers.
         share = (

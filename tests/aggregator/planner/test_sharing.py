@@ -239,3 +239,21 @@ def test_durations_from_many_tasks_are_kept_for_a_small_backlog():
         queue = Seen(2.5, 2.5, running=60, **backlog)
         plan = planner.step(Goal(30), Observation(now, {"q": queue}, PODS._replace(ready_pods=15)))
     assert plan.estimates.task_seconds == pytest.approx(120, rel=0.05)
+
+
+def test_a_lax_queues_short_beat_gets_no_more_pods_than_a_strict_one_needs_and_is_foretold_so():
+    sources = [Stream(1, task_seconds=1, queue="mail"), Beat(60, 20, 0, 10, queue="reports")]
+    policy = TargetWait(Goal(5), {"reports": 120})
+    run = replay(Scenario(2400, sources).arrivals(Random(0)), policy, tapped_pool(4, warm_up_seconds=1200))
+    assert percentile(run.waits_by_queue["mail"], 0.95) <= 5
+    assert max(replicas for at, _, replicas in run.timeline if at > 1200) == 4
+    assert policy.planner.plan.coming[0].pods == 4
+
+
+def test_a_backlog_that_cannot_start_behind_tasks_of_doubtful_origin_gets_one_pod_to_show_its_durations():
+    planner, full = Planner(), Capacity(1, 0, 4, prefetching=True, start_seconds=30)
+    for now in range(120):
+        backlog = {"queued": 64, "reserved": 16, "has_doubtful_durations": True} if now > 30 else {}
+        queues = {"default": Seen(running=2.5, **backlog), "reports": Seen(running=1.5, wait_seconds=300)}
+        plan = planner.step(Goal(30), Observation(now, queues, full))
+    assert (plan.replicas, "a free slot will show" in plan.reason) == (2, True)

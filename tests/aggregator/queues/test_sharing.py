@@ -30,18 +30,20 @@ def test_a_tapped_workers_tasks_are_those_of_the_queue_that_they_came_from():
 
 
 @pytest.mark.parametrize(
-    ("about", "seconds", "has_doubtful_durations"),
+    ("about", "seconds", "starts", "has_doubtful_durations"),
     [
-        ({"queues": ("a", "q")}, 3, True),
-        ({"queues": ("a", "q")}, 6, False),
-        ({"queues": ("q",)}, 3, False),
-        ({"queues": ("a", "q"), "tallies": {}}, 3, False),
+        ({"queues": ("a", "q")}, 3, 1, True),
+        ({"queues": ("a", "q")}, 6, 1, False),
+        ({"queues": ("a", "q")}, 60, 0, True),
+        ({"queues": ("q",)}, 3, 0, False),
+        ({"queues": ("a", "q"), "tallies": {}}, 3, 0, False),
     ],
 )
 def test_a_new_backlog_is_not_yet_taken_to_be_like_the_tasks_that_share_its_workers(
-    about, seconds, has_doubtful_durations
+    about, seconds, starts, has_doubtful_durations
 ):
-    queues, _ = queues_after(seconds, [worker(running=4, **about)], {"q": QueueSample(queued=200)})
+    samples = {"q": QueueSample(queued=200)}
+    queues, _ = queues_after(seconds, [worker(running=4, **about)], samples, {("q",): starts})
     assert queues["q"].has_doubtful_durations is has_doubtful_durations
 
 

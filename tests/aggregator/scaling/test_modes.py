@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
@@ -6,9 +7,11 @@ from hypothesis import strategies as st
 
 from aggregator.model.errors import UnavailableError, UnknowableError
 from aggregator.model.fleet import Vanished
-from aggregator.model.queue import Flow, Tasks
+from aggregator.model.queue import Flow, Queue, Tasks
 from aggregator.model.trigger import Mode, parse_trigger
+from aggregator.planner.planner import Planner
 from aggregator.scaling import modes
+from aggregator.scaling.observations import Counters, observe
 from heartbeat.models import State
 from tests.support.records import NOW, snapshot, worker
 
@@ -92,3 +95,13 @@ def test_a_rate_that_cannot_be_known_names_the_remedy():
         answers(snapshot(worker()), mode="MessageRate", value="1")
     with pytest.raises(UnknowableError, match="taskSeconds"):
         answers(snapshot(worker()), targetWaitSeconds="5")
+
+
+@pytest.mark.parametrize(("consumed", "load"), [(("q",), 100), (("q", "paused"), 5000)])
+def test_a_queue_that_the_ready_workers_do_not_consume_holds_the_pool(consumed, load):
+    state = snapshot(worker(queues=consumed, heard=True))
+    state = replace(state, queues={**state.queues, "paused": Queue(Tasks(queued=200), known=True)})
+    assert answers(state, queue="q,paused") == (load, True)
+    trigger = parse_trigger({"queue": "q,paused", "targetWaitSeconds": "5", "taskSeconds": "3"})
+    plan = Planner().step(trigger.goal, observe(state, trigger, trigger.goal, Planner(), Counters()))
+    assert (plan.replicas == 1) is (load == 100)
