@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import tempfile
@@ -33,6 +34,11 @@ def pytest_configure(config):
         config.add_cleanup(stack.close)
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         os.environ[_RABBIT] = json.dumps(asdict(RabbitServer(stack.enter_context(Processes(folder))).rabbit))
+
+
+def pytest_collection_finish():
+    """Every full collection would otherwise walk all the imported modules."""
+    gc.freeze()
 
 
 @pytest.fixture

@@ -30,24 +30,16 @@ def slots_for_load(busy_slots: float, known: Estimates, patience: float, overtak
     In that time a task `overtakes` so many of other queues, and each is a chance of a slot.
     """
     # Rounded, so that a steady load finds its answer in the cache.
-    return _fewest_slots(
-        *(float(f"{each:.3g}") for each in (busy_slots, patience)),
-        variability=round(known.variability, 1),
-        own_slots=known.slots_per_pod * known.prefetching,
-        unevenness=round(_MOST_UNEVEN * math.exp(-known.slots_per_pod / known.task_seconds), 1),
-        misses=(_HELD_MISSES if known.hpa_holds else AIM) * math.exp(round(min(overtakes, 5), 1)),
-    )
+    busy_slots, patience = float(f"{busy_slots:.3g}"), float(f"{patience:.3g}")
+    own_slots = known.slots_per_pod * known.prefetching
+    unevenness = round(_MOST_UNEVEN * math.exp(-known.slots_per_pod / known.task_seconds), 1)
+    misses = (_HELD_MISSES if known.hpa_holds else AIM) * math.exp(round(min(overtakes, 5), 1))
+    return _fewest_slots(busy_slots, patience, round(known.variability, 1), own_slots, unevenness, misses)
 
 
 @lru_cache(4096)
 def _fewest_slots(
-    busy_slots: float,
-    patience: float,
-    *,
-    variability: float,
-    own_slots: int,
-    unevenness: float,
-    misses: float,
+    busy_slots: float, patience: float, variability: float, own_slots: int, unevenness: float, misses: float
 ) -> int:
     """The fewest slots with which at most `misses` of the tasks are late.
 
