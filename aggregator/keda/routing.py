@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import lru_cache
+from heapq import nlargest
 from typing import NamedTuple
 
 from aggregator.keda import externalscaler_pb2 as wire
@@ -42,7 +43,7 @@ class Question(NamedTuple):
     @property
     def has_default_queue(self) -> bool:
         """Whether it scales on the default queue, for want of any other word."""
-        return self.names_no_queue and KINDS[self.app.about.kind].default_queue in self.trigger.queue
+        return self.names_no_queue and self.trigger.queue == (KINDS[self.app.about.kind].default_queue,)
 
     def register(self) -> None:
         """Note that KEDA has asked. Raises LimitError."""
@@ -70,21 +71,28 @@ class Question(NamedTuple):
         return self
 
     def _with_the_pool_of_its_targets(self) -> "Question":
-        """The same, with a pool if it names only queueTargets, and just one pool serves all of those."""
-        if not (self.names_no_queue and self.trigger.queue_targets):
+        """The same, with a pool if it names only queueTargets, and just one pool serves all of those.
+
+        A pool with no pods may have been renamed, so of several such the one that was seen last counts.
+        """
+        named = [queue for queue, _ in self.trigger.queue_targets if queue != "*"]
+        if not (self.names_no_queue and named):
             return self
-        found = [
-            name
-            for name, pool in self.app.latest.current().pools.items()
+        snapshot = self.app.latest.current()
+        seen_at = {
+            name: pool.seen_at
+            for name, pool in snapshot.pools.items()
             if pool.namespace in ("", self.ref.namespace)
-            and all(is_among(queue, pool.queues) for queue, _ in self.trigger.queue_targets)
-        ]
+            and all(is_among(each, pool.queues) for each in named)
+        }
+        found = [name for name in seen_at if snapshot.fleet.shapes_of([name])]
+        found = found or nlargest(1, seen_at, key=seen_at.__getitem__)
         return self._with_pool(found[0]) if len(found) == 1 else self
 
     def _with_pool(self, pool: str) -> "Question":
         app, ref, trigger, _ = self
         with suppress(BadTriggerError):
-            fuller = _question(app, ref, with_pool(ref.scalerMetadata, trigger, pool))
+            fuller = _question(app, ref, with_pool(ref.scalerMetadata, pool))
             if app.registry:
                 app.registry.forget(trigger, name_of(ref))
             return fuller

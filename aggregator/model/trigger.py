@@ -151,7 +151,8 @@ class Trigger(BaseModel):
             require_among(self.queue_targets if self.queue else (), self.queue)
         except ValueError as error:
             raise ValueError(f"queueTargets: {error}") from None
-        if self.queue_targets and not all(map(self.target_of, self.queue or [""])):
+        has_gaps = self.queue_targets and not all(number_for(each, self.queue_targets) for each in self.queue)
+        if has_gaps and not self.target_wait_seconds:
             raise ValueError("targetWaitSeconds: is required, for the queues that queueTargets does not name")
         if self.mode is Mode.TARGET_WAIT and not self.goal:
             raise ValueError("targetWaitSeconds: is required in mode TargetWait")
@@ -160,8 +161,9 @@ class Trigger(BaseModel):
         return self
 
     def target_of(self, queue: str) -> float | None:
-        """The p95 wait that it asks for on one of its queues."""
-        return (self.queue_targets and number_for(queue, self.queue_targets)) or self.target_wait_seconds
+        """The p95 wait that it asks for on one of its queues. One with no target gets the longest."""
+        own = number_for(queue, self.queue_targets) if self.queue_targets else None
+        return own or (self.goal.wait_seconds if self.goal else None)
 
     @cached_property
     def goal(self) -> Goal | None:
@@ -284,15 +286,9 @@ def app_named_by(metadata: Mapping[str, str]) -> str | None:
     return next((unquote(text) for key, text in metadata.items() if _own_key(key) == "app"), None)
 
 
-def with_pool(metadata: Mapping[str, str], trigger: Trigger, pool: str) -> dict[str, str]:
-    """A trigger's metadata with this pool, in place of any that it names.
-
-    If it has only queueTargets, any other queue of the pool gets the longest of those.
-    """
-    new = {"pool": pool}
-    if trigger.goal and not trigger.target_wait_seconds and names_no_queue(metadata):
-        new["targetWaitSeconds"] = str(trigger.goal.wait_seconds)
-    return {key: text for key, text in metadata.items() if _own_key(key) not in new} | new
+def with_pool(metadata: Mapping[str, str], pool: str) -> dict[str, str]:
+    """A trigger's metadata with this pool, in place of any that it names."""
+    return {key: text for key, text in metadata.items() if _own_key(key) != "pool"} | {"pool": pool}
 
 
 def _own_key(spelling: str) -> str | None:

@@ -49,12 +49,14 @@ class Caps:
         ready, slots_per_pod = capacity.ready_slots, capacity.slots_per_pod or 1
         waiting = _with_backlogs(loads)
         throttled = [each for each in waiting if each.is_throttled]
-        if throttled or (waiting and 0 < ready <= sum(each.running for each in loads)):
+        running = sum(each.running for each in loads)
+        if throttled or (waiting and 0 < ready <= running):
             self.was_throttled = throttled == waiting
         if self.was_throttled and not ready:
             yield Need(slots_per_pod, "one pod will show whether a rate limit still holds these tasks back")
         if not (capacity.slots_per_pod and any(each.is_measured for each in loads)):
-            slots = ready + max(0, FIRST_PODS - capacity.ready_pods) * slots_per_pod
+            first_slots = ready + max(0, FIRST_PODS - capacity.ready_pods) * slots_per_pod
+            slots = max(first_slots, running + 1)
             yield Need(slots, "work is waiting, and these first pods will show how much one can do")
         for load in loads:
             if limit := load.learner.guard.limit:

@@ -31,7 +31,7 @@ _PRIOR_TASKS = 2
 """Added to the count behind the usual rate, so that a short silence does not make the next task a burst."""
 _STREAM_LENGTHS = 4
 """A run that lasts this many tasks or targets is also a steady stream, in which queues form by chance."""
-_RUNS_SHOWN = 4
+RUNS_SHOWN = 4
 """The schedules whose next runs are worked out for people to see."""
 
 
@@ -180,7 +180,7 @@ class Forecast:
                 tasks=each.expected.tasks,
                 pods=math.ceil(_slots(each, known, wait_seconds, 0, math.inf) / known.slots_per_pod),
             )
-            for at, each in sorted(coming, key=lambda each: each[0])[:_RUNS_SHOWN]
+            for at, each in sorted(coming, key=lambda each: each[0])[:RUNS_SHOWN]
         )
 
     def _without_rise(self, known: Estimates) -> Estimates:

@@ -96,7 +96,7 @@ def _crowding(load: Load, strictest: Load, also_due: float, now: float) -> Need:
     learner = load.learner
     kept = min(learner.crowding_rate * learner.burst_task_seconds, competing_slots(strictest, load))
     run = learner.forecast.need(load.known, strictest.wait_seconds, now, is_own_wait=False)
-    tasks = run.slots * max(1, strictest.wait_seconds / load.known.task_seconds)
+    tasks = sum(each.expected.tasks for each in learner.forecast.schedules.known)
     # Beside other runs, the strictest queue has none of its target to spare for this one.
     most = competing_slots(strictest, load, tasks if also_due < 1 else math.inf)
     slots, reason, _ = max(

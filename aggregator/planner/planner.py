@@ -12,7 +12,7 @@ from aggregator.planner.arrivals import Arrivals
 from aggregator.planner.backlog import no_retreat
 from aggregator.planner.caps import Caps, held_for_throttled, throttling_in
 from aggregator.planner.correction import Correction
-from aggregator.planner.forecast import Run
+from aggregator.planner.forecast import RUNS_SHOWN, Run
 from aggregator.planner.holding import Holding, HpaDelay, least_growth
 from aggregator.planner.inputs import (
     HPA_SYNC_SECONDS,
@@ -250,7 +250,7 @@ class Planner:
             *found,
             needs.upkeep(seen),
             *(no_retreat(each, seen.capacity.of(each.name)) for each in loads if each.has_target),
-            *(needs.trial(each, loads) for each in loads if measured and not each.is_measured),
+            *(needs.trial(each, loads) for each in loads if not each.is_measured),
             key=lambda each: pods_for(each, known),
         )
         need = self._hold(found.steady if measured else NOTHING, need, goal, loads, seen)
@@ -326,7 +326,7 @@ def _coming(loads: Sequence[Load], now: float) -> tuple[Run, ...]:
         for each in loads
         if each.has_target
     )
-    coming = sorted(chain.from_iterable(runs), key=lambda run: run.at)
+    coming = sorted(chain.from_iterable(runs), key=lambda run: run.at)[:RUNS_SHOWN]
     if len(loads) == 1:
         return tuple(coming)
     # The other queues' load, and their targets, call for more pods than a run would take alone.

@@ -46,6 +46,7 @@ class QueueRecord:
         self._late_count: LateCount | None = None
         self._untimed_at = self._started_at = self._waited_at = self._backlog_at = -math.inf
         self._is_timed = True
+        self._is_doubtful = False
 
     def bring_up_to_date(self, sample: QueueSample, fleet: Fleet, moment: Moment) -> None:
         """Correct a sample's count of queued tasks, which may be late, by what the workers tell."""
@@ -177,9 +178,11 @@ class QueueRecord:
             self._waited_at = now
         is_new = now - self._backlog_at <= moment.lag_seconds
         is_unmoved = tasks.waiting >= 1 and self._started_at < self._backlog_at
-        return (is_new or is_unmoved) and any(
-            len(each.setup.queues) > 1 and not each.setup.tells_durations for each in groups
+        setups = (each.setup for each in groups if each.setup.is_ready)
+        self._is_doubtful = (is_new or (self._is_doubtful and is_unmoved)) and any(
+            len(each.queues) > 1 and not each.tells_durations for each in setups
         )
+        return self._is_doubtful
 
     def _measure_waits(
         self,

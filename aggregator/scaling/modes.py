@@ -66,11 +66,10 @@ def is_active(trigger: Trigger, snapshot: Snapshot) -> bool:
         return bool(lately or demand.has_work) or metric(trigger, snapshot) > 0
     if trigger.mode is Mode.LOAD:
         threshold = trigger.activation_load_value
-        return (
-            running
-            or (threshold <= 0 and bool(lately or demand.has_work))
-            or metric(trigger, snapshot) > threshold
-        )
+        if running or (threshold <= 0 and (lately or demand.has_work)):
+            return True
+        _require_trust(demand)
+        return _load(demand, snapshot) > threshold
 
     threshold, messages = trigger.activation_value, _messages(trigger, demand)
     if (running or demand.running is None or demand.tasks.expired) and not threshold:

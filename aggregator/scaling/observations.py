@@ -90,7 +90,8 @@ class _Look(NamedTuple):
     seconds: float
 
     def at(self, names: Sequence[str], target: float, arrivals: ArrivalCounter) -> QueueObservation:
-        """Observe some queues as one."""
+        """Observe some queues as one. An unserved queue's backlog says nothing of the others'."""
+        names = [name for name in names if name not in self.whole.unserved] or names
         snapshot, demand = self.snapshot, self.snapshot.demand(frozenset(names))
         queues = [snapshot.queues[name] for name in names]
         tasks = demand.tasks

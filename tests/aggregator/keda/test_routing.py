@@ -48,13 +48,15 @@ def test_a_trigger_is_about_the_pool_of_its_own_namespace(namespace, metadata, p
     [
         ({"targetWaitSeconds": "10", "queueTargets": "mail=5"}, 10),
         ({"queueTargets": "mail=5,reports=300"}, 300),
+        ({"queueTargets": "mail=5,reports=300", "pool": "web"}, 300),
         ({"queueTargets": "mail=5,*=30"}, 30),
     ],
 )
 def test_targets_for_some_queues_neither_hide_the_pools_others_nor_add_another_pools(
     metadata, default_wait, is_read
 ):
-    pools = {"web": Pool(queues=("default", "mail", "reports")), "video": Pool(queues=("video",))}
+    queues = "default", "mail", "reports"
+    pools = {"renamed": Pool(1, queues[1:]), "web": Pool(2, queues), "video": Pool(3, ("video",))}
     app = ScaledApp(App())
     app.latest.post(seen := Snapshot(0, {}, pools=pools))
     if is_read:

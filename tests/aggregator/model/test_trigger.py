@@ -116,7 +116,6 @@ def test_targets_alone_make_a_trigger_for_their_queues():
         ({"queueTargets": "mail=5,mail=6"}, "given twice"),
         ({"queue": "mail,reports", "queueTargets": "report=5,mail=1"}, "did you mean 'reports'"),
         ({"queue": "mail,reports", "queueTargets": "mail=5"}, "targetWaitSeconds: is required"),
-        ({"pool": "worker", "queueTargets": "mail=5"}, "targetWaitSeconds: is required"),
         ({"queueTarget": "mail=5"}, "did you mean queueTargets"),
         ({"queueLength": "5", "value": "6"}, "value: given twice"),
     ],

@@ -250,10 +250,21 @@ def test_a_lax_queues_short_beat_gets_no_more_pods_than_a_strict_one_needs_and_i
     assert policy.planner.plan.coming[0].pods == 4
 
 
-def test_a_backlog_that_cannot_start_behind_tasks_of_doubtful_origin_gets_one_pod_to_show_its_durations():
-    planner, full = Planner(), Capacity(1, 0, 4, prefetching=True, start_seconds=30)
+def test_a_lax_queues_beat_that_is_sent_over_a_minute_keeps_no_strict_queue_late():
+    sources = [Stream(3, task_seconds=1, queue="mail"), Beat(300, 200, 60, 15, queue="reports")]
+    policy = TargetWait(Goal(20), {"reports": 600}, period_seconds=5)
+    run = replay(Scenario(3000, sources).arrivals(Random(0)), policy, tapped_pool(4, warm_up_seconds=1500))
+    assert percentile(run.waits_by_queue["mail"], 0.95) <= 20
+
+
+@pytest.mark.parametrize(("pods", "reports"), [(1, 1.5), (1, 0), (6, 0)])
+def test_a_backlog_behind_tasks_of_doubtful_origin_gets_one_pod_to_show_its_durations(pods, reports):
+    planner, full = Planner(), Capacity(pods, 0, 4, prefetching=True, start_seconds=30)
     for now in range(120):
         backlog = {"queued": 64, "reserved": 16, "has_doubtful_durations": True} if now > 30 else {}
-        queues = {"default": Seen(running=2.5, **backlog), "reports": Seen(running=1.5, wait_seconds=300)}
+        queues = {
+            "default": Seen(running=4 * pods - reports, **backlog),
+            "reports": Seen(running=reports, wait_seconds=300),
+        }
         plan = planner.step(Goal(30), Observation(now, queues, full))
-    assert (plan.replicas, "a free slot will show" in plan.reason) == (2, True)
+    assert (plan.replicas, "a free slot will show" in plan.reason) == (pods + 1, True)

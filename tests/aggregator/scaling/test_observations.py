@@ -95,3 +95,11 @@ def test_a_pool_is_not_planned_for_the_tasks_that_only_its_peer_can_run():
     queues = {"q": Queue(Tasks(), known=True), "theirs": Queue(Tasks(), known=True, running=45)}
     seen = observe(replace(state, queues=queues), asker, asker.goal, Planner(), Counters())
     assert (seen.capacity.peer_slots, Planner().step(asker.goal, seen).replicas) == (15, 0)
+
+
+def test_an_unserved_queue_does_not_hold_back_those_that_are_planned_with_it():
+    queues = {"q": Queue(Tasks(queued=1000), known=True), "retired": Queue(Tasks(queued=1500), known=True)}
+    state = replace(snapshot(worker(heard=True, running=4)), queues=queues)
+    asker = trigger(queue="q,retired", arrivalRate="1")
+    [seen] = observe(state, asker, asker.goal, Planner(), Counters()).queues.values()
+    assert (seen.queued, seen.is_throttled) == (1000, False)
