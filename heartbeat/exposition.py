@@ -1,6 +1,7 @@
 """Prometheus's text format, for both sides."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from sys import intern
 
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, ProcessCollector, generate_latest
@@ -19,7 +20,7 @@ class Families:
 
     def add(self, name: str, meaning: str, value: float | None, **labels: str) -> None:
         """Add a sample, unless its value is None. A name that ends in _total is a counter's."""
-        name = f"{self._prefix}_{name}"
+        name = intern(f"{self._prefix}_{name}")
         if name not in self._families:
             kind = "counter" if name.endswith("_total") else "gauge"
             self._families[name] = Metric(name.removesuffix("_total"), meaning, kind)
@@ -32,9 +33,10 @@ class Families:
         """Add a histogram, from each bucket's upper bound and own count. The last bound is infinity."""
         name, count, labels = f"{self._prefix}_{name}", 0.0, self.labels | labels
         family = self._families.setdefault(name, Metric(name, meaning, "histogram"))
+        bucket = f"{name}_bucket"
         for bound, more in buckets:
             count += more
-            family.add_sample(f"{name}_bucket", labels | {"le": floatToGoString(bound)}, round(count))  # type: ignore[no-untyped-call]
+            family.add_sample(bucket, labels | {"le": intern(floatToGoString(bound))}, round(count))  # type: ignore[no-untyped-call]
         family.add_sample(f"{name}_count", labels, round(count))
         family.add_sample(f"{name}_sum", labels, total)
 
@@ -45,9 +47,10 @@ class Families:
             for sample in each.samples:
                 family.add_sample(sample.name, self.labels | sample.labels, sample.value)
 
-    def collect(self) -> Iterable[Metric]:
-        """The metrics, as prometheus_client asks a collector for them."""
-        return self._families.values()
+    def collect(self) -> Iterator[Metric]:
+        """The metrics, for prometheus_client to write once. Each is let go, so its text reuses its memory."""
+        for name in list(self._families):
+            yield self._families.pop(name)
 
 
 def exposition(families: Families) -> web.Response:
