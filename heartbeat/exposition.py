@@ -48,7 +48,7 @@ class Families:
                 family.add_sample(sample.name, self.labels | sample.labels, sample.value)
 
     def collect(self) -> Iterator[Metric]:
-        """The metrics, for prometheus_client to write once. Each is let go, so its text reuses its memory."""
+        """Give up the metrics one by one, so that their text can reuse the memory of their samples."""
         for name in list(self._families):
             yield self._families.pop(name)
 

@@ -73,7 +73,7 @@ class Question(NamedTuple):
     def _with_the_pool_of_its_targets(self) -> "Question":
         """The same, with a pool if it names only queueTargets, and just one pool serves all of those.
 
-        A pool with no pods may have been renamed, so of several such the one that was seen last counts.
+        If none of the matching pools has a pod, the one that was seen last counts: it may have been renamed.
         """
         named = [queue for queue, _ in self.trigger.queue_targets if queue != "*"]
         if not (self.names_no_queue and named):

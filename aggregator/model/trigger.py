@@ -242,7 +242,7 @@ def parse_trigger(metadata: Mapping[str, str], default_queue: str = DEFAULT_QUEU
 def _implied_queues(given: Mapping[str, str], default_queue: str) -> list[str]:
     """The queues of a trigger that names none, until its pool is known: those that its targets are for.
 
-    A target for all other queues is for the default one, since `*` would match other pools' queues too.
+    `*` stands for the default queue here, since as a pattern it would match other pools' queues too.
     """
     targeted = [each.rpartition("=")[0] or each for each in split_pairs(given.get("queueTargets", ""))]
     named = [each for each in targeted if unquote(each) != "*"]

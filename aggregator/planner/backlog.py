@@ -58,8 +58,9 @@ def backlog(load: Load, loads: Sequence[Load], capacity: Capacity) -> Need:
 
 
 def no_retreat(load: Load, capacity: Capacity) -> Need:
-    """The present slots, while what waits would outlast the target or the time that asking keeps them for.
+    """The present slots, while the waiting work would outlast the target, or the HPA's hold on those slots.
 
+    By default the HPA keeps a pod for five minutes after it is asked for, so brief backlogs must not ask.
     Starting pods are kept too, if there will still be tasks queued for them.
     """
     seen, known, slots = load.seen, load.known, capacity.ready_slots

@@ -250,6 +250,12 @@ def test_a_lax_queues_short_beat_gets_no_more_pods_than_a_strict_one_needs_and_i
     assert policy.planner.plan.coming[0].pods == 4
 
 
+@pytest.mark.parametrize(("tasks", "pods"), [(60, 1), (600, 4)])
+def test_only_a_backlog_that_outlasts_the_hpas_hold_on_its_pods_renews_it(tasks, pods):
+    seen = Observation(0, {"reports": Seen(queued=tasks)}, Capacity(4, 0, 4, start_seconds=30))
+    assert Planner().step(Goal(36000, task_seconds=10), seen).replicas == pods
+
+
 def test_a_lax_queues_beat_that_is_sent_over_a_minute_keeps_no_strict_queue_late():
     sources = [Stream(3, task_seconds=1, queue="mail"), Beat(300, 200, 60, 15, queue="reports")]
     policy = TargetWait(Goal(20), {"reports": 600}, period_seconds=5)
