@@ -14,6 +14,24 @@ KindName = Annotated[Literal["celery", "sidekiq"], Lowered]
 _NOUN = re.compile(r'"[^"]*"|\b(task|slot)(?=s?\b)')
 
 
+class SlotTraits(NamedTuple):
+    """What a worker's slots are made of, as far as that limits how many it should have."""
+
+    are_processes: bool = False
+    """Each has its own core and memory. Threads and greenlets share one interpreter lock, and so one core."""
+    most: int = 32
+    """More in one pod make each pod's loss, and each step in size, too large."""
+
+
+SLOT_TRAITS: Mapping[str | None, SlotTraits] = {
+    "prefork": SlotTraits(are_processes=True),
+    "gevent": SlotTraits(most=256),
+    "eventlet": SlotTraits(most=256),
+    "solo": SlotTraits(most=1),
+}
+"""By Celery's --pool. Any other worker has threads."""
+
+
 class Terms(NamedTuple):
     """One kind's own words and remedies, for the parts of Headroom that are the same for every kind."""
 

@@ -17,22 +17,19 @@ _CPU_USE = 0.7
 """The share of a pod's CPU that its tasks may take when every slot is busy."""
 _STARVED = 0.3
 """Tasks fight for CPU if they spend this share of their time waiting for it."""
-_MOST_SLOTS = {"gevent": 256, "eventlet": 256}
-_USUAL_MOST_SLOTS = 32
-"""More processes or threads in one pod make each pod's loss, and each step in size, too large."""
 
 
 def concurrency(evidence: Evidence, replays: Replays) -> Iterator[Advice]:
     """Advice on the number of slots, if another would gain enough."""
     settings, usage = evidence.settings, evidence.whole.usage
-    if not usage or settings.execution_pool == "solo" or settings.workers > 1:
+    if not usage or settings.slot_traits.most == 1 or settings.workers > 1:
         return
     busy = sum(each.seconds for each in evidence.names.values()) or evidence.whole.busy_seconds
     # Tasks were counted for all of the time, and pods were measured for some of it.
     busy *= min(1, usage.pod_seconds / (evidence.whole.pod_seconds or 1))
     if not fits(evidence, settings.slots):
         yield from _fewer_for_memory(evidence, replays)
-    elif settings.execution_pool == "prefork" and usage.starved_seconds > _STARVED * busy > 0:
+    elif settings.slot_traits.are_processes and usage.starved_seconds > _STARVED * busy > 0:
         yield from _fewer_for_cpu(evidence, replays, usage, busy)
     elif busy and not (evidence.scaling.is_saturated or evidence.oom_kills):
         yield from _more(evidence, replays, usage.cpu_seconds / busy)
@@ -41,12 +38,8 @@ def concurrency(evidence: Evidence, replays: Replays) -> Iterator[Advice]:
 def _more(evidence: Evidence, replays: Replays, cpu_share: float) -> Iterator[Advice]:
     settings, terms = evidence.settings, KINDS[evidence.kind]
     given = settings.cpu_request_millicores or settings.cpu_limit_millicores
-    # Threads and greenlets share one interpreter lock, and so one core.
-    cores = min((given or 1000) / 1000, math.inf if settings.execution_pool == "prefork" else 1)
-    most = min(
-        _CPU_USE * cores / max(cpu_share, 1e-6),
-        _MOST_SLOTS.get(settings.execution_pool or "", _USUAL_MOST_SLOTS),
-    )
+    cores = min((given or 1000) / 1000, math.inf if settings.slot_traits.are_processes else 1)
+    most = min(_CPU_USE * cores / max(cpu_share, 1e-6), settings.slot_traits.most)
     room = settings.memory_limit_bytes or settings.memory_request_bytes or math.inf
     doubled = (round_up(settings.slots * 2**step) for step in range(1, 9))
     sizes = [

@@ -118,7 +118,7 @@ def _sizes(evidence: Evidence, usage: PoolUsage) -> Iterator[Advice]:
 def _leak(evidence: Evidence, usage: PoolUsage) -> Iterator[Advice]:
     """Advice to replace pool processes, if pods grow and some name still leaves memory behind at each run."""
     settings, names = evidence.settings, evidence.names
-    if settings.recycles or settings.execution_pool != "prefork" or not names:
+    if settings.recycles or not settings.slot_traits.are_processes or not names:
         return
     (queue, name), worst = max(names.items(), key=lambda item: item[1].growth_bytes)
     middle = (evidence.whole.start + evidence.whole.until) / 2

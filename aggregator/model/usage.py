@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from heartbeat.kinds import SLOT_TRAITS, SlotTraits
 from heartbeat.models import Heartbeat
 from heartbeat.readings import Record
 from heartbeat.usage import Resources, Strain
@@ -107,3 +108,8 @@ class PoolSettings:
     memory_limit_bytes: int | None = None
     cpu_request_millicores: int | None = None
     cpu_limit_millicores: int | None = None
+
+    @property
+    def slot_traits(self) -> SlotTraits:
+        """What its slots are made of."""
+        return SLOT_TRAITS.get(self.execution_pool, SlotTraits())
