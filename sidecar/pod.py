@@ -118,6 +118,8 @@ class Pod:
             # It came since the last look, however the time of day has stepped.
             at = min(max(clock.from_wall(requested_at), self._looked_at), now)
             self._begin_drain(at - self._run_dir.grace_spent(), "a request").asked_at = at
+        if self.drain:  # At every look, since two hooks can write within one tick of the file's clock.
+            self.drain.container_ids = self._run_dir.containers_to_drain()
 
     def _begin_drain(self, at: float, cause: str) -> Drain:
         if self.drain is None:
@@ -240,12 +242,19 @@ class Pod:
             "powerless", None if all(each.view.can_be_stopped for each in self._workers.values()) else ""
         )
         set_file("ready", "" if self.probes.ready.passed else None)
+        self._mark_stuck_containers()
         set_file("stuck", self.probes.live.reason if state is State.STUCK else None)
         set_file("released", "" if self.drain and self.drain.releases_hook and not has_spared else None)
         if report is None or has_spared:
             set_file("drained", None)
         elif report.outcome:  # It stays while a supervisor's restarts are turned away.
             set_file("drained", f"{report.outcome}\n")
+
+    def _mark_stuck_containers(self) -> None:
+        workers = self._workers.values()
+        stuck = {each.view.origin.container_id for each in workers if each.state is State.STUCK}
+        for container_id in {each.view.origin.container_id for each in workers}:
+            self._run_dir.set_file(f"stuck-{container_id}", "" if container_id in stuck else None)
 
     def _follow_unseen_worker(self, now: float) -> None:
         had, self._has_unseen_worker = self._has_unseen_worker, self._kind.has_unseen_worker

@@ -2,12 +2,13 @@
 # The worker's preStop hook, left here by Headroom's sidecar. It asks for a drain, and holds back the
 # kubelet's SIGTERM until that is safe. If the sidecar does not act, it drains the workers itself.
 #
-#   prestop [--find] [--after SECONDS COMMAND...]
+#   prestop [--own-container] [--find] [--after SECONDS COMMAND...]
 #   prestop drained
 #
-# --find    drain the workers of this container that the sidecar cannot see
-# --after   first run the worker's own hook, and give it a start of at most SECONDS
-# drained   return only once the drain is over
+# --own-container  leave the workers of the pod's other containers to their own hooks
+# --find           drain the workers of this container that the sidecar cannot see
+# --after          first run the worker's own hook, and give it a start of at most SECONDS
+# drained          return only once the drain is over
 #
 # Each line of `workers` has a pid, a start time and a signal. A suffix may follow, for a signal that is not
 # the last; and then the last signal, the seconds after which it is due, and a title at which it is due sooner.
@@ -26,7 +27,8 @@ run_own() {
   exec "$program" "$@"
 }
 
-may_find='' own='' marker=released
+container='' may_find='' own='' marker=released
+[ "$1" != --own-container ] || { read -r container _ 2>/dev/null </proc/self/mountinfo; shift; }
 [ "$1" != --find ] || { may_find=yes; shift; }
 if [ "$1" = --after ]; then
   head_start=$2; shift 2
@@ -45,8 +47,14 @@ nap() {
   if sleep 0.2 2>/dev/null; then naps=$((naps + 1)); else sleep 1; naps=$((naps + 5)); fi
 }
 
-# is_running PID START: the start time tells the worker from a later process with its pid.
+# is_elsewhere PID: whether it is known to run in another container. The id of its first mount tells.
+is_elsewhere() {
+  [ -n "$container" ] && read -r mount _ 2>/dev/null <"/proc/$1/mountinfo" && [ "$mount" != "$container" ]
+}
+
+# is_running PID START: whether a worker of ours runs. The start time tells it from a later process with its pid.
 is_running() {
+  ! is_elsewhere "$1" || return 1
   kill -0 "$1" 2>/dev/null && read -r stat 2>/dev/null <"/proc/$1/stat" || return 1
   # shellcheck disable=SC2086
   set -- "$2" ${stat##*) }
@@ -180,7 +188,7 @@ fi
 
 # A dead sidecar would leave these behind for the next container.
 rm -f ready stuck 2>/dev/null
-now; echo "${own:+$((now - began))}" >>hook/drain
+now; echo "${own:+$((now - began))}${container:+ $container}" >>hook/drain
 # Opened for reading too, or this would block while the sidecar is down.
 echo 1<>hook/doorbell
 

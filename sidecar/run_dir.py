@@ -5,7 +5,8 @@ bin/         a shell for that hook and the liveness probe, so that the worker's 
 workers      for that hook: each worker's pid, start time and signals
 search       for its own search: the sidecar's PID namespace, and Sidekiq's signals
 hook/        what the worker's user writes, and the sidecar's removes, which the volume's sticky bit forbids:
-  drain        asks for a drain. Its time says when, and its last line how many seconds of grace were gone
+  drain        asks for a drain. Its time says when. Each request adds a line: the seconds of grace that were
+               gone, and then the id of the container that asks, unless it asks for the whole pod
   doorbell     a pipe, by which the hook and the taps wake the sidecar
   signalled-*  one for each worker that has had its warm signal; whoever creates it sends the signal
   waiting      renewed while the hook waits for workers that it has found by itself; under a shell, their pids
@@ -15,6 +16,7 @@ released     the worker's hook may return
 drained      the drain is over; holds its outcome
 ready        for a file readiness probe
 stuck        for a file liveness probe
+stuck-ID     the same for one container, in a pod that has several
 tap/         the tap, for the worker's module path
 tapped/      each tap's journal
 tap-order    tells the taps to drain
@@ -68,6 +70,8 @@ class DrainTerms(NamedTuple):
     workers_until: float
     """Until then, a worker that a supervisor starts in a covered container is drained too."""
     push_back_at: float
+    container_ids: tuple[str, ...] = ()
+    """The only containers that are covered. Empty for the whole pod."""
 
 
 def default_path(port: int = DEFAULT_PORT) -> Path:
@@ -132,8 +136,14 @@ class RunDir:
 
     def grace_spent(self) -> int:
         """The seconds that the worker's own hook took before that request."""
-        last = self.read_file(REQUEST).removesuffix(b"\n").rpartition(b"\n")[2]
+        last = self.read_file(REQUEST).removesuffix(b"\n").rpartition(b"\n")[2].partition(b" ")[0]
         return int(last[:9]) if last.isdigit() else 0
+
+    def containers_to_drain(self) -> tuple[str, ...]:
+        """The ids of the containers that have asked for a drain. Empty if a request is for the whole pod."""
+        lines = self.read_file(REQUEST).decode(errors="replace").splitlines()
+        asked_by = tuple(line.partition(" ")[2] for line in lines)
+        return asked_by if all(asked_by) else ()
 
     def hook_marked_at(self, name: str) -> float:
         """When the hook last wrote one of its marks, by the tap's clock."""

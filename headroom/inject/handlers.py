@@ -1,4 +1,7 @@
-"""The probes and the preStop hook of a worker's container. None needs anything of its image."""
+"""The probes and the preStop hook of a worker's container. None needs anything of its image.
+
+A container's **siblings** are the pod's other containers with workers. Its restart must leave them at work.
+"""
 
 from typing import Any
 
@@ -13,12 +16,15 @@ _PROBE_SECONDS = 2
 _EXEC_SECONDS = 30
 """The time that the liveness probe has. It is ample, since on a starved node a timeout would be a restart."""
 _SHELL = f"{RUN_DIR}/{SHELL}"
+_POD_IS_LIVE = f"test ! -e {RUN_DIR}/stuck"
+_CONTAINER_IS_LIVE = f"{_POD_IS_LIVE} || {{ read -r id _ </proc/self/mountinfo; {_POD_IS_LIVE}-$id; }}"
+"""Passes beside a stuck worker in another container. `headroom_tap/container.py` explains the id."""
 
 
-def probes(settings: InjectSettings) -> dict[str, dict[str, Any] | None]:
+def probes(settings: InjectSettings, *, has_siblings: bool) -> dict[str, dict[str, Any] | None]:
     """By its key, each probe or None. Only the sidecar's verdict restarts the worker, never its absence."""
     liveness = {
-        "exec": {"command": [_SHELL, "-c", f"test ! -e {RUN_DIR}/stuck"]},
+        "exec": {"command": [_SHELL, "-c", _CONTAINER_IS_LIVE if has_siblings else _POD_IS_LIVE]},
         "timeoutSeconds": _EXEC_SECONDS,
     }
     return {
@@ -33,13 +39,13 @@ def probes(settings: InjectSettings) -> dict[str, dict[str, Any] | None]:
 
 
 def hook(
-    worker: Container, settings: InjectSettings, *, is_seen: bool, head_start: int
+    worker: Container, settings: InjectSettings, *, is_seen: bool, has_siblings: bool, head_start: int
 ) -> dict[str, Any] | None:
     """The hook, which gives the worker's own a head start. None if that has to stay as it is."""
     own = worker.lifecycle.get("preStop") if settings.own_prestop == "keep" else None
     if not settings.shell:
         return None if own else {"httpGet": {"path": "/drained", "port": settings.port}}
-    command = [_SHELL, f"{RUN_DIR}/{HOOK}", *["--find"] * (not is_seen)]
+    command = [_SHELL, f"{RUN_DIR}/{HOOK}", *["--own-container"] * has_siblings, *["--find"] * (not is_seen)]
     if not own:
         return {"exec": {"command": command}}
     first = _command_of(own) if isinstance(own, dict) else []

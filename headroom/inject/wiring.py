@@ -212,8 +212,8 @@ class Wiring:
 
     def _wire(self, worker: Container, at: Path, changes: Changes, grace_seconds: int) -> bool:
         """Edit a worker's container. Returns whether it has been given the hook."""
-        settings = self._settings
-        for name, probe in probes(settings).items():
+        settings, has_siblings = self._settings, len(self._workers) > 1
+        for name, probe in probes(settings, has_siblings=has_siblings).items():
             if name in worker.probes and settings.own_probes == "keep":
                 if name == "livenessProbe":
                     self._leave_out(
@@ -232,7 +232,9 @@ class Wiring:
         head_start = max(
             grace_seconds // 2, min(self._own_grace_seconds, grace_seconds) - _LEAST_DRAIN_SECONDS
         )
-        if ours := hook(worker, settings, is_seen=self._shares_pids, head_start=head_start):
+        if ours := hook(
+            worker, settings, is_seen=self._shares_pids, has_siblings=has_siblings, head_start=head_start
+        ):
             changes.put((*at, "lifecycle", "preStop"), ours)
         else:
             self._leave_out(

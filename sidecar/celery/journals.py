@@ -61,6 +61,7 @@ class Status(BaseModel, defer_build=True):
     node: Clipped
     pid: int
     lineage_ticks: list[int] = Field(min_length=1)
+    container_id: Clipped = ""
     celery_version: Clipped
     transport: Clipped
     pool_type: Clipped

@@ -43,7 +43,14 @@ class CeleryWorker:
         else:
             ticks = seen.status.lineage_ticks
             times = procfs.time_of(ticks[0]), procfs.time_of(ticks[-1])
-            self.origin = Origin(seen.id, seen.pid, ticks[0], *times, leads_container=len(ticks) == 1)
+            self.origin = Origin(
+                seen.id,
+                seen.pid,
+                ticks[0],
+                *times,
+                leads_container=len(ticks) == 1,
+                container_id=seen.status.container_id,
+            )
         self.state, self.reason = State.STARTING, ""
         self.has_consumed = self.has_had_handlers = self._may_have_tasks = False
         """`_may_have_tasks` is whether it has consumed, or could have where we cannot see that."""

@@ -54,6 +54,8 @@ class Drain:
         self.deadline = began_at + grace_seconds
         self.asked_at = began_at
         """The time of the latest request. It covers the containers that ran by then, or beside a worker."""
+        self.container_ids: tuple[str, ...] = ()
+        """The containers that have each asked for their own drain. Empty if the whole pod is to drain."""
         self.unseen = Outcome()
         """What is to be said of any worker that the drain cannot see."""
         self.awaits_unseen = False
@@ -69,14 +71,14 @@ class Drain:
             return DrainTerms(math.inf, math.inf, push_back_at)
         # What `kubectl exec` starts looks like a new container, but a restart follows the last worker's end.
         containers_until = max(self.asked_at, self._last_worker_at)
-        return DrainTerms(
-            containers_until, self.asked_at + self._grace_seconds + _OVERDUE_SECONDS, push_back_at
-        )
+        workers_until = self.asked_at + self._grace_seconds + _OVERDUE_SECONDS
+        return DrainTerms(containers_until, workers_until, push_back_at, self.container_ids)
 
     def admit(self, worker: WorkerView) -> bool:
         """Take a worker into the drain if the terms cover it. Returns whether it is in the drain."""
         origin, terms = worker.origin, self.terms
-        is_covered = (
+        is_asked_for = not terms.container_ids or origin.container_id in ("", *terms.container_ids)
+        is_covered = is_asked_for and (
             origin.container_started_at <= terms.containers_until and origin.started_at <= terms.workers_until
         )
         if is_covered and origin.id not in self._drained:

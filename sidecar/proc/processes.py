@@ -11,6 +11,7 @@ import psutil
 from sidecar.proc import procfs
 from sidecar.proc.exits import Exit
 from sidecar.tap.headroom_tap import clock
+from sidecar.tap.headroom_tap.container import container_of
 
 
 @dataclass(eq=False, slots=True)
@@ -150,10 +151,20 @@ class Origin(NamedTuple):
     """It is the process that the kubelet signals."""
     container: Process | None = None
     """Its container's first process, where the sidecar can see that."""
+    container_id: str = ""
+    """Tells its container from the pod's others. Empty if it is not known."""
 
     @classmethod
     def of(cls, process: Process) -> "Origin":
         """The origin of a process in the table."""
         run = f"{process.pid}-{process.ticks or round(process.started_at)}"
         times = process.started_at, process.container.started_at
-        return cls(run, process.pid, process.ticks, *times, process.parent is None, process.container)
+        return cls(
+            run,
+            process.pid,
+            process.ticks,
+            *times,
+            leads_container=process.parent is None,
+            container=process.container,
+            container_id=container_of(process.pid),
+        )

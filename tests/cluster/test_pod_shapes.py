@@ -78,6 +78,38 @@ def described(shop):
     return {name: json.loads(text) for name, text in shop.ask("texts(ledger.hgetall('described'))").items()}
 
 
+@pytest.mark.parametrize("sight", ["--tap", "--pids=shared"])
+def test_a_liveness_restart_of_one_container_leaves_its_sibling_at_work(namespace, sight):
+    shop, deployment = namespace, namespace.plain_worker("")
+    spec = deployment["spec"]["template"]["spec"]
+    celery = ["celery", "-A", "gated", "worker", "-c", "2", "--without-mingle"]
+    spec["containers"] = [
+        spec["containers"][0] | {"name": name, "command": [*celery, "-Q", name, "-n", f"{name}@%h"]}
+        for name in "ab"
+    ]
+    wired = shop.injected(deployment, sight)
+    for each in wired["spec"]["template"]["spec"]["containers"]:
+        each["livenessProbe"] |= {"periodSeconds": 1, "failureThreshold": 2}
+    shop.apply(wired)
+    shop.roll_out()
+    pod = shop.only_pod()
+    shop.ask("hold(1, 'b')")
+    eventually(lambda: shop.ledger("started"), [1])
+
+    mark = "read -r id _ </proc/self/mountinfo; touch /run/headroom/stuck-$id /run/headroom/stuck"
+    shop.kubectl("exec", pod, "-c", "a", "--", "sh", "-c", mark)
+
+    eventually(lambda: (shop.restarts("a"), shop.is_ready()), (1, True))
+    shop.ask("hold(1, 'a'), hold(1, 'b')")
+    eventually(lambda: shop.ledger("started"), [3])
+    assert shop.restarts("b") == 0
+
+    shop.kubectl("delete", "pod", pod, "--wait=false")
+    eventually(lambda: shop.kubectl("logs", pod, "-c", "headroom").count("is draining: the pod"), 3)
+    shop.ask(f"ledger.sadd('released', {pod!r})")
+    shop.assert_each_ran_once()
+
+
 def test_a_label_changes_nothing_that_a_worker_sees_and_each_pod_is_drained(namespace):
     shop = namespace
     shop.enforce("baseline")

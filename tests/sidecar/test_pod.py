@@ -27,8 +27,8 @@ class Scene:
         markers = ("ready", "stuck", "released", "drained")
         return self.pod.heartbeat.state, [name for name in markers if (self.folder / name).exists()]
 
-    def ask_for_a_drain(self, at):
-        (self.folder / "hook/drain").touch()
+    def ask_for_a_drain(self, at, lines=""):
+        (self.folder / "hook/drain").write_text(lines)
         os.utime(self.folder / "hook/drain", (time.time() - clock.now() + at,) * 2)
 
 
@@ -65,6 +65,44 @@ def test_a_restarted_container_is_back_in_service_unless_the_sidecar_was_told_to
     scene.kind.workers.append(FakeWorker("next", started_at=110, container_started_at=110))
     scene.look(111)
     assert (scene.look(112)[0], scene.kind.terms is not None) == (state, is_terminated)
+
+
+@pytest.mark.parametrize(
+    ("lines", "drained"),
+    [
+        (" 1\n", "a?"),
+        ("7 2\n", "b?"),
+        (" 1\n 2\n", "ab?"),
+        (" 1\n\n", "ab?"),
+        ("7\n 1\n", "ab?"),
+        ("", "ab?"),
+    ],
+)
+def test_a_drain_spares_only_the_workers_that_are_known_to_be_in_a_container_that_has_not_asked(
+    tmp_path, lines, drained
+):
+    workers = {
+        "a": FakeWorker("a", container_id="1"),
+        "b": FakeWorker("b", container_id="2"),
+        "?": FakeWorker("?"),
+    }
+    scene = Scene(tmp_path, *workers.values())
+    scene.ask_for_a_drain(100, lines)
+    scene.look(100)
+    assert "".join(name for name, each in workers.items() if each.asked) == drained
+    scene.pod.terminate(101)
+    scene.look(101)
+    assert all(each.asked for each in workers.values())
+
+
+def test_only_the_container_of_a_stuck_worker_is_marked_for_a_restart(tmp_path):
+    scene = Scene(tmp_path, FakeWorker("a", container_id="1"), FakeWorker("b", container_id="2"))
+    scene.pod.learn({"b": Finding(stuck="it takes nothing")})
+    scene.look(1)
+    assert sorted(each.name for each in tmp_path.glob("stuck*")) == ["stuck", "stuck-2"]
+    scene.pod.learn({})
+    scene.look(2)
+    assert not list(tmp_path.glob("stuck*"))
 
 
 def test_the_aggregators_facts_outlast_it_and_its_verdict_does_not(tmp_path):

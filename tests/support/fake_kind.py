@@ -12,8 +12,10 @@ class FakeWorker:
     journal, hook_signal, has_consumed, can_be_stopped, may_be_restarted = None, "TERM ", True, True, False
     master, is_opaque, limits = None, False, Resources()
 
-    def __init__(self, name="w", *, running=0, started_at=0.0, container_started_at=0.0):
-        self.origin = Origin(name, 7, 1, started_at, container_started_at, leads_container=True)
+    def __init__(self, name="w", *, running=0, started_at=0.0, container_started_at=0.0, container_id=""):
+        self.origin = Origin(
+            name, 7, 1, started_at, container_started_at, leads_container=True, container_id=container_id
+        )
         self.state, self.reason, self.alive = State.READY, "it is consuming", True
         self.running, self.known, self.asked = running, Reading(), set()
 

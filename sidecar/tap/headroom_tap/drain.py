@@ -63,11 +63,12 @@ class TapDrain:
     """Drains the worker that the tap runs in."""
 
     def __init__(
-        self, worker: Any, children: Children | None, journal: Journal, run_dir: str, lineage_ticks: list[int]
+        self, worker: Any, children: Children | None, journal: Journal, run_dir: str, facts: dict[str, Any]
     ) -> None:
         self._worker, self._children, self._journal = worker, children, journal
         self._terms_path = os.path.join(run_dir, DRAIN_TERMS)
-        self._lineage_ticks = lineage_ticks
+        self._lineage_ticks: list[int] = facts["lineage_ticks"]
+        self._container_id: str = facts["container_id"]
         self._push_back_at: float | None = None
         self._began_at = self._busy_at = self._ran_at = self._looked_at = 0.0
         self._pid, self._workers_path = os.getpid(), os.path.join(run_dir, "workers")
@@ -84,6 +85,9 @@ class TapDrain:
     def _read_terms(self) -> None:
         with suppress(FileNotFoundError), open(self._terms_path, "rb") as file:
             order, ticks = json.load(file), self._lineage_ticks
+            asked_by = order["container_ids"]
+            if asked_by and self._container_id and self._container_id not in asked_by:
+                return
             if ticks[0] <= order["workers_until"] and ticks[-1] <= order["containers_until"]:
                 self._push_back_at = order["push_back_at"]
 

@@ -8,6 +8,8 @@ from typing import Any
 import celery
 from billiard.common import REMAP_SIGTERM
 
+from .container import container_of
+
 OLDEST, NEWEST = (5, 3), (5, 7)
 """The releases of Celery whose insides the hooks have been tested on."""
 POOLS = ("prefork", "thread", "gevent", "eventlet", "solo")
@@ -37,6 +39,7 @@ def lasting_facts(worker: Any) -> dict[str, Any]:
         "node": worker.hostname,
         "pid": os.getpid(),
         "lineage_ticks": _lineage_ticks(),
+        "container_id": container_of(os.getpid()),
         "celery_version": celery.__version__,
         "transport": transport.driver_type,
         "pool_type": "threads" if pool == "thread" else pool,

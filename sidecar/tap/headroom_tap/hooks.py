@@ -62,7 +62,7 @@ class Tap:
             self.fit = Fit(worker, self._pool_type, self._waker, self.must_leave, self._has_idle_slot)
         if self._pool_type == "prefork":
             self.children = Children(worker.pool)
-        self.drain = TapDrain(worker, self.children, self.journal, run_dir, facts["lineage_ticks"])
+        self.drain = TapDrain(worker, self.children, self.journal, run_dir, facts)
         self.is_on = True
         os.register_at_fork(after_in_child=self._stay_out_of_child)
         self._runs = Runs(self, worker, self._pool_type)
