@@ -19,7 +19,7 @@ from pydantic.alias_generators import to_snake
 from aggregator.kubernetes.api import connect_to_kubernetes, has_token
 from aggregator.model.apps import MAX_APPS, App
 from aggregator.settings import AggregatorSettings, ProcessSettings, SharedSettings
-from heartbeat.errors import UsageError, yaml_problem
+from heartbeat.errors import UsageError
 from heartbeat.kinds import KINDS
 from heartbeat.settings import describe, split_names
 
@@ -103,14 +103,15 @@ def chosen_app(apps: Mapping[str, ListedApp], name: str | None) -> ListedApp:
 
 @lru_cache(1)
 def _parse(data: bytes) -> dict[str, ListedApp]:
-    from ruamel.yaml import YAML  # Only --apps needs its memory.
-    from ruamel.yaml.error import YAMLError
+    from ruamel.yaml.error import YAMLError  # Only --apps needs its memory.
+
+    from heartbeat.yaml_reading import yaml_problem, yaml_reader
 
     if len(data) > MAX_BYTES:
         raise ValueError(f"it is larger than {MAX_BYTES // 2**20} MiB")
     text = data.decode("utf-8-sig")
     try:
-        content = YAML(typ="safe", pure=True).load(text)
+        content = yaml_reader().load(text)
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
     except (YAMLError, ValueError, TypeError, KeyError) as error:

@@ -19,7 +19,8 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
 
 from headroom.inject.rendering import block
-from heartbeat.errors import UsageError, yaml_problem
+from heartbeat.errors import UsageError
+from heartbeat.yaml_reading import yaml_problem, yaml_reader
 
 MAX_BYTES = 16 * 2**20
 """The largest input: several times what the largest charts render."""
@@ -101,7 +102,7 @@ def parse(text: str, *, first_line: int = 1, most_values: float = math.inf) -> t
 
 def reader() -> YAML:
     """A YAML parser that reads values as Kubernetes does."""
-    yaml = YAML(typ="safe", pure=True)
+    yaml = yaml_reader()
     yaml.version, yaml.max_depth = (1, 1), MAX_DEPTH + 1
     yaml.Constructor = _AsKubernetes
     return yaml

@@ -193,7 +193,7 @@ class _Rewriter:
 
     def _anew(self, entry: _Entry, text: str) -> _Splice:
         first, newline, rest = text.partition("\n")
-        beside_key = re.match(r"[^#\n]*?( +#.*)", self._text[entry.start : entry.value.start])
+        beside_key = re.match(r"[^#\n]*?([ \t]+#.*)", self._text[entry.start : entry.value.start])
         comment = beside_key[1] if beside_key else self._comment_after(entry)
         return _Splice(entry.start, entry.end, first + comment + newline + rest)
 

@@ -182,6 +182,7 @@ def test_an_app_with_aggregators_of_its_own_is_served_only_there(cluster):
         ("a: {redis-url: 'redis://r', redis-password: 0123}", "put its redis-password in quotes"),
         ("a: {redis-url: 'http://:s3cret@r'}", "the app a: redis-url"),
         ("a: {kind: celery}", "redis-url is required"),
+        ("a:\t\n  kind:\tcelery\t# after tabs", "redis-url is required"),
         ("a: {redis-url: 'redis://r', namespaces: [Shop Floor]}", "not the name of a namespace"),
         ("a: {redis-url: 'redis://r'}\nb: {redis-url: 'redis://r:6379/0'}", "the same Redis and key-prefix"),
         ("a: {redis-url: 'redis://r'}\nb: {redis-url: 'redis://r', served-at: 'b:1'}", "the same Redis"),

@@ -1,13 +1,16 @@
 """`headroom inject`, on manifests as people have them."""
 
 import json
+import os
 import re
+import subprocess
 
 import pytest
 import yaml
 
 from headroom.inject.changes import RECORD
 from headroom.inject.documents import MAX_BYTES
+from sidecar.tap.headroom_tap.container import container_of
 from tests.support.forking import headroom
 from tests.support.stage import ROOT
 
@@ -125,6 +128,35 @@ def test_files_as_people_save_them_give_the_same():
     for form in (json.dumps(listed), yaml.safe_dump(listed)):
         assert objects(injected(form))[0]["items"] == expected
         assert objects(removed(injected(form, SCALED))) == [listed]
+
+
+@pytest.mark.parametrize("ending", ["\t", " \t ", "\t# why"])
+def test_a_tab_after_a_key_or_a_value_is_read_as_a_space_and_kept(ending):
+    clean = yaml.safe_dump(workload(args=["-Q", "a b"]))
+    tabbed = clean.replace(": ", ":\t").replace("\n", f"{ending}\n")
+
+    assert yaml.load(injected(tabbed), yaml.CSafeLoader) == yaml.safe_load(injected(clean))
+    assert removed(injected(tabbed)) == tabbed
+    assert "line 3 is not YAML" in refusal("kind: Pod\nmetadata:\n\tname: indented-by-a-tab\n")
+
+
+def test_each_of_two_worker_containers_is_drained_and_restarted_by_itself(tmp_path):
+    manifest = workload()
+    [first] = containers = pod_of(manifest)["containers"]
+    containers.append(first | {"name": "second"})
+
+    for each in wired(manifest, "--tap")["containers"]:
+        assert "--own-container" in each["lifecycle"]["preStop"]["exec"]["command"]
+    script = each["livenessProbe"]["exec"]["command"][-1].replace("/run/headroom", str(tmp_path))
+
+    def passes_beside(*files):
+        for name in files:
+            (tmp_path / name).touch()
+        return not subprocess.call(["/bin/sh", "-c", script])
+
+    assert passes_beside()
+    assert passes_beside("stuck", "stuck-another")
+    assert not passes_beside(f"stuck-{container_of(os.getpid())}")
 
 
 def test_what_an_anchor_shares_is_changed_for_the_worker_alone():
