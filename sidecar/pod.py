@@ -18,9 +18,10 @@ from sidecar.reporting.activity import RecentActivity
 from sidecar.reporting.endings import UNSEEN, Endings
 from sidecar.reporting.probes import pod_state, probes
 from sidecar.reporting.recorder import Watched
-from sidecar.run_dir import RunDir
+from sidecar.run_dir import DrainRequest, RunDir
 from sidecar.settings import SidecarSettings
 from sidecar.tap.headroom_tap import clock
+from sidecar.tap.headroom_tap.container import WHOLE_POD
 from sidecar.workers.kind import WorkerKind, WorkerView
 from sidecar.workers.worker import Worker
 
@@ -46,7 +47,8 @@ class Pod:
         self._run_dir = run_dir
         self._workers: dict[str, Worker] = {}
         self._problems: tuple[str, ...] = ()
-        self._request_seen: float | None = None
+        self._request_seen: DrainRequest | None = None
+        self._marked_stuck: set[str] = set()
         self._activity = RecentActivity(now)
         self._endings = Endings(run_dir)
         self._has_unseen_worker = self._has_seen_worker = False
@@ -76,7 +78,7 @@ class Pod:
         self._run_dir.set_file("ready", None)
         self._run_dir.set_file("stuck", None)
         if self.drain and not self.drain.has_workers:
-            self._run_dir.forget_drain(requested_at=self._request_seen)
+            self._run_dir.forget_drain(self._request_seen)
 
     def look(self, now: float) -> None:
         """Look at the workers, advance any drain, and write the result to the run directory."""
@@ -88,23 +90,24 @@ class Pod:
             self.drain.advance(now)
             self._note_drained(self.drain, now)
         self._find_problems()
-        # The hook also runs when only the worker's container restarts, and its next worker may be unseen.
-        is_staying = self.drain and self._sees_nothing and self.drain.has_outlived(UNSEEN_SECONDS, now)
-        if self.drain and (has_spared or is_staying) and not self.drain.has_workers:
+        if self.drain and self._is_back_in_service(self.drain, now):
             log.info("the pod has outlasted its drain, and is back in service")
-            self._run_dir.forget_drain(requested_at=self._request_seen)
+            self._run_dir.forget_drain(self._request_seen)
             self.drain = None
         self._conclude(now)
         self._update_run_dir(has_spared=has_spared)
 
     def journals(self, now: float) -> list[Watched]:
         """The journals of dead workers and of live ones, whose tasks must outlive the pod."""
-        left = self.drain.deadline - now if self.drain else None
-        live = [(each.view.journal, each.is_drained) for each in self._workers.values()]
-        return [
-            *(Watched(journal, left) for journal in self._kind.dead_journals()),
-            *(Watched(journal, left if is_drained else None) for journal, is_drained in live if journal),
+        drain = self.drain
+        watched = [
+            Watched(each, drain.deadline - now if drain else None) for each in self._kind.dead_journals()
         ]
+        for worker in self._workers.values():
+            if journal := worker.view.journal:
+                left = drain.deadline_of(worker.view) - now if drain and worker.is_drained else None
+                watched.append(Watched(journal, left))
+        return watched
 
     def journal_keepers(self) -> frozenset[tuple[str, bool]]:
         """The id of each worker that keeps a journal, and whether it has begun to consume."""
@@ -112,21 +115,30 @@ class Pod:
         return frozenset((each.origin.id, each.has_consumed) for each in views if each.journal)
 
     def _take_request(self, now: float) -> None:
-        requested_at = self._run_dir.drain_requested_at()
-        if requested_at is not None and requested_at != self._request_seen:
-            self._request_seen = requested_at
+        request = self._run_dir.drain_request()
+        if request and request != self._request_seen:
+            self._request_seen = request
             # It came since the last look, however the time of day has stepped.
-            at = min(max(clock.from_wall(requested_at), self._looked_at), now)
-            self._begin_drain(at - self._run_dir.grace_spent(), "a request").asked_at = at
-        if self.drain:  # At every look, since two hooks can write within one tick of the file's clock.
-            self.drain.container_ids = self._run_dir.containers_to_drain()
+            at = min(max(clock.from_wall(request.at), self._looked_at), now)
+            for container_id, spent in request.grace_spent.items():
+                self._begin_drain(at - spent, "a request", container_id).asked_at = at
 
-    def _begin_drain(self, at: float, cause: str) -> Drain:
+    def _begin_drain(self, at: float, cause: str, container_id: str = WHOLE_POD) -> Drain:
         if self.drain is None:
             log.info("draining on %s, with %g s of grace", cause, self._settings.grace_seconds)
             grace, keeps = self._settings.grace_seconds, self._settings.keep_messages
-            self.drain = Drain(self._kind, began_at=at, grace_seconds=grace, keeps_messages=keeps)
+            self.drain = Drain(
+                self._kind, began_at=at, grace_seconds=grace, container_id=container_id, keeps_messages=keeps
+            )
+        self.drain.extend_to(container_id, began_at=at)
         return self.drain
+
+    def _is_back_in_service(self, drain: Drain, now: float) -> bool:
+        """Whether a drain was only for a restart of its container, and is over."""
+        spared = [each.view for each in self._workers.values() if not each.is_drained]
+        # The container's next worker may be unseen, or slow to come while another container's works on.
+        is_staying = (spared or self._sees_nothing) and drain.has_outlived(UNSEEN_SECONDS, now)
+        return not drain.has_workers and (is_staying or any(map(drain.is_outlasted_by, spared)))
 
     def _follow_workers(self, now: float) -> bool:
         """Find the workers and look at each. Returns whether some worker is outside any drain."""
@@ -157,7 +169,8 @@ class Pod:
     def _note_drained(self, drain: Drain, now: float) -> None:
         for worker, outcome in drain.outcomes(now):
             if not worker.journal:
-                cause = "its pod's grace period ran out" if drain.ran_out_of_time else "a drain went wrong"
+                is_late = drain.ran_out_of_time(worker)
+                cause = "its pod's grace period ran out" if is_late else "a drain went wrong"
                 self._endings.note(worker, cause, outcome, now)
 
     def _find_problems(self) -> None:
@@ -253,8 +266,9 @@ class Pod:
     def _mark_stuck_containers(self) -> None:
         workers = self._workers.values()
         stuck = {each.view.origin.container_id for each in workers if each.state is State.STUCK}
-        for container_id in {each.view.origin.container_id for each in workers}:
+        for container_id in self._marked_stuck | {each.view.origin.container_id for each in workers}:
             self._run_dir.set_file(f"stuck-{container_id}", "" if container_id in stuck else None)
+        self._marked_stuck = stuck
 
     def _follow_unseen_worker(self, now: float) -> None:
         had, self._has_unseen_worker = self._has_unseen_worker, self._kind.has_unseen_worker

@@ -33,7 +33,7 @@ import os
 import stat
 import sys
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from importlib.resources import files
 from pathlib import Path
@@ -41,6 +41,7 @@ from typing import NamedTuple
 
 from heartbeat.errors import HeadroomError
 from sidecar.tap.headroom_tap import DOORBELL, FOLDER, clock, journal
+from sidecar.tap.headroom_tap.container import WHOLE_POD
 
 DEFAULT_PORT = 8790
 HOOK = "prestop"
@@ -69,9 +70,17 @@ class DrainTerms(NamedTuple):
     """A container that started later is a restart: the pod is staying."""
     workers_until: float
     """Until then, a worker that a supervisor starts in a covered container is drained too."""
-    push_back_at: float
-    container_ids: tuple[str, ...] = ()
-    """The only containers that are covered. Empty for the whole pod."""
+    push_back_at: Mapping[str, float]
+    """By the id of each container that has asked, or WHOLE_POD. No other container is covered."""
+
+
+class DrainRequest(NamedTuple):
+    """What the hooks have asked for."""
+
+    at: float
+    """The time of day of the latest request."""
+    grace_spent: Mapping[str, int]
+    """By the id of each container that has asked, or WHOLE_POD: the seconds that its own hook took first."""
 
 
 def default_path(port: int = DEFAULT_PORT) -> Path:
@@ -127,23 +136,17 @@ class RunDir:
                     self._write(name, text.encode())
                 self._written[name] = text
 
-    def drain_requested_at(self) -> float | None:
-        """The time of day at which a drain was last asked for, if it has been."""
+    def drain_request(self) -> DrainRequest | None:
+        """What has been asked for, if a drain has. A full volume leaves the file empty: the whole pod."""
         try:
-            return self._request.stat().st_mtime
+            at = self._request.stat().st_mtime
         except OSError:
             return None
-
-    def grace_spent(self) -> int:
-        """The seconds that the worker's own hook took before that request."""
-        last = self.read_file(REQUEST).removesuffix(b"\n").rpartition(b"\n")[2].partition(b" ")[0]
-        return int(last[:9]) if last.isdigit() else 0
-
-    def containers_to_drain(self) -> tuple[str, ...]:
-        """The ids of the containers that have asked for a drain. Empty if a request is for the whole pod."""
-        lines = self.read_file(REQUEST).decode(errors="replace").splitlines()
-        asked_by = tuple(line.partition(" ")[2] for line in lines)
-        return asked_by if all(asked_by) else ()
+        lines = (
+            each.partition(" ") for each in self.read_file(REQUEST).decode(errors="replace").splitlines()
+        )
+        spent = {asker: int(seconds[:9]) if seconds.isdecimal() else 0 for seconds, _, asker in lines}
+        return DrainRequest(at, spent or {WHOLE_POD: 0})
 
     def hook_marked_at(self, name: str) -> float:
         """When the hook last wrote one of its marks, by the tap's clock."""
@@ -157,9 +160,9 @@ class RunDir:
         with suppress(OSError):
             self.set_file("search", f"{Path('/proc/self/ns/pid').readlink()} {signals}\n")
 
-    def forget_drain(self, *, requested_at: float | None) -> None:
-        """Remove the request of that time, but not a newer one."""
-        if self.drain_requested_at() == requested_at:
+    def forget_drain(self, request: DrainRequest | None) -> None:
+        """Remove this request, unless another has come since."""
+        if self.drain_request() == request:
             self._request.unlink(missing_ok=True)
         # The hook removes the markers itself, so what we last wrote says nothing about them.
         self._written.clear()

@@ -24,11 +24,12 @@ _LEAST_AGE_SECONDS = 5.0
 
 def runs_long_task(pod: Pod, snapshot: Snapshot) -> bool:
     """Whether a pod runs a task that a drain, begun now, might not finish."""
-    if pod.shape.state in (State.DRAINING, State.STOPPED, State.STUCK):
+    if pod.shape.state in (State.STOPPED, State.STUCK):
         return False
     pool = snapshot.pools.get(pod.shape.pool or "")
     limit = min(pod.shape.grace_seconds, NODE_DRAIN_SECONDS)
-    for task, age in chain.from_iterable(map(pod.task_seconds, pod.workers)):
+    staying = (each for each in pod.workers if each.setup.state is not State.DRAINING)
+    for task, age in chain.from_iterable(map(pod.task_seconds, staying)):
         if age >= _LEAST_AGE_SECONDS:
             # It may take as long as any of its name has, or past that, twice its age.
             usual = snapshot.durations.get((task.queue, task.name)) or pool

@@ -13,7 +13,7 @@ from aggregator.model.pod import Pod, Pool
 from aggregator.model.snapshot import Snapshot
 from aggregator.recovery.proof import VANISHED_SECONDS
 from heartbeat.fates import if_vanished, in_doubt
-from heartbeat.models import Outcome
+from heartbeat.models import Outcome, State
 
 _TELLING_SECONDS = 60.0
 """How long after it could first be told a silent worker's loss still is, should the lease change hands."""
@@ -56,10 +56,13 @@ def of_vanished_pod(pod: SeenPod, snapshot: Snapshot) -> Found:
     if not (beat.workers or beat.drain):  # A worker may have started unheard.
         slots = snapshot.pools.get(beat.pool, Pool()).slots_per_pod or 1
         yield pod.id, _incident(*about, Outcome(unknown=slots, estimated=True), pod.id)
-    for report in () if beat.drain and beat.drain.outcome else beat.workers:
+    for report in beat.workers:
+        drain = beat.drain if report.state is State.DRAINING else None  # It may be another container's.
+        if drain and drain.outcome:
+            continue
         # A worker that was heard for longer had only lost its sidecar.
         if snapshot.fleet.last_heard.get((pod.id, report.pid), 0) <= pod.at + OUTLIVED_SECONDS:
-            outcome = if_vanished(report, is_draining=bool(beat.drain))
+            outcome = if_vanished(report, is_draining=bool(drain))
             outcome = in_doubt(outcome) if pod.at < snapshot.failed_at else outcome
             yield f"{pod.id}/{report.id}", _incident(*about, outcome, pod.id)
 

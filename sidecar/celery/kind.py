@@ -93,9 +93,7 @@ class CeleryKind:
             ticks = {
                 name: at if math.isinf(at) else round(procfs.ticks_at(at)) for name, at in starts.items()
             }
-            text = json.dumps(
-                {**ticks, "push_back_at": terms.push_back_at, "container_ids": terms.container_ids}
-            )
+            text = json.dumps({**ticks, "push_back_at": terms.push_back_at})
         self._run_dir.set_file(DRAIN_TERMS, text)
 
     def shutdown_of(self, worker: CeleryWorker) -> CeleryShutdown:

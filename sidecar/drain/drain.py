@@ -10,6 +10,7 @@ from heartbeat.models import DrainReport, Outcome
 from heartbeat.readings import total
 from sidecar.drain.masters import Masters
 from sidecar.run_dir import DrainTerms
+from sidecar.tap.headroom_tap.container import WHOLE_POD, earliest_for
 from sidecar.workers.kind import Shutdown, WorkerKind, WorkerView
 
 log = logging.getLogger(__name__)
@@ -41,7 +42,13 @@ class Drain:
     """Takes the pod's workers out of service, from a request until they have gone."""
 
     def __init__(
-        self, kind: WorkerKind[Any], *, began_at: float, grace_seconds: float, keeps_messages: bool = True
+        self,
+        kind: WorkerKind[Any],
+        *,
+        began_at: float,
+        grace_seconds: float,
+        container_id: str = WHOLE_POD,
+        keeps_messages: bool = True,
     ) -> None:
         self._kind = kind
         self._keeps_messages = keeps_messages
@@ -51,11 +58,10 @@ class Drain:
         self._drained: dict[str, _Drained] = {}
         self._saw_restart = False
         self._logged: Outcome | None = None
-        self.deadline = began_at + grace_seconds
+        self._grace_began = {container_id: began_at}
+        """When the grace period began, for each container that has asked for its own drain, or WHOLE_POD."""
         self.asked_at = began_at
         """The time of the latest request. It covers the containers that ran by then, or beside a worker."""
-        self.container_ids: tuple[str, ...] = ()
-        """The containers that have each asked for their own drain. Empty if the whole pod is to drain."""
         self.unseen = Outcome()
         """What is to be said of any worker that the drain cannot see."""
         self.awaits_unseen = False
@@ -63,24 +69,41 @@ class Drain:
         self.final = False
         """The sidecar itself was told to stop, so every later worker is covered too."""
 
+    def extend_to(self, container_id: str, *, began_at: float) -> None:
+        """Cover another container, or the whole pod, with a grace period of its own."""
+        self._grace_began.setdefault(container_id, began_at)
+
+    def deadline_of(self, worker: WorkerView) -> float:
+        """When the kubelet kills a worker. Infinite if its container has not asked for a drain."""
+        return earliest_for(worker.origin.container_id, self._grace_began) + self._grace_seconds
+
+    @property
+    def deadline(self) -> float:
+        """The last of its workers' deadlines."""
+        deadlines = (self.deadline_of(each.worker) for each in self._drained.values())
+        return max(deadlines, default=self._began_at + self._grace_seconds)
+
     @property
     def terms(self) -> DrainTerms:
         """Which workers are covered, and when the drain gives up on their running tasks."""
-        push_back_at = self._began_at + seconds_for_tasks(self._grace_seconds)
+        seconds = seconds_for_tasks(self._grace_seconds)
+        push_back_at = {container_id: at + seconds for container_id, at in self._grace_began.items()}
         if self.final:
             return DrainTerms(math.inf, math.inf, push_back_at)
         # What `kubectl exec` starts looks like a new container, but a restart follows the last worker's end.
         containers_until = max(self.asked_at, self._last_worker_at)
         workers_until = self.asked_at + self._grace_seconds + _OVERDUE_SECONDS
-        return DrainTerms(containers_until, workers_until, push_back_at, self.container_ids)
+        return DrainTerms(containers_until, workers_until, push_back_at)
+
+    def is_outlasted_by(self, worker: WorkerView) -> bool:
+        """Whether a worker started too late for the terms, which shows that the pod is staying."""
+        origin, terms = worker.origin, self.terms
+        return origin.container_started_at > terms.containers_until or origin.started_at > terms.workers_until
 
     def admit(self, worker: WorkerView) -> bool:
         """Take a worker into the drain if the terms cover it. Returns whether it is in the drain."""
-        origin, terms = worker.origin, self.terms
-        is_asked_for = not terms.container_ids or origin.container_id in ("", *terms.container_ids)
-        is_covered = is_asked_for and (
-            origin.container_started_at <= terms.containers_until and origin.started_at <= terms.workers_until
-        )
+        origin = worker.origin
+        is_covered = self.deadline_of(worker) < math.inf and not self.is_outlasted_by(worker)
         if is_covered and origin.id not in self._drained:
             self._drained[origin.id] = _Drained(worker, self._kind.shutdown_of(worker))
             self._saw_restart |= origin.started_at > self.asked_at
@@ -88,18 +111,18 @@ class Drain:
 
     def advance(self, now: float) -> None:
         """Do what is due: quiet every worker, and give up on their tasks once the deadline is near."""
-        self._kind.announce_drain(terms := self.terms)
+        self._kind.announce_drain(self.terms)
         self._masters.hold([each.worker for each in self._remaining()])
         self._last_worker_at = now if self.awaits_unseen else self._last_worker_at
         for each in self._drained.values():
             if each.worker.alive:
                 self._last_worker_at = now
                 each.shutdown.quiet()
-                if now >= terms.push_back_at:
+                if self.ran_out_of_time(each.worker):
                     each.shutdown.stop()
             elif each.outcome is None:
                 # The kubelet's clock started a little before ours.
-                each.outcome = each.shutdown.outcome(ended_in_time=now < self.deadline - REPORT_SECONDS)
+                each.outcome = each.shutdown.outcome(ended_in_time=not self._is_late(each.worker, now))
         outcome = self._outcome(now)
         if outcome is not None and outcome != self._logged:
             self._logged = outcome
@@ -148,17 +171,18 @@ class Drain:
 
     def outcomes(self, now: float) -> list[tuple[WorkerView, Outcome]]:
         """Each worker that has gone, or whose deadline is at hand, with what became of its tasks."""
-        is_late = now >= self.deadline - REPORT_SECONDS
         return [
             (each.worker, each.outcome or each.shutdown.outcome(ended_in_time=False))
             for each in self._drained.values()
-            if is_late or not each.worker.alive
+            if self._is_late(each.worker, now) or not each.worker.alive
         ]
 
-    @property
-    def ran_out_of_time(self) -> bool:
-        """Whether some worker still ran when the drain gave up on its tasks."""
-        return self._last_worker_at >= self.terms.push_back_at
+    def ran_out_of_time(self, worker: WorkerView) -> bool:
+        """Whether the drain has lasted until the time to give up on this worker's tasks."""
+        return self._last_worker_at >= earliest_for(worker.origin.container_id, self.terms.push_back_at)
+
+    def _is_late(self, worker: WorkerView, now: float) -> bool:
+        return now >= self.deadline_of(worker) - REPORT_SECONDS
 
     def _remaining(self) -> Sequence[_Drained]:
         return [each for each in self._drained.values() if each.worker.alive]

@@ -19,5 +19,5 @@ def unseen_drain(run_dir: RunDir, drain: Drain, now: float) -> tuple[bool, Outco
     is_waiting = now - waited_at < _PATIENCE_SECONDS
     # The last worker's exit may end the container, and the hook. If several still ran, some were killed.
     ended_together = not is_waiting and len(run_dir.read_file("hook/waiting").split()) > 1
-    is_cut = ended_together or waited_at >= drain.terms.push_back_at or forced_at >= since
+    is_cut = ended_together or waited_at >= min(drain.terms.push_back_at.values()) or forced_at >= since
     return is_waiting, _UNKNOWN if is_cut else Outcome(estimated=True)

@@ -55,7 +55,7 @@ class Endings:
         account.at_stake = {each.origin.id: _ending(each, cause, each.at_stake) for each in workers}
         for worker_id in self._inherited.keys() - account.at_stake.keys() - account.endings.keys():
             ending = self._inherited[worker_id]
-            if self._run_dir.drain_requested_at() is not None:  # The hook may have drained it by itself.
+            if self._run_dir.drain_request():  # The hook may have drained it by itself.
                 ending = replace(ending, outcome=Outcome(unknown=ending.outcome.unfinished, estimated=True))
             self._add(ending, now)
         self._inherited = {}

@@ -1,6 +1,5 @@
 """Finds the pod's Sidekiq processes in the process table."""
 
-import math
 import socket
 from collections.abc import Mapping, Sequence
 
@@ -10,6 +9,7 @@ from sidecar.sidekiq.command_line import is_sidekiq
 from sidecar.sidekiq.shutdown import SidekiqShutdown
 from sidecar.sidekiq.timeout import flags_of, timeout_of
 from sidecar.sidekiq.worker import SidekiqWorker, queues_of, quiet_then_stop
+from sidecar.tap.headroom_tap.container import earliest_for
 
 _TIMEOUTS = "timeouts"
 """The file in the run directory that keeps each process's id and -t, for a sidecar that restarts."""
@@ -38,7 +38,7 @@ class SidekiqKind:
         self._workers: dict[Process, SidekiqWorker] = {}
         self._commands: dict[Process, Sequence[str]] = {}
         """Each process's command line at the last look, which may be from before its title hid its flags."""
-        self._push_back_at = math.inf
+        self._push_back_at: Mapping[str, float] = {}
 
     @property
     def problems(self) -> list[str]:
@@ -56,7 +56,7 @@ class SidekiqKind:
     def find_workers(self, table: ProcessTable) -> list[SidekiqWorker]:
         """The pod's Sidekiq processes. A job's fork has Sidekiq's title too, and is no worker."""
         found: dict[Process, SidekiqWorker] = {}
-        masters = {each.master for each in self._workers.values() if self._push_back_at < math.inf}
+        masters = {each.master for each in self._workers.values() if self._push_back_at}
         for process in (processes := table.look()):
             process.belongs_to_worker |= any(each in found for each in process.ancestors())
             # A master's new fork has no title until it is about to fetch, which a drain cannot wait for.
@@ -75,7 +75,7 @@ class SidekiqKind:
 
     def announce_drain(self, terms: DrainTerms | None) -> None:
         """Note when the jobs must be pushed back."""
-        self._push_back_at = terms.push_back_at if terms else math.inf
+        self._push_back_at = terms.push_back_at if terms else {}
 
     def announce_revoked(self, texts: Sequence[bytes]) -> None:
         """Do nothing, since Sidekiq has no revocations."""
@@ -85,7 +85,8 @@ class SidekiqKind:
 
     def shutdown_of(self, worker: SidekiqWorker) -> SidekiqShutdown:
         """Prepare to drain a process."""
-        return SidekiqShutdown(worker, self._run_dir, lambda: self._push_back_at)
+        container_id = worker.origin.container_id
+        return SidekiqShutdown(worker, self._run_dir, lambda: earliest_for(container_id, self._push_back_at))
 
     def _meet(self, process: Process) -> SidekiqWorker:
         flags = flags_of(process, self._commands.get(process, ()))

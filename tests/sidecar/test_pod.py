@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from heartbeat.models import Finding
+from heartbeat.models import Finding, Outcome
 from heartbeat.readings import Fact, Source, reading_from
 from sidecar.pod import Pod
 from sidecar.run_dir import RunDir
@@ -44,9 +44,10 @@ def test_a_drain_is_timed_from_its_request_and_leaves_its_outcome(tmp_path):
     scene = Scene(tmp_path, worker := FakeWorker(running=1))
     scene.ask_for_a_drain(100)
     assert scene.look(104) == ("draining", ["released"])
-    assert (scene.pod.heartbeat.drain.deadline_in_seconds, scene.kind.terms.push_back_at) == pytest.approx(
-        (26, 127), abs=0.02
-    )
+    assert (
+        scene.pod.heartbeat.drain.deadline_in_seconds,
+        scene.kind.terms.push_back_at[""],
+    ) == pytest.approx((26, 127), abs=0.02)
     worker.alive = False
     assert scene.look(105) == ("stopped", ["released", "drained"])
     assert (tmp_path / "drained").read_text() == "every running task finished\n"
@@ -95,12 +96,56 @@ def test_a_drain_spares_only_the_workers_that_are_known_to_be_in_a_container_tha
     assert all(each.asked for each in workers.values())
 
 
+def test_a_container_that_asks_later_has_a_whole_grace_period_of_its_own(tmp_path):
+    first, second = FakeWorker("a", running=1, container_id="1"), FakeWorker("b", running=2, container_id="2")
+    first.journal, second.journal = "first", "second"
+    scene = Scene(tmp_path, first, second)
+    scene.ask_for_a_drain(100, " 1\n")
+    scene.look(100)
+    assert [each.seconds_left for each in scene.pod.journals(100)] == [pytest.approx(30, abs=0.02), None]
+    scene.ask_for_a_drain(120, " 1\n5 2\n")
+    scene.look(120)
+    assert [each.seconds_left for each in scene.pod.journals(120)] == pytest.approx([10, 25], abs=0.02)
+
+    scene.look(129.5)
+    assert (first.asked, second.asked, scene.pod.heartbeat.drain.outcome) == (
+        {"quiet", "stop"},
+        {"quiet"},
+        None,
+    )
+    first.alive = False
+    scene.look(130)
+    second.alive = False
+    scene.look(135)
+    assert scene.pod.heartbeat.drain.outcome == Outcome(cut_off=1)
+
+
+@pytest.mark.parametrize("comes_back", [True, False])
+def test_one_containers_drain_is_reported_and_lasts_until_that_container_is_back(tmp_path, comes_back):
+    scene = Scene(tmp_path, first := FakeWorker("a", container_id="1"), FakeWorker("b", container_id="2"))
+    scene.ask_for_a_drain(100, " 1\n")
+    scene.look(100)
+    first.alive = False
+    assert (scene.look(101), scene.pod.heartbeat.drain.outcome) == (("draining", []), Outcome())
+
+    scene.kind.workers.append(replacement := FakeWorker("by a supervisor", started_at=102, container_id="1"))
+    scene.look(103)
+    assert replacement.asked == {"quiet"}
+    replacement.alive = False
+
+    if comes_back:
+        scene.kind.workers.append(
+            FakeWorker("next", started_at=110, container_started_at=110, container_id="1")
+        )
+    assert [scene.look(each)[0] for each in (111, 140)] == ["ready" if comes_back else "draining", "ready"]
+
+
 def test_only_the_container_of_a_stuck_worker_is_marked_for_a_restart(tmp_path):
-    scene = Scene(tmp_path, FakeWorker("a", container_id="1"), FakeWorker("b", container_id="2"))
+    scene = Scene(tmp_path, FakeWorker("a", container_id="1"), stuck := FakeWorker("b", container_id="2"))
     scene.pod.learn({"b": Finding(stuck="it takes nothing")})
     scene.look(1)
     assert sorted(each.name for each in tmp_path.glob("stuck*")) == ["stuck", "stuck-2"]
-    scene.pod.learn({})
+    stuck.alive = False
     scene.look(2)
     assert not list(tmp_path.glob("stuck*"))
 

@@ -18,7 +18,7 @@ from aggregator.model.pod import Pod
 from aggregator.runtime.store import Records, StateStore
 from heartbeat.in_flight import KEEP_SECONDS, InFlightHeader, InFlightTask
 from heartbeat.in_flight_store import InFlight
-from heartbeat.models import PodIdentity
+from heartbeat.models import PodIdentity, State
 
 _CAUSE = (
     "its process died, and may have finished it first: Sidekiq's list of running jobs is up to one beat old"
@@ -112,7 +112,11 @@ def _header(suspect: Suspect) -> InFlightHeader:
     process, pod, is_dead = suspect
     identity = (pod and pod.identity) or PodIdentity("", process.hostname, "", process.hostname)
     beat = decoded(pod).heartbeat if pod else None
-    deadline = pod.at + pod.drain.deadline_in_seconds if pod and pod.drain else None
+    # The drain may be another container's.
+    is_spared = beat and any(
+        each.pid == process.pid and each.state is not State.DRAINING for each in beat.workers
+    )
+    deadline = pod.at + pod.drain.deadline_in_seconds if pod and pod.drain and not is_spared else None
     at = max(process.beat_at, pod.at if pod else 0)
     about = identity, process.identity, process.pid, is_dead, deadline, at
     return InFlightHeader(1, *about, beat.pool if beat else "", _CAUSE, not beat or beat.keeps_messages)

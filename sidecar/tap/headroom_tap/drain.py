@@ -16,6 +16,7 @@ from celery.worker import state
 from . import clock, say
 from .channel import Channel, broker_errors
 from .children import Children
+from .container import earliest_for
 from .journal import DRAIN_TERMS, EARLY, Journal
 from .task import BROKER, Task
 
@@ -85,11 +86,9 @@ class TapDrain:
     def _read_terms(self) -> None:
         with suppress(FileNotFoundError), open(self._terms_path, "rb") as file:
             order, ticks = json.load(file), self._lineage_ticks
-            asked_by = order["container_ids"]
-            if asked_by and self._container_id and self._container_id not in asked_by:
-                return
-            if ticks[0] <= order["workers_until"] and ticks[-1] <= order["containers_until"]:
-                self._push_back_at = order["push_back_at"]
+            is_covered = ticks[0] <= order["workers_until"] and ticks[-1] <= order["containers_until"]
+            if is_covered and (at := earliest_for(self._container_id, order["push_back_at"])) < math.inf:
+                self._push_back_at = at
 
     def lets_start(self, task: Task) -> bool:
         """Whether a task may start in a drain: its queue might drop it, and Celery would have run it."""

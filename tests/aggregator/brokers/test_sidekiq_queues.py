@@ -14,7 +14,9 @@ from aggregator.brokers.sidekiq.queues import SidekiqQueues
 from aggregator.fleet.sidekiq import crashes
 from aggregator.fleet.sidekiq.crashes import Crashes, Suspect
 from aggregator.model.fleet import Fleet
+from heartbeat.models import DrainReport, State
 from tests.support.queued import Driver
+from tests.support.records import NOW, fleet_of, report, seen_pod
 
 
 class Reader(Driver):
@@ -131,3 +133,13 @@ def test_a_silent_fleet_is_recorded_over_several_samples_with_the_dead_and_the_o
         {"20", "40", "35", "30"},
         {"20", "40", "35", "30", "25"},
     ]
+
+
+@pytest.mark.parametrize(("state", "deadline"), [(State.DRAINING, NOW + 20), (State.READY, None)])
+def test_a_silent_process_gets_no_deadline_from_another_containers_drain(reader, state, deadline):
+    reader.beat("a", [reader.job(1)], age=30)
+    reader.run(reader.processes.refresh(reader.now))
+    seen = seen_pod(report(state=state), state=State.DRAINING, drain=DrainReport("d", 1, 20, 1, None))
+    [pod] = fleet_of(pods=[seen]).pods.values()
+
+    assert crashes._header(Suspect(reader.processes.by_identity["a"], pod, False)).deadline == deadline

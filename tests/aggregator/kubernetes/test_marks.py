@@ -6,9 +6,10 @@ from aggregator.kubernetes.marks import MARKS, RECORD, next_changes, runs_long_t
 from aggregator.kubernetes.missed_pods import why_missed
 from aggregator.model.pod import Pool
 from aggregator.model.queue import Durations
+from heartbeat.models import State
 from heartbeat.pod_metadata import INJECT, NOTE, STATUS, PodMetadata
 from heartbeat.readings import Task
-from tests.support.records import snapshot, worker
+from tests.support.records import report, seen_pod, snapshot, worker
 
 SAFE, DISRUPT = MARKS
 
@@ -32,6 +33,13 @@ def test_a_task_is_long_if_it_may_outlast_the_grace_period_or_a_nodes_drain(grac
     for each, known in ((tapped, by_name), (untapped, {"pools": {"pool": Pool(longest_seconds=longest)}})):
         seen = snapshot(each, **known)
         assert runs_long_task(*seen.fleet.pods.values(), seen) is expected
+
+
+@pytest.mark.parametrize(("state", "expected"), [(State.READY, True), (State.DRAINING, False)])
+def test_a_long_task_is_protected_while_only_another_container_drains(state, expected):
+    long = report(state=state, running=1, tallies={}, tasks=(Task("work", "q", "running", 100),))
+    seen = snapshot(pods=[seen_pod(report(state=State.DRAINING, pid=8), long)])
+    assert runs_long_task(*seen.fleet.pods.values(), seen) is expected
 
 
 def step(pod, is_needed, now=0):

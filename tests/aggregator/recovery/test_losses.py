@@ -8,8 +8,9 @@ from aggregator.model.pod import Pool
 from aggregator.model.snapshot import Snapshot
 from aggregator.recovery.losses import is_disproved, of_silent_workers, of_vanished_pod
 from aggregator.recovery.repeats import Repeats
+from heartbeat.models import DrainReport, Outcome, State
 from heartbeat.readings import Ack, Tally, Task
-from tests.support.records import NOW, Edge, edge_of, fleet_of, seen_pod, worker
+from tests.support.records import NOW, Edge, edge_of, fleet_of, report, seen_pod, worker
 
 
 def lost_and_unknown(*, outlives_by, failed_at=0, is_tapped=False):
@@ -76,6 +77,16 @@ def test_an_id_that_runs_in_two_places_for_longer_than_a_retry_would_is_a_repeat
 def test_a_pod_that_vanishes_before_it_has_told_of_a_worker_may_have_had_one():
     later = Snapshot(NOW + 50, {}, pools={"pool": Pool(slots_per_pod=3)}, listening_since=0)
     assert [(each.lost, each.unknown) for _, each in of_vanished_pod(seen_pod(), later)] == [(0, 3)]
+
+
+def test_a_worker_that_vanishes_after_another_containers_drain_has_its_losses_told():
+    later, working = Snapshot(NOW + 50, {}, listening_since=0), report(running=2)
+    pod = seen_pod(working, state=State.DRAINING, drain=DrainReport("d", 1, 20, 0, Outcome()))
+    told, alone = (
+        [(each.lost, each.unknown) for _, each in of_vanished_pod(one, later)]
+        for one in (pod, seen_pod(working))
+    )
+    assert told == alone != []
 
 
 def seconds_told(edge, seconds, meanwhile=lambda now: None):
