@@ -120,8 +120,11 @@ class Slots:
         may_fork: bool,
     ) -> None:
         """Find the worker's children, and note which are busy and which have died. Call it while it lives."""
-        while self._gone and now - self._gone[0].gone_at >= _TOGETHER_SECONDS:
-            self._cut = self._cut.plus(self._judge_alone(self._gone.pop(0), is_stopping=is_stopping))
+        for slot in list(self._gone):
+            # Celery may take 5 s to reap a child.
+            if now - slot.gone_at >= _TOGETHER_SECONDS and not slot.exit.is_pending:
+                self._gone.remove(slot)
+                self._cut = self._cut.plus(self._judge_alone(slot, is_stopping=is_stopping))
         if is_consuming and not is_stopping:  # With no shutdown, a task may have caused each idle exit.
             self._cut, self._idle_exits = self._cut.plus(Cut(perhaps=self._idle_exits)), 0
         self._gone += [

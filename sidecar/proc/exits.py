@@ -35,7 +35,8 @@ class Exit:
         Without `trusts_proc` a status in /proc is ignored, since it reads 0 where it is hidden.
         """
         self._pid = pid
-        self._ticks = procfs.start_ticks(pid) if trusts_proc else None
+        self._ticks = procfs.start_ticks(pid)
+        self._trusts_proc = trusts_proc
         self._status: int | None = None
         self._pidfd = _LIBC.syscall(_PIDFD_OPEN, pid, 0) if sys.platform == "linux" else -1
         if self._pidfd >= 0:
@@ -48,8 +49,16 @@ class Exit:
             self._status = found
         return self._status
 
+    @property
+    def is_pending(self) -> bool:
+        """Whether a process has ended with a status that may only be told once its parent has reaped it."""
+        return self._status_in_proc() is not None and self.status() is None
+
+    def _status_in_proc(self) -> int | None:
+        return None if self._ticks is None else procfs.zombie_status(self._pid, self._ticks)
+
     def _read(self) -> int | None:
-        if self._ticks is not None and (status := procfs.zombie_status(self._pid, self._ticks)) is not None:
+        if self._trusts_proc and (status := self._status_in_proc()) is not None:
             return status
         with suppress(OSError, ValueError):
             holds, status = _INFO.unpack(fcntl.ioctl(self._pidfd, _PIDFD_GET_INFO, _INFO.pack(_INFO_EXIT, 0)))

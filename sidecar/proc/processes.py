@@ -92,8 +92,9 @@ class Process:
 
     def follow_exit(self) -> Exit:
         """Begin to watch for how it ends."""
-        is_detailed = bool(self.status and self.status.sleeps and procfs.open_file(self.pid, 1))
-        return Exit(self.pid, trusts_proc=is_detailed)
+        # A sandbox's /proc shows neither sleeps nor exit statuses. But a new fork may not have slept yet.
+        is_detailed = any(each.status and each.status.sleeps for each in (self, *self.ancestors()))
+        return Exit(self.pid, trusts_proc=is_detailed and bool(procfs.open_file(self.pid, 1)))
 
 
 class ProcessTable:

@@ -135,7 +135,7 @@ def blocked_read(pid: int) -> tuple[int, int] | None:
 def zombie_status(pid: int, ticks: int) -> int | None:
     """The wait status of the process that started then, if it has ended and not yet been reaped."""
     fields = (_read(pid, "stat") or "").rpartition(")")[2].split()
-    return int(fields[49]) if len(fields) > 49 and (fields[0], int(fields[19])) == ("Z", ticks) else None
+    return int(fields[49]) if len(fields) > 49 and fields[0] in "ZX" and int(fields[19]) == ticks else None
 
 
 def open_files(pid: int) -> dict[int, str] | None:

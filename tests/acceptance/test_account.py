@@ -1,11 +1,13 @@
 """With no tap, a worker's end is clean only on evidence, and what it loses is counted."""
 
 import json
+import platform
 import signal
 import sys
 import time
 
 import pytest
+from packaging.version import Version
 
 from headroom.local.http import get
 from tests.support.forking import headroom
@@ -115,6 +117,39 @@ def test_a_child_that_is_killed_alone_is_a_loss_and_one_that_is_recycled_is_none
     pod.children()[0].kill()
 
     eventually(aggregator.lost, stage.ledger.balance().lost)
+
+
+@pytest.mark.parametrize(
+    "handicap",
+    [
+        "follow = Process.follow_exit; Process.follow_exit = lambda process: "
+        "follow(replace(process, status=replace(process.status, sleeps=0)))",
+        "Process.follow_exit = lambda process: Exit(process.pid, trusts_proc=False)",
+    ],
+    ids=["met-before-it-ever-slept", "its-status-is-hidden"],
+)
+@pytest.mark.slow
+def test_a_killed_child_that_is_reaped_late_is_a_loss_in_a_worker_that_recycles(stage, handicap):
+    if "trusts_proc" in handicap and Version(platform.release().partition("-")[0]) < Version("6.15"):
+        pytest.skip("before Linux 6.15 only /proc tells a status")
+    script = (
+        "import sys; from dataclasses import replace; from headroom import cli; "
+        "from sidecar.proc.exits import Exit; from sidecar.proc.processes import Process; "
+        f"{handicap}; sys.exit(cli.main())"
+    )
+    pod = stage.pod("-c 1 --max-tasks-per-child 1", program=[sys.executable, "-c", script]).ready()
+    stage.send(0)
+    stage.send(600)
+    stage.wait_for("started", 2)
+    eventually(lambda: pod.values("running", "recycles"), [[1, True]])
+    throughout(2.5, lambda: pod.values("running"), [[1]])
+
+    pod.worker.send_signal(signal.SIGSTOP)
+    pod.children()[0].kill()
+    time.sleep(5)  # As long as Celery may take by itself.
+    pod.worker.send_signal(signal.SIGCONT)
+
+    eventually(lambda: "1 cut off" in pod.log("sidecar"), True)
 
 
 def test_a_task_that_exits_its_child_at_once_is_no_all_clear(stage):
