@@ -27,6 +27,12 @@ from sidecar.workers.worker import Worker
 
 log = logging.getLogger(__name__)
 
+_WRITING_SECONDS = 0.5
+"""How long an empty request may still be being written.
+
+After that its volume is taken to be full. Nothing says who has asked, so the whole pod is drained.
+"""
+
 
 class Pod:
     """The pod's workers and its drain. `heartbeat` and `probes` hold the result of the last look."""
@@ -116,12 +122,15 @@ class Pod:
 
     def _take_request(self, now: float) -> None:
         request = self._run_dir.drain_request()
-        if request and request != self._request_seen:
-            self._request_seen = request
-            # It came since the last look, however the time of day has stepped.
-            at = min(max(clock.from_wall(request.at), self._looked_at), now)
-            for container_id, spent in request.grace_spent.items():
-                self._begin_drain(at - spent, "a request", container_id).asked_at = at
+        if not request or request == self._request_seen:
+            return
+        at = clock.from_wall(request.at)
+        if not request.grace_spent and abs(now - at) < _WRITING_SECONDS:
+            return
+        self._request_seen = request
+        at = min(max(at, self._looked_at), now)  # It came since the last look, however the clock has stepped.
+        for container_id, spent in (request.grace_spent or {WHOLE_POD: 0}).items():
+            self._begin_drain(at - spent, "a request", container_id).asked_at = at
 
     def _begin_drain(self, at: float, cause: str, container_id: str = WHOLE_POD) -> Drain:
         if self.drain is None:

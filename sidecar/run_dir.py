@@ -41,7 +41,6 @@ from typing import NamedTuple
 
 from heartbeat.errors import HeadroomError
 from sidecar.tap.headroom_tap import DOORBELL, FOLDER, clock, journal
-from sidecar.tap.headroom_tap.container import WHOLE_POD
 
 DEFAULT_PORT = 8790
 HOOK = "prestop"
@@ -137,7 +136,7 @@ class RunDir:
                 self._written[name] = text
 
     def drain_request(self) -> DrainRequest | None:
-        """What has been asked for, if a drain has. A full volume leaves the file empty: the whole pod."""
+        """What has been asked for, if a drain has. It names no asker while its file is empty."""
         try:
             at = self._request.stat().st_mtime
         except OSError:
@@ -146,7 +145,7 @@ class RunDir:
             each.partition(" ") for each in self.read_file(REQUEST).decode(errors="replace").splitlines()
         )
         spent = {asker: int(seconds[:9]) if seconds.isdecimal() else 0 for seconds, _, asker in lines}
-        return DrainRequest(at, spent or {WHOLE_POD: 0})
+        return DrainRequest(at, spent)
 
     def hook_marked_at(self, name: str) -> float:
         """When the hook last wrote one of its marks, by the tap's clock."""

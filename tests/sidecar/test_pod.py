@@ -27,7 +27,7 @@ class Scene:
         markers = ("ready", "stuck", "released", "drained")
         return self.pod.heartbeat.state, [name for name in markers if (self.folder / name).exists()]
 
-    def ask_for_a_drain(self, at, lines=""):
+    def ask_for_a_drain(self, at, lines="\n"):
         (self.folder / "hook/drain").write_text(lines)
         os.utime(self.folder / "hook/drain", (time.time() - clock.now() + at,) * 2)
 
@@ -76,7 +76,7 @@ def test_a_restarted_container_is_back_in_service_unless_the_sidecar_was_told_to
         (" 1\n 2\n", "ab?"),
         (" 1\n\n", "ab?"),
         ("7\n 1\n", "ab?"),
-        ("", "ab?"),
+        ("\n", "ab?"),
     ],
 )
 def test_a_drain_spares_only_the_workers_that_are_known_to_be_in_a_container_that_has_not_asked(
@@ -94,6 +94,22 @@ def test_a_drain_spares_only_the_workers_that_are_known_to_be_in_a_container_tha
     scene.pod.terminate(101)
     scene.look(101)
     assert all(each.asked for each in workers.values())
+
+
+@pytest.mark.parametrize(
+    ("written", "drained"), [(" 1\n", "a"), ("", "ab")], ids=["soon", "on-a-full-volume"]
+)
+def test_a_request_that_is_still_empty_waits_a_moment_for_its_line(tmp_path, written, drained):
+    workers = {"a": FakeWorker("a", container_id="1"), "b": FakeWorker("b", container_id="2")}
+    scene = Scene(tmp_path, *workers.values())
+    scene.ask_for_a_drain(100, "")
+    assert scene.look(100.1) == ("ready", ["ready"])
+
+    scene.ask_for_a_drain(100, written)
+    scene.look(101)
+
+    assert "".join(name for name, each in workers.items() if each.asked) == drained
+    assert scene.pod.heartbeat.drain.deadline_in_seconds == pytest.approx(29, abs=0.15)
 
 
 def test_a_container_that_asks_later_has_a_whole_grace_period_of_its_own(tmp_path):
