@@ -28,9 +28,9 @@ from sidecar.workers.worker import Worker
 log = logging.getLogger(__name__)
 
 _WRITING_SECONDS = 0.5
-"""How long an empty request may still be being written.
+"""How long to wait for the hook to write its line in a request file that is empty.
 
-After that its volume is taken to be full. Nothing says who has asked, so the whole pod is drained.
+After that the volume is taken to be full. Nothing says who has asked, so the whole pod is drained.
 """
 
 

@@ -136,7 +136,7 @@ class RunDir:
                 self._written[name] = text
 
     def drain_request(self) -> DrainRequest | None:
-        """What has been asked for, if a drain has. It names no asker while its file is empty."""
+        """What has been asked for, if a drain has. An empty file gives an empty `grace_spent`."""
         try:
             at = self._request.stat().st_mtime
         except OSError:

@@ -122,7 +122,7 @@ class Slots:
         """Find the worker's children, and note which are busy and which have died. Call it while it lives."""
         for slot in list(self._gone):
             # Celery may take 5 s to reap a child.
-            if now - slot.gone_at >= _TOGETHER_SECONDS and not slot.exit.is_pending:
+            if now - slot.gone_at >= _TOGETHER_SECONDS and not slot.exit.awaits_reaping:
                 self._gone.remove(slot)
                 self._cut = self._cut.plus(self._judge_alone(slot, is_stopping=is_stopping))
         if is_consuming and not is_stopping:  # With no shutdown, a task may have caused each idle exit.

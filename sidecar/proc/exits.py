@@ -50,8 +50,8 @@ class Exit:
         return self._status
 
     @property
-    def is_pending(self) -> bool:
-        """Whether a process has ended with a status that may only be told once its parent has reaped it."""
+    def awaits_reaping(self) -> bool:
+        """Whether the process has ended, and its status cannot be read until its parent reaps it."""
         return self._status_in_proc() is not None and self.status() is None
 
     def _status_in_proc(self) -> int | None:

@@ -92,7 +92,8 @@ class Process:
 
     def follow_exit(self) -> Exit:
         """Begin to watch for how it ends."""
-        # A sandbox's /proc shows neither sleeps nor exit statuses. But a new fork may not have slept yet.
+        # A count of sleeps shows that /proc is the kernel's, and not a sandbox's with no exit statuses.
+        # A new fork may not have slept yet, so its ancestors' counts will do.
         is_detailed = any(each.status and each.status.sleeps for each in (self, *self.ancestors()))
         return Exit(self.pid, trusts_proc=is_detailed and bool(procfs.open_file(self.pid, 1)))
 

@@ -2,12 +2,12 @@
 
 import json
 import platform
+import re
 import signal
 import sys
 import time
 
 import pytest
-from packaging.version import Version
 
 from headroom.local.http import get
 from tests.support.forking import headroom
@@ -124,14 +124,18 @@ def test_a_child_that_is_killed_alone_is_a_loss_and_one_that_is_recycled_is_none
     [
         "follow = Process.follow_exit; Process.follow_exit = lambda process: "
         "follow(replace(process, status=replace(process.status, sleeps=0)))",
-        "Process.follow_exit = lambda process: Exit(process.pid, trusts_proc=False)",
+        pytest.param(
+            "Process.follow_exit = lambda process: Exit(process.pid, trusts_proc=False)",
+            marks=pytest.mark.skipif(
+                [int(each) for each in re.findall(r"\d+", platform.release())[:2]] < [6, 15],
+                reason="before Linux 6.15 only /proc tells a status",
+            ),
+        ),
     ],
     ids=["met-before-it-ever-slept", "its-status-is-hidden"],
 )
 @pytest.mark.slow
 def test_a_killed_child_that_is_reaped_late_is_a_loss_in_a_worker_that_recycles(stage, handicap):
-    if "trusts_proc" in handicap and Version(platform.release().partition("-")[0]) < Version("6.15"):
-        pytest.skip("before Linux 6.15 only /proc tells a status")
     script = (
         "import sys; from dataclasses import replace; from headroom import cli; "
         "from sidecar.proc.exits import Exit; from sidecar.proc.processes import Process; "

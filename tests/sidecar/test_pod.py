@@ -97,10 +97,12 @@ def test_a_drain_spares_only_the_workers_that_are_known_to_be_in_a_container_tha
 
 
 @pytest.mark.parametrize(
-    ("written", "drained"), [(" 1\n", "a"), ("", "ab")], ids=["soon", "on-a-full-volume"]
+    ("written", "drained"), [(" 1\n", "a?"), ("", "ab?")], ids=["soon", "on-a-full-volume"]
 )
 def test_a_request_that_is_still_empty_waits_a_moment_for_its_line(tmp_path, written, drained):
-    workers = {"a": FakeWorker("a", container_id="1"), "b": FakeWorker("b", container_id="2")}
+    workers = {
+        name: FakeWorker(name, container_id=id_) for name, id_ in {"a": "1", "b": "2", "?": ""}.items()
+    }
     scene = Scene(tmp_path, *workers.values())
     scene.ask_for_a_drain(100, "")
     assert scene.look(100.1) == ("ready", ["ready"])
