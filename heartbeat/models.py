@@ -183,6 +183,18 @@ class Heartbeat(Record, frozen=True):
     resources: Resources | None = None
 
 
+class Stored(Record, frozen=True):
+    """What Redis has of one pod."""
+
+    pod_id: str
+    at: float
+    """When its sidecar was last heard."""
+    written_at: float
+    """When its heartbeat was stored. Since then it has only aged."""
+    text: bytes | None
+    """The heartbeat, not yet checked. None if the reader has it already."""
+
+
 class Finding(Record, frozen=True):
     """What the aggregator has learned about one worker."""
 

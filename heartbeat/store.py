@@ -13,8 +13,7 @@ from redis.exceptions import NoScriptError
 from heartbeat.connection import load_script
 from heartbeat.encoding import encode, findings_of
 from heartbeat.keys import KEY_TTL_SECONDS, Keys
-from heartbeat.models import STALE_SECONDS, Findings, Heartbeat
-from heartbeat.readings import Record
+from heartbeat.models import STALE_SECONDS, Findings, Heartbeat, Stored
 
 T = TypeVar("T")
 
@@ -27,18 +26,6 @@ _PODS_AT_ONCE = 250
 def batches(items: Sequence[T], size: int = _PAGE) -> Iterator[Sequence[T]]:
     """Cut items into pieces small enough that one command holds up neither Redis nor our event loop."""
     return (items[start : start + size] for start in range(0, len(items), size))
-
-
-class Stored(Record, frozen=True):
-    """What Redis has of one pod."""
-
-    pod_id: str
-    at: float
-    """When its sidecar was last heard."""
-    written_at: float
-    """When its heartbeat was stored. Since then it has only aged."""
-    text: bytes | None
-    """The heartbeat, not yet checked. None if the reader has it already."""
 
 
 class HeartbeatStore:

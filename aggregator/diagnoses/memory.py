@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from aggregator.diagnoses.diagnosis import Diagnosis, fault, warning
 from aggregator.model.grouping import grouped
 from aggregator.model.snapshot import Snapshot
-from aggregator.model.usage import NEAR_LIMIT
 from aggregator.planner.inputs import counted
 
 _KILL_SECONDS = 3600
@@ -23,7 +22,9 @@ def of_memory(snapshot: Snapshot) -> Iterator[Diagnosis]:
         likeliest = f", the last most likely for {found[0].name}" if found[0].name else ""
         problem = f"has had {counted(len(found), 'OOM kill')} in the last hour{likeliest}"
         yield fault("oom-killed", f"pool {pool}", problem, _FIX)
-    for pool in snapshot.pools.keys() - kills.keys():
-        if (share := snapshot.fleet.share_of_memory_limit(pool) or 0) >= NEAR_LIMIT:
-            problem = f"a pod has used {share:.0%} of its memory limit in the last minute"
-            yield warning("memory", f"pool {pool}", problem, _FIX)
+    fleet = snapshot.fleet
+    near = {shape.pool for shape in fleet.shapes if shape.is_near_memory_limit and shape.is_present}
+    for pool in sorted((snapshot.pools.keys() - kills.keys()).intersection(near)):
+        share = fleet.share_of_memory_limit(pool)
+        problem = f"a pod has used {share:.0%} of its memory limit in the last minute"
+        yield warning("memory", f"pool {pool}", problem, _FIX)

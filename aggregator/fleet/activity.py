@@ -41,7 +41,7 @@ class Done(NamedTuple):
 
     starts: dict[Collection[str], int]
     """How many tasks have started, by the queues that they may have come from."""
-    rows: list[Rows]
+    rows: deque[Rows]
     longest_seconds: dict[str, float]
     """By pool: the longest task that is known to have ended."""
 
@@ -50,18 +50,18 @@ class Activity:
     """Collects what the edge finds, for the queues' records and the pools to take."""
 
     def __init__(self) -> None:
-        self.done = Done(defaultdict(int), [], {})
+        self.done = Done(defaultdict(int), deque(), {})
         self._readers: dict[object, deque[Success]] = {}
 
     def take(self) -> Done:
         """What has been done since the last call."""
-        done, self.done = self.done, Done(defaultdict(int), [], {})
+        done, self.done = self.done, Done(defaultdict(int), deque(), {})
         return done
 
     def drop_before(self, at: float) -> None:
         """Drop the starts and the older rows, while no sample gets far enough to take them."""
-        self.done.starts.clear()
-        self.done.rows[:] = [each for each in self.done.rows if each.heard_at >= at]
+        kept = deque(each for each in self.done.rows if each.heard_at >= at)
+        self.done = self.done._replace(starts=defaultdict(int), rows=kept)
 
     @contextmanager
     def reading(self) -> Iterator[deque[Success]]:

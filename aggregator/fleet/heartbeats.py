@@ -12,9 +12,9 @@ from aggregator.fleet.roster import Roster
 from aggregator.fleet.strangers import Strangers
 from aggregator.model.pod import Pool, pool_in
 from aggregator.runtime.store import StateStore
-from heartbeat.models import BEAT_SECONDS, MAX_HEARTBEAT_BYTES, STALE_SECONDS, VERSION, State
+from heartbeat.models import BEAT_SECONDS, MAX_HEARTBEAT_BYTES, STALE_SECONDS, VERSION, State, Stored
 from heartbeat.readings import Name
-from heartbeat.store import HeartbeatStore, Stored, batches
+from heartbeat.store import HeartbeatStore, batches
 
 _DECODED_AT_ONCE = 25
 """Heartbeats to take in before the event loop gets a turn, which is about a millisecond's work."""

@@ -8,9 +8,8 @@ from aggregator.model.pod import Pod, Pool, pool_in
 from aggregator.model.worker import NodePid, RunningTask, Worker
 from heartbeat.ageing import aged
 from heartbeat.encoding import heartbeat_of
-from heartbeat.models import MAX_HEARTBEAT_BYTES, Heartbeat, WorkerReport
+from heartbeat.models import MAX_HEARTBEAT_BYTES, Heartbeat, Stored, WorkerReport
 from heartbeat.readings import UNKNOWN, Fact, Reading, Record, Source, Task
-from heartbeat.store import Stored
 
 CACHED_VALUES = 4096
 """The workers of a pool say the same and share one cached value, so this is enough for every pool."""
@@ -25,15 +24,22 @@ class SeenPod(Record, frozen=True):
     """When its sidecar was last heard."""
     written_at: float
     """The time to which the heartbeat's ages refer."""
-    text: bytes
+    stored: Stored
 
 
-def decoded(stored: Stored | Pod) -> SeenPod:
-    """A heartbeat from Redis, or a pod's latest again. Raises ValueError for one that cannot be read."""
+def decoded(stored: Stored) -> SeenPod:
+    """A heartbeat from Redis. Raises ValueError for one that cannot be read."""
     if not stored.text or len(stored.text) > MAX_HEARTBEAT_BYTES:
         raise ValueError("it is empty, or too large")
-    pod_id = stored.id if isinstance(stored, Pod) else stored.pod_id
-    return SeenPod(pod_id, heartbeat_of(stored.text), stored.at, stored.written_at, stored.text)
+    return SeenPod(stored.pod_id, heartbeat_of(stored.text), stored.at, stored.written_at, stored)
+
+
+def decoded_again(pod: Pod) -> SeenPod:
+    """The latest heartbeat of a pod that has a sidecar."""
+    if not pod.detail:
+        raise ValueError("it has no sidecar")
+    seen = decoded(pod.detail.stored)
+    return replace(seen, at=max(seen.at, pod.at))
 
 
 def in_its_pool(seen: SeenPod, pools: Mapping[str, Pool]) -> SeenPod:
@@ -50,7 +56,7 @@ def as_last_heard(pod: SeenPod) -> Heartbeat:
 
 def last_reported_tasks(pod: Pod, heard: Container[NodePid]) -> Iterator[tuple[RunningTask, float]]:
     """The running tasks that a silent pod's taps last listed, with their ages. A `heard` worker runs on."""
-    for report in as_last_heard(decoded(pod)).workers if pod.shape.is_ours else ():
+    for report in as_last_heard(decoded_again(pod)).workers if pod.shape.is_ours else ():
         for each in report.reading.tasks.value or ():
             if each.state == "running" and (report.reading.node.value, report.pid) not in heard:
                 yield RunningTask(pod.at - each.age_seconds, each.queue, each.name), each.age_seconds
@@ -71,7 +77,7 @@ def settings_in(reading: Reading) -> Reading:
 
 def detail_of(pod: Pod) -> Iterator[tuple[Worker, Reading, WorkerReport | None]]:
     """Each of a pod's workers, with all that is known of it and its sidecar's report."""
-    reports = {each.id: each for each in as_last_heard(decoded(pod)).workers} if pod.text else {}
+    reports = {each.id: each for each in as_last_heard(decoded_again(pod)).workers} if pod.detail else {}
     for worker in pod.workers:
         report, settings = reports.get(worker.report_id or ""), worker.setup.reading
         reported = report.reading if report else Reading()

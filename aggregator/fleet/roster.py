@@ -17,12 +17,12 @@ from aggregator.fleet.deadlines import Deadlines
 from aggregator.fleet.departed import DepartedWorkers
 from aggregator.fleet.matching import Match, OwnHeartbeats
 from aggregator.fleet.namesakes import Namesakes
-from aggregator.fleet.reports import CACHED_VALUES, SeenPod, decoded, in_its_pool, last_reported_tasks
+from aggregator.fleet.reports import CACHED_VALUES, SeenPod, decoded_again, in_its_pool, last_reported_tasks
 from aggregator.fleet.strangers import ReportedBrokers
 from aggregator.fleet.totals import Totals
 from aggregator.model.fleet import Fleet
-from aggregator.model.pod import Pod, Pool, Shape, pool_in
-from aggregator.model.usage import usage_of
+from aggregator.model.pod import Detail, Pod, Pool, Shape, pool_in
+from aggregator.model.usage import NEAR_LIMIT, PodUsage, usage_of
 from aggregator.model.worker import NodePid, OwnHeartbeat, Setup, Worker
 from heartbeat.fates import in_doubt
 from heartbeat.models import STALE_SECONDS, Ending, Heartbeat, State
@@ -151,7 +151,7 @@ class Roster:
             pod_ids, alone = self._take_changes()
             for batch in batches(pod_ids, _DESCRIBED_AT_ONCE):
                 for pod_id in batch:
-                    seen = in_its_pool(decoded(old := self.totals.pods[pod_id]), self._pools)
+                    seen = in_its_pool(decoded_again(old := self.totals.pods[pod_id]), self._pools)
                     if self._describe(seen, now).shape.is_ours and not old.shape.is_ours:
                         self.activity.done.rows.extend(new_rows(seen, old.last_batch))
                 await asyncio.sleep(0)
@@ -174,8 +174,8 @@ class Roster:
         )
         self._changed, found = set(), [pods[each] for each in pod_ids if each in pods]
         alone = {key for key in keys if key not in owners}
-        alone.update(pod.workers[0].node_pid for pod in found if not pod.text)
-        return [pod.id for pod in found if pod.text], list(alone)
+        alone.update(pod.workers[0].node_pid for pod in found if not pod.detail)
+        return [pod.id for pod in found if pod.detail], list(alone)
 
     def _recount(self, old: Pod, seen: SeenPod, now: float) -> bool:
         """Replace a pod's counts, if its heartbeat changes nothing else. Returns whether that was so."""
@@ -183,16 +183,11 @@ class Roster:
         has_same_workers = 0 < len(beat.workers) == len(old.workers)
         if not (has_same_workers and all(map(changes_only_counts, old.workers, beat.workers))):
             return False
-        if old.shape.has_news or _shape_of(seen, old.shape.setups, (), now) != old.shape:
+        shape, usage = old.shape, usage_of(beat)
+        if not old.detail or shape.has_news or _shape_of(seen, shape.setups, (), usage, now) != shape:
             return False
-        pod = replace(
-            old,
-            at=seen.at,
-            text=seen.text,
-            written_at=at,
-            last_batch=_last_batch(beat, old),
-            usage=usage_of(beat),
-        )
+        old.detail.stored = seen.stored
+        pod = replace(old, at=seen.at, written_at=at, last_batch=_last_batch(beat, old), usage=usage)
         for place, (before, report) in enumerate(zip(old.workers, beat.workers, strict=True)):
             if (worker := with_counts(before, report, at)) is not before:
                 self.activity.add_report(report, worker, before, at)
@@ -216,24 +211,20 @@ class Roster:
                 workers.append(worker)
                 if worker.setup.is_exact and match.report:
                     self.activity.add_report(match.report, worker, earlier.pop(worker.key, None), at)
+        setups, usage = tuple([each.setup for each in workers]), usage_of(beat)
         pod = Pod(
             seen.id,
-            _shape_of(
-                seen,
-                tuple([each.setup for each in workers]),
-                () if is_silent and reports else other_brokers,
-                now,
-            ),
+            _shape_of(seen, setups, () if is_silent and reports else other_brokers, usage, now),
             tuple(workers),
             seen.at,
             beat.pod,
             born_at=at - beat.age_seconds,
             drain=beat.drain,
             endings=_endings(beat, self._goodbyes.get(seen.id, ())),
-            text=seen.text,
+            detail=Detail(seen.stored),
             written_at=at,
             last_batch=_last_batch(beat, old, is_counted=bool(reports or not other_brokers)),
-            usage=usage_of(beat),
+            usage=usage,
         )
         self._put(seen.id, pod)
         if old:
@@ -302,7 +293,13 @@ def _last_batch(beat: Heartbeat, old: Pod | None, *, is_counted: bool = True) ->
     return beat.activity[-1][0] if beat.activity and is_counted else old.last_batch if old else 0
 
 
-def _shape_of(seen: SeenPod, setups: tuple[Setup, ...], other_brokers: tuple[str, ...], now: float) -> Shape:
+def _shape_of(
+    seen: SeenPod,
+    setups: tuple[Setup, ...],
+    other_brokers: tuple[str, ...],
+    usage: PodUsage | None,
+    now: float,
+) -> Shape:
     beat = seen.heartbeat
     state = setups[0].state if beat.is_blind and setups and not beat.drain else beat.state
     return _shape(
@@ -320,6 +317,7 @@ def _shape_of(seen: SeenPod, setups: tuple[Setup, ...], other_brokers: tuple[str
         beat.problems,
         beat.taps_off,
         other_brokers,
+        usage is not None and usage.share_of_limit >= NEAR_LIMIT,
     )
 
 

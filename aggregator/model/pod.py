@@ -9,7 +9,7 @@ from statistics import median_low
 
 from aggregator.model.usage import PodUsage
 from aggregator.model.worker import RunningTask, Setup, Worker
-from heartbeat.models import DrainReport, Ending, Outcome, PodIdentity, State
+from heartbeat.models import DrainReport, Ending, Outcome, PodIdentity, State, Stored
 from heartbeat.readings import Name, Record, Seconds
 
 GRACE_MARGIN = 1.5
@@ -39,6 +39,7 @@ class Shape(Record, frozen=True, cache_hash=True):
     taps_off: tuple[str, ...] = ()
     other_brokers: tuple[str, ...] = ()
     """The broker of each of its workers that is another aggregator's, and is left out."""
+    is_near_memory_limit: bool = False
 
     @property
     def is_ours(self) -> bool:
@@ -60,6 +61,19 @@ class Shape(Record, frozen=True, cache_hash=True):
         )
 
 
+class Detail:
+    """A pod's latest heartbeat, which is decoded again when someone asks for more than the counts.
+
+    It is the one part of a snapshot that moves on: a heartbeat that changes only counts replaces the last in
+    place. Otherwise the snapshot in use and the one being made would each hold every pod's few kilobytes.
+    """
+
+    __slots__ = ("stored",)
+
+    def __init__(self, stored: Stored) -> None:
+        self.stored = stored
+
+
 class Pod(Record, frozen=True):
     """One pod at its last report, or a worker with no sidecar."""
 
@@ -73,10 +87,10 @@ class Pod(Record, frozen=True):
     """When its run directory was made. A reboot of its node empties that."""
     drain: DrainReport | None = None
     endings: tuple[Ending, ...] = ()
-    text: bytes = b""
-    """Its sidecar's heartbeat, which is decoded again when someone asks for its detail."""
+    detail: Detail | None = None
+    """None if it has no sidecar."""
     written_at: float = 0
-    """The time to which the ages in that heartbeat refer."""
+    """The time to which the ages in its drain and its endings refer."""
     last_batch: int = 0
     """The number of the latest batch of its activity that has been counted."""
     usage: PodUsage | None = None

@@ -5,14 +5,14 @@ Every replica keeps them, so that one which takes over the lease has the slices 
 
 import math
 from collections import defaultdict, deque
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from heapq import nsmallest
 from types import MappingProxyType
 from typing import NamedTuple
 
 from aggregator.brokers.samples import Samples
 from aggregator.brokers.sightings import Sighting
-from aggregator.fleet.activity import Done, Rows
+from aggregator.fleet.activity import Done
 from aggregator.model.fleet import Fleet
 from aggregator.model.history import RecentWaits
 from aggregator.model.queue import Durations, Queue
@@ -96,11 +96,10 @@ class QueueRecords:
             for name, record in self._records.items()
         }
         # Rows go in the slice in which they reached Redis, on every replica alike.
-        ends_at = self._start + SLICE_SECONDS
-        self._add_rows((each for each in seen.done.rows if each.heard_at < ends_at), seen)
+        self._add_rows(seen, until=self._start + SLICE_SECONDS)
         if start != self._start:
             self._seal(start, seen.now)
-        self._add_rows((each for each in seen.done.rows if each.heard_at >= ends_at), seen)
+        self._add_rows(seen, until=math.inf)
         return queues
 
     def _moment_of(self, seen: Sample) -> Moment:
@@ -162,8 +161,13 @@ class QueueRecords:
             return ()
         return {queue for each in setups for queue in each.queues} - self._bare_queues
 
-    def _add_rows(self, batches: Iterable[Rows], seen: Sample) -> None:
-        for batch in batches:
+    def _add_rows(self, seen: Sample, *, until: float) -> None:
+        """Move out of a sample the rows that were heard before a time. Each is freed as it is added."""
+        batches = seen.done.rows
+        for _ in range(len(batches)):
+            if (batch := batches.popleft()).heard_at >= until:
+                batches.append(batch)
+                continue
             # Those from before our start are in the history, if anyone was there to store them.
             if batch.at < self._began_at:
                 continue

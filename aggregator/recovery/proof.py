@@ -5,7 +5,7 @@ A task taken from a live worker would run twice, so silence alone only ever park
 
 from enum import Enum, auto
 
-from aggregator.fleet.reports import decoded
+from aggregator.fleet.reports import decoded_again
 from aggregator.model.account import OPERATOR, SilentWorker
 from aggregator.model.snapshot import Snapshot
 from aggregator.model.worker import OwnHeartbeat
@@ -80,9 +80,9 @@ def last_sign_of_life(header: InFlightHeader, snapshot: Snapshot) -> float:
     pod = snapshot.fleet.pods.get(header.pod.id)
     if (
         pod
-        and pod.text
+        and pod.detail
         and pod.remembers(header.at)
-        and any(each.pid == header.pid for each in decoded(pod).heartbeat.workers)
+        and any(each.pid == header.pid for each in decoded_again(pod).heartbeat.workers)
     ):
         signs.append(pod.at)
     return max(signs)

@@ -57,7 +57,8 @@ class Repeats:
 def _running_twice(fleet: Fleet) -> Iterator[tuple[Worker, str, str]]:
     """The running tasks that overlap with another run of the same id, on workers that list them exactly."""
     workers = [worker for group in fleet.groups if group.setup.is_exact for worker in group.workers]
-    counts = Counter([task.id for worker in workers for task in worker.tasks])
+    # Not from a list, which would be counted in one call that lets no other thread run.
+    counts = Counter(task.id for worker in workers for task in worker.tasks)
     del counts[None], counts[""]
     spans: dict[str, tuple[float, float]] = {}
     for worker in workers if counts.total() > len(counts) else ():

@@ -6,6 +6,7 @@ import time
 from contextlib import suppress
 
 from aggregator.brokers.protocols import QueueReader
+from aggregator.runtime.garbage import HeldFleet
 from aggregator.runtime.jobs import on_the_tick
 from aggregator.runtime.latest_snapshot import LatestSnapshot
 from aggregator.runtime.replica import Replica
@@ -23,10 +24,31 @@ _SLOWEST_SAMPLE_SECONDS = 1.25
 """Any slower, and a large fleet's snapshots would pass 2 s of age."""
 _SAMPLING_SHARE = 0.2
 """A fleet that would take more of the time is sampled less often, which leaves time for KEDA's calls."""
+_LATEST_WEIGHT = 0.25
+"""The latest sample's weight in the usual duration. Any more, and a nearly saturated pace would swing."""
 _LEAST_PAUSE_SECONDS = 0.1
 """So that a flood of new triggers cannot make the sampler spin."""
 _REPLY_SECONDS = 0.2
 """Workers reply to remote control within this long."""
+
+
+class Pace:
+    """Spaces the samples by how long they usually take.
+
+    A long sample leaves little for the next to read. If that short one then got a long pause, the two would
+    go on alternating, and every other snapshot would be late.
+    """
+
+    def __init__(self) -> None:
+        self._usual_seconds = 0.0
+
+    def next_at(self, began_at: float, ended_at: float) -> float:
+        """When to sample again, after a sample that ran between these times."""
+        self._usual_seconds += _LATEST_WEIGHT * (ended_at - began_at - self._usual_seconds)
+        period = min(self._usual_seconds / _SAMPLING_SHARE, _SLOWEST_SAMPLE_SECONDS)
+        if period > SAMPLE_SECONDS:
+            return ended_at + period - self._usual_seconds
+        return on_the_tick(began_at + SAMPLE_SECONDS / 2 + _LEAST_PAUSE_SECONDS, SAMPLE_SECONDS)
 
 
 async def keep_sampling(settings: SamplingSettings, replica: Replica, sources: Sources) -> None:
@@ -37,9 +59,11 @@ async def keep_sampling(settings: SamplingSettings, replica: Replica, sources: S
     """
     sampler, latest = Sampler(settings, replica, sources), replica.latest
     outage = Outage(log, "read Redis and the broker")
+    held, pace = HeldFleet(), Pace()
     while True:
         began_at = time.monotonic()
         latest.sample_wanted.clear()
+        await held.replace(sampler.last.fleet)
         try:
             latest.post(await sampler.sample())
         except FAILURES as error:
@@ -47,9 +71,7 @@ async def keep_sampling(settings: SamplingSettings, replica: Replica, sources: S
             latest.withdraw(outage.note(error))
         else:
             outage.end()
-        period = min((time.monotonic() - began_at) / _SAMPLING_SHARE, _SLOWEST_SAMPLE_SECONDS)
-        next_tick = on_the_tick(began_at + SAMPLE_SECONDS / 2 + _LEAST_PAUSE_SECONDS, SAMPLE_SECONDS)
-        due_at = began_at + period if period > SAMPLE_SECONDS else next_tick
+        due_at = pace.next_at(began_at, time.monotonic())
         await asyncio.sleep(_LEAST_PAUSE_SECONDS)
         pause = _REPLY_SECONDS if sources.kind.expects_replies else due_at - time.monotonic()
         await is_set_within(latest.sample_wanted, pause)

@@ -72,7 +72,7 @@ class Sampler:
         self._plans = Plans(store)
         self._vanished, self._findings = VanishedWorkers(), FindingsWriter(self._store)
         self._stuck = StuckDetector(patience_seconds=settings.stuck_seconds)
-        self._last = Snapshot(0, {})
+        self.last = Snapshot(0, {})
         self._reshaped: dict[str, Pod | None] = {}
         """Each pod that has changed in more than counts since the workers were last judged, as it was."""
         self._warm_up: WarmUp | None = None
@@ -95,8 +95,8 @@ class Sampler:
         queues = await asyncio.to_thread(self._records.update, sample)
         snapshot = self._complete(seen, queues, patterns, vanished)
         plans = await (self._plans.lead(snapshot) if self._replica.lease.held else self._plans.follow())
-        self._last = snapshot.with_plans(plans)
-        return self._last
+        self.last = snapshot.with_plans(plans)
+        return self.last
 
     async def _begin(self) -> None:
         """Set the clock by Redis's, and take or keep the lease."""
@@ -107,10 +107,10 @@ class Sampler:
     async def _read_fleet(self) -> tuple[Fleet, float]:
         """Put the new heartbeats in the totals. Also returns the time up to which all have been read."""
         roster, clock = self._kind.roster, self._replica.clock
-        roster.know_pools(await self._pools.read(), self._last.fleet)
+        roster.know_pools(await self._pools.read(), self.last.fleet)
         now = min(await self._heartbeats.read(clock.now()), clock.now())
         roster.expire(now)
-        await self._kind.hear_workers(now, last=self._last, is_leader=self._replica.lease.held)
+        await self._kind.hear_workers(now, last=self.last, is_leader=self._replica.lease.held)
         await roster.settle(now)
         return roster.freeze(), now
 
@@ -160,7 +160,7 @@ class Sampler:
         roster, fleet, now = self._kind.roster, sample.fleet, sample.fleet_read_at
         reshaped, self._reshaped = self._reshaped, {}
         roster.block(frozenset(chain.from_iterable(each.blocked for each in sample.queues.values())))
-        stuck = self._stuck.update(fleet, sample.queues, self._last.queues, now)
+        stuck = self._stuck.update(fleet, sample.queues, self.last.queues, now)
         vanished = self._vanished.update(fleet, reshaped, now)
         if self._replica.lease.held:
             await self._findings.write(fleet, reshaped, stuck, sample.queues)
@@ -193,7 +193,7 @@ class Sampler:
             in self._replica.store.malformed.recent(STALE_SECONDS).values(),
             failed_reads=[each.description for each in outages if each.description],
         )
-        _log_news(snapshot, self._last)
+        _log_news(snapshot, self.last)
         return snapshot
 
     def _follow_warm_up(self, now: float) -> bool:

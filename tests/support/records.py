@@ -17,9 +17,8 @@ from aggregator.planner.inputs import Capacity, Observation, QueueObservation
 from aggregator.queues.running import RunningTasks
 from aggregator.runtime.malformed import MalformedInput
 from heartbeat.encoding import encode
-from heartbeat.models import VERSION, Heartbeat, PodIdentity, State, WorkerReport
+from heartbeat.models import VERSION, Heartbeat, PodIdentity, State, Stored, WorkerReport
 from heartbeat.readings import Source, reading_from
-from heartbeat.store import Stored
 
 NOW = 10_000.0
 _numbers = count(1)

@@ -13,7 +13,7 @@ from redis.asyncio.client import Pipeline
 
 from aggregator.brokers.sidekiq.processes import Process, Processes
 from aggregator.brokers.sidekiq.queues import SidekiqQueues
-from aggregator.fleet.reports import decoded
+from aggregator.fleet.reports import decoded_again
 from aggregator.model.pod import Pod
 from aggregator.runtime.store import Records, StateStore
 from heartbeat.in_flight import KEEP_SECONDS, InFlightHeader, InFlightTask
@@ -111,7 +111,7 @@ class Crashes:
 def _header(suspect: Suspect) -> InFlightHeader:
     process, pod, is_dead = suspect
     identity = (pod and pod.identity) or PodIdentity("", process.hostname, "", process.hostname)
-    beat = decoded(pod).heartbeat if pod else None
+    beat = decoded_again(pod).heartbeat if pod else None
     # The drain may be another container's.
     is_spared = beat and any(
         each.pid == process.pid and each.state is not State.DRAINING for each in beat.workers

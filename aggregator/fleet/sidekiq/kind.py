@@ -8,7 +8,7 @@ from aggregator.brokers.sidekiq.processes import Process, Processes
 from aggregator.brokers.sidekiq.queues import SidekiqQueues
 from aggregator.fleet.activity import Rows
 from aggregator.fleet.matching import CLOCK_SLACK_SECONDS, Match
-from aggregator.fleet.reports import decoded
+from aggregator.fleet.reports import decoded_again
 from aggregator.fleet.roster import Roster
 from aggregator.fleet.sidekiq.crashes import Crashes, Suspect
 from aggregator.fleet.sidekiq.workers import Traffic, own_heartbeat, workers_of
@@ -142,7 +142,7 @@ class SidekiqKind:
 
 def _reports(pod: Pod, process: Process) -> bool:
     """Whether a pod's last heartbeat has this process. A restarted container may have the same pid."""
-    reports = (each for each in decoded(pod).heartbeat.workers if each.pid == process.pid)
+    reports = (each for each in decoded_again(pod).heartbeat.workers if each.pid == process.pid)
     is_found = any(each.node_pid[0] == process.identity for each in pod.workers)
     return is_found or any(
         process.beat_at >= pod.written_at - each.age_seconds - CLOCK_SLACK_SECONDS for each in reports

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from aggregator.fleet.reports import as_last_heard, decoded, detail_of
+from aggregator.fleet.reports import as_last_heard, decoded_again, detail_of
 from aggregator.kubernetes.api import ANNOTATION
 from aggregator.kubernetes.marks import MARKS, runs_long_task
 from aggregator.model.pod import Pod, Shape
@@ -66,7 +66,7 @@ def pod_view(pod: Pod, snapshot: Snapshot, metadata: PodMetadata | None) -> Json
     details, age = list(detail_of(pod)), snapshot.now - pod.at if pod.identity else 0
     listed = [reading.tasks.value for _, reading, _ in details]
     if is_silent := _state(pod.shape) == "silent":  # It has no workers, but its last heartbeat had.
-        listed = [each.reading.tasks.value for each in as_last_heard(decoded(pod)).workers]
+        listed = [each.reading.tasks.value for each in as_last_heard(decoded_again(pod)).workers]
     return _summary(pod, snapshot.now) | {
         "workers": [_worker(*each) for each in details],
         "tasks": [

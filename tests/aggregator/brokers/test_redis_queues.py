@@ -1,6 +1,7 @@
 """The incremental readers against a real Redis, checked against reading everything."""
 
 import json
+from collections import deque
 from datetime import UTC, datetime
 from itertools import count as ticks
 from random import Random
@@ -169,7 +170,9 @@ def test_a_task_that_moves_between_the_readings_of_its_list_and_of_unacked_count
     def count(*move):
         moves.extend(move)
         samples = {"q": reader.sample()}
-        tasks = records.update(Sample(reader.now, reader.now, Fleet(), Done({}, [], {}), samples))["q"].tasks
+        tasks = records.update(Sample(reader.now, reader.now, Fleet(), Done({}, deque(), {}), samples))[
+            "q"
+        ].tasks
         return tasks.due + tasks.scheduled
 
     monkeypatch.setattr(held_tasks.HeldTasks, "refresh", move_and_refresh)

@@ -28,9 +28,9 @@ from aggregator.web.metrics.fleet import add_fleet
 from aggregator.web.views import queues_view, workers_view
 from heartbeat.ageing import aged, has_only_aged
 from heartbeat.exposition import Families
-from heartbeat.models import DrainReport, Ending, Outcome, State
+from heartbeat.models import DrainReport, Ending, Outcome, State, Stored
 from heartbeat.readings import Ack, Source, Tally, Task
-from heartbeat.store import HeartbeatStore, Stored
+from heartbeat.store import HeartbeatStore
 from tests.support.queued import Driver
 from tests.support.records import NOW, Edge, report, seen_pod
 from tests.support.stage import eventually, throughout
@@ -81,7 +81,7 @@ def full_heartbeat():
         activity=((1, 0, "ROWS"),),
         problems=("cause: fix",),
     )
-    beat = json.loads(pod.text)
+    beat = json.loads(pod.stored.text)
     beat["activity"][0][2] = [ROW]
     return beat
 
@@ -169,7 +169,8 @@ def test_pods_that_were_followed_in_redis_are_those_that_a_new_replica_reads(sta
         await followed.read(now := await store.now())
         await SidecarHeartbeats(driver.store, (fresh := Edge()).roster, strangers).read(now)
         return [
-            {pod.id: (pod.at, pod.text) for pod in each.fleet(now).pods.values()} for each in (kept, fresh)
+            {pod.id: (pod.at, pod.detail.stored.text) for pod in each.fleet(now).pods.values()}
+            for each in (kept, fresh)
         ]
 
     for _ in range(60):

@@ -6,6 +6,7 @@ from random import Random
 import pytest
 from msgspec.structs import astuple, replace
 
+from aggregator.fleet.reports import detail_of
 from aggregator.fleet.roster import FORGET_SECONDS
 from aggregator.model.grouping import grouped
 from heartbeat.models import State
@@ -123,9 +124,27 @@ def test_the_pods_that_were_followed_are_those_that_a_new_replica_would_read(see
         )
 
 
-def test_a_fleet_that_has_been_frozen_does_not_change_with_the_totals():
+def test_the_counts_of_a_fleet_that_has_been_frozen_do_not_change_with_the_totals():
     fleets = [(fleet, repr(fleet)) for _, fleet, _ in history(0)]
     assert [repr(each) for each, _ in fleets] == [text for _, text in fleets]
+
+
+def test_an_old_fleet_shares_the_latest_detail_only_while_the_pod_has_the_same_workers():
+    def busy(running, now, pid=7):
+        tallies = {"q": Tally(running=running, started=running)}
+        said = report(source=Source.TAP, node="w@pod", pid=pid, running=running, tallies=tallies)
+        return seen_pod(said, name="pod", at=now)
+
+    def detail(fleet):
+        [(_, reading, said)] = detail_of(*fleet.pods.values())
+        return said.pid, reading.tallies.value["q"].running
+
+    edge = Edge()
+    old = edge.beat(busy(1, NOW)).fleet(NOW)
+    edge.beat(busy(2, NOW + 2))
+    assert detail(old) == (7, 2)
+    new = edge.beat(busy(3, NOW + 4, pid=8)).fleet(NOW + 4)
+    assert (detail(old), detail(new)) == ((7, 2), (8, 3))
 
 
 def test_a_pod_that_has_not_changed_is_not_reduced_again():

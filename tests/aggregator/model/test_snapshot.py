@@ -1,4 +1,4 @@
-"""A snapshot cannot be changed under its readers, at any depth."""
+"""A snapshot cannot be changed under its readers, at any depth, apart from each pod's detail."""
 
 import asyncio
 from contextlib import aclosing
@@ -40,7 +40,7 @@ def changeable_parts(value, path="snapshot"):
     return [found for name, part in parts for found in changeable_parts(part, f"{path}.{name}")]
 
 
-def test_a_real_snapshot_is_frozen_all_the_way_down_and_later_heartbeats_leave_it_alone(stage):
+def test_a_real_snapshot_is_frozen_down_to_the_pods_detail_and_later_heartbeats_leave_it_alone(stage):
     stage.tapped_pod()
     stage.send(0, 4)
     stage.send(600)
@@ -70,7 +70,8 @@ def test_a_real_snapshot_is_frozen_all_the_way_down_and_later_heartbeats_leave_i
     driver.run(sample_until_it_has_every_part())
     last, queues = taken[-1][0], frozenset(["celery"])
     derived = last.demand(queues), last.fleet.groups_of(queues), last.triggers_on("celery")
-    assert changeable_parts((last, derived)) == []
+    assert changeable_parts(last) == [f"snapshot.fleet.pods.{each}.detail" for each in last.fleet.pods]
+    assert changeable_parts((derived, tuple(each.detail.stored for each in last.fleet.pods.values()))) == []
     assert [repr(each) for each, _ in taken] == [text for _, text in taken]
 
 

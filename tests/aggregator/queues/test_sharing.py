@@ -1,5 +1,7 @@
 """Whose tasks fill a worker's slots, and backlogs that wait beside free ones. On supplied time."""
 
+from collections import deque
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -20,7 +22,7 @@ def queues_after(seconds, workers, samples, starts=None):
     for now in range(int(NOW), int(NOW) + seconds):
         fleet = fleet_of(*workers, now=now)
         stuck |= bool(detector.update(fleet, samples, queues, now))
-        queues = records.update(Sample(now, now, fleet, Done(starts or {}, [], {}), samples))
+        queues = records.update(Sample(now, now, fleet, Done(starts or {}, deque(), {}), samples))
     return queues, stuck
 
 
@@ -63,7 +65,7 @@ def test_a_late_count_is_not_cut_by_all_that_started_while_some_worker_had_no_ta
         now, sample = NOW + second, QueueSample(queued=3000, queued_lag_seconds=60)
         fleet = fleet_of(tapped, *[untapped] * (second < 300), now=now)
         starts = [(0, 20, "", False)] * 5
-        done = Done({("q",): 5}, [Rows([("q", "task", 5, starts, {}, 0, {})], now, now)], {})
+        done = Done({("q",): 5}, deque([Rows([("q", "task", 5, starts, {}, 0, {})], now, now)]), {})
         queued = records.update(Sample(now, now, fleet, done, {"q": sample}))["q"].tasks.queued
         assert queued > 2700
 
@@ -125,7 +127,7 @@ def test_a_paused_queue_stays_throttled_whatever_the_others_do(running, starts, 
         now, (tasks, started) = NOW + second, (running, starts) if second >= 20 else ({}, {})
         tallies = {queue: Tally(running=count) for queue, count in tasks.items()}
         fleet = fleet_of(worker(queues=("q", "other"), running=sum(tasks.values()), tallies=tallies), now=now)
-        done = Done({(queue,): count for queue, count in started.items()}, [], {})
+        done = Done({(queue,): count for queue, count in started.items()}, deque(), {})
         queue = records.update(Sample(now, now, fleet, done, samples))["q"]
         verdicts |= {queue.is_throttled} if second >= (20 if is_throttled else 50) else set()
     assert verdicts == {is_throttled}
