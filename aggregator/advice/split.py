@@ -1,5 +1,6 @@
 """Advice to move the slow task names to a queue and a pool of their own."""
 
+import json
 import math
 import re
 import shlex
@@ -153,7 +154,7 @@ def _lines(evidence: Evidence, homes: Mapping[Key, str], quick: Variant, slow: V
     staying = [each for each in ordered if each not in slow.targets]
     for where, variant, queues in (
         ("this pool", quick, staying),
-        ("a copy of its workload", slow, [each for each in ordered if each in slow.targets]),
+        ("a copy of its workload, as another pool", slow, [each for each in ordered if each in slow.targets]),
     ):
         yield f"# For {where}:"
         yield shlex.join(terms.queue_flags({each: weights.get(each, 0) for each in queues}))
@@ -161,4 +162,5 @@ def _lines(evidence: Evidence, homes: Mapping[Key, str], quick: Variant, slow: V
             yield f"replicas: {variant.most_pods}"
             continue
         yield from (f"minReplicaCount: {variant.least_pods}", f"maxReplicaCount: {variant.most_pods}")
+        yield f"queue: {json.dumps(','.join(queues))}"
         yield from target_lines({each: variant.targets[each] for each in queues}, evidence.scaling.targets)

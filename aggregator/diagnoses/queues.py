@@ -17,6 +17,8 @@ from heartbeat.models import State
 def of_queues(snapshot: Snapshot) -> Iterator[Diagnosis]:
     """Diagnoses of queues that are unknown, unserved or at risk."""
     doubts = defaultdict(list)
+    # Celery keeps the space of -Q "mail, reports".
+    spaced = {name.strip(): name for each in snapshot.fleet.groups for name in each.setup.queues}
     for name, queue in snapshot.queues.items():
         subject, demand = f"queue {name}", snapshot.demand(frozenset([name]))
         if demand.doubt:
@@ -31,7 +33,8 @@ def of_queues(snapshot: Snapshot) -> Iterator[Diagnosis]:
             yield (fault if is_expected else warning)(
                 "no-worker",
                 subject,
-                f"has {queue.tasks.waiting:.0f} waiting and no worker",
+                f"has {queue.tasks.waiting:.0f} waiting and no worker"
+                + (f", while {spaced[name]!r} is consumed, with that space" if name in spaced else ""),
                 "unless a pod is being scheduled just now, check the ScaledObject and the workers' -Q",
             )
         if not (queue.known or (name == snapshot.kind.default_queue and _may_mean_another_queue(snapshot))):
@@ -73,13 +76,16 @@ def _has_pods_coming(queue: str, snapshot: Snapshot) -> bool:
 
 def of_triggers(snapshot: Snapshot) -> Iterator[Diagnosis]:
     """Diagnoses of triggers that get no metric, or whose pods no longer raise throughput."""
-    for registration in snapshot.registrations:
+    for registration in snapshot.current_registrations:
         trigger, subject = registration.trigger, f"trigger {registration.scaled_object}"
         if registration.has_default_queue and _may_mean_another_queue(snapshot):
             default = snapshot.queues.get(snapshot.kind.default_queue)
             yield (warning if default and default.known else fault)(
                 "default-queue", subject, *split_fix(modes.NO_QUEUE_NAMED)
             )
+        if others := snapshot.left_to_others(trigger):
+            problem = f"names {some('queue', others)}, which other pools consume and its own does not"
+            yield warning("other-queue", subject, problem, "make its `queue` agree with its workers' queues")
         try:
             modes.metric(trigger, snapshot)
         except UnknowableError as error:

@@ -14,6 +14,7 @@ _FIXES = {
     Cause.SATURATED: "look at the database or service that the tasks use",
     Cause.PREFETCH: "have the workers prefetch less",
     Cause.NOT_SCALED: "KEDA is not asking about it, so add a ScaledObject, or see why its own does not call",
+    Cause.UNSERVED: "add it to its workers' queues, or send its tasks to one of those",
     Cause.THROTTLED: "raise the rate limit on whatever its workers run, or see what else holds them back",
     None: "see `headroom report`",
 }

@@ -64,6 +64,8 @@ class Causes:
         known = list(map(snapshot.scaled_object_of, triggers))
         if snapshot.queues[queue].is_throttled:
             return Cause.THROTTLED
+        if any(_is_unserved(queue, each, snapshot) for each in triggers):
+            return Cause.UNSERVED
         if any((plan := snapshot.plans.get(each.plan_id)) and plan.saturated for each in triggers):
             return Cause.SATURATED
         if known and all(each and each.is_paused for each in known):
@@ -92,6 +94,12 @@ def _held_in_prefetch(queue: str, tasks: Tasks, snapshot: Snapshot) -> float:
     demand = snapshot.demand(frozenset([queue]))
     has_free_slots = demand.running is not None and demand.running < demand.slots
     return tasks.stranded + tasks.reserved * (has_free_slots and tasks.queued < 1)
+
+
+def _is_unserved(queue: str, trigger: Trigger, snapshot: Snapshot) -> bool:
+    """Whether a trigger's workers are ready, and neither they nor any pool consume this queue of it."""
+    sampled = snapshot.queues_of(trigger).intersection(snapshot.queues)
+    return queue in snapshot.demand(sampled).unserved
 
 
 def _is_asked_about(triggers: Sequence[Trigger], snapshot: Snapshot) -> bool:

@@ -23,6 +23,7 @@ class Cause(StrEnum):
     MAXIMUM = "at its maximum"
     PAUSED = "scaling paused"
     NOT_SCALED = "nothing scales it"
+    UNSERVED = "no worker consumes it"
     THROTTLED = "held beside free slots"
     STARTING = "pods starting"
     SATURATED = "saturated"

@@ -17,8 +17,8 @@ from aggregator.model.ordering import OrderingReport
 from aggregator.model.pod import Pool
 from aggregator.model.queue import Demand, Durations, Queue, Tasks
 from aggregator.model.scaled_object import ScaledObject
-from aggregator.model.trigger import Registration, Trigger, deciding
-from aggregator.model.worker import Group
+from aggregator.model.trigger import WATCH, Registration, Trigger, deciding
+from aggregator.model.worker import Group, Setup
 from aggregator.planner.planner import Plan
 from heartbeat.kinds import CELERY, Terms
 from heartbeat.models import State
@@ -30,7 +30,7 @@ _FRESH_WAIT_SECONDS = 30.0
 
 @dataclass(frozen=True)
 class Snapshot:
-    """All that is known at one moment. It is frozen all the way down, so any thread may read it."""
+    """All that is known at one moment. It is frozen down to the pods' detail, so any thread may read it."""
 
     now: float
     queues: Mapping[str, Queue]
@@ -79,13 +79,26 @@ class Snapshot:
         return whole
 
     def queues_of(self, trigger: Trigger) -> frozenset[str]:
-        """A trigger's queues: those that it names, or else its pool's. Raises UnknowableError."""
-        if not (names := self._named_by(trigger)):
+        """A trigger's queues: those that it names, or else its pool's. Raises UnknowableError.
+
+        Those that are left to other pools are left out, unless it names no others.
+        """
+        if not (queues := self._known_queues_of(trigger)):
             raise UnknowableError(
                 f"no pod of the pool {trigger.pool!r} has been seen ready, so its queues are unknown: "
                 "start one, or name them in `queue`"
             )
-        return self.expand(names)
+        return queues
+
+    def left_to_others(self, trigger: Trigger) -> frozenset[str]:
+        """The queues that a wait target names, though its pool is seen to leave them to other pools."""
+        pool = self.pools.get(trigger.pool or "")
+        if not (trigger.goal and pool and (others := self.expand(trigger.queue).difference(pool.queues))):
+            return frozenset()
+        setups = [each for shape, _ in self.fleet.shapes_of([trigger.pool or ""]) for each in shape.setups]
+        ready = [each for each in setups if each.is_ready]
+        unserved = _unserved(others, ready).difference(*(each.queues for each in setups))
+        return unserved.intersection(self._pools_by_queue)
 
     def expand(self, names: Iterable[str]) -> frozenset[str]:
         """These queues, with each pattern replaced by the queues that it matches."""
@@ -154,8 +167,30 @@ class Snapshot:
         """Whether a pool has a pod or a trigger. One with neither may have been deleted."""
         return bool(self.fleet.shapes_of([name])) or self.is_scaled(name)
 
-    def _named_by(self, trigger: Trigger) -> Sequence[str]:
-        return trigger.queue or (pool.queues if (pool := self.pools.get(trigger.pool or "")) else ())
+    @cached_property
+    def current_registrations(self) -> Sequence[Registration]:
+        """The registrations, without those of triggers that have since been edited.
+
+        KEDA has not asked about such a trigger since its ScaledObject got a like one on any of its queues.
+        """
+
+        def subjects(asked: Registration) -> list[object]:
+            about = asked.scaled_object, asked.trigger.mode, asked.trigger.pool
+            return [(about, queue) for queue in self._known_queues_of(asked.trigger) or [""]]
+
+        by_time = sorted(self.registrations, key=lambda each: each.first_asked_at)
+        edited_at = {subject: each.first_asked_at for each in by_time for subject in subjects(each)}
+        return tuple(
+            each
+            for each in self.registrations
+            if each.scaled_object == WATCH or each.asked_at >= max(map(edited_at.__getitem__, subjects(each)))
+        )
+
+    def _known_queues_of(self, trigger: Trigger) -> frozenset[str]:
+        if not trigger.queue:
+            return self.expand(pool.queues if (pool := self.pools.get(trigger.pool or "")) else ())
+        named = self.expand(trigger.queue)
+        return named - self.left_to_others(trigger) or named
 
     @cached_property
     def _registrations_by_trigger(self) -> Mapping[str, Registration]:
@@ -170,8 +205,8 @@ class Snapshot:
     def _triggers_by_queue(self) -> Mapping[str, Sequence[Trigger]]:
         registered = grouped(
             (queue, each)
-            for each in self.registrations
-            for queue in self.expand(self._named_by(each.trigger))
+            for each in self.current_registrations
+            for queue in self._known_queues_of(each.trigger)
         )
         return grouped(
             (queue, each.trigger) for queue, found in registered.items() for each in deciding(found)
@@ -185,7 +220,7 @@ class Snapshot:
         )
         ready = [each for each in groups if each.setup.is_ready]
         slots = sum([each.slots for each in ready])
-        unserved = _unserved(names, groups).difference(self._pools_by_queue)
+        unserved = _unserved(names, [each.setup for each in groups]).difference(self._pools_by_queue)
         held_back = [name for name in names if name in unserved or self.queues[name].is_throttled]
         return Demand(
             tasks,
@@ -229,9 +264,8 @@ class Snapshot:
         return would_mislead(missing=unheard, slots=slots) or (unplaced > 0 and not slots)
 
 
-def _unserved(names: frozenset[str], groups: Sequence[Group]) -> frozenset[str]:
-    """Those of some queues that their workers are seen not to consume."""
-    setups = [each.setup for each in groups]
+def _unserved(names: frozenset[str], setups: Sequence[Setup]) -> frozenset[str]:
+    """Those of some queues that these workers are seen not to consume."""
     if not any(each.is_ready for each in setups) or not all(each.reading.queues.observed for each in setups):
         return frozenset()
     return names.difference(*(each.queues for each in setups))

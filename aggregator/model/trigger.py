@@ -335,18 +335,7 @@ class Registration:
         """Its name in Redis. ScaledObjects that have the same trigger each have a registration."""
         return f"{self.trigger.id} {self.scaled_object}"
 
-    @property
-    def subject(self) -> tuple[object, ...]:
-        """What stays the same when only its trigger's numbers are edited."""
-        return self.scaled_object, self.trigger.mode, self.trigger.pool, self.trigger.queue
-
 
 def deciding(registrations: Sequence[Registration]) -> Sequence[Registration]:
-    """The registrations that decide a size: those that scale, or else those that are only watched.
-
-    A trigger whose numbers have been edited has not been asked about since the new one was, and gives way.
-    """
-    scaling = [each for each in registrations if each.scaled_object != WATCH]
-    by_time = sorted(scaling, key=lambda each: each.first_asked_at)
-    edited_at = {each.subject: each.first_asked_at for each in by_time}
-    return [each for each in scaling if each.asked_at >= edited_at[each.subject]] or registrations
+    """The registrations that decide a size: those that scale, or else those that are only watched."""
+    return [each for each in registrations if each.scaled_object != WATCH] or registrations

@@ -16,7 +16,7 @@ def beside_free_slots(tasks: float, slots: float) -> str:
     """What is seen of a throttled queue."""
     free = counted(slots, "free slot") if slots > 0 else "slots that were lately free"
     seen = f"it has {counted(tasks, 'task')} waiting beside {free}"
-    return f"{seen}, as under a rate_limit or on a paused queue, so more pods would not help"
+    return f"{seen}, as under a rate_limit or on a paused or unconsumed queue, so more pods would not help"
 
 
 def throttling_in(loads: Sequence[Load], capacity: Capacity) -> str:

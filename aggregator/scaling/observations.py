@@ -233,8 +233,11 @@ def _busy_elsewhere(snapshot: Snapshot, group: Group, planned: set[str]) -> int:
 
 
 def _peers(snapshot: Snapshot, trigger: Trigger, queues: Iterable[str]) -> set[str]:
-    """The other pools that are scaled to a wait target on these queues."""
-    others = (
-        each for queue in queues for each in snapshot.triggers_on(queue) if each.mode is Mode.TARGET_WAIT
+    """The other pools that are scaled to a wait target on these queues, unless seen to have other queues."""
+    scaled = (
+        (each.pool, queue)
+        for queue in queues
+        for each in snapshot.triggers_on(queue)
+        if each.mode is Mode.TARGET_WAIT and trigger.pool and each.pool and each.pool != trigger.pool
     )
-    return {each.pool for each in others if trigger.pool and each.pool and each.pool != trigger.pool}
+    return {pool for pool, queue in scaled if queue in (snapshot.pools.get(pool, _NO_POOL).queues or [queue])}

@@ -61,13 +61,13 @@ class Registry:
             if not (known := self._known.get(each.id)) or each.asked_at > known.asked_at:
                 self._known[each.id] = each
         by_time = sorted(self._known.values(), key=lambda each: each.asked_at)
-        last_asked_at = {each.subject: each.asked_at for each in by_time}
+        last_asked_at = {each.scaled_object: each.asked_at for each in by_time}
         self._known = {
             name: each
             for name, each in self._known.items()
             if now - each.asked_at < EXPIRY_SECONDS
-            # KEDA goes on asking about the trigger with its new numbers, and not about this one.
-            and last_asked_at[each.subject] - each.asked_at < KEDA_SECONDS
+            # KEDA goes on asking about its ScaledObject, and no longer about this trigger.
+            and last_asked_at[each.scaled_object] - each.asked_at < KEDA_SECONDS
             and name not in self._replaced
             and _has_its_pool(each, pools)
         }

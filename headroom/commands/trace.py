@@ -20,6 +20,7 @@ from headroom.flags import read_settings
 from headroom.logs import printable
 from headroom.simulation.trace import COLUMNS
 from heartbeat.errors import HeadroomError, UsageError
+from heartbeat.settings import Names
 
 _PERIODS = TypeAdapter(list[Period])
 _QUEUES_NAMED = 10
@@ -34,7 +35,7 @@ _Targets = dict[str, float | None]
 class TraceSettings(AggregatorUrl):
     """The flags of `headroom trace`."""
 
-    queue: str | None = Field(None, description="the queue to export (default: the only one)")
+    queue: Names = Field((), description="the queues to export, with commas (default: the only one)")
     pool: str | None = Field(None, description="export all the queues of this pool (default: the only one)")
     hours: float = Field(
         168, gt=0, le=KEEP_SECONDS // 3600, description="how many hours back to export, up to 720"
@@ -76,16 +77,14 @@ def main(parser: ArgumentParser, arguments: list[str]) -> int:
 
 def _chosen(settings: TraceSettings, queues: Sequence[str]) -> tuple[_Targets, dict[str, Any] | None]:
     """The queues to export. If they are a pool's, each has its target, and the pool comes too."""
-    if settings.queue is not None and settings.pool is not None:
+    if settings.queue and settings.pool is not None:
         raise UsageError("give --queue or --pool, not both")
     if not queues:
         raise HeadroomError("there is no history yet: it begins when a worker or a trigger is seen")
-    if settings.pool is None and (settings.queue in queues or (settings.queue is None and len(queues) == 1)):
-        return {settings.queue or queues[0]: None}, None
-    if settings.queue is not None:
-        raise UsageError(
-            f"the queue {settings.queue!r} has no history: set --queue to one of {_some(queues)}"
-        )
+    if unknown := [each for each in settings.queue if each not in queues]:
+        raise UsageError(f"the queue {unknown[0]!r} has no history: set --queue to one of {_some(queues)}")
+    if settings.queue or (settings.pool is None and len(queues) == 1):
+        return dict.fromkeys(settings.queue or queues), None
     state = fetch(settings, "queues", key="pools")
     pools = {each["name"]: each for each in state["pools"] if each["queues"]}
     names = [name for name in pools if settings.pool in (None, name, name.rpartition("/")[2])]

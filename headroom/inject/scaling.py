@@ -47,6 +47,11 @@ def scaled_object(
         raise UsageError(f"{workload} cannot be scaled: make it a Deployment, or leave out --scaled-object")
     if not (queues := settings.queues or _named_queues(workers)):
         warn("its command names no queue, and nor does --queues: the trigger will learn them from its pods")
+    for spaced in (each for each in queues if each != each.strip()):
+        warn(
+            f"its worker consumes {spaced!r}, and not {spaced.strip()!r}: take that space out of its command"
+        )
+    queues = tuple(each.strip() for each in queues)  # As the aggregator will read them.
     if workload.kind == "StatefulSet":
         warn("a StatefulSet always scales in from its last pod, busy or not. That pod is still drained")
     # One run may be for several workloads, each of which has only some of the queues.

@@ -58,6 +58,7 @@ def test_each_queue_is_judged_by_its_own_target_and_its_pool_is_exported_and_rep
     queues = [row["queue"] for row in csv.DictReader(exported.stdout.splitlines())]
     assert sorted(queues) == ["mail"] * 3 + ["reports"] * 100
     assert "--queue-targets mail=1,reports=300 --slots-per-pod" in exported.stderr
+    assert headroom("trace", url, "--queue=mail", "--queue=reports").stdout == exported.stdout
     (path := stage.folder / "pool.csv").write_text(exported.stdout)
     flags = f"--trace={path}", "--queue-targets=mail=1,reports=300", "--policy=headroom", "--json"
     assert json.loads(headroom("simulate", *flags).stdout)[0]["queues"].keys() == {"mail", "reports"}
@@ -71,3 +72,14 @@ def test_a_worker_that_replaces_its_children_after_every_task_is_not_throttled(s
     stage.send(1, 200)
     eventually(lambda: stage.count("finished") > 5, True)
     throughout(15, lambda: aggregator.queue("throttled"), [False])
+
+
+@pytest.mark.slow
+def test_after_a_split_a_backlog_orders_pods_for_its_new_pool_alone(stage):
+    for pool, queue in (("old", "mail"), ("new", "reports")):
+        stage.tapped_pod(f"-c 2 -Q {queue}", sidecar=["--prefetch=fit", f"--pool={pool}"]).ready()
+    aggregator, given = stage.aggregator().ready(), {"targetWaitSeconds": "10", "taskSeconds": "600"}
+    stale, new = given | {"pool": "old", "queue": "mail,reports"}, given | {"pool": "new", "queue": "reports"}
+    stage.send(600, 12, queue="reports")
+    eventually(lambda: (aggregator.value(**stale), aggregator.value(**new) in (4, 5, 6, 7)), (0, True))
+    assert "names queue reports" in aggregator.diagnoses()["other-queue"]

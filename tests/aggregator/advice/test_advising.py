@@ -250,6 +250,14 @@ def test_a_split_keeps_the_order_and_the_weights_of_sidekiqs_queues():
     assert "-q urgent,4 -q q,2 -q bulk,1" in item.change
 
 
+@pytest.mark.slow
+def test_a_splits_lines_give_each_pools_trigger_just_its_own_queues():
+    item = only("split", case(MIXED, target=2, most=2, late=0.4))
+    flags = [line.removeprefix("-Q ") for line in item.change if line.startswith("-Q ")]
+    assert flags == ["q", "q-slow"]
+    assert [line for line in item.change if line.startswith("queue:")] == ['queue: "q"', 'queue: "q-slow"']
+
+
 def test_a_busy_pools_newest_part_is_replayed_while_its_memory_rests_on_all_of_its_history():
     evidence = case({"work": Name(100, 0.01)}, minutes=40)
     assert (evidence.replayed.tasks, evidence.tasks, evidence.why_not_replayed) == (150_000, 240_000, None)

@@ -160,3 +160,9 @@ def test_a_loss_is_answered_only_with_the_safeguards_that_are_missing(is_tapped,
 def test_the_verdict_is_not_green_while_nothing_is_seen():
     nothing = warning("nothing-seen", "aggregator", "", "")
     assert [verdict(snapshot(), each)["state"] for each in ([], [nothing])] == ["safe", "unknown"]
+
+
+def test_a_queue_with_no_worker_is_told_of_the_space_in_its_workers_command():
+    state = snapshot(worker(heard=True, queues=("mail", " q")), tasks=Tasks(queued=5))
+    [problem] = [each.problem for each in diagnose(state, OF_CELERY) if each.kind == "no-worker"]
+    assert "while ' q' is consumed, with that space" in problem

@@ -10,7 +10,7 @@ from aggregator.diagnoses.waits import of_waits
 from aggregator.history.causes import Causes
 from aggregator.model.history import Cause, MeasuredWait, RecentWaits
 from aggregator.model.pod import Pool
-from aggregator.model.queue import Tasks
+from aggregator.model.queue import Queue, Tasks
 from aggregator.model.scaled_object import ScaledObject
 from aggregator.model.trigger import WATCH, Registration, parse_trigger
 from aggregator.planner.planner import Planner
@@ -135,3 +135,11 @@ def test_every_cause_held_and_no_fix_is_in_place(scaling, most, must_show, prefe
         assert "add a ScaledObject" not in each.fixes or world.scaling == "watched"
     assert must_show in {cause for each in slices for cause in each.causes}
     assert sum(sum(each.causes.values()) for each in slices) <= sum(each.waiting for each in slices)
+
+
+def test_a_queue_that_its_triggers_workers_do_not_consume_is_not_waiting_for_pods():
+    trigger = parse_trigger({"queue": "q,other", "pool": "pool", "targetWaitSeconds": "5"})
+    asked = [Registration(trigger, "shop/worker", NOW)]
+    state = snapshot(worker(heard=True, queues=("other",)), tasks=Tasks(queued=48), registrations=asked)
+    state = replace(state, queues={**state.queues, "other": Queue(Tasks(), known=True)})
+    assert Causes().of(state, ["q"]) == {"q": {Cause.UNSERVED: 48}}

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from aggregator.diagnoses.queues import of_triggers
 from aggregator.model.pod import Pool
 from aggregator.model.queue import Flow, Queue, Tasks
 from aggregator.model.trigger import Registration, parse_trigger
@@ -19,10 +20,13 @@ def busy(slots, *, throttled=0):
 
 
 def total_pods(served, pods, queues):
-    """The pods of all the pools, at each of the HPA's decisions over five minutes."""
-    triggers = {
-        name: parse_trigger({"targetWaitSeconds": "30", "pool": name, "taskSeconds": "10"}) for name in served
-    }
+    return [sum(each.values()) for each in pods_by_pool(served, pods, queues)]
+
+
+def pods_by_pool(served, pods, queues, **named):
+    """The pods of each pool, at each of the HPA's decisions over five minutes."""
+    given = {"targetWaitSeconds": "30", "taskSeconds": "10"}
+    triggers = {name: parse_trigger(given | {"pool": name, "queue": named.get(name, "")}) for name in served}
     pools = {name: Pool(NOW, each, slots_per_pod=4, starts=(("id", 20),)) for name, each in served.items()}
     planners, pods, totals = (
         {name: (Planner(), Counters()) for name in served},
@@ -43,7 +47,7 @@ def total_pods(served, pods, queues):
         }
         if second % 30 == 27:
             pods = {name: plan.replicas for name, plan in plans.items()}
-            totals.append(sum(pods.values()))
+            totals.append(pods)
     return totals
 
 
@@ -58,3 +62,32 @@ def test_together_they_have_the_slots_that_the_load_keeps_busy():
     served = {"both": ("q", "r"), "one": ("q",), "other": ("r",)}
     totals = total_pods(served, (16, 8, 8), {"q": busy(60), "r": busy(60)})
     assert 30 <= min(totals) <= max(totals) <= 40
+
+
+def test_a_queue_that_has_moved_is_planned_in_its_new_pool_alone_though_the_old_trigger_names_it():
+    served, queues = {"old": ("mail",), "new": ("reports",)}, {"mail": busy(2), "reports": busy(30)}
+    assert pods_by_pool(served, (1, 8), queues, old="mail,reports") == pods_by_pool(served, (1, 8), queues)
+
+
+def test_a_pool_that_consumes_none_of_its_triggers_queues_takes_no_share_of_them():
+    served, queues = {"old": ("mail",), "new": ("reports",)}, {"mail": busy(0), "reports": busy(30)}
+    assert min(each["new"] for each in pods_by_pool(served, (1, 8), queues, old="reports")) >= 8
+
+
+def test_a_pool_at_zero_is_woken_for_a_queue_that_it_may_have_been_given_since():
+    trigger = parse_trigger({"targetWaitSeconds": "30", "pool": "old", "queue": "mail,reports"})
+    pools = {"old": Pool(NOW, ("mail",)), "new": Pool(NOW, ("reports",))}
+    at_zero, awake = (
+        snapshot(
+            *workers,
+            pools=pools,
+            registrations=[Registration(trigger, "shop/old", NOW)],
+        )
+        for workers in ([], [worker(pool="old", heard=True, queues=("mail",))])
+    )
+    assert (at_zero.queues_of(trigger), awake.queues_of(trigger)) == ({"mail", "reports"}, {"mail"})
+    told = [
+        [each.kind for each in of_triggers(replace(state, queues={"mail": busy(0), "reports": busy(0)}))]
+        for state in (at_zero, awake)
+    ]
+    assert told == [[], ["other-queue"]]

@@ -1,5 +1,8 @@
 """The triggers that two replicas share through a real Redis, on supplied time."""
 
+import pytest
+
+from aggregator.model.pod import Pool
 from aggregator.model.snapshot import Snapshot
 from aggregator.model.trigger import KEDA_SECONDS, WATCH, parse_trigger
 from aggregator.scaling.registry import EXPIRY_SECONDS, Registry
@@ -52,3 +55,35 @@ def test_an_edited_trigger_ceases_to_judge_at_once_and_is_dropped_once_keda_has_
     assert after_asking(new, 10 + KEDA_SECONDS) == (300, 1)
     assert after_asking(old, 300) == (2, 2)
     assert after_asking(new, 310) == (2, 2)  # A ScaledObject that has both is held to the shorter.
+
+
+@pytest.mark.parametrize("edit", [{"queue": "mail"}, {"queue": "mail,other"}, {"queue": ""}])
+def test_a_trigger_whose_queues_are_edited_ceases_to_judge_those_that_it_had(stage, edit):
+    driver = Driver(stage)
+    registry, pools = Registry(driver.store), {"worker": Pool(0, ("mail",))}
+    given = {"pool": "worker", "queue": "mail,reports", "targetWaitSeconds": "2"}
+
+    def after_asking(metadata, now):
+        registry.register(parse_trigger(metadata), "shop/worker", now)
+        registrations = driver.run(registry.sync(now, pools))
+        return Snapshot(now, {}, pools=pools, registrations=registrations).target_wait("reports"), len(
+            registrations
+        )
+
+    assert after_asking(given, 0) == (2, 1)
+    assert after_asking(given | edit, 10) == (None, 2)
+    assert after_asking(given | edit, 10 + KEDA_SECONDS) == (None, 1)
+
+
+def test_the_triggers_of_one_scaled_object_on_other_queues_all_judge_until_one_is_removed(stage):
+    driver = Driver(stage)
+    registry = Registry(driver.store)
+    mail, reports = (parse_trigger({"queue": each, "targetWaitSeconds": "5"}) for each in ("mail", "reports"))
+    judged = {}
+    for now in range(0, 900, 30):
+        for place, trigger in enumerate([mail, reports] if now < 600 else [mail]):
+            registry.register(trigger, "shop/worker", now + place)
+        state = Snapshot(now, {}, registrations=driver.run(registry.sync(now + 2, {})))
+        judged[now] = state.target_wait("mail"), state.target_wait("reports")
+    assert {each for now, each in judged.items() if now < 600} == {(5, 5)}
+    assert judged[870] == (5, None)

@@ -384,6 +384,14 @@ spec:
     assert "renamed" in refusal(once.replace("name: worker", "name: main"))
 
 
+def test_a_space_that_celery_would_keep_in_a_queues_name_is_named_and_its_target_is_kept():
+    worker = workload(command=["celery", "-A", "app", "worker", "--queues=mail, reports"])
+    result = run([worker], *USUAL, SCALED, "--queue-targets=mail=5,reports=300")
+    metadata = objects(result.stdout)[1]["spec"]["triggers"][0]["metadata"]
+    assert (metadata["queue"], metadata["queueTargets"]) == ("mail,reports", "mail=5,reports=300")
+    assert "consumes ' reports', and not 'reports'" in result.stderr
+
+
 def test_a_scaling_flag_with_no_scaled_object_is_warned_of():
     assert "no use for --max-replicas" in run([workload()], *USUAL, "--max-replicas=50").stderr
     assert (
