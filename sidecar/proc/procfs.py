@@ -10,7 +10,6 @@ import stat
 import time
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 
 from sidecar.tap.headroom_tap import clock
 
@@ -89,7 +88,7 @@ def time_of(ticks: int) -> float:
 def open_file(pid: int, descriptor: int) -> str | None:
     """What one of a process's descriptors refers to."""
     try:
-        return str(Path(f"/proc/{pid}/fd/{descriptor}").readlink())
+        return os.readlink(f"/proc/{pid}/fd/{descriptor}")
     except OSError:
         return None
 
@@ -120,7 +119,7 @@ def has_loaded(pid: int, library: str) -> bool:
 
 def _read(pid: int, name: str) -> str | None:
     try:
-        with open(f"/proc/{pid}/{name}", "rb", buffering=0) as file:  # noqa: PTH123 (Path doubles the cost)
+        with open(f"/proc/{pid}/{name}", "rb", buffering=0) as file:
             return file.read().decode(errors="replace")
     except OSError:
         return None
@@ -141,7 +140,7 @@ def zombie_status(pid: int, ticks: int) -> int | None:
 def open_files(pid: int) -> dict[int, str] | None:
     """What each of a process's descriptors refers to."""
     try:
-        descriptors = [int(path.name) for path in Path(f"/proc/{pid}/fd").iterdir()]
+        descriptors = list(map(int, os.listdir(f"/proc/{pid}/fd")))
     except OSError:
         return None
     return {descriptor: open_file(pid, descriptor) or "" for descriptor in descriptors}
@@ -160,8 +159,6 @@ def pipes_read(pid: int) -> set[str]:
 def thread_names(pid: int) -> list[str]:
     """The name of each of a process's threads."""
     with suppress(OSError):
-        return [
-            (_read(pid, f"task/{each.name}/comm") or "").strip()
-            for each in Path(f"/proc/{pid}/task").iterdir()
-        ]
+        threads = os.listdir(f"/proc/{pid}/task")
+        return [(_read(pid, f"task/{each}/comm") or "").strip() for each in threads]
     return []
