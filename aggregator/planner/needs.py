@@ -8,8 +8,8 @@ from aggregator.planner.inputs import HPA_SYNC_SECONDS, Estimates, Need, Observa
 from aggregator.planner.learner import Load
 from aggregator.planner.sharing import (
     RESERVED_TASKS,
-    beside_others,
     competing_slots,
+    kept_through_burst,
     overtaking,
     strictest_of,
 )
@@ -82,7 +82,13 @@ def bursts(loads: Sequence[Load], now: float) -> Iterator[Need]:
         need = max(kept, _with_other_runs(run, also_due))._replace(queue=load.name)
         if strictest.wait_seconds < load.wait_seconds:
             need = max(need, _crowding(load, strictest, also_due, now))
-        yield beside_others(need, load, loads) if need.slots else need
+        is_own = need.queue == load.name
+        busy = (
+            kept_through_burst(_in_its_run(load, need.slots), other) if is_own else other.busy_slots
+            for other in loads
+            if other is not load
+        )
+        yield need._replace(slots=need.slots + sum(busy)) if need.slots else need
 
 
 def _in_the_way(other: Load, load: Load) -> float:

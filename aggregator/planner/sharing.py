@@ -73,6 +73,19 @@ def competing_slots(load: Load, other: Load, tasks: float = math.inf) -> float:
     return rate * other.known.task_seconds
 
 
+def kept_through_burst(burst: Load, other: Load) -> float:
+    """The slots that another queue keeps while this one has a burst.
+
+    A queue whose target leaves time for the burst's tasks and a new pod, twice over, can fall behind. It
+    keeps only the slots that it gets in its turn, or that its running tasks do not free in time.
+    """
+    known, spare_seconds = burst.known, other.wait_seconds - burst.wait_seconds
+    if known.prefetching or spare_seconds < 2 * (known.lead_seconds + known.task_seconds):
+        return other.busy_slots
+    rounds = burst.wait_seconds / other.known.task_seconds / (1 + _ratio(burst, other))
+    return min(other.busy_slots, max(other.busy_slots * math.exp(-rounds), competing_slots(burst, other)))
+
+
 def as_rival(load: Load, strictest: Load, now: float) -> Load:
     """A queue's load, with as much of a recent rise as takes slots that the strictest queue needs.
 
