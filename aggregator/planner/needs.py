@@ -8,6 +8,7 @@ from aggregator.planner.inputs import HPA_SYNC_SECONDS, Estimates, Need, Observa
 from aggregator.planner.learner import Load
 from aggregator.planner.sharing import (
     RESERVED_TASKS,
+    beside_others,
     competing_slots,
     kept_through_burst,
     overtaking,
@@ -78,17 +79,22 @@ def bursts(loads: Sequence[Load], now: float) -> Iterator[Need]:
             for other, theirs in zip(loads, beyond_usual, strict=True)
             if other is not load
         )
-        kept = standing(_standing_with_others(load, loads))
-        need = max(kept, _with_other_runs(run, also_due))._replace(queue=load.name)
+        need = _own_bursts(load, loads, _with_other_runs(run, also_due))
         if strictest.wait_seconds < load.wait_seconds:
-            need = max(need, _crowding(load, strictest, also_due, now))
-        is_own = need.queue == load.name
-        busy = (
-            kept_through_burst(_in_its_run(load, need.slots), other) if is_own else other.busy_slots
-            for other in loads
-            if other is not load
-        )
-        yield need._replace(slots=need.slots + sum(busy)) if need.slots else need
+            crowding = _crowding(load, strictest, also_due, now)
+            need = max(need, beside_others(crowding, load, loads) if crowding.slots else crowding)
+        yield need
+
+
+def _own_bursts(load: Load, loads: Sequence[Load], run: Need) -> Need:
+    """A queue's standing slots, or those for its scheduled run, with those that the other queues keep."""
+    kept = standing(_standing_with_others(load, loads))
+    if not (need := max(kept, run)._replace(queue=load.name)).slots:
+        return need
+    others = [each for each in loads if each is not load]
+    usual, by_chance = kept_through_burst(_in_its_run(load, need.slots), others)
+    # Standing slots are for the largest of uneven bursts, and so have room for chance already.
+    return need._replace(slots=usual + max(kept.slots, run.slots and run.slots + by_chance))
 
 
 def _in_the_way(other: Load, load: Load) -> float:

@@ -73,17 +73,23 @@ def competing_slots(load: Load, other: Load, tasks: float = math.inf) -> float:
     return rate * other.known.task_seconds
 
 
-def kept_through_burst(burst: Load, other: Load) -> float:
-    """The slots that another queue keeps while this one has a burst.
+def kept_through_burst(burst: Load, others: Sequence[Load]) -> tuple[float, float]:
+    """The slots that other queues keep while one has a burst: their mean, and its standard deviation.
 
     A queue whose target leaves time for the burst's tasks and a new pod, twice over, can fall behind. It
-    keeps only the slots that it gets in its turn, or that its running tasks do not free in time.
+    keeps only the slots that it gets in its turn, or that its running tasks do not free in time. The rest
+    may by chance run more tasks than usual, and the longer those are, the likelier they outlast the burst.
     """
-    known, spare_seconds = burst.known, other.wait_seconds - burst.wait_seconds
-    if known.prefetching or spare_seconds < 2 * (known.lead_seconds + known.task_seconds):
-        return other.busy_slots
-    rounds = burst.wait_seconds / other.known.task_seconds / (1 + _ratio(burst, other))
-    return min(other.busy_slots, max(other.busy_slots * math.exp(-rounds), competing_slots(burst, other)))
+    known, wait, slots, variance = burst.known, burst.wait_seconds, 0.0, 0.0
+    for other in others:
+        busy, seconds = other.busy_slots, other.known.task_seconds
+        if known.prefetching or other.wait_seconds - wait < 2 * (known.lead_seconds + known.task_seconds):
+            slots += busy
+            variance += busy * seconds / (seconds + wait)
+        else:
+            unfreed = busy * math.exp(-wait / seconds / (1 + _ratio(burst, other)))
+            slots += min(busy, max(unfreed, competing_slots(burst, other)))
+    return slots, math.sqrt(variance)
 
 
 def as_rival(load: Load, strictest: Load, now: float) -> Load:
