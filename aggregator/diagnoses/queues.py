@@ -83,7 +83,7 @@ def of_triggers(snapshot: Snapshot) -> Iterator[Diagnosis]:
             yield (warning if default and default.known else fault)(
                 "default-queue", subject, *split_fix(modes.NO_QUEUE_NAMED)
             )
-        if others := snapshot.left_to_others(trigger):
+        if others := snapshot.left_to_others(trigger).intersection(trigger.queue):
             problem = f"names {some('queue', others)}, which other pools consume and its own does not"
             yield warning("other-queue", subject, problem, "make its `queue` agree with its workers' queues")
         try:
@@ -116,7 +116,8 @@ def _of_queue_targets(trigger: Trigger, subject: str, snapshot: Snapshot) -> Ite
             require_among(trigger.queue_targets, snapshot.queues_of(trigger))
     except (ValueError, UnknowableError) as error:
         problem = f"has a target that is not used: {error}"
-        yield warning("queue-targets", subject, problem, "correct that name in queueTargets")
+        fix = "correct that name in queueTargets, or if the pool has just been given it, set `queue`"
+        yield warning("queue-targets", subject, problem, fix)
 
 
 def _may_mean_another_queue(snapshot: Snapshot) -> bool:

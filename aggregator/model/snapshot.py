@@ -91,14 +91,19 @@ class Snapshot:
         return queues
 
     def left_to_others(self, trigger: Trigger) -> frozenset[str]:
-        """The queues that a wait target names, though its pool is seen to leave them to other pools."""
+        """The queues that a wait target names, though its pool leaves them to other pools.
+
+        A pool at zero may have been given a queue since its last pod, so it leaves only a pattern's matches.
+        """
         pool = self.pools.get(trigger.pool or "")
         if not (trigger.goal and pool and (others := self.expand(trigger.queue).difference(pool.queues))):
             return frozenset()
         setups = [each for shape, _ in self.fleet.shapes_of([trigger.pool or ""]) for each in shape.setups]
-        ready = [each for each in setups if each.is_ready]
-        unserved = _unserved(others, ready).difference(*(each.queues for each in setups))
-        return unserved.intersection(self._pools_by_queue)
+        if ready := [each for each in setups if each.is_ready]:
+            left = _unserved(others, ready)
+        else:
+            left = others.difference(trigger.queue) if pool.queues else frozenset()
+        return left.difference(*(each.queues for each in setups)) & self._queues_in_use
 
     def expand(self, names: Iterable[str]) -> frozenset[str]:
         """These queues, with each pattern replaced by the queues that it matches."""
@@ -202,6 +207,19 @@ class Snapshot:
         return grouped((queue, name) for name, pool in self.pools.items() for queue in pool.queues)
 
     @cached_property
+    def _queues_in_use(self) -> frozenset[str]:
+        """The queues of the pools that have a pod, or that a trigger may give one."""
+        triggers = [each.trigger for each in self.registrations]
+        scaled = {each.pool for each in triggers}
+        named = self.expand(queue for each in triggers if not each.pool for queue in each.queue)
+        return frozenset(
+            queue
+            for name, pool in self.pools.items()
+            for queue in pool.queues
+            if name in scaled or queue in named or self.fleet.shapes_of([name])
+        )
+
+    @cached_property
     def _triggers_by_queue(self) -> Mapping[str, Sequence[Trigger]]:
         registered = grouped(
             (queue, each)
@@ -220,7 +238,7 @@ class Snapshot:
         )
         ready = [each for each in groups if each.setup.is_ready]
         slots = sum([each.slots for each in ready])
-        unserved = _unserved(names, [each.setup for each in groups]).difference(self._pools_by_queue)
+        unserved = _unserved(names, [each.setup for each in groups]) - self._queues_in_use
         held_back = [name for name in names if name in unserved or self.queues[name].is_throttled]
         return Demand(
             tasks,

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from aggregator.planner import needs
 from aggregator.planner.arrivals import Arrivals
 from aggregator.planner.backlog import no_retreat
-from aggregator.planner.caps import Caps, held_for_throttled, throttling_in
+from aggregator.planner.caps import FIRST_PODS, Caps, held_for_throttled, throttling_in
 from aggregator.planner.correction import Correction
 from aggregator.planner.forecast import RUNS_SHOWN, Run
 from aggregator.planner.holding import Holding, HpaDelay, least_growth
@@ -25,7 +25,14 @@ from aggregator.planner.inputs import (
     counted,
 )
 from aggregator.planner.learner import Learner, Load
-from aggregator.planner.pool_needs import NOTHING, need_unthrottled, needs_of, pods_for, with_cost_of_sharing
+from aggregator.planner.pool_needs import (
+    MAX_PODS,
+    NOTHING,
+    need_unthrottled,
+    needs_of,
+    pods_for,
+    with_cost_of_sharing,
+)
 from aggregator.planner.sharing import as_rival, own_share, strictest_of, together
 from aggregator.planner.shortfall import Shortfall
 
@@ -148,7 +155,7 @@ class Planner:
         share = self._share(cap if cap and capped else need, assessment, capacity, is_alone=is_alone)
         if capped and held.slots and held.slots >= share.slots:
             share = held._replace(slots=min(held.slots, need.slots))
-        replicas = pods_for(share, known)
+        replicas = min(pods_for(share, known), FIRST_PODS if "slots_per_pod" in assumed else MAX_PODS)
         if replicas > capacity.pods and not capped and _cannot_wait(worst, is_lasting=needed > capacity.pods):
             replicas = max(replicas, least_growth(capacity.pods))
         self.shortfall.observe(seen, worst, seconds, asked=replicas, needed=needed)
@@ -183,7 +190,8 @@ class Planner:
 
     def _completed(self, capacity: Capacity, goal: Goal) -> Capacity:
         """The pods as they are seen, with what is given in the goal, or remembered while there are none."""
-        self.slots_per_pod = capacity.slots_per_pod or self.slots_per_pod
+        if capacity.slots_per_pod not in (None, self.slots_per_pod):  # It holds pods of the old size.
+            self.slots_per_pod, self.holding = capacity.slots_per_pod, Holding()
         self.prefetching = self.prefetching if capacity.prefetching is None else capacity.prefetching
         return capacity._replace(
             slots_per_pod=goal.slots_per_pod or self.slots_per_pod,

@@ -18,6 +18,7 @@ from aggregator.planner.learner import ASSUMED_TASK_SECONDS
 from aggregator.planner.planner import WHOLE_TRIGGER, Planner
 from aggregator.planner.sharing import planned_as, weights_of
 from aggregator.queues.arrivals import ArrivalCounter
+from aggregator.scaling.sizing import pods_in
 from heartbeat.models import State
 
 _NO_POOL = Pool()
@@ -233,11 +234,20 @@ def _busy_elsewhere(snapshot: Snapshot, group: Group, planned: set[str]) -> int:
 
 
 def _peers(snapshot: Snapshot, trigger: Trigger, queues: Iterable[str]) -> set[str]:
-    """The other pools that are scaled to a wait target on these queues, unless seen to have other queues."""
+    """The other pools that are scaled to a wait target on these queues, and can be counted on for a share.
+
+    One that is seen to have other queues cannot. Nor can one with no pod, which may have been deleted, once
+    this pool has one.
+    """
     scaled = (
         (each.pool, queue)
         for queue in queues
         for each in snapshot.triggers_on(queue)
         if each.mode is Mode.TARGET_WAIT and trigger.pool and each.pool and each.pool != trigger.pool
     )
-    return {pool for pool, queue in scaled if queue in (snapshot.pools.get(pool, _NO_POOL).queues or [queue])}
+    return {
+        pool
+        for pool, queue in scaled
+        if queue in (snapshot.pools.get(pool, _NO_POOL).queues or [queue])
+        and (pods_in([pool], snapshot) or not pods_in([trigger.pool or ""], snapshot))
+    }

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from copy import deepcopy
+from dataclasses import replace
 from heapq import nlargest
 from typing import Annotated, Any
 
@@ -85,13 +86,14 @@ class Plans:
         Pools that share the same queues each assess the need, and then all plan for the largest.
         """
         counters, self._counters = self._counters, {}
+        current = {each.trigger.plan_id for each in snapshot.current_registrations}
         groups: dict[object, list[tuple[str, Observation, Assessment]]] = defaultdict(list)
         for name, trigger in wanted.items():
             counted, goal = counters.get(name) or Counters(), trigger.goal
             planners[name].subject = planners[name].subject or _subject(trigger)
             if goal and (seen := observe(snapshot, trigger, goal, planners[name], counted)):
                 self._counters[name] = counted
-                is_shared = seen.capacity.peers and trigger.mode is Mode.TARGET_WAIT
+                is_shared = seen.capacity.peers and trigger.mode is Mode.TARGET_WAIT and name in current
                 with _afresh_on_failure(planners, name):
                     entry = name, seen, planners[name].assess(goal, seen)
                     groups[snapshot.queues_of(trigger) if is_shared else name].append(entry)
@@ -108,13 +110,25 @@ def _subject(trigger: Trigger) -> str:
 
 
 def _successor(trigger: Trigger, planners: Mapping[str, Planner], snapshot: Snapshot) -> Planner:
-    """A new trigger's planner, which carries on from the latest for the same queues and pool."""
-    alike = [each for each in planners.values() if each.subject == _subject(trigger)]
-    if trigger.pool and not alike:  # Until its ScaledObject could be read, it may have had no pool.
-        queues = trigger.queue or snapshot.pools.get(trigger.pool, Pool()).queues
-        subject = json.dumps([sorted(queues), None])
-        alike = [each for each in planners.values() if each.subject == subject]
-    return max(alike, key=_planned_at, default=Planner()).for_another_goal()
+    """A new trigger's planner. It carries on from its pool's latest for the same queues, or some of them."""
+    subject = _subject(trigger)
+    queues = trigger.queue or snapshot.pools.get(trigger.pool or "", Pool()).queues
+    # Until its ScaledObject could be read, it may have had no pool.
+    without_pool = json.dumps([sorted(queues), None])
+    for wanted in (subject, without_pool):
+        if alike := [each for each in planners.values() if each.subject == wanted]:
+            return replace(max(alike, key=_planned_at).for_another_goal(), subject=subject)
+    named = snapshot.expand(queues)
+    alike = [
+        each
+        for each in planners.values()
+        if each.subject
+        and not named.isdisjoint(each.learners)
+        and json.loads(each.subject)[1] == trigger.pool
+    ]
+    planner = max(alike, key=_planned_at, default=Planner()).for_another_goal()
+    learners = {name: each for name, each in planner.learners.items() if name in named}
+    return replace(planner, learners=learners, subject=subject)
 
 
 def _retired(known: Mapping[str, Planner], active: Mapping[str, Planner], now: float) -> dict[str, Planner]:

@@ -81,6 +81,7 @@ def test_another_pools_slots_count_for_nothing_on_a_queue_that_it_does_not_serve
         registrations = [Registration(trigger(pool="steady"), "it", NOW)] * (
             other == "steady" and bool(workers)
         )
+        registrations.append(Registration(asker, "asker", NOW))
         state = replace(snapshot(*workers, pools=pools, registrations=registrations), queues=queues)
         return Planner().step(asker.goal, observe(state, asker, asker.goal, Planner(), Counters())).replicas
 

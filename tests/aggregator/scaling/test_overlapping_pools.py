@@ -9,6 +9,7 @@ from aggregator.model.pod import Pool
 from aggregator.model.queue import Flow, Queue, Tasks
 from aggregator.model.trigger import Registration, parse_trigger
 from aggregator.planner.planner import Planner
+from aggregator.scaling.modes import metric
 from aggregator.scaling.observations import Counters, observe
 from tests.support.records import NOW, snapshot, worker
 
@@ -74,20 +75,41 @@ def test_a_pool_that_consumes_none_of_its_triggers_queues_takes_no_share_of_them
     assert min(each["new"] for each in pods_by_pool(served, (1, 8), queues, old="reports")) >= 8
 
 
-def test_a_pool_at_zero_is_woken_for_a_queue_that_it_may_have_been_given_since():
-    trigger = parse_trigger({"targetWaitSeconds": "30", "pool": "old", "queue": "mail,reports"})
+def after_a_split(queue, *, awake):
+    """The old pool's trigger and a snapshot, once `reports` has moved. `awake` are the pools with a pod."""
+    trigger = parse_trigger({"targetWaitSeconds": "30", "pool": "old", "queue": queue})
     pools = {"old": Pool(NOW, ("mail",)), "new": Pool(NOW, ("reports",))}
-    at_zero, awake = (
-        snapshot(
-            *workers,
-            pools=pools,
-            registrations=[Registration(trigger, "shop/old", NOW)],
-        )
-        for workers in ([], [worker(pool="old", heard=True, queues=("mail",))])
+    state = snapshot(
+        *(worker(pool=name, heard=True, queues=pools[name].queues) for name in awake),
+        pools=pools,
+        registrations=[Registration(trigger, "shop/old", NOW)],
+        patterns={"*": frozenset(["mail", "reports"])},
     )
-    assert (at_zero.queues_of(trigger), awake.queues_of(trigger)) == ({"mail", "reports"}, {"mail"})
-    told = [
-        [each.kind for each in of_triggers(replace(state, queues={"mail": busy(0), "reports": busy(0)}))]
-        for state in (at_zero, awake)
-    ]
-    assert told == [[], ["other-queue"]]
+    return trigger, replace(state, queues={"mail": busy(0), "reports": Queue(Tasks(queued=70), known=True)})
+
+
+@pytest.mark.parametrize(
+    ("queue", "awake", "planned", "told"),
+    [
+        ("mail,reports", ["old", "new"], {"mail"}, ["other-queue"]),
+        ("mail,reports", ["new"], {"mail", "reports"}, []),  # At zero, it may have been given the queue back.
+        ("*", ["old", "new"], {"mail"}, []),
+        ("*", ["new"], {"mail"}, []),
+        ("mail,reports", ["old"], {"mail", "reports"}, []),  # The new pool has been deleted.
+    ],
+)
+def test_a_queue_is_left_to_another_pool_only_while_that_is_in_use(queue, awake, planned, told):
+    trigger, state = after_a_split(queue, awake=awake)
+    assert (state.queues_of(trigger), [each.kind for each in of_triggers(state)]) == (planned, told)
+
+
+def test_a_deleted_pools_queue_keeps_its_target_and_grows_no_pool_that_cannot_take_it():
+    _, state = after_a_split("mail,reports", awake=["old"])
+    assert state.target_wait("reports") == 30
+    assert metric(parse_trigger({"pool": "old", "queue": "mail,reports"}), state) <= 100
+
+
+def test_after_a_merge_a_pool_with_no_pod_is_not_waited_for():
+    served, queues = {"merged": ("q",), "deleted": ("q",)}, {"q": busy(30)}
+    alone = pods_by_pool({"merged": ("q",)}, (4,), queues)[0]["merged"]
+    assert pods_by_pool(served, (4, 0), queues)[0]["merged"] == alone >= 8
