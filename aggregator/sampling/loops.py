@@ -20,8 +20,8 @@ SAMPLE_SECONDS = 1.0
 """Half of a heartbeat's period, so that none waits long to be read."""
 WATCH_SECONDS = 0.1
 """Between looks for an idle pool's first task. It is most of the delay of a pushed activation."""
-_SLOWEST_SAMPLE_SECONDS = 1.25
-"""Any slower, and a large fleet's snapshots would pass 2 s of age."""
+_SERVED_SECONDS = 1.5
+"""For a pause and then a sample of twice the usual length. Any longer, and a snapshot could be 2 s old."""
 _SAMPLING_SHARE = 0.2
 """A fleet that would take more of the time is sampled less often, which leaves time for KEDA's calls."""
 _LATEST_WEIGHT = 0.25
@@ -45,9 +45,9 @@ class Pace:
     def next_at(self, began_at: float, ended_at: float) -> float:
         """When to sample again, after a sample that ran between these times."""
         self._usual_seconds += _LATEST_WEIGHT * (ended_at - began_at - self._usual_seconds)
-        period = min(self._usual_seconds / _SAMPLING_SHARE, _SLOWEST_SAMPLE_SECONDS)
-        if period > SAMPLE_SECONDS:
-            return ended_at + period - self._usual_seconds
+        usual = self._usual_seconds
+        if (period := usual / _SAMPLING_SHARE) > SAMPLE_SECONDS:
+            return ended_at + min(period - usual, _SERVED_SECONDS - 2 * usual)
         return on_the_tick(began_at + SAMPLE_SECONDS / 2 + _LEAST_PAUSE_SECONDS, SAMPLE_SECONDS)
 
 
@@ -63,7 +63,6 @@ async def keep_sampling(settings: SamplingSettings, replica: Replica, sources: S
     while True:
         began_at = time.monotonic()
         latest.sample_wanted.clear()
-        await held.replace(sampler.last.fleet)
         try:
             latest.post(await sampler.sample())
         except FAILURES as error:
@@ -73,6 +72,7 @@ async def keep_sampling(settings: SamplingSettings, replica: Replica, sources: S
             outage.end()
         due_at = pace.next_at(began_at, time.monotonic())
         await asyncio.sleep(_LEAST_PAUSE_SECONDS)
+        await held.replace(sampler.last.fleet)
         pause = _REPLY_SECONDS if sources.kind.expects_replies else due_at - time.monotonic()
         await is_set_within(latest.sample_wanted, pause)
 
