@@ -94,7 +94,7 @@ def _own_bursts(load: Load, loads: Sequence[Load], run: Need) -> Need:
     others = [each for each in loads if each is not load]
     usual, by_chance = kept_through_burst(_in_its_run(load, need.slots), others)
     # Standing slots are for the largest of uneven bursts, and so have room for chance already.
-    return need._replace(slots=usual + max(kept.slots, run.slots and run.slots + by_chance))
+    return need._replace(slots=usual + max(kept.slots, run.slots and run.slots + DEVIATIONS * by_chance))
 
 
 def _in_the_way(other: Load, load: Load) -> float:

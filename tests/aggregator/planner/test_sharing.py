@@ -274,3 +274,29 @@ def test_a_backlog_behind_tasks_of_doubtful_origin_gets_one_pod_to_show_its_dura
         }
         plan = planner.step(Goal(30), Observation(now, queues, full))
     assert (plan.replicas, "a free slot will show" in plan.reason) == (pods + 1, True)
+
+
+def test_a_run_has_room_for_the_chance_peaks_of_another_queues_long_tasks():
+    sources = [Stream(1, task_seconds=30, queue="video"), Beat(300, 400, 5, 0.5, queue="digest")]
+    setup = tapped_pool(9, warm_up_seconds=1500, order=(("video", 0), ("digest", 0)))
+    waits = []
+    for seed in range(3):
+        policy = TargetWait(Goal(5), {"video": 5, "digest": 30}, period_seconds=5)
+        waits += replay(Scenario(6000, sources).arrivals(Random(seed)), policy, setup).waits_by_queue[
+            "digest"
+        ]
+    assert percentile(sorted(waits), 0.95) <= 30
+
+
+def test_a_lax_queue_falls_behind_through_a_strict_ones_run_and_saves_pods():
+    sources = [Beat(600, 200, 5, 2, queue="mail"), Stream(3, task_seconds=10, queue="reports")]
+    setup = tapped_pool(8, warm_up_seconds=2400, order=(("mail", 0), ("reports", 0)))
+
+    def most_pods(lax):
+        policy = TargetWait(Goal(30), {"mail": 30, "reports": lax}, period_seconds=5)
+        run = replay(Scenario(4200, sources).arrivals(Random(0)), policy, setup)
+        assert percentile(run.waits_by_queue["mail"], 0.95) <= 30
+        assert percentile(run.waits_by_queue["reports"], 0.95) <= lax
+        return max(replicas for at, _, replicas in run.timeline if at > 2400)
+
+    assert most_pods(300) <= most_pods(60) - 2
