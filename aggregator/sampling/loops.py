@@ -21,7 +21,7 @@ SAMPLE_SECONDS = 1.0
 WATCH_SECONDS = 0.1
 """Between looks for an idle pool's first task. It is most of the delay of a pushed activation."""
 _SERVED_SECONDS = 1.5
-"""For a pause and then a sample of twice the usual length. Any longer, and a snapshot could be 2 s old."""
+"""The time for a pause and a sample of twice the usual length. It keeps a snapshot under 2 s old."""
 _SAMPLING_SHARE = 0.2
 """A fleet that would take more of the time is sampled less often, which leaves time for KEDA's calls."""
 _LATEST_WEIGHT = 0.25

@@ -47,6 +47,8 @@ class _Slot:
     task_pipe: int | None = None
     idle_at: float = 0
     gone_at: float = 0
+    has_task: bool = False
+    """It was seen busy while its worker was in its event loop, and has not been idle since."""
     is_exiting: bool = False
     """It has only just ceased to be idle, in a worker that starts no more tasks."""
     was_just_idle: bool = False
@@ -144,7 +146,9 @@ class Slots:
             is_idle = self._awaits_task(slot, channels[process], subprocesses)
             slot.is_busy = None if is_hidden else not is_idle
             slot.idle_at = now if is_idle else slot.idle_at
-            slot.is_exiting = is_stopping and not is_consuming and now - slot.idle_at < _EXIT_SECONDS
+            slot.has_task = not is_idle and (slot.has_task or is_consuming)
+            may_exit = is_stopping and not (is_consuming or slot.has_task)
+            slot.is_exiting = may_exit and now - slot.idle_at < _EXIT_SECONDS
             slot.was_just_idle = now - slot.idle_at < BEAT_SECONDS + _EXIT_SECONDS
             slot.may_get_a_task = not is_stopping
             if not is_stopping:  # A child that has had the signal no longer catches it.

@@ -17,6 +17,7 @@ from tests.support.stage import (
     celery_version,
     eventually,
     in_shell,
+    throughout,
 )
 
 pytestmark = pytest.mark.every_broker
@@ -164,6 +165,15 @@ def test_a_long_drain_is_shown_offers_no_capacity_and_has_nothing_redelivered(st
     eventually(lambda: [unfinished(each["outcome"]) for each in aggregator.pool()["drains"]], [{}])
     pool = aggregator.pool()
     assert pool["recommended_grace_seconds"] >= 1.5 * pool["drains"][0]["seconds"] > 10
+
+
+def test_tasks_that_started_just_before_a_drain_are_never_taken_for_exiting_children(stage):
+    pod = stage.pod(f"-c 2 {QUIET}").ready()
+    stage.send(30, 2)
+    stage.wait_for("started", 2)
+    pod.sidecar.terminate()
+    eventually(lambda: pod.drain("tasks_left") != [None], True)
+    throughout(2, lambda: pod.drain("tasks_left"), [2])
 
 
 def test_the_hook_returns_early_where_the_kubelets_sigterm_is_safe(stage):
