@@ -16,6 +16,8 @@ S = TypeVar("S", bound=CommandSettings)
 
 # For a field named json_, since pydantic keeps the plain name for itself.
 JsonFlag = Annotated[bool, Field(validation_alias=f"{ENV_PREFIX}JSON", description="print JSON, not a table")]
+JOINED = object()
+"""Marks a text whose flag may be repeated, as a list's may."""
 
 
 class _Join(argparse.Action):
@@ -29,7 +31,7 @@ class _Join(argparse.Action):
 def _action(field: FieldInfo) -> str | type[argparse.Action]:
     if field.annotation is bool:
         return argparse.BooleanOptionalAction if field.default else "store_true"
-    return _Join if field.default == () else "store"
+    return _Join if field.default == () or JOINED in field.metadata else "store"
 
 
 def read_settings(

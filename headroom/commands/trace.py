@@ -8,7 +8,7 @@ from argparse import ArgumentParser
 from collections.abc import Iterator, Sequence
 from itertools import chain
 from random import Random
-from typing import Any
+from typing import Annotated, Any
 
 from pydantic import Field, TypeAdapter
 
@@ -16,11 +16,11 @@ from aggregator.model.history import KEEP_SECONDS
 from aggregator.queues.periods import Period, sum_of
 from aggregator.simulation.drawn_trace import draw_tasks, mean_task_seconds, replayable
 from headroom.api import AggregatorUrl, fetch
-from headroom.flags import read_settings
+from headroom.flags import JOINED, read_settings
 from headroom.logs import printable
 from headroom.simulation.trace import COLUMNS
 from heartbeat.errors import HeadroomError, UsageError
-from heartbeat.settings import Names
+from heartbeat.settings import split_names
 
 _PERIODS = TypeAdapter(list[Period])
 _QUEUES_NAMED = 10
@@ -35,7 +35,9 @@ _Targets = dict[str, float | None]
 class TraceSettings(AggregatorUrl):
     """The flags of `headroom trace`."""
 
-    queue: Names = Field((), description="the queues to export, with commas (default: the only one)")
+    queue: Annotated[str | None, JOINED] = Field(
+        None, description="the queues to export, with commas (default: the only one)"
+    )
     pool: str | None = Field(None, description="export all the queues of this pool (default: the only one)")
     hours: float = Field(
         168, gt=0, le=KEEP_SECONDS // 3600, description="how many hours back to export, up to 720"
@@ -81,10 +83,12 @@ def _chosen(settings: TraceSettings, queues: Sequence[str]) -> tuple[_Targets, d
         raise UsageError("give --queue or --pool, not both")
     if not queues:
         raise HeadroomError("there is no history yet: it begins when a worker or a trigger is seen")
-    if unknown := [each for each in settings.queue if each not in queues]:
+    text = settings.queue or ""
+    asked: Sequence[str] = [text] if text in queues else split_names(text)
+    if unknown := [each for each in asked if each not in queues]:
         raise UsageError(f"the queue {unknown[0]!r} has no history: set --queue to one of {_some(queues)}")
-    if settings.queue or (settings.pool is None and len(queues) == 1):
-        return dict.fromkeys(settings.queue or queues), None
+    if asked or (settings.pool is None and len(queues) == 1):
+        return dict.fromkeys(asked or queues), None
     state = fetch(settings, "queues", key="pools")
     pools = {each["name"]: each for each in state["pools"] if each["queues"]}
     names = [name for name in pools if settings.pool in (None, name, name.rpartition("/")[2])]
