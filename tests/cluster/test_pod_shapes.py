@@ -164,5 +164,9 @@ def test_a_label_changes_nothing_that_a_worker_sees_and_each_pod_is_drained(name
     assert shop.ledger("started", "finished", "duplicated") == [len(NAMES), len(NAMES), 0]
     assert shop.ask(f"[ledger.llen(each) for each in {NAMES}]") == [1] * len(NAMES)
     assert shop.ask("ledger.sismember('goodbyes', 'own-hook')")
-    outcomes = [one["outcome"] for each in api("queues")["pools"] for one in each["drains"]]
-    assert [each["unknown"] + each["cut_off"] for each in outcomes] == [0] * len(NAMES)
+
+    def lost_in_each_drain():
+        outcomes = [one["outcome"] for each in api("queues")["pools"] for one in each["drains"]]
+        return [each["unknown"] + each["cut_off"] for each in outcomes]
+
+    eventually(lost_in_each_drain, [0] * len(NAMES))  # A pod's last heartbeat is read at the next sample.
