@@ -17,7 +17,7 @@ S = TypeVar("S", bound=CommandSettings)
 # For a field named json_, since pydantic keeps the plain name for itself.
 JsonFlag = Annotated[bool, Field(validation_alias=f"{ENV_PREFIX}JSON", description="print JSON, not a table")]
 JOINED = object()
-"""Marks a text whose flag may be repeated, as a list's may."""
+"""Marks a string setting whose flag may be repeated. Its values are joined with commas."""
 
 
 class _Join(argparse.Action):

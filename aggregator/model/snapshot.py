@@ -30,7 +30,7 @@ _FRESH_WAIT_SECONDS = 30.0
 
 @dataclass(frozen=True)
 class Snapshot:
-    """All that is known at one moment. It is frozen down to the pods' detail, so any thread may read it."""
+    """All that is known at one moment. Any thread may read it: only each pod's `detail` can change."""
 
     now: float
     queues: Mapping[str, Queue]
@@ -81,7 +81,7 @@ class Snapshot:
     def queues_of(self, trigger: Trigger) -> frozenset[str]:
         """A trigger's queues: those that it names, or else its pool's. Raises UnknowableError.
 
-        Those that are left to other pools are left out, unless it names no others.
+        A queue that only other pools consume is left out, unless the trigger would then have none.
         """
         if not (queues := self._known_queues_of(trigger)):
             raise UnknowableError(
@@ -91,9 +91,9 @@ class Snapshot:
         return queues
 
     def left_to_others(self, trigger: Trigger) -> frozenset[str]:
-        """The queues that a wait target names, though its pool leaves them to other pools.
+        """The queues of a trigger with a wait target that other pools consume, and its own pool does not.
 
-        A pool at zero may have been given a queue since its last pod, so it leaves only a pattern's matches.
+        A pool at zero may have been given a queue since its last pod ran, so any named in full is kept.
         """
         pool = self.pools.get(trigger.pool or "")
         if not (trigger.goal and pool and (others := self.expand(trigger.queue).difference(pool.queues))):
@@ -176,7 +176,8 @@ class Snapshot:
     def current_registrations(self) -> Sequence[Registration]:
         """The registrations, without those of triggers that have since been edited.
 
-        KEDA has not asked about such a trigger since its ScaledObject got a like one on any of its queues.
+        A trigger counts as edited if its ScaledObject has a newer one with the same mode and pool, on any of
+        the same queues, and KEDA has not asked about the older one since.
         """
 
         def subjects(asked: Registration) -> list[object]:

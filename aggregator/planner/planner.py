@@ -190,7 +190,7 @@ class Planner:
 
     def _completed(self, capacity: Capacity, goal: Goal) -> Capacity:
         """The pods as they are seen, with what is given in the goal, or remembered while there are none."""
-        if capacity.slots_per_pod not in (None, self.slots_per_pod):  # It holds pods of the old size.
+        if capacity.slots_per_pod not in (None, self.slots_per_pod):  # The held pods were another size.
             self.slots_per_pod, self.holding = capacity.slots_per_pod, Holding()
         self.prefetching = self.prefetching if capacity.prefetching is None else capacity.prefetching
         return capacity._replace(

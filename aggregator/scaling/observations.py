@@ -236,8 +236,8 @@ def _busy_elsewhere(snapshot: Snapshot, group: Group, planned: set[str]) -> int:
 def _peers(snapshot: Snapshot, trigger: Trigger, queues: Iterable[str]) -> set[str]:
     """The other pools that are scaled to a wait target on these queues, and can be counted on for a share.
 
-    One that is seen to have other queues cannot. Nor can one with no pod, which may have been deleted, once
-    this pool has one.
+    A pool is left out if it is known not to consume the queue. So is a pool with no pod, which may have been
+    deleted, unless this trigger's pool has none either.
     """
     scaled = (
         (each.pool, queue)
