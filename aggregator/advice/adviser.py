@@ -103,7 +103,7 @@ class Adviser:
         try:
             stored, pools = await self._records.read(), {}
             snapshot = self._latest.current()
-            for name in filter(snapshot.is_in_use, list(snapshot.pools)):
+            for name in filter(snapshot.coverage.is_in_use, list(snapshot.pools)):
                 began_at = time.monotonic()
                 evidence = await self._evidence(name, snapshot)
                 reading_seconds += time.monotonic() - began_at

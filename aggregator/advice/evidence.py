@@ -139,7 +139,9 @@ def evidence_of(
         next((each.reading.queue_order.value or () for each in setups), ()),
         periods,
         queues,
-        is_shared=any(snapshot.is_in_use(each) for each in snapshot.pools_serving(queues) - {pool}),
+        is_shared=any(
+            snapshot.coverage.is_in_use(each) for each in snapshot.coverage.pools_serving(queues) - {pool}
+        ),
         oom_kills=sum(each.oom_kills for each in incidents if each.pool == pool and each.at >= since),
     )
 
@@ -169,15 +171,18 @@ def _moved_at(queues: Mapping[str, Sequence[Period]], snapshot: Snapshot) -> int
 def _scaling(
     pool: str, periods: Sequence[Period], queues: Mapping[str, Sequence[Period]], snapshot: Snapshot
 ) -> Scaling:
-    triggers = [each for name in queues for each in snapshot.triggers_on(name) if each.pool in (None, pool)]
+    triggers = [
+        each for name in queues for each in snapshot.coverage.triggers_on(name) if each.pool in (None, pool)
+    ]
     trigger = max(triggers, key=lambda each: each.mode is Mode.TARGET_WAIT, default=None)
     targets = {
-        name: snapshot.target_wait(name) or float(max(1, round(_p95(own)))) for name, own in queues.items()
+        name: snapshot.coverage.target_wait(name) or float(max(1, round(_p95(own))))
+        for name, own in queues.items()
     }
     sizes = _seconds_by_size(periods)
-    registration = snapshot.registration_of(trigger) if trigger else None
+    registration = snapshot.coverage.registration_of(trigger) if trigger else None
     is_watched = bool(registration and registration.scaled_object == WATCH)
-    has_target = any(map(snapshot.target_wait, queues))
+    has_target = any(map(snapshot.coverage.target_wait, queues))
     plan = snapshot.plans.get(trigger.plan_id) if trigger else None
     is_saturated = bool(plan and plan.saturated) or any(Cause.SATURATED in each.causes for each in periods)
     [(usual, seconds)] = sizes.most_common(1)

@@ -148,7 +148,12 @@ def of_pools(snapshot: Snapshot) -> Iterator[Diagnosis]:
             )
             fix = f"keep its pod from a scale-in; once the {task} has ended, this names a grace period for it"
             yield fault("grace-period", subject, problem, fix)
-        elif pool.grace_seconds and advised and advised > pool.grace_seconds and snapshot.is_in_use(name):
+        elif (
+            pool.grace_seconds
+            and advised
+            and advised > pool.grace_seconds
+            and snapshot.coverage.is_in_use(name)
+        ):
             yield (fault if longest > pool.grace_seconds else warning)(
                 "grace-period",
                 subject,

@@ -39,7 +39,7 @@ def of_unprotected_pools(snapshot: Snapshot, jobs: KubernetesJobs) -> Iterator[D
     for name, pool in snapshot.pools.items():
         namespaces = {shape.namespace for shape, _ in snapshot.fleet.shapes_of([name]) if shape.namespace}
         uncosted = {each for each in namespaces if not is_listed(each, jobs.patcher.namespaces)}
-        pods = snapshot.fleet.pods_of(name) if uncosted and snapshot.is_scaled(name) else ()
+        pods = snapshot.fleet.pods_of(name) if uncosted and snapshot.coverage.is_scaled(name) else ()
         if any(each.shape.namespace in uncosted and heeds_cost(each) for each in pods):
             problem = "a scale-in may take a busy pod while others are idle"
             yield warning("deletion-cost", f"pool {name}", problem, _ADD_NAMESPACE)
@@ -59,7 +59,7 @@ def of_beat(snapshot: Snapshot) -> Iterator[Diagnosis]:
         schedulers = sum(
             pods for shape, pods in shapes if shape.runs_scheduler and shape.state is not State.DRAINING
         )
-        if schedulers > 1 or (schedulers and snapshot.is_scaled(name)):
+        if schedulers > 1 or (schedulers and snapshot.coverage.is_scaled(name)):
             held = f"so it is held at one pod, whatever its {snapshot.kind.task}s need"
             problem = f"its pods run beat, {'and each sends the schedule' if schedulers > 1 else held}"
             yield fault("beat", f"pool {name}", problem, "run beat in a Deployment of its own")

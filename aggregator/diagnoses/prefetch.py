@@ -58,7 +58,7 @@ def _of_held_tasks(subject: str, queue: Queue, groups: Sequence[Group]) -> Itera
 
 def _pods_with_and_without(queue: str, snapshot: Snapshot) -> tuple[int, int]:
     """The pods that a queue's steady load takes with prefetch, and without."""
-    for trigger in snapshot.triggers_on(queue):
+    for trigger in snapshot.coverage.triggers_on(queue):
         if (
             trigger.goal
             and (plan := snapshot.plans.get(trigger.plan_id))

@@ -25,9 +25,9 @@ def of_queues(snapshot: Snapshot) -> Iterator[Diagnosis]:
             doubts[demand.doubt].append(name)
         elif queue.tasks.waiting >= 1 and not demand.groups and not _has_pods_coming(name, snapshot):
             # With neither a trigger nor a pod that was just there, its workload may have been deleted.
-            pools = snapshot.pools_serving([name])
+            pools = snapshot.coverage.pools_serving([name])
             shapes = (each for each in snapshot.fleet.shapes if each.is_ours and each.pool in pools)
-            is_expected = snapshot.triggers_on(name) or any(
+            is_expected = snapshot.coverage.triggers_on(name) or any(
                 each.state is not State.STOPPED for each in shapes
             )
             yield (fault if is_expected else warning)(
@@ -71,19 +71,19 @@ def _of_throttled(name: str, snapshot: Snapshot) -> Diagnosis:
 
 
 def _has_pods_coming(queue: str, snapshot: Snapshot) -> bool:
-    return State.STARTING in snapshot.fleet.pod_states(snapshot.pools_serving([queue]))
+    return State.STARTING in snapshot.fleet.pod_states(snapshot.coverage.pools_serving([queue]))
 
 
 def of_triggers(snapshot: Snapshot) -> Iterator[Diagnosis]:
     """Diagnoses of triggers that get no metric, or whose pods no longer raise throughput."""
-    for registration in snapshot.current_registrations:
+    for registration in snapshot.coverage.current_registrations:
         trigger, subject = registration.trigger, f"trigger {registration.scaled_object}"
         if registration.has_default_queue and _may_mean_another_queue(snapshot):
             default = snapshot.queues.get(snapshot.kind.default_queue)
             yield (warning if default and default.known else fault)(
                 "default-queue", subject, *split_fix(modes.NO_QUEUE_NAMED)
             )
-        if others := snapshot.left_to_others(trigger).intersection(trigger.queue):
+        if others := snapshot.coverage.left_to_others(trigger).intersection(trigger.queue):
             problem = f"names {some('queue', others)}, which other pools consume and its own does not"
             yield warning("other-queue", subject, problem, "make its `queue` agree with its workers' queues")
         try:
@@ -113,7 +113,7 @@ def _of_queue_targets(trigger: Trigger, subject: str, snapshot: Snapshot) -> Ite
     """A warning if a target is for none of the queues that a trigger has learned from its pool."""
     try:
         if trigger.queue_targets and not trigger.queue:
-            require_among(trigger.queue_targets, snapshot.queues_of(trigger))
+            require_among(trigger.queue_targets, snapshot.coverage.queues_of(trigger))
     except (ValueError, UnknowableError) as error:
         problem = f"has a target that is not used: {error}"
         fix = "correct that name in queueTargets, or if the pool has just been given it, set `queue`"
@@ -125,4 +125,4 @@ def _may_mean_another_queue(snapshot: Snapshot) -> bool:
     if not any(each.has_default_queue for each in snapshot.registrations):
         return False
     observed = {each.setup.queues for each in snapshot.fleet.groups if each.setup.reading.queues.observed}
-    return any(queues and not any(map(snapshot.triggers_on, queues)) for queues in observed)
+    return any(queues and not any(map(snapshot.coverage.triggers_on, queues)) for queues in observed)

@@ -27,7 +27,7 @@ def of_safety(snapshot: Snapshot) -> Iterator[Diagnosis]:
         untapped = [
             name
             for name, pool in snapshot.pools.items()
-            if pool.is_tapped is False and snapshot.is_in_use(name)
+            if pool.is_tapped is False and snapshot.coverage.is_in_use(name)
         ]
         if account.has_revocations and untapped:
             problem = "tasks have been revoked, and with no tap they run all the same after a scale to zero"

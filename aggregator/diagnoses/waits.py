@@ -23,7 +23,7 @@ _FIXES = {
 def of_waits(snapshot: Snapshot) -> Iterator[Diagnosis]:
     """A warning for each queue whose measured p95 is over its target, or that has stalled for longer."""
     for name, queue in snapshot.queues.items():
-        if not (target := snapshot.target_wait(name)):
+        if not (target := snapshot.coverage.target_wait(name)):
             continue
         measured, recent = snapshot.measured_wait(name), snapshot.recent_waits.get(name)
         if queue.stalled_seconds > target:
@@ -48,7 +48,11 @@ def of_waits(snapshot: Snapshot) -> Iterator[Diagnosis]:
 
 def _for_more_pods(queue: str, snapshot: Snapshot) -> str:
     """What would make a queue's triggers ask for more, leaving out what is so already."""
-    goals = [each.goal for each in snapshot.triggers_on(queue) if each.mode is Mode.TARGET_WAIT and each.goal]
+    goals = [
+        each.goal
+        for each in snapshot.coverage.triggers_on(queue)
+        if each.mode is Mode.TARGET_WAIT and each.goal
+    ]
     if not goals:
         return "scale it in the mode TargetWait"
     if any(

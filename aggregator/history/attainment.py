@@ -122,7 +122,9 @@ def worst_misses(periods: Sequence[Period], most: int) -> list[Miss]:
 def overdue_tasks(snapshot: Snapshot, queues: Iterable[str]) -> float:
     """The due tasks of those queues that have started nothing for longer than their target."""
     stalled = (
-        (snapshot.queues[name], snapshot.target_wait(name)) for name in queues if name in snapshot.queues
+        (snapshot.queues[name], snapshot.coverage.target_wait(name))
+        for name in queues
+        if name in snapshot.queues
     )
     return sum(queue.tasks.due for queue, target in stalled if target and queue.stalled_seconds > target)
 

@@ -60,7 +60,7 @@ class Causes:
 
     def _for_want_of_slots(self, queue: str, snapshot: Snapshot) -> Cause | None:
         """None while it is too soon to tell."""
-        triggers, short = snapshot.triggers_on(queue), self._shortages.get(queue)
+        triggers, short = snapshot.coverage.triggers_on(queue), self._shortages.get(queue)
         known = list(map(snapshot.scaled_object_of, triggers))
         if snapshot.queues[queue].is_throttled:
             return Cause.THROTTLED
@@ -70,7 +70,7 @@ class Causes:
             return Cause.SATURATED
         if known and all(each and each.is_paused for each in known):
             return Cause.PAUSED
-        if snapshot.fleet.pod_states(snapshot.pools_serving([queue]))[State.STARTING]:
+        if snapshot.fleet.pod_states(snapshot.coverage.pools_serving([queue]))[State.STARTING]:
             return Cause.STARTING
         if not short:
             return Cause.TOO_FEW
@@ -98,13 +98,13 @@ def _held_in_prefetch(queue: str, tasks: Tasks, snapshot: Snapshot) -> float:
 
 def _is_unserved(queue: str, trigger: Trigger, snapshot: Snapshot) -> bool:
     """Whether a trigger's workers are ready, and neither they nor any pool consume this queue of it."""
-    sampled = snapshot.queues_of(trigger).intersection(snapshot.queues)
+    sampled = snapshot.coverage.queues_of(trigger).intersection(snapshot.queues)
     return queue in snapshot.demand(sampled).unserved
 
 
 def _is_asked_about(triggers: Sequence[Trigger], snapshot: Snapshot) -> bool:
     """Whether KEDA is still asking about any of these triggers."""
-    registrations = filter(None, map(snapshot.registration_of, triggers))
+    registrations = filter(None, map(snapshot.coverage.registration_of, triggers))
     return any(
         each.scaled_object != WATCH and snapshot.now - each.asked_at < KEDA_SECONDS for each in registrations
     )

@@ -72,12 +72,12 @@ def _of_queue(name: str, measured: Period, snapshot: Snapshot, causes: Mapping[C
     period = replace(
         measured, causes={cause: round(count * measured.seconds, 1) for cause, count in causes.items()}
     )
-    if target := snapshot.target_wait(name):
+    if target := snapshot.coverage.target_wait(name):
         period.target_seconds = target
         period.judged = sum(period.waits.values())
         period.late = count_over(period.waits, target)
     groups = snapshot.fleet.groups_of([name])
-    pods = sum(pods for _, pods in snapshot.fleet.shapes_of(snapshot.pools_serving([name])))
+    pods = sum(pods for _, pods in snapshot.fleet.shapes_of(snapshot.coverage.pools_serving([name])))
     bare = sum(each.size for each in groups if not each.setup.has_sidecar)
     _add_use(
         period,

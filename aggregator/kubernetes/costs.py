@@ -40,7 +40,9 @@ def _work(pod: Pod, worker: Worker) -> float:
 def shrinking_pools(snapshot: Snapshot) -> dict[str, int]:
     """The pools that every trigger would have smaller, with their sizes. The HPA follows after its window."""
     registered = grouped(
-        (pool, each) for each in snapshot.current_registrations for pool in snapshot.pools_of(each.trigger)
+        (pool, each)
+        for each in snapshot.coverage.current_registrations
+        for pool in snapshot.coverage.pools_of(each.trigger)
     )
     return {
         pool: pods

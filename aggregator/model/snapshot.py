@@ -1,7 +1,7 @@
 """The fleet and the broker at one moment. Every answer is a pure function of one snapshot."""
 
 import math
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, fields
 from functools import cached_property, reduce
@@ -9,16 +9,16 @@ from operator import add
 from types import MappingProxyType
 
 from aggregator.model.account import Account
-from aggregator.model.errors import NotReadError, UnknowableError
+from aggregator.model.coverage import Coverage
+from aggregator.model.errors import NotReadError
 from aggregator.model.fleet import Fleet, Vanished, would_mislead
-from aggregator.model.grouping import grouped
 from aggregator.model.history import MeasuredWait, RecentWaits
 from aggregator.model.ordering import OrderingReport
 from aggregator.model.pod import Pool
 from aggregator.model.queue import Demand, Durations, Queue, Tasks
 from aggregator.model.scaled_object import ScaledObject
-from aggregator.model.trigger import WATCH, Registration, Trigger, deciding
-from aggregator.model.worker import Group, Setup
+from aggregator.model.trigger import Registration, Trigger
+from aggregator.model.worker import Group
 from aggregator.planner.planner import Plan
 from heartbeat.kinds import CELERY, Terms
 from heartbeat.models import State
@@ -78,38 +78,10 @@ class Snapshot:
         vars(whole)["plans"] = MappingProxyType(dict(plans))
         return whole
 
-    def queues_of(self, trigger: Trigger) -> frozenset[str]:
-        """A trigger's queues: those that it names, or else its pool's. Raises UnknowableError.
-
-        A queue that only other pools consume is left out, unless the trigger would then have none.
-        """
-        if not (queues := self._known_queues_of(trigger)):
-            raise UnknowableError(
-                f"no pod of the pool {trigger.pool!r} has been seen ready, so its queues are unknown: "
-                "start one, or name them in `queue`"
-            )
-        return queues
-
-    def left_to_others(self, trigger: Trigger) -> frozenset[str]:
-        """The queues of a trigger with a wait target that other pools consume, and its own pool does not.
-
-        A pool at zero may have been given a queue since its last pod ran, so any named in full is kept.
-        """
-        pool = self.pools.get(trigger.pool or "")
-        if not (trigger.goal and pool and (others := self.expand(trigger.queue).difference(pool.queues))):
-            return frozenset()
-        setups = [each for shape, _ in self.fleet.shapes_of([trigger.pool or ""]) for each in shape.setups]
-        if ready := [each for each in setups if each.is_ready]:
-            left = _unserved(others, ready)
-        else:
-            left = others.difference(trigger.queue) if pool.queues else frozenset()
-        return left.difference(*(each.queues for each in setups)) & self._queues_in_use
-
-    def expand(self, names: Iterable[str]) -> frozenset[str]:
-        """These queues, with each pattern replaced by the queues that it matches."""
-        if not self.patterns:
-            return frozenset(names)
-        return frozenset(queue for name in names for queue in self.patterns.get(name, (name,)))
+    @cached_property
+    def coverage(self) -> Coverage:
+        """Which triggers, pools and queues go together."""
+        return Coverage(self.fleet, self.pools, self.registrations, self.patterns)
 
     def demand(self, queues: frozenset[str]) -> Demand:
         """These queues taken together. Raises NotReadError if one has not been sampled yet."""
@@ -118,18 +90,6 @@ class Snapshot:
                 raise NotReadError("this trigger's queues have not been read yet")
             self._demands[queues] = self._sum_up(queues)
         return self._demands[queues]
-
-    def pools_serving(self, queues: Collection[str]) -> set[str]:
-        """The pools that are known to consume any of these queues."""
-        return {pool for queue in queues for pool in self._pools_by_queue.get(queue, ())}
-
-    def triggers_on(self, queue: str) -> Sequence[Trigger]:
-        """The triggers that decide a queue's size."""
-        return self._triggers_by_queue.get(queue, ())
-
-    def target_wait(self, queue: str) -> float | None:
-        """The shortest wait target that a queue's triggers give it."""
-        return min(filter(None, (each.target_of(queue) for each in self.triggers_on(queue))), default=None)
 
     def measured_wait(self, name: str) -> MeasuredWait | None:
         """A queue's recent waits. While it starts nothing, they are at least as long as it has stalled."""
@@ -142,94 +102,17 @@ class Snapshot:
 
     def foremost_queues(self, count: int) -> list[str]:
         """At most this many queues' names. Those that have triggers come first."""
-        return sorted(self.queues, key=lambda name: (not self.triggers_on(name), name))[:count]
-
-    def pools_of(self, trigger: Trigger) -> set[str]:
-        """The pool that a trigger names, or else those that serve its queues."""
-        return {trigger.pool} if trigger.pool else self.pools_serving(self.expand(trigger.queue))
+        return sorted(self.queues, key=lambda name: (not self.coverage.triggers_on(name), name))[:count]
 
     def scaled_object_of(self, trigger: Trigger) -> ScaledObject | None:
         """The ScaledObject that has a trigger, if it may be read."""
-        return (
-            self.scaled_objects.get(asked.scaled_object) if (asked := self.registration_of(trigger)) else None
-        )
-
-    def registration_of(self, trigger: Trigger) -> Registration | None:
-        """Who has last asked about a trigger, and when."""
-        return self._registrations_by_trigger.get(trigger.id)
+        asked = self.coverage.registration_of(trigger)
+        return self.scaled_objects.get(asked.scaled_object) if asked else None
 
     def runs_beat(self, trigger: Trigger) -> bool:
         """Whether the pods that a trigger scales send the periodic schedule, as only one should."""
-        names = self.pools_of(trigger)
+        names = self.coverage.pools_of(trigger)
         return bool(names) and all(name in self.pools and self.pools[name].runs_beat for name in names)
-
-    def is_scaled(self, name: str) -> bool:
-        """Whether a pool has a trigger."""
-        triggers = (each for queue in self.pools[name].queues for each in self.triggers_on(queue))
-        return any(each.pool in (None, name) for each in triggers)
-
-    def is_in_use(self, name: str) -> bool:
-        """Whether a pool has a pod or a trigger. One with neither may have been deleted."""
-        return bool(self.fleet.shapes_of([name])) or self.is_scaled(name)
-
-    @cached_property
-    def current_registrations(self) -> Sequence[Registration]:
-        """The registrations, without those of triggers that have since been edited.
-
-        A trigger counts as edited if its ScaledObject has a newer one with the same mode and pool, on any of
-        the same queues, and KEDA has not asked about the older one since.
-        """
-
-        def subjects(asked: Registration) -> list[object]:
-            about = asked.scaled_object, asked.trigger.mode, asked.trigger.pool
-            return [(about, queue) for queue in self._known_queues_of(asked.trigger) or [""]]
-
-        by_time = sorted(self.registrations, key=lambda each: each.first_asked_at)
-        edited_at = {subject: each.first_asked_at for each in by_time for subject in subjects(each)}
-        return tuple(
-            each
-            for each in self.registrations
-            if each.scaled_object == WATCH or each.asked_at >= max(map(edited_at.__getitem__, subjects(each)))
-        )
-
-    def _known_queues_of(self, trigger: Trigger) -> frozenset[str]:
-        if not trigger.queue:
-            return self.expand(pool.queues if (pool := self.pools.get(trigger.pool or "")) else ())
-        named = self.expand(trigger.queue)
-        return named - self.left_to_others(trigger) or named
-
-    @cached_property
-    def _registrations_by_trigger(self) -> Mapping[str, Registration]:
-        by_time = sorted(self.registrations, key=lambda each: each.asked_at)
-        return MappingProxyType({each.trigger.id: each for each in by_time})
-
-    @cached_property
-    def _pools_by_queue(self) -> Mapping[str, Sequence[str]]:
-        return grouped((queue, name) for name, pool in self.pools.items() for queue in pool.queues)
-
-    @cached_property
-    def _queues_in_use(self) -> frozenset[str]:
-        """The queues of the pools that have a pod, or that a trigger may give one."""
-        triggers = [each.trigger for each in self.registrations]
-        scaled = {each.pool for each in triggers}
-        named = self.expand(queue for each in triggers if not each.pool for queue in each.queue)
-        return frozenset(
-            queue
-            for name, pool in self.pools.items()
-            for queue in pool.queues
-            if name in scaled or queue in named or self.fleet.shapes_of([name])
-        )
-
-    @cached_property
-    def _triggers_by_queue(self) -> Mapping[str, Sequence[Trigger]]:
-        registered = grouped(
-            (queue, each)
-            for each in self.current_registrations
-            for queue in self._known_queues_of(each.trigger)
-        )
-        return grouped(
-            (queue, each.trigger) for queue, found in registered.items() for each in deciding(found)
-        )
 
     def _sum_up(self, names: frozenset[str]) -> Demand:
         queues = [self.queues[name] for name in names] or [Queue(Tasks(), known=False)]
@@ -239,7 +122,7 @@ class Snapshot:
         )
         ready = [each for each in groups if each.setup.is_ready]
         slots = sum([each.slots for each in ready])
-        unserved = _unserved(names, [each.setup for each in groups]) - self._queues_in_use
+        unserved = self.coverage.unserved(names, [each.setup for each in groups])
         held_back = [name for name in names if name in unserved or self.queues[name].is_throttled]
         return Demand(
             tasks,
@@ -281,13 +164,6 @@ class Snapshot:
         bare = sum(each.size for each in self.fleet.groups if not each.setup.has_sidecar)
         unplaced = sum(pods for pool, pods in pools if not pool.queues) - bare
         return would_mislead(missing=unheard, slots=slots) or (unplaced > 0 and not slots)
-
-
-def _unserved(names: frozenset[str], setups: Sequence[Setup]) -> frozenset[str]:
-    """Those of some queues that these workers are seen not to consume."""
-    if not any(each.is_ready for each in setups) or not all(each.reading.queues.observed for each in setups):
-        return frozenset()
-    return names.difference(*(each.queues for each in setups))
 
 
 def _running_on(group: Group, tasks: Tasks) -> int | None:

@@ -78,7 +78,7 @@ class LatestSnapshot:
         queues: set[str] = set()
         for trigger in self._watched:
             with suppress(UnavailableError, UnknowableError):
-                queues |= self.current().queues_of(trigger)
+                queues |= self.current().coverage.queues_of(trigger)
         return queues
 
     def _announce(self) -> None:

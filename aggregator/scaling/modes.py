@@ -41,7 +41,7 @@ def metric(trigger: Trigger, snapshot: Snapshot) -> float:
     """What GetMetrics answers. Raises UnavailableError or UnknowableError rather than guess."""
     if snapshot.runs_beat(trigger):
         return spec(trigger).target  # That is one pod, or with the metricType Value no more than there are.
-    demand = snapshot.demand(snapshot.queues_of(trigger))
+    demand = snapshot.demand(snapshot.coverage.queues_of(trigger))
     if trigger.mode is Mode.TARGET_WAIT:
         return _replicas(trigger, snapshot, demand)
     _require_trust(demand)
@@ -59,7 +59,7 @@ def is_active(trigger: Trigger, snapshot: Snapshot) -> bool:
     """
     if snapshot.has_schedule or snapshot.runs_beat(trigger):
         return True
-    demand = snapshot.demand(snapshot.queues_of(trigger))
+    demand = snapshot.demand(snapshot.coverage.queues_of(trigger))
     running = demand.needs_holder or any(each.running for each in demand.groups)
     lately = running or demand.took_since(snapshot.now - LATELY_SECONDS)
     if trigger.mode is Mode.TARGET_WAIT:
@@ -107,7 +107,9 @@ def _is_for_others(queue: str, snapshot: Snapshot) -> bool:
         pool_asked_for(name.partition("/")[0], each.target, snapshot.pools)
         for name, each in snapshot.scaled_objects.items()
     }
-    pools = snapshot.pools_serving([queue]) | {each.setup.pool for each in snapshot.fleet.groups_of([queue])}
+    pools = snapshot.coverage.pools_serving([queue]) | {
+        each.setup.pool for each in snapshot.fleet.groups_of([queue])
+    }
     return bool(pools) and pools <= scaled
 
 

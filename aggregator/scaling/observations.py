@@ -40,7 +40,7 @@ def observe(
     None if it is in doubt, and would mislead the planner.
     """
     try:
-        queues = snapshot.queues_of(trigger)
+        queues = snapshot.coverage.queues_of(trigger)
         demand = snapshot.demand(queues)
     except (UnknowableError, NotReadError):
         return None
@@ -158,7 +158,7 @@ class _Look(NamedTuple):
         pairs = [
             (self.snapshot.recent_waits.get(name), self.waits_before.get(name))
             for name in names
-            if self.snapshot.target_wait(name) == target
+            if self.snapshot.coverage.target_wait(name) == target
         ]
         changed = [(new, old) for new, old in pairs if new and old and new is not old]
         judged = sum(max(0, sum(new.waits.counts) - sum(old.waits.counts)) for new, old in changed)
@@ -179,7 +179,7 @@ def _capacity(
     planned: set[str],
 ) -> Capacity:
     fleet = snapshot.fleet
-    names = [trigger.pool] if trigger.pool else sorted(snapshot.pools_serving(queues))
+    names = [trigger.pool] if trigger.pool else sorted(snapshot.coverage.pools_serving(queues))
     # Pools that have been renamed or retired are still remembered.
     latest = max(
         filter(None, map(snapshot.pools.get, names)), key=lambda pool: pool.seen_at, default=_NO_POOL
@@ -242,7 +242,7 @@ def _peers(snapshot: Snapshot, trigger: Trigger, queues: Iterable[str]) -> set[s
     scaled = (
         (each.pool, queue)
         for queue in queues
-        for each in snapshot.triggers_on(queue)
+        for each in snapshot.coverage.triggers_on(queue)
         if each.mode is Mode.TARGET_WAIT and trigger.pool and each.pool and each.pool != trigger.pool
     )
     return {

@@ -4,7 +4,7 @@ import asyncio
 import json
 import logging
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import replace
@@ -86,17 +86,17 @@ class Plans:
         Pools that share the same queues each assess the need, and then all plan for the largest.
         """
         counters, self._counters = self._counters, {}
-        current = {each.trigger.plan_id for each in snapshot.current_registrations}
+        current = {each.trigger.plan_id for each in snapshot.coverage.current_registrations}
         groups: dict[object, list[tuple[str, Observation, Assessment]]] = defaultdict(list)
         for name, trigger in wanted.items():
             counted, goal = counters.get(name) or Counters(), trigger.goal
-            planners[name].subject = planners[name].subject or _subject(trigger)
+            planners[name].subject = planners[name].subject or _subject(trigger.queue, trigger.pool)
             if goal and (seen := observe(snapshot, trigger, goal, planners[name], counted)):
                 self._counters[name] = counted
                 is_shared = seen.capacity.peers and trigger.mode is Mode.TARGET_WAIT and name in current
                 with _afresh_on_failure(planners, name):
                     entry = name, seen, planners[name].assess(goal, seen)
-                    groups[snapshot.queues_of(trigger) if is_shared else name].append(entry)
+                    groups[snapshot.coverage.queues_of(trigger) if is_shared else name].append(entry)
         for group in groups.values():
             need = max(each.need for *_, each in group)
             cap = min((each.cap for *_, each in group if each.cap), default=None)
@@ -105,27 +105,22 @@ class Plans:
                     planners[name].conclude(seen, own._replace(need=need, cap=cap))
 
 
-def _subject(trigger: Trigger) -> str:
-    return json.dumps([sorted(trigger.queue), trigger.pool])
+def _subject(queues: Iterable[str], pool: str | None) -> str:
+    """What a planner is for, as it is stored. It ends with the pool."""
+    return json.dumps([sorted(queues), pool])
 
 
 def _successor(trigger: Trigger, planners: Mapping[str, Planner], snapshot: Snapshot) -> Planner:
     """A new trigger's planner. It carries on from its pool's latest for the same queues, or some of them."""
-    subject = _subject(trigger)
+    subject = _subject(trigger.queue, trigger.pool)
     queues = trigger.queue or snapshot.pools.get(trigger.pool or "", Pool()).queues
     # Until its ScaledObject could be read, it may have had no pool.
-    without_pool = json.dumps([sorted(queues), None])
-    for wanted in (subject, without_pool):
+    for wanted in (subject, _subject(queues, None)):
         if alike := [each for each in planners.values() if each.subject == wanted]:
             return replace(max(alike, key=_planned_at).for_another_goal(), subject=subject)
-    named = snapshot.expand(queues)
-    alike = [
-        each
-        for each in planners.values()
-        if each.subject
-        and not named.isdisjoint(each.learners)
-        and json.loads(each.subject)[1] == trigger.pool
-    ]
+    named = snapshot.coverage.expand(queues)
+    of_pool = (each for each in planners.values() if each.subject.endswith(f" {json.dumps(trigger.pool)}]"))
+    alike = [each for each in of_pool if not named.isdisjoint(each.learners)]
     planner = max(alike, key=_planned_at, default=Planner()).for_another_goal()
     learners = {name: each for name, each in planner.learners.items() if name in named}
     return replace(planner, learners=learners, subject=subject)

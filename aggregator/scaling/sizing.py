@@ -47,7 +47,7 @@ def trigger_size(trigger: Trigger, snapshot: Snapshot) -> Size:
     pods = (
         pods_in([trigger.pool], snapshot)
         if trigger.pool
-        else _pods_serving(snapshot.expand(trigger.queue), snapshot)
+        else _pods_serving(snapshot.coverage.expand(trigger.queue), snapshot)
     )
     if snapshot.runs_beat(trigger):
         return Size(pods, 1, _BEAT)
@@ -82,7 +82,7 @@ def _size_for_demand(trigger: Trigger, pods: int, snapshot: Snapshot) -> Size:
     if trigger.mode is not Mode.LOAD:
         reason = f"its {trigger.mode} is {value:.4g}, against a target of {target:g} for each pod"
         return Size(pods, math.ceil(value / target), reason)
-    queues = snapshot.queues_of(trigger)
+    queues = snapshot.coverage.queues_of(trigger)
     ready = sum(_pods_with_a_worker(queues, snapshot, lambda setup: setup.is_ready).values())
     wanted = math.ceil(value / target * ready - 1e-9) if ready else int(value > 0)
     if (demand := snapshot.demand(queues)).throttled and value <= target:
@@ -93,7 +93,7 @@ def _size_for_demand(trigger: Trigger, pods: int, snapshot: Snapshot) -> Size:
 def queue_size(queue: str, snapshot: Snapshot) -> Size:
     """A queue's size. Pools add up, and of one pool's triggers the highest wins."""
     by_pool: dict[str | None, Size] = {}
-    for trigger in snapshot.triggers_on(queue):
+    for trigger in snapshot.coverage.triggers_on(queue):
         size = trigger_size(trigger, snapshot)
         by_pool[trigger.pool] = max(by_pool.get(trigger.pool, size), size, key=rank)
     pods = _pods_serving([queue], snapshot)
@@ -111,7 +111,7 @@ def rank(size: Size) -> float:
 
 def _pods_serving(queues: Collection[str], snapshot: Snapshot) -> int:
     """How many pods serve these queues or are starting to. A worker with no sidecar counts as one."""
-    pooled = snapshot.fleet.shapes_of(snapshot.pools_serving(queues))
+    pooled = snapshot.fleet.shapes_of(snapshot.coverage.pools_serving(queues))
     starting = {shape: pods for shape, pods in pooled if shape.state is State.STARTING}
     return sum(
         (

@@ -22,5 +22,9 @@ class Subject(NamedTuple):
 def subjects_of(snapshot: Snapshot) -> list[Subject]:
     """Every pool, and then every queue that has none."""
     pools = (Subject(name, pool.queues) for name, pool in sorted(snapshot.pools.items()))
-    alone = (Subject(None, (name,)) for name in sorted(snapshot.queues) if not snapshot.pools_serving([name]))
+    alone = (
+        Subject(None, (name,))
+        for name in sorted(snapshot.queues)
+        if not snapshot.coverage.pools_serving([name])
+    )
     return [*pools, *alone]

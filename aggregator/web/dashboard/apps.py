@@ -86,7 +86,11 @@ def standing_of(snapshot: Snapshot, diagnoses: Sequence[Diagnosis]) -> str:
     """The worst thing that holds of an app. Its targets count as met only by measured waits."""
     if snapshot.warming_up:
         return "unknown"
-    waits = {name: present_wait([name], snapshot) for name in snapshot.queues if snapshot.target_wait(name)}
+    waits = {
+        name: present_wait([name], snapshot)
+        for name in snapshot.queues
+        if snapshot.coverage.target_wait(name)
+    }
     unmeasured = [name for name, wait in waits.items() if wait["p95"] is None]
     signs = {
         "lost": any(each.kind == "lost" for each in diagnoses),

@@ -81,7 +81,7 @@ def present_wait(queues: Sequence[str], snapshot: Snapshot) -> Json:
     """The measured p95 and the target of whichever of these queues is furthest over its own."""
     found = [{"p95": None, "target": None, "estimated": False, "share_of_target": 0.0}]
     for name in filter(snapshot.queues.__contains__, queues):
-        measured, target = snapshot.measured_wait(name), snapshot.target_wait(name)
+        measured, target = snapshot.measured_wait(name), snapshot.coverage.target_wait(name)
         stalled = snapshot.queues[name].stalled_seconds
         # A queue that starts nothing has no p95, and its oldest task has waited at least this long.
         p95 = max(measured.p95 if measured else 0, stalled) if measured or stalled else None

@@ -21,7 +21,7 @@ def present_view(subject: Subject, snapshot: Snapshot) -> Json:
     triggers = [
         each
         for queue in subject.queues
-        for each in snapshot.triggers_on(queue)
+        for each in snapshot.coverage.triggers_on(queue)
         if pool is None or each.pool in (None, pool)
     ]
     size = queue_size(subject.queues[0], snapshot) if pool is None else _pool_size(pool, triggers, snapshot)

@@ -105,7 +105,7 @@ def _add_trigger(families: Families, trigger: Trigger, scaled_object: str, snaps
     with suppress(HeadroomError):
         waits = (
             snapshot.queues[each].mean_wait_seconds
-            for each in snapshot.queues_of(trigger) & snapshot.queues.keys()
+            for each in snapshot.coverage.queues_of(trigger) & snapshot.queues.keys()
         )
         wait = max((each for each in waits if each is not None), default=None)
         active = modes.is_active(trigger, snapshot)

@@ -32,7 +32,7 @@ def add_waits(families: Families, snapshot: Snapshot) -> None:
         ):
             buckets = zip((*METRIC_BUCKETS, math.inf), counts, strict=False)
             families.add_histogram(metric, meaning, buckets, seconds, queue=name)
-        add, target = partial(families.add, queue=name), snapshot.target_wait(name)
+        add, target = partial(families.add, queue=name), snapshot.coverage.target_wait(name)
         add("late_tasks_total", "The tasks that started later than their queue's target.", round(recent.late))
         add("queue_target_wait_seconds", "The shortest p95 wait that any trigger sets for a queue.", target)
         add(

@@ -63,7 +63,7 @@ def test_targets_for_some_queues_neither_hide_the_pools_others_nor_add_another_p
         app.scaled_objects.post({"a/scaler": ScaledObject("a/scaler", "web")}, ["a"], [])
     ref = wire.ScaledObjectRef(namespace="a", name="scaler", scalerMetadata=metadata)
     trigger = asyncio.run(Router({"": app}).question(ref).with_its_pool()).trigger
-    assert {name: trigger.target_of(name) for name in seen.queues_of(trigger) - {"reports"}} == {
+    assert {name: trigger.target_of(name) for name in seen.coverage.queues_of(trigger) - {"reports"}} == {
         "default": default_wait,
         "mail": 5,
     }

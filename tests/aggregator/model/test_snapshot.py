@@ -69,7 +69,7 @@ def test_a_real_snapshot_is_frozen_down_to_the_pods_detail_and_later_heartbeats_
 
     driver.run(sample_until_it_has_every_part())
     last, queues = taken[-1][0], frozenset(["celery"])
-    derived = last.demand(queues), last.fleet.groups_of(queues), last.triggers_on("celery")
+    derived = last.demand(queues), last.fleet.groups_of(queues), last.coverage.triggers_on("celery")
     assert changeable_parts(last) == [f"snapshot.fleet.pods.{each}.detail" for each in last.fleet.pods]
     assert changeable_parts((derived, tuple(each.detail.stored for each in last.fleet.pods.values()))) == []
     assert [repr(each) for each, _ in taken] == [text for _, text in taken]

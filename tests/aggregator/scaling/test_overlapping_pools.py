@@ -100,12 +100,12 @@ def after_a_split(queue, *, awake):
 )
 def test_a_queue_is_left_to_another_pool_only_while_that_is_in_use(queue, awake, planned, told):
     trigger, state = after_a_split(queue, awake=awake)
-    assert (state.queues_of(trigger), [each.kind for each in of_triggers(state)]) == (planned, told)
+    assert (state.coverage.queues_of(trigger), [each.kind for each in of_triggers(state)]) == (planned, told)
 
 
 def test_a_deleted_pools_queue_keeps_its_target_and_grows_no_pool_that_cannot_take_it():
     _, state = after_a_split("mail,reports", awake=["old"])
-    assert state.target_wait("reports") == 30
+    assert state.coverage.target_wait("reports") == 30
     assert metric(parse_trigger({"pool": "old", "queue": "mail,reports"}), state) <= 100
 
 

@@ -48,7 +48,7 @@ def test_an_edited_trigger_ceases_to_judge_at_once_and_is_dropped_once_keda_has_
     def after_asking(trigger, now):
         registry.register(trigger, "shop/worker", now)
         registrations = driver.run(registry.sync(now, {}))
-        return Snapshot(now, {}, registrations=registrations).target_wait("q"), len(registrations)
+        return Snapshot(now, {}, registrations=registrations).coverage.target_wait("q"), len(registrations)
 
     assert after_asking(old, 0) == (2, 1)
     assert after_asking(new, 10) == (300, 2)
@@ -66,9 +66,9 @@ def test_a_trigger_whose_queues_are_edited_ceases_to_judge_those_that_it_had(sta
     def after_asking(metadata, now):
         registry.register(parse_trigger(metadata), "shop/worker", now)
         registrations = driver.run(registry.sync(now, pools))
-        return Snapshot(now, {}, pools=pools, registrations=registrations).target_wait("reports"), len(
-            registrations
-        )
+        return Snapshot(now, {}, pools=pools, registrations=registrations).coverage.target_wait(
+            "reports"
+        ), len(registrations)
 
     assert after_asking(given, 0) == (2, 1)
     assert after_asking(given | edit, 10) == (None, 2)
@@ -84,6 +84,6 @@ def test_the_triggers_of_one_scaled_object_on_other_queues_all_judge_until_one_i
         for place, trigger in enumerate([mail, reports] if now < 600 else [mail]):
             registry.register(trigger, "shop/worker", now + place)
         state = Snapshot(now, {}, registrations=driver.run(registry.sync(now + 2, {})))
-        judged[now] = state.target_wait("mail"), state.target_wait("reports")
+        judged[now] = state.coverage.target_wait("mail"), state.coverage.target_wait("reports")
     assert {each for now, each in judged.items() if now < 600} == {(5, 5)}
     assert judged[870] == (5, None)
