@@ -14,7 +14,9 @@ from aggregator.settings import AggregatorSettings, ProcessSettings
 from headroom.flags import read_settings
 from headroom.inject.settings import FleetSettings
 from headroom.webhook.settings import WebhookSettings
-from tests.headroom.inject.test_inject import (
+from tests.support.cluster import run
+from tests.support.forking import headroom
+from tests.support.manifests import (
     SCALED,
     SHOP,
     injected,
@@ -23,8 +25,6 @@ from tests.headroom.inject.test_inject import (
     variables,
     workload,
 )
-from tests.support.cluster import run
-from tests.support.forking import headroom
 from tests.support.stage import ROOT
 
 pytestmark = pytest.mark.deploy

@@ -9,7 +9,8 @@ import pytest
 import yaml
 
 from tests.deploy.test_chart import specs
-from tests.headroom.inject.test_inject import (
+from tests.support.cluster import run
+from tests.support.manifests import (
     PING,
     SCALED,
     SHOP,
@@ -19,7 +20,6 @@ from tests.headroom.inject.test_inject import (
     pod_of,
     workload,
 )
-from tests.support.cluster import run
 from tests.support.stage import ROOT
 
 pytestmark = pytest.mark.deploy

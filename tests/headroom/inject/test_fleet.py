@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.headroom.inject.test_inject import (
+from tests.support.manifests import (
     SCALED,
     USUAL,
     injected,

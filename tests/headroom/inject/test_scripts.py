@@ -5,8 +5,8 @@ import pytest
 from headroom.inject.workloads import Container
 from sidecar.celery.command_line import reading_of
 from tests.headroom.inject.test_fleet import notes
-from tests.headroom.inject.test_inject import injected, names_injected, refusal, wired, workload
 from tests.headroom.webhook.test_preview import previewed
+from tests.support.manifests import injected, names_injected, refusal, wired, workload
 
 WEB = {"name": "web", "image": "app", "command": ["gunicorn", "app.wsgi"]}
 

@@ -6,8 +6,8 @@ import pytest
 import yaml
 
 from heartbeat.pod_metadata import INJECT
-from tests.headroom.inject.test_inject import PING, workload
 from tests.support.forking import headroom
+from tests.support.manifests import PING, workload
 
 KILLS = {"preStop": {"exec": {"command": ["/bin/bash", "-c", "pkill -f 'sidekiq'"]}}}
 FROM = {"envFrom": [{"secretRef": {"name": "app"}}]}

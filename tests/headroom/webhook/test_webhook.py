@@ -16,9 +16,9 @@ from headroom.webhook.routes import MAX_REVIEW_BYTES
 from headroom.webhook.self_signed import LIFETIME, RENEWAL, renewed
 from heartbeat.pod_metadata import INJECT, LEFT_OUT, NOTE, STATUS
 from tests.headroom.inject.test_fleet import ours
-from tests.headroom.inject.test_inject import PING, USUAL, injected, objects, variables, workload
 from tests.support.certificates import Certificates
 from tests.support.forking import headroom
+from tests.support.manifests import PING, USUAL, injected, objects, variables, workload
 from tests.support.stage import eventually
 
 GRACE = "--grace-seconds=600"
