@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import linear_regression, median_low
 
 from aggregator.planner.arrivals import BUCKET_SECONDS
@@ -107,6 +107,16 @@ class Schedule:
         """The expected time that a burst at this one would belong to."""
         return next((each for each in self.times if abs(at - each) <= _jitter(self.period_seconds)), None)
 
+    def moved_to(self, burst: Burst) -> "Schedule | None":
+        """A copy of a daily schedule, if this burst is its run after a change of clocks."""
+        is_alike = self.usual_tasks / _ALIKE <= burst.tasks and not self.is_shared(burst)
+        for shift in (-3600, 3600) if is_alike and self.period_seconds > _SHORTEST_DAY_SECONDS else ():
+            if self.time_near(burst.at - shift):
+                moved = replace(self, runs=[replace(each, at=each.at + shift) for each in self.runs])
+                moved.add(burst)
+                return moved
+        return None
+
     def has_lapsed(self, at: float) -> bool:
         """Whether it is past every time at which it was expected."""
         return at > self.times[-1] + _jitter(self.period_seconds)
@@ -121,6 +131,7 @@ class Schedules:
 
     def add(self, burst: Burst, *, short_period: float) -> Schedule | None:
         """Take in a burst that has ended. Returns the schedule that accounts for it, if one does."""
+        moved = next(filter(None, (each.moved_to(burst) for each in self.known)), None)
         self.known = [each for each in self.known if not each.has_lapsed(burst.at)]
         due = [
             each
@@ -138,7 +149,8 @@ class Schedules:
             self.loose.remove(min(recent, key=lambda each: each.tasks))
         shared = (_SHARED_PERIODS * each.period_seconds for each in due)
         shortest = max([min(short_period, _SHORTEST_PERIOD_SECONDS), *shared])
-        if len(self.known) < _MOST_SCHEDULES and (found := _find(self.loose, shortest, short_period)):
+        found = moved or _find(self.loose, shortest, short_period)
+        if found and len(self.known) < _MOST_SCHEDULES:
             self.known.append(found)
             return self._claim(found)
         return None

@@ -105,6 +105,24 @@ def test_a_burst_on_each_weekday_is_expected_on_monday_too():
     assert [each.time_near(7 * 86400) for each in schedules.known] == [pytest.approx(7 * 86400)]
 
 
+@pytest.mark.parametrize("shift", [-3600, 3600])
+@pytest.mark.parametrize("day", [4, 7], ids=["midweek", "over a weekend"])
+def test_a_daily_burst_is_expected_again_the_day_after_a_change_of_clocks(day, shift):
+    schedules = Schedules()
+    for at in (86400 * each + shift * (each == day) for each in [*range(min(day, 5)), day]):
+        schedules.add(Burst(at, BUCKET_SECONDS, [500]), short_period=270)
+    due_at = 86400 * (day + 1) + shift
+    assert [each.times[0] for each in schedules.known if each.time_near(due_at)] == [pytest.approx(due_at)]
+
+
+@pytest.mark.parametrize(("offset", "tasks"), [(3600, 500), (-3600, 50), (-3600, 5000), (-7200, 500)])
+def test_another_burst_near_a_daily_one_is_not_taken_for_a_change_of_clocks(offset, tasks):
+    schedules = Schedules()
+    for at, count in sorted([*((86400 * day, 500) for day in range(5)), (4 * 86400 + offset, tasks)]):
+        schedules.add(Burst(at, BUCKET_SECONDS, [count]), short_period=270)
+    assert [each.times[0] for each in schedules.known] == [pytest.approx(5 * 86400)]
+
+
 def test_jitter_and_a_skipped_run_are_coped_with():
     random = Random(1)
     times = [300 + 900 * run + random.uniform(-25, 25) for run in range(10) if run != 6]
