@@ -33,7 +33,7 @@ def queues_view(snapshot: Snapshot) -> Json:
     account = snapshot.account
     return {
         "queues": [queue_view(name, snapshot) for name in sorted(snapshot.queues)],
-        "triggers": [_trigger(each, snapshot) for each in snapshot.registrations],
+        "triggers": [_trigger(each, snapshot) for each in snapshot.coverage.current_registrations],
         "pools": [_pool(name, pool, snapshot) for name, pool in sorted(snapshot.pools.items())],
         "parked": snapshot.parked,
         "lost": account and account.lost,

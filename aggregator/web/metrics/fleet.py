@@ -40,7 +40,7 @@ def add_fleet(families: Families, snapshot: Snapshot) -> None:
     # Triggers that differ only in their targets would be one series twice.
     by_labels = {
         (each.scaled_object, each.trigger.mode, each.trigger.queue, each.trigger.pool): each
-        for each in snapshot.registrations
+        for each in snapshot.coverage.current_registrations
     }
     for each in by_labels.values():
         _add_trigger(families, each.trigger, each.scaled_object, snapshot)

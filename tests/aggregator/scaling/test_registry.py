@@ -6,6 +6,7 @@ from aggregator.model.pod import Pool
 from aggregator.model.snapshot import Snapshot
 from aggregator.model.trigger import KEDA_SECONDS, WATCH, parse_trigger
 from aggregator.scaling.registry import EXPIRY_SECONDS, Registry
+from aggregator.web.views import queues_view
 from tests.support.queued import Driver
 
 
@@ -66,9 +67,9 @@ def test_a_trigger_whose_queues_are_edited_ceases_to_judge_those_that_it_had(sta
     def after_asking(metadata, now):
         registry.register(parse_trigger(metadata), "shop/worker", now)
         registrations = driver.run(registry.sync(now, pools))
-        return Snapshot(now, {}, pools=pools, registrations=registrations).coverage.target_wait(
-            "reports"
-        ), len(registrations)
+        state = Snapshot(now, {}, pools=pools, registrations=registrations)
+        assert [each["queues"] for each in queues_view(state)["triggers"]] == [parse_trigger(metadata).queue]
+        return state.coverage.target_wait("reports"), len(registrations)
 
     assert after_asking(given, 0) == (2, 1)
     assert after_asking(given | edit, 10) == (None, 2)
