@@ -2,17 +2,20 @@
 
 import socket
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+from msgspec import DecodeError, json
 
 from sidecar.proc.processes import Origin, Process, ProcessTable
 from sidecar.run_dir import DrainTerms, RunDir
-from sidecar.sidekiq.command_line import is_sidekiq
+from sidecar.sidekiq.command_line import Flags, is_sidekiq
 from sidecar.sidekiq.shutdown import SidekiqShutdown
 from sidecar.sidekiq.timeout import flags_of, timeout_of
 from sidecar.sidekiq.worker import SidekiqWorker, queues_of, quiet_then_stop
 from sidecar.tap.headroom_tap.container import earliest_for
 
-_TIMEOUTS = "timeouts"
-"""The file in the run directory that keeps each process's id and -t, for a sidecar that restarts."""
+_FLAGS = "sidekiq-flags"
+"""The file in the run directory with each process's flags, which its title hides from a restarted sidecar."""
 _UNKNOWN_TIMEOUT = (
     "the sidecar cannot read Sidekiq's timeout, so a drain gives jobs only that long, as Kubernetes would, "
     "and not the whole grace period: set the sidecar's --sidekiq-timeout, or pass -t to Sidekiq"
@@ -31,10 +34,10 @@ class SidekiqKind:
         self.revoked: dict[str, float] = {}
         self._run_dir, self._window_seconds, self._timeout = run_dir, window_seconds, timeout
         self.unseen_signal = quiet_then_stop(0 if timeout is None else window_seconds - timeout)
-        words = run_dir.read_file(_TIMEOUTS).decode(errors="replace").split()
-        self._inherited = {
-            name: int(text) for name, text in zip(words[::2], words[1::2], strict=False) if text.isdecimal()
-        }
+        self._flags: dict[str, Flags] = {}
+        """By process id."""
+        with suppress(DecodeError):
+            self._flags = json.decode(run_dir.read_file(_FLAGS), type=dict[str, Flags])
         self._workers: dict[Process, SidekiqWorker] = {}
         self._commands: dict[Process, Sequence[str]] = {}
         """Each process's command line at the last look, which may be from before its title hid its flags."""
@@ -65,8 +68,8 @@ class SidekiqKind:
             if process in self._workers or is_new:
                 found[process] = self._workers.get(process) or self._meet(process)
         self._workers, self._commands = found, {each: each.command for each in processes}
-        known = (each for each in found.values() if each.timeout is not None)
-        self._run_dir.set_file(_TIMEOUTS, "".join(f"{each.origin.id} {each.timeout}\n" for each in known))
+        self._flags = {each.origin.id: self._flags[each.origin.id] for each in found.values()}
+        self._run_dir.set_file(_FLAGS, json.encode(self._flags).decode())
         return list(found.values())
 
     def dead_journals(self) -> tuple[()]:
@@ -89,14 +92,15 @@ class SidekiqKind:
         return SidekiqShutdown(worker, self._run_dir, lambda: earliest_for(container_id, self._push_back_at))
 
     def _meet(self, process: Process) -> SidekiqWorker:
-        flags = flags_of(process, self._commands.get(process, ()))
-        sources = self._timeout, self._inherited.get(Origin.of(process).id), timeout_of(process, flags)
-        timeout = next((each for each in sources if each is not None), None)
+        if not (flags := self._flags.get(process_id := Origin.of(process).id)) or flags.timeout is None:
+            found = flags_of(process, self._commands.get(process, ()))
+            flags = (found or flags or Flags())._replace(timeout=timeout_of(process, found))
+        self._flags[process_id] = flags
         return SidekiqWorker(
             process,
             socket.gethostname(),
             queues=queues_of(flags),
-            weights=flags.weights if flags else (),
-            timeout=timeout,
+            weights=flags.weights,
+            timeout=flags.timeout if self._timeout is None else self._timeout,
             window_seconds=self._window_seconds,
         )

@@ -182,6 +182,6 @@ class SidekiqWorker:
         return self.most_running if is_settled else min(self.most_running, title.busy)
 
 
-def queues_of(flags: Flags | None) -> tuple[str, ...]:
+def queues_of(flags: Flags) -> tuple[str, ...]:
     """The queues that a Sidekiq process's flags name, unless they may be a shell's variables."""
-    return flags.queues if flags and "$" not in "".join(flags.queues) else ()
+    return flags.queues if "$" not in "".join(flags.queues) else ()

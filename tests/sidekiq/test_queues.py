@@ -10,8 +10,12 @@ pytestmark = pytest.mark.sidekiq
 
 
 @pytest.mark.parametrize(("flags", "order"), [("-q a,3 -q b", [3, 0]), ("-q a -q b", [0, 0])])
-def test_the_weights_of_its_queues_are_known(fleet, flags, order):
-    assert fleet.sidekiq(flags).ready().values("queue_order") == [[[["a", order[0]], ["b", order[1]]]]]
+def test_the_weights_of_its_queues_are_known_and_outlast_a_restart_of_the_sidecar(fleet, flags, order):
+    pod, known = fleet.sidekiq(flags).ready(), [[[["a", order[0]], ["b", order[1]]]]]
+    assert pod.values("queue_order") == known
+    fleet.processes.kill(pod.sidecar)
+    pod.sidecar = pod.start_sidecar()
+    assert pod.ready().values("queue_order") == known
 
 
 @pytest.mark.parametrize("limit", [0, 1], ids=["paused", "limited"])
