@@ -11,13 +11,11 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from aggregator.brokers.sidekiq.counters import ANY, Finished
 from aggregator.brokers.sidekiq.job_list import Waiting
 from aggregator.brokers.sidekiq.processes import Running
-from aggregator.brokers.sidekiq.unseen import UnseenJobs
+from aggregator.brokers.sidekiq.unseen import UNSEEN_WAIT_SECONDS, UnseenJobs
 from heartbeat.activity import OTHER, Row, Start
 
 _COUNTED_SECONDS = 30.0
 """A job that has started is in its process's work hash or in the counters within three heartbeats."""
-_UNSEEN_WAIT_SECONDS = 2.0
-"""A job that was never seen in its list waited less than this, unless that list could not be followed."""
 _MOST_CLASSES = 10_000
 
 
@@ -63,7 +61,7 @@ class Starts:
             by_name[job.name].append((now - at, max(0, at - job.since), "", False))
         for name, starts in by_name.items():
             self._add(queue, name, len(starts), starts)
-            self._unseen.note_left(queue, name, len(starts))
+            self._unseen.note_left(queue, name, (wait for _, wait, *_ in starts))
         if unread:
             self._unread_at[queue] = now
             self._add(
@@ -88,7 +86,7 @@ class Starts:
                     queue,
                     job.name,
                     1,
-                    [(now - started_at, waited if waited > _UNSEEN_WAIT_SECONDS else 0, "", False)],
+                    [(now - started_at, waited if waited > UNSEEN_WAIT_SECONDS else 0, "", False)],
                 )
             elif is_new:
                 self._unfinished[job.name] += 1

@@ -75,6 +75,20 @@ def test_unseen_jobs_go_to_the_queue_whose_jobs_are_short_and_not_to_the_one_mos
     assert (counted["quick"] > 850, counted["slow"]) == (True, 0)
 
 
+def test_a_backlog_that_has_been_worked_off_gets_no_share_of_another_queues_unseen_jobs():
+    starts, counted = Starts(), Counter()
+    for now in range(1000, 1120):
+        starts.begin(now)
+        backlog = [Waiting("Push", f"{now}-{each}", 990) for each in range(50 * (now < 1030))]
+        starts.add_left("push", backlog, 0, at=now, now=now)
+        starts.add_left("default", [Waiting("Quick", str(now), now)] * (now % 3 == 0), 0, at=now, now=now)
+        job = job_of(json.dumps({"jid": f"{now}-0", "class": "Push"}))
+        starts.add_running([Running(job, "push", now, 10, 0.1)] * len(backlog[:10]), now, period_seconds=5)
+        starts.add_finished({ANY: Finished(len(backlog) + 2)}, Counter(), ["default", "push"], may_guess=True)
+        counted += starts.guessed if now >= 1040 else Counter()
+    assert counted["default"] > 9 * counted["push"]
+
+
 def test_jobs_that_no_queue_can_be_given_are_noted():
     seen = Seen()
     assert (seen.sample(finished={ANY: 2}), seen.starts.unplaced_at) == ({}, seen.now)
