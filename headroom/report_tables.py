@@ -124,4 +124,4 @@ def _notes(report: Json) -> Iterator[str]:
         if pool["observed_hours"] < _WELL_OBSERVED * hours:
             yield f"{_name(pool)}: the history covers {pool['observed_hours']:.2f} of these {hours:.3g} hours"
     if any(pool["estimated"] for pool in report["pools"]):
-        yield "~ marks waits that are estimated. The tap measures them."
+        yield "~ marks waits that are estimated. The tap measures all that begin once the queue is watched."

@@ -116,7 +116,9 @@ def _of_queue_targets(trigger: Trigger, subject: str, snapshot: Snapshot) -> Ite
             require_among(trigger.queue_targets, snapshot.coverage.queues_of(trigger))
     except (ValueError, UnknowableError) as error:
         problem = f"has a target that is not used: {error}"
-        fix = "correct that name in queueTargets, or if the pool has just been given it, set `queue`"
+        fix = (
+            "correct that name in queueTargets, unless the pool is at zero and has just been given that queue"
+        )
         yield warning("queue-targets", subject, problem, fix)
 
 

@@ -17,6 +17,8 @@ _DRAINS_KEPT = 20
 """About a scale-in's worth, for an operator to look through."""
 _STARTS_KEPT = 5
 """Enough for a median to ignore an odd one, and few enough to follow a new image."""
+_FORMER_QUEUES_KEPT = 20
+"""Each is read at every sample, and workers that take on tenants' queues as they run may drop thousands."""
 _TOUCH_SECONDS = 3600
 """How often `seen_at` is renewed, since each change is a write."""
 
@@ -87,7 +89,7 @@ def remember(pools: Mapping[str, Pool], fleet: Fleet, changes: PoolChanges, now:
             pool = (
                 replace(kept[name], seen_at=now) if now - kept[name].seen_at > _TOUCH_SECONDS else kept[name]
             )
-            kept[name] = _with_beat(_with_shape(pool, shapes), [shape for shape, _ in shapes])
+            kept[name] = _with_beat(_with_shape(pool, shapes, now), [shape for shape, _ in shapes])
     for name in changes.longest_seconds.keys() & kept.keys():
         kept[name] = _with_longest(kept[name], changes.longest_seconds[name], now)
     return dict(sorted(kept.items(), key=lambda item: -item[1].seen_at)[:MAX_POOLS])
@@ -118,7 +120,7 @@ def _with_start(pool: Pool, old: Pod | None, pod: Pod) -> Pool:
     return replace(pool, starts=(*pool.starts, (pod.id, round(pod.at - pod.born_at, 2)))[-_STARTS_KEPT:])
 
 
-def _with_shape(pool: Pool, shapes: Sequence[tuple[Shape, int]]) -> Pool:
+def _with_shape(pool: Pool, shapes: Sequence[tuple[Shape, int]], now: float) -> Pool:
     ready = [
         (shape, count)
         for shape, count in shapes
@@ -129,9 +131,17 @@ def _with_shape(pool: Pool, shapes: Sequence[tuple[Shape, int]]) -> Pool:
     observed = [each for each in setups if each.reading.queues.observed]
     if not setups or (pool.queues and not observed):
         return pool
+    queues = {queue for each in observed or setups for queue in each.queues}
+    former = dict(pool.former_queues) | dict.fromkeys(pool.queues, now)
+    left = [
+        (name, at) for name, at in former.items() if name not in queues and now - at < POOL_MEMORY_SECONDS
+    ]
     return replace(
         pool,
-        queues=tuple(sorted({queue for each in observed or setups for queue in each.queues})),
+        queues=tuple(sorted(queues)),
+        former_queues=tuple(left[-_FORMER_QUEUES_KEPT:]),
+        queue_order=next(filter(None, (each.reading.queue_order.value for each in setups)), None),
+        prefetches=any(each.prefetches for each in setups),
         slots_per_pod=median_slots(
             (sum(each.slots for each in shape.setups if each.queues), count) for shape, count in ready
         ),

@@ -1,10 +1,11 @@
 """Whether a pool kept its wait target over some time, and what that cost."""
 
+import math
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from heapq import nlargest
-from itertools import groupby
+from itertools import groupby, takewhile
 from typing import NamedTuple
 
 from aggregator.history.store import queue_series
@@ -57,19 +58,28 @@ class Attainment:
 
 
 async def read_attainment(
-    series: str, queues: Sequence[str], snapshot: Snapshot, read: Callable[[str], Awaitable[Sequence[Period]]]
+    series: str,
+    queues: Mapping[str, float],
+    snapshot: Snapshot,
+    read: Callable[[str], Awaitable[Sequence[Period]]],
 ) -> Attainment:
-    """Sum up the history of a pool or a queue. A pool has kept its promise only if each of its queues has."""
+    """Sum up the history of a pool or a queue. A pool has kept its promise only if each of its queues has.
 
-    async def sum_up(series: str, queues: Sequence[str]) -> Attainment:
-        overdue = overdue_tasks(snapshot, queues)
-        due = sum(snapshot.queues[name].tasks.due for name in queues if name in snapshot.queues)
-        return await in_view_thread(partial(attainment, await read(series), overdue=overdue, due=due))
+    `queues` has until when each was the pool's, which is infinite for those that still are.
+    """
+
+    async def sum_up(series: str, names: Iterable[str], until: float = math.inf) -> Attainment:
+        present = [name for name in names if queues[name] == math.inf and name in snapshot.queues]
+        due = sum(snapshot.queues[name].tasks.due for name in present)
+        periods = list(takewhile(lambda each: each.start < until, await read(series)))
+        overdue = overdue_tasks(snapshot, present)
+        return await in_view_thread(partial(attainment, periods, overdue=overdue, due=due))
 
     whole = await sum_up(series, queues)
     if len(queues) < 2 or not whole.target_wait_seconds:
         return whole
-    return by_queue(whole, {name: await sum_up(queue_series(name), [name]) for name in queues})
+    apart = {name: await sum_up(queue_series(name), [name], until) for name, until in queues.items()}
+    return by_queue(whole, apart)
 
 
 def by_queue(pool: Attainment, queues: Mapping[str, Attainment]) -> Attainment:

@@ -1,5 +1,6 @@
 """Which queues each trigger scales on, and which triggers and pools each queue has."""
 
+import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -21,6 +22,7 @@ class Coverage:
     pools: Mapping[str, Pool]
     registrations: Sequence[Registration]
     patterns: Mapping[str, frozenset[str]]
+    sampled: Collection[str]
     _queues: dict[str, frozenset[str]] = field(default_factory=dict, init=False, repr=False)
     """By trigger id."""
 
@@ -77,6 +79,14 @@ class Coverage:
         """The pool that a trigger names, or else those that serve its queues."""
         return {trigger.pool} if trigger.pool else self.pools_serving(self.expand(trigger.queue))
 
+    def former_queues(self, pool: str) -> dict[str, float]:
+        """The queues that a pool has dropped, each with until when it answers for their waits.
+
+        That has no end if nobody has taken the queue over.
+        """
+        former = self.pools[pool].former_queues
+        return {name: at if self._is_anothers(name, pool) else math.inf for name, at in former}
+
     def is_scaled(self, pool: str) -> bool:
         """Whether a pool has a trigger."""
         return pool in self._scaled_pools
@@ -111,9 +121,20 @@ class Coverage:
 
     def _known_queues_of(self, trigger: Trigger) -> frozenset[str]:
         if trigger.id not in self._queues:
-            named = self.expand(trigger.queue or self.pools.get(trigger.pool or "", Pool()).queues)
+            named = self.expand(trigger.queue or self._implied_queues(trigger))
             self._queues[trigger.id] = named - self.left_to_others(trigger) or named
         return self._queues[trigger.id]
+
+    def _implied_queues(self, trigger: Trigger) -> list[str]:
+        """A pool's queues, and any other with a target and no consumer, which it may have been given."""
+        targeted = (name for name, _ in trigger.queue_targets if name in self.sampled)
+        own = self.pools.get(trigger.pool or "", Pool()).queues
+        return [*own, *(name for name in targeted if own and not self._is_anothers(name, trigger.pool))]
+
+    def _is_anothers(self, queue: str, pool: str | None) -> bool:
+        """Whether a queue is consumed outside a pool, or will be."""
+        is_consumed = any(each.setup.pool != pool for each in self.fleet.groups_of([queue]))
+        return is_consumed or any(map(self.is_in_use, self.pools_serving([queue]) - {pool}))
 
     def _has_a_pool(self, queue: str) -> bool:
         return any(map(self.is_in_use, self.pools_serving([queue])))

@@ -149,6 +149,10 @@ class Pool:
     """Whether its pods last sent the periodic schedule, as only one should."""
     namespace: Name = ""
     """Where its pods run, if they have said."""
+    former_queues: tuple[tuple[Name, Seconds], ...] = ()
+    """The queues that its workers have ceased to consume, each with when."""
+    queue_order: tuple[tuple[Name, int], ...] | None = None
+    prefetches: bool | None = None
 
     @property
     def start_seconds(self) -> float | None:

@@ -81,7 +81,7 @@ class Snapshot:
     @cached_property
     def coverage(self) -> Coverage:
         """Which triggers, pools and queues go together."""
-        return Coverage(self.fleet, self.pools, self.registrations, self.patterns)
+        return Coverage(self.fleet, self.pools, self.registrations, self.patterns, self.queues.keys())
 
     def demand(self, queues: frozenset[str]) -> Demand:
         """These queues taken together. Raises NotReadError if one has not been sampled yet."""

@@ -76,10 +76,13 @@ def is_among(name: str, queues: Collection[str]) -> bool:
     return any(_matches(name, each) or _matches(each, name) for each in queues)
 
 
+def is_pattern(name: str) -> bool:
+    """Whether a queue's name has a wildcard."""
+    return "*" in name or "?" in name
+
+
 def _matches(queue: str, pattern: str) -> bool:
-    return queue == pattern or (
-        not set("*?").isdisjoint(pattern) and fnmatchcase(queue, pattern.replace("[", "[[]"))
-    )
+    return queue == pattern or (is_pattern(pattern) and fnmatchcase(queue, pattern.replace("[", "[[]")))
 
 
 def require_among(numbers: QueueNumbers, queues: Collection[str]) -> None:

@@ -1,14 +1,20 @@
-"""Chooses the queues to read: those that triggers name or match by pattern, and those that are served."""
+"""Chooses the queues to read: those that triggers name or match by pattern, and those that are served.
+
+Tasks may also be stranded on a queue that a pool has dropped, or on one that only a target names, as after a
+rename. Such a queue is read too, and is kept in the snapshot while it has any.
+"""
 
 import fnmatch
 from collections.abc import Collection, Iterable, Mapping
 from heapq import nlargest, nsmallest
+from itertools import filterfalse
 from typing import NamedTuple
 
 from aggregator.brokers.samples import MAX_SAMPLED_QUEUES, QueueSample
 from aggregator.fleet.pools import POOL_MEMORY_SECONDS
 from aggregator.model.pod import Pool
 from aggregator.model.snapshot import Snapshot
+from aggregator.model.trigger import is_pattern
 from aggregator.planner.inputs import HPA_SYNC_SECONDS
 from aggregator.runtime.store import Records, StateStore
 
@@ -28,6 +34,14 @@ class Chosen(NamedTuple):
     """Those that workers or pools are known to consume."""
     matched: Mapping[str, frozenset[str]]
     """The queues that each name would match, were it a pattern."""
+    unclaimed: Collection[str] = ()
+    """Those that are wanted only in case tasks are stranded there."""
+
+    def drop_unused(self, samples: dict[str, QueueSample]) -> None:
+        """Take the unclaimed queues out of the samples, unless they have tasks."""
+        for name in self.unclaimed:
+            if samples[name].queued < 1:
+                del samples[name]
 
     def take_patterns(self, samples: dict[str, QueueSample]) -> dict[str, frozenset[str]]:
         """Take the patterns out of the samples, and return their queues. A queue's name is no pattern."""
@@ -49,6 +63,12 @@ def leads_of(pools: Iterable[Pool], least: float) -> dict[str, float]:
         if (seconds := pool.start_seconds) and seconds > least > 0:
             leads |= {queue: max(leads.get(queue, 0), seconds + HPA_SYNC_SECONDS) for queue in pool.queues}
     return leads
+
+
+def _may_be_stranded(seen: Snapshot) -> set[str]:
+    targeted = (name for each in seen.registrations for name, _ in each.trigger.queue_targets)
+    former = (name for each in seen.pools.values() for name, _ in each.former_queues)
+    return {*filterfalse(is_pattern, targeted), *former}
 
 
 class QueueChoice:
@@ -75,7 +95,8 @@ class QueueChoice:
         if len(others) > room:
             self._malformed.note("queue", f"more than {MAX_SAMPLED_QUEUES} are in use")
             others = set(nsmallest(room, others))
-        return Chosen(named | others, named, served, matched)
+        unclaimed = nsmallest(room - len(others), _may_be_stranded(seen) - named - served)
+        return Chosen(named.union(others, unclaimed), named, served, matched, unclaimed)
 
     async def _remember(self, served: Collection[str], now: float, *, is_leader: bool) -> None:
         """Take in the queues that are served now."""
@@ -98,7 +119,7 @@ class QueueChoice:
 
     def _match(self, names: Collection[str]) -> dict[str, frozenset[str]]:
         """The queues that each pattern matches, if any. A name that has been served is no pattern."""
-        patterns = [name for name in names if ("*" in name or "?" in name) and name not in self._seen_at]
+        patterns = [name for name in names if is_pattern(name) and name not in self._seen_at]
         self._matches = {
             each: self._matches[each] if each in self._matches else self._find(each) for each in patterns
         }

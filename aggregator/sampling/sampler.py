@@ -138,6 +138,7 @@ class Sampler:
         self._reads_broker = False
         samples = await self._broker.sample(chosen.wanted, horizon, seen.fleet)
         self._reads_broker = True
+        chosen.drop_unused(samples)
         patterns = chosen.take_patterns(samples)
         self._kind.hear_tasks(seen.fleet, samples, now)
         sample = Sample(

@@ -58,10 +58,13 @@ class HistoryViews:
             return periods
 
         for each in subjects_of(snapshot):
-            found = await read_attainment(each.series, each.queues, snapshot, read)
+            queues = each.answers_for(snapshot)
+            found = await read_attainment(each.series, queues, snapshot, read)
             if found.observed_hours or found.worst_periods:
                 pools.append(each._asdict() | attainment_view(found))
-                billed.append(Billed(*each, wholes[each.series]))
+                billed.append(
+                    Billed(each.pool, [name for name in queues if queues[name] > since], wholes[each.series])
+                )
         names = {queue: queue_series(queue) for each in billed for queue in each.queues}
         for name in set(names.values()) - wholes.keys():
             await read(name)

@@ -171,14 +171,12 @@ def _estimates(known: Estimates) -> Json:
 
 
 def _pool(name: str, pool: Pool, snapshot: Snapshot) -> Json:
-    setups = (each for shape, _ in snapshot.fleet.shapes_of([name]) for each in shape.setups)
-    setup = next((each for each in setups if each.is_ready), None)
     return {
         "name": name,
         "pods": snapshot.fleet.pod_states([name]),
         "queues": pool.queues,
-        "queue_order": setup and setup.reading.queue_order.value,
-        "prefetches": setup and setup.prefetches,
+        "queue_order": pool.queue_order,
+        "prefetches": pool.prefetches,
         "slots_per_pod": pool.slots_per_pod,
         "start_seconds": pool.start_seconds,
         "grace_seconds": pool.grace_seconds,

@@ -83,3 +83,35 @@ def test_after_a_split_a_backlog_orders_pods_for_its_new_pool_alone(stage):
     stage.send(600, 12, queue="reports")
     eventually(lambda: (aggregator.value(**stale), aggregator.value(**new) in (4, 5, 6, 7)), (0, True))
     assert "names queue reports" in aggregator.diagnoses()["other-queue"]
+
+
+@pytest.mark.every_broker
+@pytest.mark.slow
+def test_a_queue_that_is_renamed_at_zero_wakes_its_pool_and_neither_its_misses_nor_its_tasks_vanish(stage):
+    pod, aggregator = stage.fitted_pod("-c 1 -Q mail,reports"), stage.aggregator().ready()
+    trigger = {"pool": "pod", "queueTargets": "mail=1,reports=300"}
+    eventually(lambda: aggregator.value(**trigger), 0)
+    stage.send(0.01, 100, queue="reports")
+    stage.wait_for("finished", 100)
+    stage.send(2, 3, queue="mail")
+
+    def verdicts():
+        return [
+            (pool["met"], {each["queue"]: each["tasks"] for each in pool["by_queue"] if each["met"] is False})
+            for pool in aggregator.api("report")["pools"]
+        ]
+
+    eventually(verdicts, [(False, {"mail": 3})])
+    pod.delete()
+    eventually(lambda: aggregator.api("queues")["pools"][0]["pods"], {})
+    assert "--prefetch-multiplier 0" in headroom("trace", f"--url=localhost:{aggregator.http_port}").stderr
+
+    trigger["queueTargets"] = "email=300,reports=300"
+    stage.send(0.01, queue="email")
+    eventually(lambda: aggregator.queue("queued", name="email") * bool(aggregator.value(**trigger)), [1])
+    stage.fitted_pod("-c 1 -Q email,reports")
+    stage.wait_for("finished", 104)
+    eventually(lambda: [each["name"] for each in aggregator.api("queues")["queues"]], ["email", "reports"])
+    assert verdicts() == [(False, {"mail": 3})]
+    stage.send(0.01, 2, queue="mail")
+    eventually(lambda: "has 2 waiting and no worker" in aggregator.diagnoses().get("no-worker", ""), True)

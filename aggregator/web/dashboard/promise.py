@@ -51,7 +51,8 @@ class Days:
         for each in sorted(subjects, key=lambda each: -ages[each.series]):
             if ages[each.series] < fresh or time.monotonic() - began_at > _READING_SECONDS:
                 break
-            known[each.series] = began_at, await read_attainment(each.series, each.queues, snapshot, read)
+            day = await read_attainment(each.series, each.answers_for(snapshot), snapshot, read)
+            known[each.series] = began_at, day
         return {series: day for series, (_, day) in known.items()}
 
 

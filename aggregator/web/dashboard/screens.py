@@ -118,7 +118,7 @@ class Screens:
                 known[name] = await self._history.read(name, present, since=now - seconds, now=now)
                 return known[name]
 
-            summary = await read_attainment(series, subject.queues, snapshot, read)
+            summary = await read_attainment(series, subject.answers_for(snapshot), snapshot, read)
             return await in_view_thread(past_view, known[series], summary)
 
         screen = {

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from aggregator.fleet.pools import PoolChanges, remember
 from heartbeat.models import DrainReport, Outcome, State
+from heartbeat.readings import Source
 from tests.support.records import NOW, Edge, report, seen_pod, worker
 
 
@@ -69,3 +70,16 @@ def test_pods_follow_the_lease_holders_choice_of_namespace():
     edge.pools = edge.pools | {"pool": replace(edge.pools["pool"], namespace="b")}
     edge.at(NOW + 2)
     assert {each.namespace: each.pool for each in edge.roster.freeze().shapes} == {"a": "a/pool", "b": "pool"}
+
+
+def test_a_pool_remembers_when_it_dropped_a_queue_until_it_has_that_again():
+    edge = Remembering()
+
+    def former(now, *queues):
+        return edge.at(
+            now, seen_pod(report(queues=queues, source=Source.TAP), name="a", at=now)
+        ).former_queues
+
+    assert former(NOW, "mail", "reports") == ()
+    assert former(NOW + 1, "email", "reports") == former(NOW + 2, "email", "reports") == (("mail", NOW + 1),)
+    assert former(NOW + 3, "mail", "reports") == (("email", NOW + 3),)

@@ -109,6 +109,13 @@ def test_a_deleted_pools_queue_keeps_its_target_and_grows_no_pool_that_cannot_ta
     assert metric(parse_trigger({"pool": "old", "queue": "mail,reports"}), state) <= 100
 
 
+@pytest.mark.parametrize(("awake", "planned"), [([], {"mail", "reports"}), (["new"], {"mail"})])
+def test_a_pool_at_zero_is_woken_for_a_queue_in_its_targets_unless_another_pool_has_it(awake, planned):
+    trigger = parse_trigger({"pool": "old", "queueTargets": "mail=5,reports=300,misspelt=5"})
+    _, state = after_a_split("mail", awake=awake)
+    assert state.coverage.queues_of(trigger) == planned
+
+
 def test_after_a_merge_a_pool_with_no_pod_is_not_waited_for():
     served, queues = {"merged": ("q",), "deleted": ("q",)}, {"q": busy(30)}
     alone = pods_by_pool({"merged": ("q",)}, (4,), queues)[0]["merged"]
