@@ -26,6 +26,8 @@ _GAPS = 3
 """Bursts have stopped after this many of their longest gaps. By chance, one in ten is later than that."""
 _INSURANCE, _INSURED_SECONDS = 4.0, 150.0
 """For a burst that has come only once, hold at most this many times the mean load, and for this long."""
+_SLOT_PART = 1 / 8
+"""The step in which slots are searched. Rounded up to whole ones, they would be again after their margin."""
 _REACTION_BUCKETS = 12
 """A fleet that only reacts follows the arrival rate over a minute."""
 _REACTION_MARGIN = 1.3
@@ -63,18 +65,19 @@ class BurstHistory(NamedTuple):
         work, judged = self._work(), [1.0] * len(self.counts) if by_time else self.counts
         episode, reactive = lead + _REACTION_BUCKETS, _reactive_capacities(work, lead)
 
-        def suffice(slots: int) -> bool:
-            capacities = [max(slots / length, each) for each in reactive]
+        def suffice(parts: int) -> bool:
+            capacities = [max(parts * _SLOT_PART / length, each) for each in reactive]
             shares = _replay(work, capacities, length, wait_seconds / BUCKET_SECONDS, episode)
             return sum(map(mul, judged, shares)) <= AIM * sum(judged)
 
-        slots = 0 if suffice(0) else bisect_left(range(math.ceil(max(work) * length)), True, key=suffice)
+        candidates = range(math.ceil(max(work) * length / _SLOT_PART))
+        slots = 0 if suffice(0) else _SLOT_PART * bisect_left(candidates, True, key=suffice)
         sizes = [each.tasks for each in self.bursts]
         # The chance that the next burst is the largest yet, times how much their sizes vary.
         margin = pstdev(sizes) / fmean(sizes) / (len(sizes) + 1)
         return self._for_repeats(slots, work) * (1 + margin) / self.task_seconds
 
-    def _for_repeats(self, slots: int, work: Sequence[float]) -> float:
+    def _for_repeats(self, slots: float, work: Sequence[float]) -> float:
         """The slots for the second largest burst, and some insurance, since the largest may be a lone one."""
         replayed = [each for each in self.bursts if self._bucket_of(each.until) >= 0]
         largest = max(replayed or self.bursts, key=lambda each: each.tasks)

@@ -90,3 +90,11 @@ def test_one_backfill_among_small_bursts_soon_ceases_to_hold_a_large_fleet(tasks
     stream = Scenario(4000, [Stream(0.5, task_seconds=5)]).arrivals(Random(1))
     arrivals = stream + batches(IRREGULAR, 40, 5) + batches([2700], tasks, seconds)
     assert max(pods_between(3700, 4000, arrivals)) <= 12
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_bursts_that_one_slot_meets_are_not_given_a_second_by_rounding(seed):
+    sources = [Beat(200, 100, 10, 0.2, is_punctual=False), Stream(1.5, task_seconds=0.2)]
+    setup = tapped_pool(1, warm_up_seconds=1500, slots=1)
+    run = replay(Scenario(3600, sources).arrivals(Random(seed)), TargetWait(Goal(30)), setup)
+    assert {replicas for at, _, replicas in run.timeline if at > 1500} == {1}
