@@ -49,6 +49,8 @@ def backlog(load: Load, loads: Sequence[Load], capacity: Capacity) -> Need:
     reason = (
         f"it is to clear {tasks} in {seconds:.0f} s, "
         f"at {load.task_seconds():.3g} s each and with {known.arrival_rate:.3g} more a second"
+        if seen.queued or imminent
+        else f"it is to start {known.arrival_rate:.3g} tasks a second in time"
     )
     if others := sum(count for _, count in crowd):
         most = max(crowd, key=lambda each: _work([each], seconds))[0].name
@@ -57,26 +59,35 @@ def backlog(load: Load, loads: Sequence[Load], capacity: Capacity) -> Need:
     return Need(slots / seconds + _taken(load, loads, known.lead_seconds), reason, load.name)
 
 
-def no_retreat(load: Load, capacity: Capacity) -> Need:
+def no_retreat(load: Load, loads: Sequence[Load], capacity: Capacity) -> Need:
     """The present slots, while the waiting work would outlast the target, or the HPA's hold on those slots.
 
+    That work includes the other queues' tasks that will start first.
     By default the HPA keeps a pod for five minutes after it is asked for, so brief backlogs must not ask.
     Starting pods are kept too, if there will still be tasks queued for them.
     """
     seen, known, slots = load.seen, load.known, capacity.ready_slots
-    waiting = seen.queued + seen.reserved
+    first = _starting_first(load, loads)
+    waiting = [(load, seen.queued + seen.reserved), *first]
     kept_seconds = HPA_HOLD_SECONDS if known.hpa_holds else HPA_SYNC_SECONDS
-    is_behind = waiting * load.task_seconds() > min(load.wait_seconds, kept_seconds) * slots
-    if is_behind and seen.queued * load.task_seconds() > known.start_seconds / 2 * slots:
+    is_behind = _work(waiting) > min(load.wait_seconds, kept_seconds) * slots
+    if is_behind and _work([(load, seen.queued), *first]) > known.start_seconds / 2 * slots:
         slots += capacity.starting_pods * known.slots_per_pod
-    return Need(slots * is_behind, f"no pod can be spared with {counted(waiting, 'task')} waiting", load.name)
+    tasks = counted(sum(count for _, count in waiting), "task")
+    return Need(slots * is_behind, f"no pod can be spared with {tasks} waiting", load.name)
+
+
+def _starting_first(load: Load, loads: Sequence[Load]) -> _Tasks:
+    """The other queues' queued tasks that will start before the last of this queue's."""
+    others = (each for each in loads if each is not load)
+    return [(each, min(each.seen.queued, ahead(load, each, loads, load.seen.queued, 0))) for each in others]
 
 
 def _left_late(load: Load, loads: Sequence[Load], ready_slots: int) -> float:
     """A queue's tasks that new pods are to clear, or none if the present slots will start them in time."""
     seen, wait, lead = load.seen, load.wait_seconds, load.known.lead_seconds
     others = [each for each in loads if each is not load]
-    first = [(each, min(each.seen.queued, ahead(load, each, loads, seen.queued, 0))) for each in others]
+    first = _starting_first(load, loads)
     spare = ready_slots - _taken(load, loads, lead)
     left = seen.queued * _share_left([(load, seen.queued), *first], spare, lead)
     starts = wait * max(0, ready_slots - _taken(load, others, wait)) / load.task_seconds()

@@ -257,7 +257,7 @@ class Planner:
         need = max(
             *found,
             needs.upkeep(seen),
-            *(no_retreat(each, seen.capacity.of(each.name)) for each in loads if each.has_target),
+            *(no_retreat(each, loads, seen.capacity.of(each.name)) for each in loads if each.has_target),
             *(needs.trial(each, loads) for each in loads if not each.is_measured),
             key=lambda each: pods_for(each, known),
         )

@@ -300,3 +300,9 @@ def test_a_lax_queue_falls_behind_through_a_strict_ones_run_and_saves_pods():
         return max(replicas for at, _, replicas in run.timeline if at > 2400)
 
     assert most_pods(300) <= most_pods(60) - 2
+
+
+def test_no_pod_goes_while_a_strict_queue_waits_behind_a_lax_one_of_higher_priority():
+    usual = {"push": stream(1, 0.2, wait_seconds=300, weight=1000), "mail": stream(0.2, 1, weight=1)}
+    plan = plan_after(usual, {"push": {"queued": 1000}, "mail": {"queued": 3, "oldest_seconds": 14}})
+    assert (plan.replicas, plan.reason) == (3, 'for "mail", no pod can be spared with 1,003 tasks waiting')
