@@ -80,14 +80,19 @@ class Rise:
     """Nothing waits or runs, so it is worked off even if the usual tasks that were allowed for never came."""
 
     @property
+    def seconds(self) -> float:
+        """For how long it has lasted."""
+        return self.buckets * BUCKET_SECONDS
+
+    @property
     def tasks(self) -> float:
         """The tasks beyond the usual, so far."""
-        return sum(self.counts[: self.buckets]) - self.usual_rate * BUCKET_SECONDS * self.buckets
+        return sum(self.counts[: self.buckets]) - self.usual_rate * self.seconds
 
     @property
     def is_steep(self) -> bool:
         """Whether it is a burst that has more than doubled the rate."""
-        return self.is_sure and self.tasks > self.usual_rate * BUCKET_SECONDS * self.buckets
+        return self.is_sure and self.tasks > self.usual_rate * self.seconds
 
     @property
     def has_ended(self) -> bool:

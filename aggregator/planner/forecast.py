@@ -129,7 +129,7 @@ class Forecast:
             not rise
             or (
                 rise.tasks <= _UNFORESEEN * (run := each.expected).tasks
-                and rise.buckets * BUCKET_SECONDS <= _UNFORESEEN * run.seconds + _CALM_SECONDS
+                and rise.seconds <= _UNFORESEEN * run.seconds + _CALM_SECONDS
                 and run.seconds < _NEW_RATE_SECONDS
             )
             for each in self.schedules.known

@@ -13,11 +13,14 @@ from aggregator.planner.sharing import (
     kept_through_burst,
     overtaking,
     strictest_of,
+    with_others,
 )
 from aggregator.planner.staffing import DEVIATIONS, slots_for_load
 
 _RESERVED_SECONDS = 30.0
 """The least time in which to work off prefetched tasks: a new pod's start."""
+_BATCH_SECONDS = 15.0
+"""Tasks that have come for no longer than this may be one batch, which falls across three buckets."""
 _BEHIND_SECONDS = 300.0
 """A plan may be short of its load, by so little that waits take this long to reach half of the target."""
 
@@ -68,6 +71,26 @@ def _soon_running(load: Load, loads: Sequence[Load]) -> float:
     return slots + DEVIATIONS * math.sqrt(2 * turnover * max(0, 1 - load.wait_seconds / lead))
 
 
+def onset(rising: Load, loads: Sequence[Load], wait: float) -> Need:
+    """The slots for a stream of long tasks that has just begun, until a pod that is ordered later is in time.
+
+    Its rate is believed only once it has lasted as long as a task. Until then, it is taken to go on for as
+    long again as it has, less the time in which a batch is sent.
+    """
+    rise, known = rising.learner.forecast.rise, rising.known
+    if not rise or not rise.is_sure or rise.has_ended:
+        return Need(0, "")
+    seconds = min(known.lead_seconds - wait, rise.seconds - _BATCH_SECONDS)
+    if seconds <= 0 or known.remaining_seconds <= max(known.lead_seconds, rise.seconds):
+        return Need(0, "")
+    growth = (rise.tasks - rise.finished) / rise.seconds
+    return Need(
+        sum(each.running for each in loads) + rising.seen.queued + growth * seconds,
+        f"tasks of {known.task_seconds:.3g} s have begun to pile up, by {growth:.2g} a second, and may go on",
+        rising.name,
+    )
+
+
 def bursts(loads: Sequence[Load], now: float) -> Iterator[Need]:
     """The slots for each queue's bursts, which must keep neither it nor a stricter queue waiting."""
     runs = [_runs(each, now) for each in loads]
@@ -94,7 +117,8 @@ def _own_bursts(load: Load, loads: Sequence[Load], run: Need) -> Need:
     others = [each for each in loads if each is not load]
     usual, by_chance = kept_through_burst(_in_its_run(load, need.slots), others)
     # Standing slots are for the largest of uneven bursts, and so have room for chance already.
-    return need._replace(slots=usual + max(kept.slots, run.slots and run.slots + DEVIATIONS * by_chance))
+    own = max(kept.slots, run.slots and run.slots + DEVIATIONS * by_chance)
+    return with_others(need._replace(slots=own), usual)
 
 
 def _in_the_way(other: Load, load: Load) -> float:

@@ -34,12 +34,10 @@ def needs_of(loads: Sequence[Load], goal: Goal, seen: Observation) -> Needs:
     behind = targets * any(
         each.seen.queued or each.seen.imminent or each.seen.imminent_seconds for each in loads
     )
+    streams = [needs.steady(each, loads, mixed) for each in flowing]
+    streams += [needs.onset(each, loads, flowing[0].wait_seconds) for each in flowing]
     return Needs(
-        max(
-            (needs.steady(each, loads, mixed) for each in flowing),
-            key=lambda each: each.slots,
-            default=NOTHING,
-        ),
+        max(streams, key=lambda each: each.slots, default=NOTHING),
         max(
             Need(goal.burst_slots or 0, "it keeps the slots that burstSlots asks for"),
             *needs.bursts(loads, seen.now),

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
 
-from aggregator.planner.inputs import Capacity, Estimates, Need
+from aggregator.planner.inputs import Capacity, Estimates, Need, counted
 from aggregator.planner.learner import Load
 
 QueueOrder = tuple[tuple[str, int], ...]
@@ -152,7 +152,13 @@ def strictest_of(loads: Sequence[Load]) -> Load:
 
 def beside_others(need: Need, load: Load, loads: Sequence[Load]) -> Need:
     """A number of slots for one queue, with those added that the other queues keep busy."""
-    return need._replace(slots=need.slots + sum(each.busy_slots for each in loads if each is not load))
+    return with_others(need, sum(each.busy_slots for each in loads if each is not load))
+
+
+def with_others(need: Need, slots: float) -> Need:
+    """A need with so many more slots for other queues, which its reason then tells of."""
+    beside = f", beside {counted(slots, 'slot')} for the other queues" * (slots >= 1)
+    return Need(need.slots + slots, need.reason + beside, need.queue)
 
 
 def own_share(loads: Sequence[Load], capacity: Capacity) -> float:

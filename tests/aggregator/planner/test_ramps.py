@@ -12,6 +12,8 @@ from aggregator.simulation.fleet import PodShape
 from aggregator.simulation.policies import TargetWait
 from aggregator.simulation.queues import Arrival
 from aggregator.simulation.replay import Setup, percentile, replay
+from headroom.simulation.workloads import Scenario, Stream
+from tests.support.simulated import tapped_pool
 
 
 def p95_on_a_ramp(task_seconds, pods, seed):
@@ -63,3 +65,16 @@ def test_a_ramp_is_over_soon_after_its_peak():
 def test_a_rise_that_is_shorter_than_a_task_is_no_rate():
     arrivals = after([0] * 100 + [at / 2 for at in range(24)])
     assert arrivals.ahead(30, shortest=10) > arrivals.ahead(30, shortest=600) == 0
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_stream_of_long_tasks_is_caught_up_with_long_before_it_has_lasted_as_long_as_one(seed):
+    arrivals = Scenario(780, [Stream(0.4, lambda at: at > 600, 180)]).arrivals(Random(seed))
+    run = replay(arrivals, TargetWait(Goal(5, task_seconds=180)), tapped_pool(1, warm_up_seconds=100))
+    assert fmean(run.waits) <= 5  # A plan that only followed the backlog would trail it by a pod's start.
+
+
+def test_a_batch_of_long_tasks_is_not_taken_for_a_stream():
+    arrivals = [Arrival(600 + each / 4, 180) for each in range(40)]
+    run = replay(arrivals, TargetWait(Goal(5, task_seconds=180)), tapped_pool(1))
+    assert max(replicas for *_, replicas in run.timeline) <= 12
