@@ -20,6 +20,8 @@ _STEPS = 12
 """A burst's shape is kept in at most this many steps."""
 _STRAY_SHARE, _STRAY_TASKS = 0.125, 10
 """At a burst's ends, buckets with less than this share of its fullest are left out, up to so many tasks."""
+_BATCH_BUCKETS = 3
+"""The buckets that one batch of tasks may fall across."""
 _WORKED_OFF = 0.85
 """The share of a burst that must have finished for it to be over."""
 _MOST_CALMS = 4
@@ -114,6 +116,18 @@ class Rise:
     def own_seconds(self) -> float:
         """The slot time that the rise's own tasks have taken."""
         return self.busy_seconds - self.extra_in_calm * self.usual_running / (self.usual_rate or 1)
+
+    def stream(self) -> tuple[float, float]:
+        """While its tasks keep coming: how many pile up each second, and for how long they have.
+
+        Its fullest stretch may be one batch, so the rest must show much the same rate.
+        """
+        counts, seconds = self.counts[: self.buckets], self.seconds - _BATCH_BUCKETS * BUCKET_SECONDS
+        if seconds <= 0 or self.has_ended or not self.is_sure:
+            return 0, 0
+        batch = max(sum(counts[at : at + _BATCH_BUCKETS]) for at in range(len(counts)))
+        is_even = surprise(batch, _BATCH_BUCKETS * BUCKET_SECONDS * (sum(counts) - batch) / seconds) < SURE
+        return (self.tasks - self.finished) / self.seconds, seconds * is_even
 
     def add_bucket(self, count: float) -> None:
         """Take in a bucket's arrivals."""

@@ -19,8 +19,6 @@ from aggregator.planner.staffing import DEVIATIONS, slots_for_load
 
 _RESERVED_SECONDS = 30.0
 """The least time in which to work off prefetched tasks: a new pod's start."""
-_BATCH_SECONDS = 15.0
-"""Tasks that have come for no longer than this may be one batch, which falls across three buckets."""
 _BEHIND_SECONDS = 300.0
 """A plan may be short of its load, by so little that waits take this long to reach half of the target."""
 
@@ -75,17 +73,15 @@ def onset(rising: Load, loads: Sequence[Load], wait: float) -> Need:
     """The slots for a stream of long tasks that has just begun, until a pod that is ordered later is in time.
 
     Its rate is believed only once it has lasted as long as a task. Until then, it is taken to go on for as
-    long again as it has, less the time in which a batch is sent.
+    long again as it has.
     """
     rise, known = rising.learner.forecast.rise, rising.known
-    if not rise or not rise.is_sure or rise.has_ended:
+    if not rise or known.remaining_seconds <= max(known.lead_seconds, rise.seconds):
         return Need(0, "")
-    seconds = min(known.lead_seconds - wait, rise.seconds - _BATCH_SECONDS)
-    if seconds <= 0 or known.remaining_seconds <= max(known.lead_seconds, rise.seconds):
-        return Need(0, "")
-    growth = (rise.tasks - rise.finished) / rise.seconds
+    growth, lasted = rise.stream()
+    coming = max(0, growth) * min(known.lead_seconds - wait, lasted)
     return Need(
-        sum(each.running for each in loads) + rising.seen.queued + growth * seconds,
+        (coming >= 1) * (coming + rising.seen.queued + sum(each.running for each in loads)),
         f"tasks of {known.task_seconds:.3g} s have begun to pile up, by {growth:.2g} a second, and may go on",
         rising.name,
     )
@@ -112,19 +108,30 @@ def bursts(loads: Sequence[Load], now: float) -> Iterator[Need]:
 def _own_bursts(load: Load, loads: Sequence[Load], run: Need) -> Need:
     """A queue's standing slots, or those for its scheduled run, with those that the other queues keep."""
     kept = standing(_standing_with_others(load, loads))
-    if not (need := max(kept, run)._replace(queue=load.name)).slots:
-        return need
+    if not (slots := max(kept.slots, run.slots)):
+        return kept
     others = [each for each in loads if each is not load]
-    usual, by_chance = kept_through_burst(_in_its_run(load, need.slots), others)
+    usual, by_chance = kept_through_burst(_in_its_run(load, slots), others)
     # Standing slots are for the largest of uneven bursts, and so have room for chance already.
-    own = max(kept.slots, run.slots and run.slots + DEVIATIONS * by_chance)
-    return with_others(need._replace(slots=own), usual)
+    held = sum(_left_of_burst(each, load) for each in others)
+    beside = (kept, usual + held), (run, usual + DEVIATIONS * by_chance)
+    return max(with_others(need, more) for need, more in beside if need.slots)._replace(queue=load.name)
 
 
 def _in_the_way(other: Load, load: Load) -> float:
     """The slots that the `other` queue's backlog would take from new pods, and hold past `load`'s target."""
     beyond_usual = max(0, other.running + other.seen.queued - other.busy_slots)
     return beyond_usual * math.exp(-load.wait_seconds / other.known.task_seconds)
+
+
+def _left_of_burst(other: Load, load: Load) -> float:
+    """The slots that the `other` queue holds beyond its usual and chance, and past `load`'s target.
+
+    None count while it has a backlog, which would only fill each pod that was added in their place.
+    """
+    beyond_chance = other.running - other.busy_slots - DEVIATIONS * math.sqrt(other.busy_slots)
+    held = max(0, beyond_chance) * math.exp(-load.wait_seconds / other.known.task_seconds)
+    return held * (other.seen.queued < 1)
 
 
 def _crowding(load: Load, strictest: Load, also_due: float, now: float) -> Need:

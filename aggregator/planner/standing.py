@@ -26,8 +26,6 @@ _GAPS = 3
 """Bursts have stopped after this many of their longest gaps. By chance, one in ten is later than that."""
 _INSURANCE, _INSURED_SECONDS = 4.0, 150.0
 """For a burst that has come only once, hold at most this many times the mean load, and for this long."""
-_SLOT_PART = 1 / 8
-"""The step in which slots are searched. Rounded up to whole ones, they would be again after their margin."""
 _REACTION_BUCKETS = 12
 """A fleet that only reacts follows the arrival rate over a minute."""
 _REACTION_MARGIN = 1.3
@@ -64,14 +62,16 @@ class BurstHistory(NamedTuple):
         length = self.task_seconds / BUCKET_SECONDS
         work, judged = self._work(), [1.0] * len(self.counts) if by_time else self.counts
         episode, reactive = lead + _REACTION_BUCKETS, _reactive_capacities(work, lead)
+        # Quick tasks take a slot in turns, so part of one may do. A whole one would become two by its margin.
+        part = min(1, self.task_seconds / wait_seconds)
 
         def suffice(parts: int) -> bool:
-            capacities = [max(parts * _SLOT_PART / length, each) for each in reactive]
+            capacities = [max(parts * part / length, each) for each in reactive]
             shares = _replay(work, capacities, length, wait_seconds / BUCKET_SECONDS, episode)
             return sum(map(mul, judged, shares)) <= AIM * sum(judged)
 
-        candidates = range(math.ceil(max(work) * length / _SLOT_PART))
-        slots = 0 if suffice(0) else _SLOT_PART * bisect_left(candidates, True, key=suffice)
+        candidates = range(math.ceil(max(work) * length / part))
+        slots = 0 if suffice(0) else part * bisect_left(candidates, True, key=suffice)
         sizes = [each.tasks for each in self.bursts]
         # The chance that the next burst is the largest yet, times how much their sizes vary.
         margin = pstdev(sizes) / fmean(sizes) / (len(sizes) + 1)

@@ -98,3 +98,10 @@ def test_bursts_that_one_slot_meets_are_not_given_a_second_by_rounding(seed):
     setup = tapped_pool(1, warm_up_seconds=1500, slots=1)
     run = replay(Scenario(3600, sources).arrivals(Random(seed)), TargetWait(Goal(30)), setup)
     assert {replicas for at, _, replicas in run.timeline if at > 1500} == {1}
+
+
+def test_standing_slots_stay_free_beside_the_long_tasks_of_another_queues_scheduled_run():
+    exports = batches(range(500, 4000, 850), 24, 240, "exports")  # The last are running at the last batch.
+    arrivals = sorted(batches(IRREGULAR, 40, 5) + exports)
+    run = replay(arrivals, TargetWait(Goal(5)), tapped_pool(3, warm_up_seconds=3550))
+    assert percentile(run.waits_by_queue["celery"], 0.95) <= 5
