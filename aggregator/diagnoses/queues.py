@@ -112,13 +112,11 @@ def of_triggers(snapshot: Snapshot) -> Iterator[Diagnosis]:
 def _of_queue_targets(trigger: Trigger, subject: str, snapshot: Snapshot) -> Iterator[Diagnosis]:
     """A warning if a target is for none of the queues that a trigger has learned from its pool."""
     try:
-        if trigger.queue_targets and not trigger.queue:
-            require_among(trigger.queue_targets, snapshot.coverage.queues_of(trigger))
-    except (ValueError, UnknowableError) as error:
-        problem = f"has a target that is not used: {error}"
-        fix = (
-            "correct that name in queueTargets, unless the pool is at zero and has just been given that queue"
-        )
+        if not trigger.queue and (pool := snapshot.pools.get(trigger.pool or "")):
+            require_among(trigger.queue_targets, pool.queues)
+    except ValueError as error:
+        problem = f"has a target for a queue that its pool is not known to consume: {error}"
+        fix = "correct or remove that name in queueTargets, since tasks that nobody takes there keep a pod up"
         yield warning("queue-targets", subject, problem, fix)
 
 

@@ -1,6 +1,5 @@
 """Which queues each trigger scales on, and which triggers and pools each queue has."""
 
-import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -78,14 +77,6 @@ class Coverage:
     def pools_of(self, trigger: Trigger) -> set[str]:
         """The pool that a trigger names, or else those that serve its queues."""
         return {trigger.pool} if trigger.pool else self.pools_serving(self.expand(trigger.queue))
-
-    def former_queues(self, pool: str) -> dict[str, float]:
-        """The queues that a pool has dropped, each with until when it answers for their waits.
-
-        That has no end if nobody has taken the queue over.
-        """
-        former = self.pools[pool].former_queues
-        return {name: at if self._is_anothers(name, pool) else math.inf for name, at in former}
 
     def is_scaled(self, pool: str) -> bool:
         """Whether a pool has a trigger."""

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pydantic import BaseModel, Field, TypeAdapter
 
 from aggregator.history.attainment import read_attainment
-from aggregator.history.costs import Billed, costs_of
+from aggregator.history.costs import Billed, read_costs
 from aggregator.history.store import History, OpenHistory, queue_series
 from aggregator.model.history import KEEP_SECONDS
 from aggregator.model.snapshot import Snapshot
@@ -62,16 +62,8 @@ class HistoryViews:
             found = await read_attainment(each.series, queues, snapshot, read)
             if found.observed_hours or found.worst_periods:
                 pools.append(each._asdict() | attainment_view(found))
-                billed.append(
-                    Billed(each.pool, [name for name in queues if queues[name] > since], wholes[each.series])
-                )
-        names = {queue: queue_series(queue) for each in billed for queue in each.queues}
-        for name in set(names.values()) - wholes.keys():
-            await read(name)
-        costs = [
-            each._asdict()
-            for each in costs_of(billed, {queue: wholes[name] for queue, name in names.items()})
-        ]
+                billed.append(Billed(each.pool, queues, wholes[each.series]))
+        costs = [each._asdict() for each in await read_costs(billed, snapshot, wholes, read)]
         return {"pools": pools, "costs": costs, "since": round(since), "until": round(snapshot.now)}
 
     async def _queue_history(

@@ -20,13 +20,13 @@ class Subject(NamedTuple):
         return queue_series(self.queues[0]) if self.pool is None else pool_series(self.pool)
 
     def answers_for(self, snapshot: Snapshot) -> dict[str, float]:
-        """Its queues, and those that it once had, each with until when their waits count against it."""
-        former = {} if self.pool is None else snapshot.coverage.former_queues(self.pool)
-        return dict.fromkeys(self.queues, math.inf) | former
+        """Its queues and those that it has dropped, each with until when it was this subject's."""
+        former = () if self.pool is None else snapshot.pools[self.pool].former_queues
+        return dict.fromkeys(self.queues, math.inf) | dict(former)
 
 
 def subjects_of(snapshot: Snapshot) -> list[Subject]:
-    """Every pool, and then every queue that no pool answers for."""
-    pools = [Subject(name, pool.queues) for name, pool in sorted(snapshot.pools.items())]
-    pooled = {name for each in pools for name, at in each.answers_for(snapshot).items() if at == math.inf}
-    return [*pools, *(Subject(None, (name,)) for name in sorted(snapshot.queues.keys() - pooled))]
+    """Every pool, and then every queue that has none."""
+    pools = (Subject(name, pool.queues) for name, pool in sorted(snapshot.pools.items()))
+    alone = (name for name in sorted(snapshot.queues) if not snapshot.coverage.pools_serving([name]))
+    return [*pools, *(Subject(None, (name,)) for name in alone)]

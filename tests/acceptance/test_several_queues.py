@@ -115,3 +115,6 @@ def test_a_queue_that_is_renamed_at_zero_wakes_its_pool_and_neither_its_misses_n
     assert verdicts() == [(False, {"mail": 3})]
     stage.send(0.01, 2, queue="mail")
     eventually(lambda: "has 2 waiting and no worker" in aggregator.diagnoses().get("no-worker", ""), True)
+    assert {each["pool"] for each in aggregator.api("report")["costs"] if each["part"] != "headroom"} == {
+        "pod"
+    }

@@ -1,6 +1,7 @@
 """Advice for pools whose histories are made up, minute by minute."""
 
 import ast
+import math
 from collections import Counter
 from dataclasses import replace
 from itertools import pairwise
@@ -18,7 +19,7 @@ from aggregator.advice.memory import memory
 from aggregator.advice.replays import Replays, Variant
 from aggregator.advice.split import _with_room, split
 from aggregator.advice.target import target
-from aggregator.history.costs import Billed, costs_of
+from aggregator.history.costs import Billed, costs_of, parts_of
 from aggregator.model.pod import Pool
 from aggregator.model.queue import Durations
 from aggregator.model.snapshot import Snapshot
@@ -311,6 +312,9 @@ def test_what_a_pool_did_under_other_settings_or_with_a_name_that_has_moved_is_l
     assert [first_minute(pool, old_queue[:3] + queue[3:], durations=each) for each in ({}, moved)] == [0, 3]
 
 
+STILL = {"q": math.inf}
+
+
 @pytest.mark.parametrize("seed", range(20))
 def test_the_costs_add_up_to_the_pools_pod_hours(seed):
     random = Random(seed)
@@ -319,8 +323,8 @@ def test_the_costs_add_up_to_the_pools_pod_hours(seed):
         for each in range(random.randrange(4))
     }
     (pool, queue), (other, _) = history(names, minutes=2), history(STEADY, minutes=1, pods=3)
-    billed = [Billed("a", ["q"], sum_of(pool)), Billed("b", ["q"] * (seed % 2), sum_of(other))]
-    rows = list(costs_of(billed, {"q": sum_of(queue)}))
+    billed = [Billed("a", STILL, sum_of(pool)), Billed("b", STILL if seed % 2 else {}, sum_of(other))]
+    rows = list(costs_of(billed, {"q": parts_of(queue, STILL.values())}))
     assert sum(each.pod_hours for each in rows) == pytest.approx((240 + 180) / 3600, abs=3e-4)
     assert (
         min(each.pod_hours for each in rows) >= 0,
@@ -329,10 +333,18 @@ def test_the_costs_add_up_to_the_pools_pod_hours(seed):
     ) == (True, True)
 
 
+def test_a_queue_that_has_moved_is_billed_to_each_pool_for_the_time_that_it_was_there():
+    hours = [Period(at, at + 3600, 3600, busy_seconds=busy) for at, busy in ((0, 360), (3600, 1800))]
+    pool = Period(0, 7200, 7200, pod_seconds=7200, slot_seconds=7200, busy_seconds=3000)
+    billed = [Billed("old", {"q": 3600}, pool), Billed("new", STILL, pool)]
+    rows = costs_of(billed, {"q": parts_of(hours, [3600, math.inf])})
+    assert {each.pool: each.pod_hours for each in rows if each.queue} == {"old": 0.1, "new": 0.5}
+
+
 def test_a_killed_tasks_slot_time_is_billed_to_its_name():
     names = {"report": NameFigures(seconds=900, cut_off_seconds=1800)}
     hour = Period(0, 3600, 3600, pod_seconds=3600, slot_seconds=3600, busy_seconds=2700, names=names)
-    rows = costs_of([Billed("a", ["q"], hour)], {"q": hour})
+    rows = costs_of([Billed("a", STILL, hour)], {"q": {math.inf: hour}})
     assert [(each.name, each.pod_hours) for each in rows] == [("report", 0.75), (None, 0.25)]
 
 

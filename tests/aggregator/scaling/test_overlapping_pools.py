@@ -116,6 +116,13 @@ def test_a_pool_at_zero_is_woken_for_a_queue_in_its_targets_unless_another_pool_
     assert state.coverage.queues_of(trigger) == planned
 
 
+def test_a_target_that_keeps_a_pod_up_for_a_queue_that_nobody_consumes_is_named():
+    trigger = parse_trigger({"pool": "old", "queueTargets": "mail=5,reports=300", "mode": "Load"})
+    _, state = after_a_split("mail", awake=["old"])
+    [found] = of_triggers(replace(state, registrations=[Registration(trigger, "shop/old", NOW)]))
+    assert (found.kind, "'reports' is not among" in found.problem) == ("queue-targets", True)
+
+
 def test_after_a_merge_a_pool_with_no_pod_is_not_waited_for():
     served, queues = {"merged": ("q",), "deleted": ("q",)}, {"q": busy(30)}
     alone = pods_by_pool({"merged": ("q",)}, (4,), queues)[0]["merged"]
