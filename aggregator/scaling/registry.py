@@ -26,6 +26,8 @@ class Registry:
         self._records = Records(store, store.keys.triggers, Registration, ttl_seconds=EXPIRY_SECONDS)
         self._known: dict[str, Registration] = {}
         self._queues: set[str] = set()
+        self._edited_at: dict[str, float] = {}
+        """By ScaledObject: when KEDA first asked about its newest trigger."""
         self._unsaved: set[str] = set()
         self._replaced: set[str] = set()
 
@@ -45,7 +47,10 @@ class Registry:
                     f"one that is no longer used expires after {EXPIRY_SECONDS} s"
                 )
             self._queues.update(trigger.queue)
-        if not known or now - known.asked_at > _RENEW_SECONDS:
+            self._edited_at[scaled_object] = now
+        # Being asked about after a newer trigger shows that this one has not been replaced.
+        renew_before = max(now - _RENEW_SECONDS, self._edited_at.get(scaled_object, 0))
+        if not known or known.asked_at < renew_before:
             self._known[asked.id] = replace(asked, first_asked_at=known.first_asked_at) if known else asked
             self._unsaved.add(asked.id)
 
@@ -72,6 +77,8 @@ class Registry:
             and _has_its_pool(each, pools)
         }
         self._replaced = set()
+        by_age = sorted(self._known.values(), key=lambda each: each.first_asked_at)
+        self._edited_at = {each.scaled_object: each.first_asked_at for each in by_age}
         self._queues = {queue for each in self._known.values() for queue in each.trigger.queue}
         by_trigger = grouped((each.trigger.id, each) for each in self._known.values())
         # What Redis lacks is written again, after a failed write as after a flush.

@@ -88,3 +88,13 @@ def test_the_triggers_of_one_scaled_object_on_other_queues_all_judge_until_one_i
         judged[now] = state.coverage.target_wait("mail"), state.coverage.target_wait("reports")
     assert {each for now, each in judged.items() if now < 600} == {(5, 5)}
     assert judged[870] == (5, None)
+
+
+def test_a_trigger_that_is_asked_about_after_a_like_one_is_listed_again_at_once(stage):
+    driver = Driver(stage)
+    registry, listed = Registry(driver.store), []
+    for now, queue in enumerate(["mail", "mail,reports", "mail"], 100):
+        registry.register(parse_trigger({"queue": queue}), "shop/worker", now)
+        state = Snapshot(now, {}, registrations=driver.run(registry.sync(now, {})))
+        listed.append(len(queues_view(state)["triggers"]))
+    assert listed == [1, 1, 2]
