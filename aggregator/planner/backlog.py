@@ -79,7 +79,7 @@ def no_retreat(load: Load, loads: Sequence[Load], capacity: Capacity) -> Need:
 
 def _starting_first(load: Load, loads: Sequence[Load]) -> _Tasks:
     """The other queues' queued tasks that will start before the last of this queue's."""
-    others = (each for each in loads if each is not load)
+    others = (each for each in loads if each is not load and each.seen.queued and load.seen.queued)
     return [(each, min(each.seen.queued, ahead(load, each, loads, load.seen.queued, 0))) for each in others]
 
 

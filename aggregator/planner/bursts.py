@@ -83,7 +83,7 @@ class Rise:
 
     @property
     def seconds(self) -> float:
-        """For how long it has lasted."""
+        """How long the rise has lasted."""
         return self.buckets * BUCKET_SECONDS
 
     @property

@@ -72,8 +72,8 @@ def _soon_running(load: Load, loads: Sequence[Load]) -> float:
 def onset(rising: Load, loads: Sequence[Load], wait: float) -> Need:
     """The slots for a stream of long tasks that has just begun, until a pod that is ordered later is in time.
 
-    Its rate is believed only once it has lasted as long as a task. Until then, it is taken to go on for as
-    long again as it has.
+    The steady plan believes a new rate only once it has lasted as long as a task. Until then, the stream is
+    taken to go on for as long again as it already has.
     """
     rise, known = rising.learner.forecast.rise, rising.known
     if not rise or known.remaining_seconds <= max(known.lead_seconds, rise.seconds):
@@ -112,8 +112,8 @@ def _own_bursts(load: Load, loads: Sequence[Load], run: Need) -> Need:
         return kept
     others = [each for each in loads if each is not load]
     usual, by_chance = kept_through_burst(_in_its_run(load, slots), others)
-    # Standing slots are for the largest of uneven bursts, and so have room for chance already.
     held = sum(_left_of_burst(each, load) for each in others)
+    # Standing slots are for the largest of uneven bursts, and so have room for chance already.
     beside = (kept, usual + held), (run, usual + DEVIATIONS * by_chance)
     return max(with_others(need, more) for need, more in beside if need.slots)._replace(queue=load.name)
 

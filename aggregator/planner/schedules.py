@@ -149,8 +149,8 @@ class Schedules:
             self.loose.remove(min(recent, key=lambda each: each.tasks))
         shared = (_SHARED_PERIODS * each.period_seconds for each in due)
         shortest = max([min(short_period, _SHORTEST_PERIOD_SECONDS), *shared])
-        found = moved or _find(self.loose, shortest, short_period)
-        if found and len(self.known) < _MOST_SCHEDULES:
+        has_room = len(self.known) < _MOST_SCHEDULES
+        if has_room and (found := moved or _find(self.loose, shortest, short_period)):
             self.known.append(found)
             return self._claim(found)
         return None

@@ -62,7 +62,8 @@ class BurstHistory(NamedTuple):
         length = self.task_seconds / BUCKET_SECONDS
         work, judged = self._work(), [1.0] * len(self.counts) if by_time else self.counts
         episode, reactive = lead + _REACTION_BUCKETS, _reactive_capacities(work, lead)
-        # Quick tasks take a slot in turns, so part of one may do. A whole one would become two by its margin.
+        # The search steps by the share of a slot that one task takes within the target. Stepping by whole
+        # slots would round up twice: here, and again when the margin is added.
         part = min(1, self.task_seconds / wait_seconds)
 
         def suffice(parts: int) -> bool:

@@ -20,7 +20,7 @@ class Subject(NamedTuple):
         return queue_series(self.queues[0]) if self.pool is None else pool_series(self.pool)
 
     def answers_for(self, snapshot: Snapshot) -> dict[str, float]:
-        """Its queues and those that it has dropped, each with until when it was this subject's."""
+        """Each queue whose waits count against it, with when it dropped that queue: infinite if never."""
         former = () if self.pool is None else snapshot.pools[self.pool].former_queues
         return dict.fromkeys(self.queues, math.inf) | dict(former)
 
