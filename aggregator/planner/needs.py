@@ -21,6 +21,8 @@ _RESERVED_SECONDS = 30.0
 """The least time in which to work off prefetched tasks: a new pod's start."""
 _BEHIND_SECONDS = 300.0
 """A plan may be short of its load, by so little that waits take this long to reach half of the target."""
+_TRIAL_SHARE = 0.25
+"""Tasks of unknown duration get a slot by this share of their target, which leaves time to clear them."""
 
 
 def steady(load: Load, loads: Sequence[Load], mixed: Estimates) -> Need:
@@ -195,9 +197,13 @@ def running(loads: Sequence[Load]) -> Need:
 
 
 def trial(load: Load, loads: Sequence[Load]) -> Need:
-    """One slot beside the busy ones, if a queue has waiting tasks whose durations are unknown."""
+    """One slot beside the busy ones, if a queue has waiting tasks whose durations are unknown.
+
+    A lax queue first leaves it to the present slots to show them.
+    """
     is_waiting = load.has_target and load.seen.queued + load.seen.imminent
-    slots = running(loads).slots + 1 if is_waiting else 0
+    is_due = load.seen.oldest_seconds + load.known.lead_seconds >= _TRIAL_SHARE * load.wait_seconds
+    slots = max(1, running(loads).slots + is_due) if is_waiting else 0
     return Need(slots, "work is waiting, and a free slot will show how long it takes", load.name)
 
 

@@ -134,7 +134,9 @@ def test_three_teams_apps_scale_to_their_own_targets_from_one_install_and_one_ou
     for each in (shop, mail):
         each.assert_each_ran_once()
     eventually(lambda: sorted(forum.listed("finished")), jobs, seconds=90)
-    assert (sorted(forum.listed("started")), size(mail)) == (jobs, 1)
+    assert sorted(forum.listed("started")) == jobs
+    assert "SuccessfulRescale" not in mail.kubectl("get", "events"), ask(home, "status", "--app=mail")
+    assert size(mail) == 1
 
     def aggregator_is_ready():
         return (

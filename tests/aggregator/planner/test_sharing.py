@@ -306,3 +306,27 @@ def test_no_pod_goes_while_a_strict_queue_waits_behind_a_lax_one_of_higher_prior
     usual = {"push": stream(1, 0.2, wait_seconds=300, weight=1000), "mail": stream(0.2, 1, weight=1)}
     plan = plan_after(usual, {"push": {"queued": 1000}, "mail": {"queued": 3, "oldest_seconds": 14}})
     assert (plan.replicas, plan.reason) == (3, 'for "mail", no pod can be spared with 1,003 tasks waiting')
+
+
+MOST = {"arrived": 25, "started": 3, "running": 1, "queued": 25, "reserved": 4}
+LOOKS = st.fixed_dictionaries({name: st.integers(0, most) for name, most in MOST.items()})
+
+
+@given(st.lists(LOOKS, max_size=6), st.booleans())
+def test_a_lax_queues_first_tasks_order_no_second_pod_however_their_counts_lag_each_other(looks, prefetching):
+    planner, one_slot = Planner(), Capacity(1, 0, 1, prefetching, start_seconds=3)
+    for now, counts in enumerate(looks):
+        plan = planner.step(Goal(600), Observation(now, {"mail": Seen(**counts)}, one_slot))
+        assert plan.replicas <= 1, plan.reason
+
+
+@pytest.mark.parametrize(("waited", "pods"), [(0, 3), (100, 3), (110, 4)])
+def test_a_new_lax_queue_behind_full_slots_gets_its_trial_pod_by_a_quarter_of_its_target(waited, pods):
+    planner = Planner()
+    for now in range(60):
+        queues = {
+            "video": Seen(running=12, wait_seconds=math.inf),
+            "reports": Seen(queued=50, oldest_seconds=waited),
+        }
+        plan = planner.step(Goal(600), Observation(now, queues, PODS))
+    assert plan.replicas == pods
