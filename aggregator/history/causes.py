@@ -64,7 +64,7 @@ class Causes:
         known = list(map(snapshot.scaled_object_of, triggers))
         if snapshot.queues[queue].is_throttled:
             return Cause.THROTTLED
-        if any(_is_unserved(queue, each, snapshot) for each in triggers):
+        if _is_unserved(queue, triggers, snapshot):
             return Cause.UNSERVED
         if any((plan := snapshot.plans.get(each.plan_id)) and plan.saturated for each in triggers):
             return Cause.SATURATED
@@ -96,10 +96,13 @@ def _held_in_prefetch(queue: str, tasks: Tasks, snapshot: Snapshot) -> float:
     return tasks.stranded + tasks.reserved * (has_free_slots and tasks.queued < 1)
 
 
-def _is_unserved(queue: str, trigger: Trigger, snapshot: Snapshot) -> bool:
-    """Whether a trigger's workers are ready, and neither they nor any pool consume this queue of it."""
-    sampled = snapshot.coverage.queues_of(trigger).intersection(snapshot.queues)
-    return queue in snapshot.demand(sampled).unserved
+def _is_unserved(queue: str, triggers: Sequence[Trigger], snapshot: Snapshot) -> bool:
+    """Whether no pool consumes a queue, nor do its triggers' ready workers, or any if it has no trigger."""
+    coverage = snapshot.coverage
+    if not triggers:
+        return not (snapshot.fleet.groups_of([queue]) or coverage.has_a_pool(queue))
+    sampled = (coverage.queues_of(each).intersection(snapshot.queues) for each in triggers)
+    return any(queue in snapshot.demand(each).unserved for each in sampled)
 
 
 def _is_asked_about(triggers: Sequence[Trigger], snapshot: Snapshot) -> bool:

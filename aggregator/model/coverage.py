@@ -50,11 +50,11 @@ class Coverage:
             left = _not_consumed(others, ready)
         else:
             left = others.difference(trigger.queue) if pool.queues else frozenset()
-        return frozenset(filter(self._has_a_pool, left.difference(*(each.queues for each in setups))))
+        return frozenset(filter(self.has_a_pool, left.difference(*(each.queues for each in setups))))
 
     def unserved(self, queues: frozenset[str], setups: Sequence[Setup]) -> frozenset[str]:
         """Those of some queues that these workers are seen not to consume, and no other pool will."""
-        return frozenset(each for each in _not_consumed(queues, setups) if not self._has_a_pool(each))
+        return frozenset(each for each in _not_consumed(queues, setups) if not self.has_a_pool(each))
 
     def expand(self, names: Iterable[str]) -> frozenset[str]:
         """These queues, with each pattern replaced by the queues that it matches."""
@@ -85,6 +85,10 @@ class Coverage:
     def is_in_use(self, pool: str) -> bool:
         """Whether a pool has a pod or a trigger. One with neither may have been deleted."""
         return bool(self.fleet.shapes_of([pool])) or self.is_scaled(pool)
+
+    def has_a_pool(self, queue: str) -> bool:
+        """Whether a pool that is in use consumes a queue."""
+        return any(map(self.is_in_use, self.pools_serving([queue])))
 
     def registration_of(self, trigger: Trigger) -> Registration | None:
         """Who has last asked about a trigger, and when."""
@@ -126,9 +130,6 @@ class Coverage:
         """Whether a queue is consumed outside a pool, or will be."""
         is_consumed = any(each.setup.pool != pool for each in self.fleet.groups_of([queue]))
         return is_consumed or any(map(self.is_in_use, self.pools_serving([queue]) - {pool}))
-
-    def _has_a_pool(self, queue: str) -> bool:
-        return any(map(self.is_in_use, self.pools_serving([queue])))
 
     @cached_property
     def _scaled_pools(self) -> frozenset[str]:

@@ -143,3 +143,9 @@ def test_a_queue_that_its_triggers_workers_do_not_consume_is_not_waiting_for_pod
     state = snapshot(worker(heard=True, queues=("other",)), tasks=Tasks(queued=48), registrations=asked)
     state = replace(state, queues={**state.queues, "other": Queue(Tasks(), known=True)})
     assert Causes().of(state, ["q"]) == {"q": {Cause.UNSERVED: 48}}
+
+
+@pytest.mark.parametrize(("consumed", "cause"), [("other", Cause.UNSERVED), ("q", Cause.TOO_FEW)])
+def test_a_queue_with_no_trigger_has_too_few_pods_only_if_some_worker_consumes_it(consumed, cause):
+    state = snapshot(worker(heard=True, queues=(consumed,)), tasks=Tasks(queued=48))
+    assert Causes().of(state, ["q"]) == {"q": {cause: 48}}

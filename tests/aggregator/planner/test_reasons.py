@@ -69,7 +69,7 @@ def test_a_throttled_queue_leaves_the_others_the_pods_that_they_need_and_is_stil
     plans = [plan_beside_a_throttled_queue(*each) for each in [(0.2,), (3.5,)]]
     plans.append(plan_beside_a_throttled_queue(0.2, burst_slots=20))
     assert [each.replicas for each in plans] == [1, 2, 5]
-    assert all("3 tasks waiting beside" in each.reason for each in plans)
+    assert all('"reports" has 3 tasks waiting beside' in each.reason for each in plans)
 
 
 def test_a_reason_does_not_give_the_pools_load_as_one_queues():
