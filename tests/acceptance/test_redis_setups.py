@@ -40,6 +40,21 @@ def test_tls_with_an_own_ca_a_client_certificate_and_a_server_name(stage):
     assert "ssl_server_hostname" in error_of(stage.aggregator(url=url.partition("&ssl_server")[0]))
 
 
+def test_a_sidecar_trusts_the_systems_cas_for_redis_though_it_hides_them_as_it_starts(stage):
+    stage.processes.forked = ()
+    servers = Servers(stage)
+    port = servers.start("requirepass s3cret")
+    query = re.sub("ssl_ca_certs=[^&]*&", "", servers.query)
+    url = f"rediss://:s3cret@{LOOPBACK}:{port}/2?"
+    pod = stage.pod(
+        sidecar=[f"--redis-url={url}{query}"], sidecar_env={"SSL_CERT_FILE": servers.certificates.ca}
+    )
+
+    assert "ssl_ca_certs" not in query
+    aggregator = stage.aggregator(url=url + servers.query)
+    eventually(lambda: aggregator.workers("pod"), [[pod.name]])
+
+
 def test_a_unix_socket_and_readiness_on_it_with_no_aggregator(stage, tmp_path_factory):
     path = tmp_path_factory.mktemp("s") / "r"
     server = stage.processes.start_redis(free_port(), "--unixsocket", str(path), "--requirepass", "s3cret")
