@@ -114,10 +114,9 @@ class Forecast:
 
         Beside real bursts, one of only a few tasks is left out as chance.
         """
-        doubted = (run for each in self.schedules.known if not each.is_proven for run in each.runs)
-        by_time = {each.at: each for each in (*self.schedules.loose, *doubted) if each.until > since}
-        least = min(_FEW_TASKS, max((each.tasks for each in by_time.values()), default=0) / 2)
-        found = [each for _, each in sorted(by_time.items()) if each.tasks >= least]
+        recent = [each for each in self.schedules.unexplained(self.schedules.known) if each.until > since]
+        least = min(_FEW_TASKS, max((each.tasks for each in recent), default=0) / 2)
+        found = [each for each in recent if each.tasks >= least]
         rise = self.rise if self.is_in_burst else None
         return [*found, rise.burst()] if rise and rise.tasks >= _FEW_TASKS else found
 

@@ -150,15 +150,12 @@ class Learner:
             seen.queued * known.task_seconds
             > max(known.lead_seconds, load.wait_seconds) * capacity.ready_slots
         )
-        if is_excused or is_deep or self.guard.limit or (rise and rise.is_steep):
+        is_excused = is_excused or is_deep or bool(self.guard.limit)
+        if is_excused or (rise and rise.is_steep):
             self.correction.pause()
         self.correction.observe(seen, seconds, arrival_rate=known.arrival_rate, wait=load.wait_seconds)
         if known.burst_slots:
-            if (
-                is_excused
-                or self.guard.limit
-                or is_short(wanted=known.burst_slots, present=capacity.ready_slots)
-            ):
+            if is_excused or is_short(wanted=known.burst_slots, present=capacity.ready_slots):
                 self.standing_correction.pause()
             rate = self.arrivals.over(MEMORY_SECONDS).value
             self.standing_correction.observe(seen, seconds, arrival_rate=rate, wait=load.wait_seconds)

@@ -30,6 +30,8 @@ _RUNS_KEPT, _LOOSE_KEPT, _MOST_SCHEDULES = 6, 60, 24
 """Bounds on the memory: the bursts of one schedule, those of none, and the schedules."""
 _PROVING_RUNS = 5
 """The runs that prove a schedule. So many do not line up by chance, even in traffic that is all bursts."""
+_PERIODS_BEFORE = 3
+"""Like bursts within this many periods before a schedule's runs suggest that those lined up by chance."""
 _SIZED_BY = 3
 """A schedule is provided for by the largest of its last few bursts."""
 _EARLY_STEP_SECONDS = 30
@@ -132,6 +134,7 @@ class Schedules:
     def add(self, burst: Burst, *, short_period: float) -> Schedule | None:
         """Take in a burst that has ended. Returns the schedule that accounts for it, if one does."""
         moved = next(filter(None, (each.moved_to(burst) for each in self.known)), None)
+        self.loose = self.unexplained([each for each in self.known if each.has_lapsed(burst.at)])
         self.known = [each for each in self.known if not each.has_lapsed(burst.at)]
         due = [
             each
@@ -145,8 +148,8 @@ class Schedules:
             return self._claim(max(owners, key=lambda each: each.expected.tasks))
         recent = [each for each in self.loose if 0 < burst.at - each.at <= 3 * LONGEST_PERIOD_SECONDS]
         self.loose = [*recent, burst]
-        if len(self.loose) > _LOOSE_KEPT:
-            self.loose.remove(min(recent, key=lambda each: each.tasks))
+        while len(self.loose) > _LOOSE_KEPT:
+            self.loose.remove(min(self.loose[:-1], key=lambda each: each.tasks))
         shared = (_SHARED_PERIODS * each.period_seconds for each in due)
         shortest = max([min(short_period, _SHORTEST_PERIOD_SECONDS), *shared])
         has_room = len(self.known) < _MOST_SCHEDULES
@@ -154,6 +157,11 @@ class Schedules:
             self.known.append(found)
             return self._claim(found)
         return None
+
+    def unexplained(self, schedules: Sequence[Schedule]) -> list[Burst]:
+        """The loose bursts, with the runs of any of these schedules that may be chance. Oldest first."""
+        doubted = (run for each in schedules if self._is_doubted(each) for run in each.runs)
+        return [each for _, each in sorted({each.at: each for each in (*self.loose, *doubted)}.items())]
 
     def set_last_duration(self, task_seconds: float) -> None:
         """Give the latest burst its tasks' duration, which was not known when it ended."""
@@ -163,6 +171,12 @@ class Schedules:
             each.task_seconds = (
                 task_seconds if each.at == last_at and not each.task_seconds else each.task_seconds
             )
+
+    def _is_doubted(self, schedule: Schedule) -> bool:
+        """Whether a schedule is unproven, or is unpunctual and began among like bursts that it leaves out."""
+        since = schedule.runs[0].at - _PERIODS_BEFORE * schedule.period_seconds
+        alike = sum(each.at > since and each.tasks * _ALIKE >= schedule.usual_tasks for each in self.loose)
+        return not schedule.is_proven or (schedule.spread_seconds > _LEAST_JITTER_SECONDS and alike > 1)
 
     def _claim(self, schedule: Schedule) -> Schedule:
         """Take a schedule's own runs from the loose ones. Those of a guess stay, in case it is wrong."""

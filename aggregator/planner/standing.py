@@ -58,9 +58,31 @@ class BurstHistory(NamedTuple):
 
         With `by_time` it is for another queue, whose tasks come evenly and are late while this one is behind.
         """
-        lead = math.ceil(lead_seconds / BUCKET_SECONDS)
-        length = self.task_seconds / BUCKET_SECONDS
-        work, judged = self._work(), [1.0] * len(self.counts) if by_time else self.counts
+        replayed = [each for each in self.bursts if self._bucket_of(each.until) >= 0]
+        largest = max(replayed or self.bursts, key=lambda each: each.tasks)
+        sizes = sorted(each.tasks for each in self.bursts)
+        second, work = max(sizes[:-1], default=0), self._work()
+        slots = self._fewest_slots(work, lead_seconds, wait_seconds, by_time=by_time)
+        # The largest may be a lone one, so what it needs beyond the others is only insured against.
+        uninsured = max(0, largest.tasks - second) * (self.now - largest.until > LONGEST_SECONDS)
+        insurance = _INSURANCE * (sum(work) - uninsured) / len(work) * self.task_seconds / BUCKET_SECONDS
+        if slots > insurance and second < largest.tasks:
+            span, usual, share = self._span(largest), median(work), second / largest.tasks
+            work = [
+                min(each, usual + (each - usual) * share) if at in span else each
+                for at, each in enumerate(work)
+            ]
+            slots = max(insurance, self._fewest_slots(work, lead_seconds, wait_seconds, by_time=by_time))
+        # The chance that the next burst is the largest yet, times how much their sizes vary.
+        margin = pstdev(sizes) / fmean(sizes) / (len(sizes) + 1)
+        return slots * (1 + margin) / self.task_seconds
+
+    def _fewest_slots(
+        self, work: Sequence[float], lead_seconds: float, wait_seconds: float, *, by_time: bool
+    ) -> float:
+        """The fewest standing slots with which this work would have met a target."""
+        lead, length = math.ceil(lead_seconds / BUCKET_SECONDS), self.task_seconds / BUCKET_SECONDS
+        judged = [1.0] * len(self.counts) if by_time else self.counts
         episode, reactive = lead + _REACTION_BUCKETS, _reactive_capacities(work, lead)
         # The search steps by the share of a slot that one task takes within the target. Stepping by whole
         # slots would round up twice: here, and again when the margin is added.
@@ -72,30 +94,19 @@ class BurstHistory(NamedTuple):
             return sum(map(mul, judged, shares)) <= AIM * sum(judged)
 
         candidates = range(math.ceil(max(work) * length / part))
-        slots = 0 if suffice(0) else part * bisect_left(candidates, True, key=suffice)
-        sizes = [each.tasks for each in self.bursts]
-        # The chance that the next burst is the largest yet, times how much their sizes vary.
-        margin = pstdev(sizes) / fmean(sizes) / (len(sizes) + 1)
-        return self._for_repeats(slots, work) * (1 + margin) / self.task_seconds
-
-    def _for_repeats(self, slots: float, work: Sequence[float]) -> float:
-        """The slots for the second largest burst, and some insurance, since the largest may be a lone one."""
-        replayed = [each for each in self.bursts if self._bucket_of(each.until) >= 0]
-        largest = max(replayed or self.bursts, key=lambda each: each.tasks)
-        second = max(sorted(each.tasks for each in self.bursts)[:-1], default=0)
-        uninsured = max(0, largest.tasks - second) * (self.now - largest.until > LONGEST_SECONDS)
-        mean_slots = (sum(work) - uninsured) / len(work) * self.task_seconds / BUCKET_SECONDS
-        return min(slots, max(slots * second / largest.tasks, _INSURANCE * mean_slots))
+        return 0 if suffice(0) else part * bisect_left(candidates, True, key=suffice)
 
     def _work(self) -> list[float]:
         """Each bucket's arrivals, as the number of a burst's tasks that would take as long."""
         usual, share = median(self.counts), self.usual_seconds / self.task_seconds
-        spans = (range(self._bucket_of(each.at) - 1, self._bucket_of(each.until) + 2) for each in self.bursts)
-        in_bursts = set(chain(*spans))
+        in_bursts = set(chain(*map(self._span, self.bursts)))
         return [
             count - (1 - share) * (min(count, usual) if at in in_bursts else count)
             for at, count in enumerate(self.counts)
         ]
+
+    def _span(self, burst: Burst) -> range:
+        return range(self._bucket_of(burst.at) - 1, self._bucket_of(burst.until) + 2)
 
     def _bucket_of(self, at: float) -> int:
         return len(self.counts) - 1 - round((self.now - at) / BUCKET_SECONDS)

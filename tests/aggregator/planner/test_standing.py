@@ -5,8 +5,10 @@ from random import Random
 import pytest
 
 from aggregator.planner.bursts import Burst
+from aggregator.planner.forecast import Forecast
 from aggregator.planner.inputs import MEMORY_SECONDS, Goal
-from aggregator.planner.standing import still_coming
+from aggregator.planner.schedules import Schedules
+from aggregator.planner.standing import BurstHistory, still_coming
 from aggregator.simulation.policies import TargetWait
 from aggregator.simulation.queues import Arrival
 from aggregator.simulation.replay import percentile, replay
@@ -89,7 +91,7 @@ def test_bursts_of_long_tasks_get_their_slots_beside_a_stream_of_many_short_ones
 def test_one_backfill_among_small_bursts_soon_ceases_to_hold_a_large_fleet(tasks, seconds):
     stream = Scenario(4000, [Stream(0.5, task_seconds=5)]).arrivals(Random(1))
     arrivals = stream + batches(IRREGULAR, 40, 5) + batches([2700], tasks, seconds)
-    assert max(pods_between(3700, 4000, arrivals)) <= 12
+    assert max(pods_between(3700, 4000, arrivals)) <= 8
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -105,3 +107,36 @@ def test_standing_slots_stay_free_beside_the_long_tasks_of_another_queues_schedu
     arrivals = sorted(batches(IRREGULAR, 40, 5) + exports)
     run = replay(arrivals, TargetWait(Goal(5)), tapped_pool(3, warm_up_seconds=3550))
     assert percentile(run.waits_by_queue["celery"], 0.95) <= 5
+
+
+def standing_rate_with(last):
+    """For three bursts of 300 tasks in 10 s, and then one with these counts."""
+    counts, bursts = [5] * 400, []
+    for bucket, shape in {50: [150, 150], 140: [150, 150], 210: [150, 150], 320: last}.items():
+        bursts.append(Burst(5 * bucket, 5, shape))
+        counts[bucket : bucket + len(shape)] = [5 + each for each in shape]
+    return BurstHistory(bursts, counts, 1995, 2, 2).standing_rate(45, 10)
+
+
+def test_two_batches_that_come_as_one_long_burst_leave_no_fewer_slots_for_the_next():
+    assert standing_rate_with([150, 150, 0, 0, 0, 0, 150, 150]) >= standing_rate_with([150, 150]) > 0
+
+
+def strays_after(times):
+    schedules = Schedules()
+    for at in times:
+        schedules.add(Burst(at, 5, [300]), short_period=270)
+    return [each.at for each in Forecast(schedules).strays(-1)], len(schedules.known)
+
+
+def test_bursts_that_lined_up_for_a_while_are_still_provided_for_once_they_stop_doing_so():
+    times = [0, 530, 1020]
+    assert strays_after(times) == (times, 1)
+    assert strays_after([*times, 2300]) == ([*times, 2300], 0)
+
+
+def test_an_unpunctual_schedule_is_trusted_unless_it_began_among_like_bursts():
+    runs = [2000, 2615, 3185, 3810, 4390, 5005]
+    assert strays_after(runs) == ([], 1)
+    assert strays_after([1700, *runs]) == ([1700], 1)
+    assert strays_after([950, 1700, *runs]) == ([950, 1700, *runs], 1)
