@@ -109,7 +109,7 @@ class RateMeter:
         return (published >= _SLIVER) * published / seconds, (started >= _SLIVER) * started / seconds
 
 
-def shares_of(queues: Collection[str], meters: Mapping[str, RateMeter], starts: int) -> dict[str, float]:
+def shares_of(queues: Collection[str], meters: Mapping[str, RateMeter], starts: float) -> dict[str, float]:
     """How to share a worker's starts among its queues: by the broker's deliveries, or else evenly.
 
     If the latest deliveries are enough to explain them, an earlier burst has no say.

@@ -18,6 +18,7 @@ from aggregator.model.history import RecentWaits
 from aggregator.model.queue import Durations, Queue
 from aggregator.model.worker import REPORT_LAG_SECONDS
 from aggregator.queues.counting import count_tasks
+from aggregator.queues.late_acks import LateAcks, late_ack_slots
 from aggregator.queues.moment import Moment
 from aggregator.queues.names import TaskNames
 from aggregator.queues.periods import Period
@@ -68,6 +69,7 @@ class QueueRecords:
         """By queue and name, as of the last slice."""
         self._records: dict[str, QueueRecord] = {}
         self._names, self._running = TaskNames(), RunningTasks()
+        self._late_acks: dict[frozenset[str], LateAcks] = {}
         self._bare_queues: set[str] = set()
         """The queues that had a worker with no sidecar when we last could listen."""
         self._began_at = self._updated_at = math.inf
@@ -107,7 +109,8 @@ class QueueRecords:
         seconds = max(0, now - self._updated_at)
         self._began_at = min(self._began_at, now)
         self._updated_at = now
-        self._running.update(fleet, started := self._share_starts(seen, seconds), seconds)
+        self._follow_late_acks(seen, seconds)
+        self._running.update(fleet, started := self._share_starts(seen, seconds), seconds, self._late_acks)
         return Moment(
             now,
             seconds,
@@ -136,6 +139,12 @@ class QueueRecords:
                 record.waits = QueueWaits(seen.now, seen.stored_waits.get(name))
                 record.period = self._new_slice()
 
+    def _follow_late_acks(self, seen: Sample, seconds: float) -> None:
+        slots = late_ack_slots(seen.fleet, seen.queues)
+        self._late_acks = {queues: self._late_acks.get(queues) or LateAcks(queues) for queues in slots}
+        for queues, each in self._late_acks.items():
+            each.update(seen.queues, slots[queues], seconds)
+
     def _share_starts(self, seen: Sample, seconds: float) -> dict[str, float]:
         """Each queue's starts. Those that a worker counts for several queues together are shared out."""
         started: dict[str, float] = defaultdict(float)
@@ -148,9 +157,13 @@ class QueueRecords:
         for name, record in self._records.items():
             record.rates.note_deliveries(seen.queues[name], started.get(name, 0), seconds)
         for queues, count in shared.items():
-            meters = {name: self._records[name].rates for name in queues if name in self._records}
-            for name, share in shares_of(queues, meters, count).items():
-                started[name] += count * share
+            late_acks = self._late_acks.get(frozenset(queues))
+            known = late_acks.claim_starts(count) if late_acks else {}
+            unseen, rest = late_acks.brief_queues if late_acks else queues, count - sum(known.values())
+            meters = {name: self._records[name].rates for name in unseen if name in self._records}
+            shares = shares_of(unseen, meters, rest)
+            for name in queues:
+                started[name] += known.get(name, 0) + rest * shares.get(name, 0)
         return started
 
     def _queues_that_are_heard(self, seen: Sample) -> Collection[str]:

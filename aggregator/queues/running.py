@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping
 
 from aggregator.model.fleet import Fleet
+from aggregator.queues.late_acks import LateAcks
 from aggregator.queues.names import OVERHEAD_SECONDS
 from heartbeat.models import State
 
@@ -27,15 +28,25 @@ class SharedSlots:
         self._ended = dict.fromkeys(queues, 1.0)
 
     def update(
-        self, running: float, started: Mapping[str, float], seconds: float, *, is_assumed: bool = False
+        self,
+        running: float,
+        started: Mapping[str, float],
+        seconds: float,
+        *,
+        is_assumed: bool = False,
+        seen: Mapping[str, float] | None = None,
     ) -> None:
         """Take in the tasks that run in all, and each queue's starts over these seconds.
 
         Tasks that are only assumed to run go to no queue, unless some queue has had starts.
+        `seen` has each queue's running tasks, at times when the broker shows them.
         """
         for queue, count in self.running.items():
             self._busy_seconds[queue] += count * seconds
             self.running[queue] += started.get(queue, 0)
+        for queue, count in (seen or {}).items():
+            self._count_ends(queue, max(0, self.running[queue] - count))
+            self.running[queue] = count
         # A queue may run out of tasks before it has had its share of the ends, which then go to the others.
         for _ in self.running:
             if (ended := sum(self.running.values()) - running) < 1e-6:
@@ -51,11 +62,13 @@ class SharedSlots:
         }
         share = tasks / sum(rates.values())
         for queue, rate in rates.items():
-            ended = min(self.running[queue], share * rate)
-            kept = _MEMORY_TASKS / max(_MEMORY_TASKS, self._ended[queue] + ended)
-            self.running[queue] -= ended
-            self._ended[queue] = kept * (self._ended[queue] + ended)
-            self._busy_seconds[queue] = max(kept * self._busy_seconds[queue], OVERHEAD_SECONDS)
+            self._count_ends(queue, min(self.running[queue], share * rate))
+
+    def _count_ends(self, queue: str, ended: float) -> None:
+        kept = _MEMORY_TASKS / max(_MEMORY_TASKS, self._ended[queue] + ended)
+        self.running[queue] -= ended
+        self._ended[queue] = kept * (self._ended[queue] + ended)
+        self._busy_seconds[queue] = max(kept * self._busy_seconds[queue], OVERHEAD_SECONDS)
 
 
 class RunningTasks:
@@ -66,7 +79,13 @@ class RunningTasks:
         self.draining: dict[str, float] = defaultdict(float)
         self._shared: dict[frozenset[str], SharedSlots] = {}
 
-    def update(self, fleet: Fleet, started: Mapping[str, float], seconds: float) -> None:
+    def update(
+        self,
+        fleet: Fleet,
+        started: Mapping[str, float],
+        seconds: float,
+        late_acks: Mapping[frozenset[str], LateAcks],
+    ) -> None:
         """Take in one sample, with each queue's starts since the last."""
         self.staying.clear()
         self.draining.clear()
@@ -85,7 +104,8 @@ class RunningTasks:
         self._shared = {queues: self._shared.get(queues) or SharedSlots(queues) for queues in unnamed}
         for queues, parts in unnamed.items():
             whole = sum(count for _, count in parts)
-            self._shared[queues].update(whole, started, seconds, is_assumed=queues in listed)
+            seen = late_acks[queues].share_running(whole) if queues in late_acks else None
+            self._shared[queues].update(whole, started, seconds, is_assumed=queues in listed, seen=seen)
             for sums, count in parts if whole else ():
                 for queue, running in self._shared[queues].running.items():
                     sums[queue] += running * count / whole

@@ -119,7 +119,7 @@ def fleet_of(*workers, now=NOW, pods=(), transport="redis"):
 
 def snapshot(*workers, tasks=None, flow=None, pods=(), now=NOW, **fields):
     fleet, running = fleet_of(*workers, now=now, pods=pods), RunningTasks()
-    running.update(fleet, {}, 1)
+    running.update(fleet, {}, 1, {})
     counts = {"running": running.staying["q"], "running_draining": running.draining["q"]}
     queue = Queue(tasks or Tasks(), known=True, **counts, **{"flow": flow} if flow else {})
     return Snapshot(now, {"q": queue}, fleet, **fields)

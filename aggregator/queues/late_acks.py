@@ -1,0 +1,113 @@
+"""Whose tasks a shared worker with no tap runs, where it acks late and so the broker holds each meanwhile.
+
+Every task that outlasts a sample is then seen. What is left of the worker's counts belongs to the queues
+whose tasks are too short for that.
+"""
+
+import math
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+
+from aggregator.brokers.samples import QueueSample, Samples
+from aggregator.brokers.sightings import Sighting
+from aggregator.model.fleet import Fleet
+from aggregator.model.queue import RATE_WINDOW_SECONDS
+
+_BRIEF = 0.5
+"""A queue may have unseen tasks if it has this share of the highest `brevity` among the queues."""
+
+
+@dataclass(slots=True)
+class _Held:
+    """One queue's held tasks."""
+
+    count: int = 0
+    just_taken: Collection[Sighting] = ()
+    taken: float = 0
+    seen_once: float = 0
+    """With `taken`, a fading sum: the tasks that had gone again by the next sample."""
+    unreported: float = 0
+    """The tasks that were seen to be taken, and whose starts no worker has counted yet."""
+
+    @property
+    def brevity(self) -> float:
+        """The share of its tasks that were seen only once. 1 if none was seen at all."""
+        return self.seen_once / self.taken if self.taken else 1
+
+    def add(self, sample: QueueSample, kept: float) -> None:
+        self.taken = self.taken * kept + len(self.just_taken)
+        self.seen_once = self.seen_once * kept + sum(each in self.just_taken for each in sample.released)
+        self.count, self.just_taken = sample.held_due, set(sample.taken)
+        self.unreported = max(self.unreported * kept, min(self.unreported, self.count)) + len(sample.taken)
+
+
+class LateAcks:
+    """Follows the held tasks of some queues that share such workers, and have no others."""
+
+    def __init__(self, queues: Collection[str]) -> None:
+        self._held = {name: _Held() for name in queues}
+        self._slots = 0
+
+    def update(self, samples: Samples, slots: int, seconds: float) -> None:
+        """Take in one sample, and put the queues with the longest tasks first."""
+        for name, each in self._held.items():
+            each.add(samples[name], math.exp(-seconds / RATE_WINDOW_SECONDS))
+        self._held = dict(sorted(self._held.items(), key=lambda item: item[1].brevity))
+        self._slots = slots
+
+    @property
+    def brief_queues(self) -> list[str]:
+        """The queues whose tasks may come and go unseen."""
+        least = _BRIEF * max(each.brevity for each in self._held.values())
+        return [name for name, each in self._held.items() if each.brevity >= least]
+
+    def claim_starts(self, starts: float) -> dict[str, float]:
+        """Each queue's tasks that were seen, among so many that the workers have started."""
+        prefetched = self._prefetched_share()
+        waiting = {
+            name: max(0, each.unreported - prefetched * each.count) for name, each in self._held.items()
+        }
+        claimed = dict(_in_order(waiting, starts))
+        for name, count in claimed.items():
+            self._held[name].unreported -= count
+        return claimed
+
+    def share_running(self, running: float) -> dict[str, float] | None:
+        """Each queue's part of so many running tasks. None while some that are held are only prefetched."""
+        if self._prefetched_share():
+            return None
+        shares = dict(_in_order({name: each.count for name, each in self._held.items()}, running))
+        unseen, brief = running - sum(shares.values()), self.brief_queues
+        return {name: count + unseen / len(brief) * (name in brief) for name, count in shares.items()}
+
+    def _prefetched_share(self) -> float:
+        held = sum(each.count for each in self._held.values())
+        return max(0, held - self._slots) / (held or 1)
+
+
+def late_ack_slots(fleet: Fleet, samples: Samples) -> dict[frozenset[str], int]:
+    """The sets of queues that LateAcks can follow, each with the slots of its workers."""
+    shared = {
+        each.setup.queues for each in fleet.groups if len(each.setup.queues) > 1 and not each.setup.is_exact
+    }
+    found = {}
+    for queues in shared:
+        groups = fleet.groups_of(queues)
+        setups = [each.setup for each in groups if each.setup.is_ready or each.running]
+        if (
+            setups
+            and all(name in samples and samples[name].shows_messages for name in queues)
+            and all(
+                each.queues == queues and each.reading.running_are_held and not each.is_exact
+                for each in setups
+            )
+        ):
+            found[queues] = sum(max(each.slots, each.running or 0) for each in groups)
+    return found
+
+
+def _in_order(wanted: Mapping[str, float], total: float) -> Iterator[tuple[str, float]]:
+    """Give each queue what it wants, for as long as a total lasts."""
+    for name, count in wanted.items():
+        yield name, min(count, total)
+        total -= min(count, total)
