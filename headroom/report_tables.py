@@ -1,7 +1,7 @@
 """The aggregator's report, laid out for a terminal."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from datetime import UTC, datetime
 
 from rich.console import Group, RenderableType
@@ -10,7 +10,7 @@ from rich.text import Text
 from aggregator.model.grouping import grouped
 from headroom.logs import printable
 from headroom.status_tables import Json
-from headroom.terminal import seconds_text, table
+from headroom.terminal import estimate_text, seconds_text, table
 
 _WELL_OBSERVED = 0.95
 """A pool that was observed for less than this share of the report's time gets a note."""
@@ -29,7 +29,9 @@ def render_report(report: Json) -> Group:
     sections: list[RenderableType] = [
         table(["POOL", "TARGET", "TASKS", "WITHIN TARGET", "P95 WAIT", "PROMISE"], _wait_rows(pools)),
         table(cost_headers.split("|"), map(_cost, pools)),
-        _bill(report["costs"]),
+        _bill(
+            report["costs"], {_name(each) for each in pools if each["estimated"] and len(each["queues"]) > 1}
+        ),
     ]
     if misses := [_miss(pool, each) for pool in pools for each in pool["worst_periods"]]:
         sections.append(table(["POOL", "MISSED FROM", "FOR", "LATE", "P95 WAIT", "LONGEST", "WHY"], misses))
@@ -46,20 +48,25 @@ def _app(row: Json) -> str:
     return f"{row['app']}: " if "app" in row else ""
 
 
-def _bill(costs: Sequence[Json]) -> RenderableType:
-    """What each task name, idle capacity and Headroom itself took, with the sum of each app and of all."""
+def _bill(costs: Sequence[Json], shared_out: Collection[str]) -> RenderableType:
+    """What each task name, idle capacity and Headroom itself took, with the sum of each app and of all.
+
+    `shared_out` names the pools whose work is divided among their queues by estimate.
+    """
     figures = ["pod_hours", *["cost"] * ("cost" in costs[0])]
     hours = sum(each["pod_hours"] for each in costs)
 
-    def row(labels: Sequence[str], rows: Sequence[Json]) -> Sequence[str]:
+    def row(labels: Sequence[str], rows: Sequence[Json], mark: str = "") -> Sequence[str]:
         sums = [sum(each[name] for each in rows) for name in figures]
-        return *labels, f"{sums[0] / (hours or 1):.0%}", *(f"{each:,.2f}" for each in sums)
+        return *labels, f"{mark}{sums[0] / (hours or 1):.0%}", *(f"{mark}{each:,.2f}" for each in sums)
 
     lines, apps = [], grouped((_app(each), each) for each in costs)
     for app, own in apps.items():
         for each in own:
             what = _PARTS.get(each["part"]) or each["name"] or "(names unknown)"
-            lines.append(row((app + (each["pool"] or ""), each["queue"] or "", what), [each]))
+            pool = app + (each["pool"] or "")
+            mark = "~" * (each["part"] == "tasks" and pool in shared_out)
+            lines.append(row((pool, each["queue"] or "", what), [each], mark))
         lines += [row((f"{app}in all", "", ""), own)] * (len(apps) > 1)
     headers = ["POOL", "QUEUE", "SPENT ON", "SHARE", *(each.upper().replace("_", "-") for each in figures)]
     return table(headers, [*lines, row(("in all", "", ""), costs)])
@@ -74,7 +81,9 @@ def _wait_rows(pools: Sequence[Json]) -> Iterator[Sequence[object]]:
     for pool in pools:
         name, _, tasks, *_, verdict = row = _waits(_name(pool), pool)
         yield (name, "by queue", tasks, "", "", verdict) if pool["by_queue"] else row
-        yield from (_waits(f"  queue {each['queue']}", each) for each in pool["by_queue"])
+        for each in pool["by_queue"]:
+            name, target, _, *rest = _waits(f"  queue {each['queue']}", each)
+            yield name, target, estimate_text(each["tasks"], each["estimated"]), *rest
 
 
 def _waits(name: str, pool: Json) -> Sequence[object]:
@@ -124,4 +133,4 @@ def _notes(report: Json) -> Iterator[str]:
         if pool["observed_hours"] < _WELL_OBSERVED * hours:
             yield f"{_name(pool)}: the history covers {pool['observed_hours']:.2f} of these {hours:.3g} hours"
     if any(pool["estimated"] for pool in report["pools"]):
-        yield "~ marks waits that are estimated. The tap measures all that begin once the queue is watched."
+        yield "~ marks estimates. The tap measures all the tasks that come once the queue is watched."

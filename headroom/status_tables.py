@@ -67,8 +67,12 @@ def _fact(fact: Json) -> str:
 
 
 def _tasks(queue: Json) -> Sequence[object]:
-    counts = (queue[kind] for kind in ("slots", "running", "queued", "reserved", "scheduled", "stranded"))
-    return queue["name"], estimate_text(queue["load"], queue["estimated"]), *counts
+    load, running = (
+        estimate_text(queue["load"], queue["estimated"]),
+        estimate_text(queue["running"], queue["running_estimated"]),
+    )
+    counts = (queue[kind] for kind in ("queued", "reserved", "scheduled", "stranded"))
+    return queue["name"], load, queue["slots"], running, *counts
 
 
 def _flow(queue: Json) -> Sequence[object]:

@@ -76,7 +76,10 @@ class Arrivals:
             self.earlier_tasks = fading * self.earlier_tasks + self.counts.pop(0)
             self.earlier_seconds = fading * self.earlier_seconds + BUCKET_SECONDS
         if closed:
-            self.latest, self.ramp = self._rate(), self._ramp()
+            rate, self.ramp = self._rate(), self._ramp()
+            # A long silence comes to agree with the faded past, which must not revive a stream that stopped.
+            is_revived = self.latest and not self.latest.tasks and rate.tasks and not any(closed)
+            self.latest = self.latest if is_revived else rate
         return closed
 
     @property

@@ -12,21 +12,21 @@ FIRST_PODS = 4
 """The most pods to ask for on assumptions alone: the HPA's first step."""
 
 
-def beside_free_slots(tasks: float, slots: float, subject: str = "it") -> str:
-    """What is seen of a throttled queue."""
+def beside_free_slots(tasks: float, slots: float, queues: Sequence[str] = ()) -> str:
+    """What is seen of a throttled queue, or of those that are named."""
     free = counted(slots, "free slot") if slots > 0 else "slots that were lately free"
-    seen = f"{subject} has {counted(tasks, 'task')} waiting beside {free}"
+    names = " and ".join(f'"{each}"' for each in queues)
+    seen = f"{names or 'it'} {'have' if len(queues) > 1 else 'has'} {counted(tasks, 'task')} waiting beside {free}"
     return f"{seen}, as under a rate_limit or on a paused or unconsumed queue, so more pods would not help"
 
 
 def throttling_in(loads: Sequence[Load], capacity: Capacity) -> str:
-    """What is seen of the throttled queue with the most tasks, or "" if none is throttled."""
-    backlogs = (
-        (each.seen.queued + each.seen.reserved, each.name) for each in loads if each.seen.is_throttled
-    )
-    tasks, name = max(backlogs, default=(0, ""))
+    """What is seen of those queues that are throttled, or "" if none is."""
+    throttled = [each for each in loads if each.seen.is_throttled]
+    tasks = sum(each.seen.queued + each.seen.reserved for each in throttled)
     free = capacity.ready_slots - sum(each.running for each in loads)
-    return beside_free_slots(tasks, free, f'"{name}"' if len(loads) > 1 else "it") if tasks else ""
+    names = [each.name for each in throttled if len(loads) > 1]
+    return beside_free_slots(tasks, free, names) if tasks else ""
 
 
 def held_for_throttled(loads: Sequence[Load], capacity: Capacity) -> Need:

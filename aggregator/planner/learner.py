@@ -224,9 +224,9 @@ class Learner:
 
     def rates(self, shortest: float) -> tuple[float, float]:
         """The arrival rate, and the part of it that is sure. A burst shorter than `shortest` is no rate."""
-        if not (calmer := self.arrivals.over(max(_SILENCE_SECONDS, 2 * shortest))).tasks:
-            return 0, 0
         tasks, seconds = self.arrivals.rate
+        if not (tasks and (calmer := self.arrivals.over(max(_SILENCE_SECONDS, 2 * shortest))).tasks):
+            return 0, 0
         # Pods ordered for a burst that is already provided for would come after it.
         if self.standing_rate > calmer.value / 2:
             tasks, seconds = min(calmer, Rate(tasks, seconds), key=lambda each: each.value)

@@ -41,12 +41,11 @@ def steady(load: Load, loads: Sequence[Load], mixed: Estimates) -> Need:
     slots = max(with_room, _least_for(sure, load))
     if not known.prefetching and mixed.remaining_seconds > known.lead_seconds:
         slots = min(slots, _soon_running(load, loads))
-    busy = mixed.arrival_rate * mixed.task_seconds
+    busy, whose = mixed.arrival_rate * mixed.task_seconds, "the pool's " * (len(loads) > 1)
     if planned > 2 * busy:
         tasks = counted(sum(each.known.reserved for each in loads), "prefetched task")
-        return Need(slots, f"it is to work off {tasks}, which keep later ones waiting", load.name)
+        return Need(slots, f"it is to work off {whose}{tasks}, which keep later ones waiting", load.name)
     soon, will = ("the load is rising: soon ", "will ") if any(each.is_rising for each in loads) else ("", "")
-    whose = "the pool's " * (len(loads) > 1)
     return Need(
         slots,
         f"{soon}{whose}{mixed.arrival_rate:.3g} tasks a second of {mixed.task_seconds:.3g} s each "

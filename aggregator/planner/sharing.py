@@ -157,7 +157,7 @@ def beside_others(need: Need, load: Load, loads: Sequence[Load]) -> Need:
 
 def with_others(need: Need, slots: float) -> Need:
     """A need with so many more slots for other queues, which its reason then tells of."""
-    beside = f", beside {counted(slots, 'slot')} for the other queues" * (slots >= 1)
+    beside = f", beside {counted(slots, 'slot')} for the pool's other work" * (slots >= 1)
     return Need(need.slots + slots, need.reason + beside, need.queue)
 
 

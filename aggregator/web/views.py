@@ -98,6 +98,7 @@ def queue_view(name: str, snapshot: Snapshot) -> Json:
         "load": None if demand.doubt else _rounded(demand.load),
         "slots": demand.slots,
         "running": _rounded(running := own_running(name, snapshot)),
+        "running_estimated": is_shared_out,
         "running_with_draining": _rounded(total([running, queue.running_draining])),
         "throttled": queue.is_throttled,
         **{kind: None if queue.unread else _rounded(count) for kind, count in counts.items()},

@@ -250,3 +250,16 @@ def test_a_limit_met_by_tasks_that_were_never_seen_running_still_leaves_a_pod():
         seen = {"arrived": 200, "started": 100, "queued": 30_000, "capacity": Capacity(pods, 0, 4)}
         plan = steadily(GOAL, 90, planner, running=4 * pods, **seen)[-1]
     assert (plan.saturated, 1 <= plan.replicas <= 2) == (True, True)
+
+
+@pytest.mark.parametrize("wait", [5, 300])
+@pytest.mark.parametrize("rate", [0.03, 0.15, 0.3, 2])
+def test_a_plan_that_has_gone_to_zero_stays_there_until_a_task_comes(rate, wait):
+    for seed in range(4):
+        planner, random, plans = Planner(), Random(seed), []
+        for now in range(0, 2000, 2):
+            tasks = int(2 * rate + random.random()) * (now < 360)
+            seen = {"q": QueueObservation(arrived=tasks, started=tasks, running=tasks / 2)}
+            plans.append(planner.step(Goal(wait), Observation(now, seen, Capacity(1, 0, 4))).replicas)
+        after = plans[180:]
+        assert not any(after[after.index(0) :]), seed

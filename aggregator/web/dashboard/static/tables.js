@@ -15,7 +15,7 @@ const QUEUES = [
   field("Queued", "queued", count),
   field("Reserved", "reserved", count, (queue) => queue.estimated),
   field("Scheduled", "scheduled", count),
-  field("Running", "running", count),
+  field("Running", "running", count, (queue) => queue.running_estimated),
   field("Arriving/s", "publish_rate", precise, (queue) => queue.rates_estimated),
   field("Pods", "pods", count),
   field("Wanted", "wanted_pods", orDash(count)),
