@@ -29,9 +29,7 @@ def render_report(report: Json) -> Group:
     sections: list[RenderableType] = [
         table(["POOL", "TARGET", "TASKS", "WITHIN TARGET", "P95 WAIT", "PROMISE"], _wait_rows(pools)),
         table(cost_headers.split("|"), map(_cost, pools)),
-        _bill(
-            report["costs"], {_name(each) for each in pools if each["estimated"] and len(each["queues"]) > 1}
-        ),
+        _bill(report["costs"], {_name(each) for each in pools if each["shared_out"]}),
     ]
     if misses := [_miss(pool, each) for pool in pools for each in pool["worst_periods"]]:
         sections.append(table(["POOL", "MISSED FROM", "FOR", "LATE", "P95 WAIT", "LONGEST", "WHY"], misses))
@@ -83,7 +81,7 @@ def _wait_rows(pools: Sequence[Json]) -> Iterator[Sequence[object]]:
         yield (name, "by queue", tasks, "", "", verdict) if pool["by_queue"] else row
         for each in pool["by_queue"]:
             name, target, _, *rest = _waits(f"  queue {each['queue']}", each)
-            yield name, target, estimate_text(each["tasks"], each["estimated"]), *rest
+            yield name, target, estimate_text(each["tasks"], pool["shared_out"]), *rest
 
 
 def _waits(name: str, pool: Json) -> Sequence[object]:
@@ -132,5 +130,5 @@ def _notes(report: Json) -> Iterator[str]:
     for pool in report["pools"]:
         if pool["observed_hours"] < _WELL_OBSERVED * hours:
             yield f"{_name(pool)}: the history covers {pool['observed_hours']:.2f} of these {hours:.3g} hours"
-    if any(pool["estimated"] for pool in report["pools"]):
+    if any(pool["estimated"] or pool["shared_out"] for pool in report["pools"]):
         yield "~ marks estimates. The tap measures all the tasks that come once the queue is watched."

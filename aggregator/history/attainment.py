@@ -53,6 +53,8 @@ class Attainment:
     judged_tasks: int = 0
     """Those that `within_target` is a share of: started under a target, or overdue and yet to start."""
     late_tasks: int = 0
+    shared_out: bool = False
+    """Its workers have had no tap, so its tasks are divided among its several queues by estimate."""
     by_queue: Mapping[str, "Attainment"] = field(default_factory=dict)
     """Of a pool with several queues: each that has had a target."""
 
@@ -73,7 +75,9 @@ async def read_attainment(
         due = sum(snapshot.queues[name].tasks.due for name in present)
         periods = list(takewhile(lambda each: each.start < until, await read(series)))
         overdue = overdue_tasks(snapshot, present)
-        return await in_view_thread(partial(attainment, periods, overdue=overdue, due=due))
+        found = await in_view_thread(partial(attainment, periods, overdue=overdue, due=due))
+        is_untapped = any(each.settings and not each.settings.is_tapped for each in periods)
+        return replace(found, shared_out=is_untapped and len(queues) > 1)
 
     whole = await sum_up(series, queues)
     if len(queues) < 2 or not whole.target_wait_seconds:

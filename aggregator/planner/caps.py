@@ -16,7 +16,8 @@ def beside_free_slots(tasks: float, slots: float, queues: Sequence[str] = ()) ->
     """What is seen of a throttled queue, or of those that are named."""
     free = counted(slots, "free slot") if slots > 0 else "slots that were lately free"
     names = " and ".join(f'"{each}"' for each in queues)
-    seen = f"{names or 'it'} {'have' if len(queues) > 1 else 'has'} {counted(tasks, 'task')} waiting beside {free}"
+    verb = "have" if len(queues) > 1 else "has"
+    seen = f"{names or 'it'} {verb} {counted(tasks, 'task')} waiting beside {free}"
     return f"{seen}, as under a rate_limit or on a paused or unconsumed queue, so more pods would not help"
 
 

@@ -2,11 +2,12 @@
 
 import csv
 import json
+import time
 
 import pytest
 
 from tests.support.forking import headroom
-from tests.support.stage import eventually, throughout
+from tests.support.stage import LATE, eventually, throughout
 from tests.support.traffic import Traffic
 
 
@@ -62,6 +63,32 @@ def test_each_queue_is_judged_by_its_own_target_and_its_pool_is_exported_and_rep
     (path := stage.folder / "pool.csv").write_text(exported.stdout)
     flags = f"--trace={path}", "--queue-targets=mail=1,reports=300", "--policy=headroom", "--json"
     assert json.loads(headroom("simulate", *flags).stdout)[0]["queues"].keys() == {"mail", "reports"}
+
+
+@pytest.mark.slow
+def test_with_late_acks_and_no_tap_slow_tasks_stay_with_their_queue_and_are_marked_as_estimates(stage):
+    stage.pod("-c 4 -Q mail,reports --prefetch-multiplier 1", config=LATE).ready()
+    aggregator = stage.aggregator().ready()
+    eventually(lambda: aggregator.value(pool="pod", targetWaitSeconds="300"), 0)
+    eventually(lambda: aggregator.workers("ack"), [[{"value": "late", "source": "celery"}]])
+    stage.send(600, 2, queue="reports")
+    eventually(lambda: aggregator.queue("running", "running_estimated", name="reports"), [2, True])
+    for _ in range(40):
+        stage.send(0.1, queue="mail")
+        time.sleep(0.25)
+    stage.wait_for("finished", 40)
+
+    def counts():
+        [pool] = aggregator.api("report")["pools"]
+        return {each["queue"]: each["tasks"] for each in pool["by_queue"]}
+
+    eventually(counts, {"mail": pytest.approx(40, abs=5), "reports": pytest.approx(2, abs=3)})
+    eventually(lambda: aggregator.queue("running", name="reports"), [2])
+    rows = [
+        line.split()
+        for line in headroom("report", f"--url=localhost:{aggregator.http_port}").stdout.splitlines()
+    ]
+    assert [row[4][0] for row in rows if row[:1] == ["queue"]] == ["~", "~"]
 
 
 @pytest.mark.slow
