@@ -8,8 +8,9 @@ just what it has, and beyond that only what has come since it last reported.
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from types import MappingProxyType
 
 from msgspec.structs import replace
 
@@ -74,14 +75,23 @@ class _FleetsClaims:
         return late
 
 
-def count_tasks(samples: Samples, fleet: Fleet) -> dict[str, Tasks]:
-    """Sort each queue's tasks into queued, reserved, scheduled and stranded."""
+def count_tasks(
+    samples: Samples,
+    fleet: Fleet,
+    running_by_queue: Mapping[frozenset[str], Mapping[str, float]] = MappingProxyType({}),
+) -> dict[str, Tasks]:
+    """Sort each queue's tasks into queued, reserved, scheduled and stranded.
+
+    `running_by_queue` tells, for some sets of queues that share late-ack workers, whose tasks those run.
+    """
     # Only where something is held is there anything to share out.
     left = {queue: float(each.held_due) for queue, each in samples.items() if each.held or each.imminent}
     claims = _FleetsClaims(samples)
     for group in fleet.groups if left else ():
         if not (left.keys().isdisjoint(group.setup.queues) and left.keys().isdisjoint(group.counts)):
             claims.add(group)
+    for queues, shares in running_by_queue.items():
+        claims.running_late |= {frozenset([name]): count for name, count in shares.items()} | {queues: 0}
     running, reserved = _take(claims.running_late, left), _take(claims.room, left)
     lately = {queue: min(count, samples[queue].held_lately) for queue, count in left.items()}
     for queue, count in _take(claims.room_lately, lately).items():

@@ -47,6 +47,8 @@ class LateAcks:
     def __init__(self, queues: Collection[str]) -> None:
         self._held = {name: _Held() for name in queues}
         self._slots = 0
+        self.running: Mapping[str, float] = {}
+        """Each queue's running tasks, as they were last shared out."""
 
     def update(self, samples: Samples, slots: int, seconds: float) -> None:
         """Take in one sample, and put the queues with the longest tasks first."""
@@ -63,26 +65,38 @@ class LateAcks:
 
     def claim_starts(self, starts: float) -> dict[str, float]:
         """Each queue's tasks that were seen, among so many that the workers have started."""
-        prefetched = self._prefetched_share()
-        waiting = {
-            name: max(0, each.unreported - prefetched * each.count) for name, each in self._held.items()
+        started = {
+            name: max(0, each.unreported - self._prefetched(name)) for name, each in self._held.items()
         }
-        claimed = dict(_in_order(waiting, starts))
+        claimed = dict(_in_order(started, starts))
         for name, count in claimed.items():
             self._held[name].unreported -= count
         return claimed
 
-    def share_running(self, running: float) -> dict[str, float] | None:
-        """Each queue's part of so many running tasks. None while some that are held are only prefetched."""
-        if self._prefetched_share():
-            return None
-        shares = dict(_in_order({name: each.count for name, each in self._held.items()}, running))
-        unseen, brief = running - sum(shares.values()), self.brief_queues
-        return {name: count + unseen / len(brief) * (name in brief) for name, count in shares.items()}
+    def share_running(self, running: float, task_seconds: Mapping[str, float]) -> Mapping[str, float]:
+        """Each queue's part of so many running tasks.
 
-    def _prefetched_share(self) -> float:
-        held = sum(each.count for each in self._held.values())
-        return max(0, held - self._slots) / (held or 1)
+        Where only some of the held tasks can be running, a queue's part goes by the time that its own take.
+        """
+        counts = {name: float(each.count) for name, each in self._held.items()}
+        if self._is_prefetching:
+            work = {name: counts[name] * task_seconds[name] for name in counts}
+            for name in sorted(counts, key=lambda name: -task_seconds[name]):
+                counts[name] = min(counts[name], running * work[name] / (sum(work.values()) or 1))
+                running, work[name] = running - counts[name], 0
+            self.running = counts
+            return counts
+        shares = dict(_in_order(counts, running))
+        unseen, brief = running - sum(shares.values()), self.brief_queues
+        self.running = {name: count + unseen / len(brief) * (name in brief) for name, count in shares.items()}
+        return self.running
+
+    @property
+    def _is_prefetching(self) -> bool:
+        return sum(each.count for each in self._held.values()) > self._slots
+
+    def _prefetched(self, queue: str) -> float:
+        return max(0, self._held[queue].count - self.running.get(queue, 0)) * self._is_prefetching
 
 
 def late_ack_slots(fleet: Fleet, samples: Samples) -> dict[frozenset[str], int]:

@@ -85,7 +85,9 @@ class QueueRecords:
         for name, sample in seen.queues.items():
             if sample.queued_lag_seconds:
                 self._records[name].bring_up_to_date(sample, seen.fleet, moment)
-        counts = count_tasks(seen.queues, seen.fleet)
+        counts = count_tasks(
+            seen.queues, seen.fleet, {queues: each.running for queues, each in self._late_acks.items()}
+        )
         queues = {
             name: record.update(
                 seen.queues[name],

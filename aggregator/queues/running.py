@@ -27,6 +27,11 @@ class SharedSlots:
         self._busy_seconds = dict.fromkeys(queues, 1.0)
         self._ended = dict.fromkeys(queues, 1.0)
 
+    @property
+    def task_seconds(self) -> dict[str, float]:
+        """Each queue's mean duration."""
+        return {name: seconds / self._ended[name] for name, seconds in self._busy_seconds.items()}
+
     def update(
         self,
         running: float,
@@ -39,7 +44,7 @@ class SharedSlots:
         """Take in the tasks that run in all, and each queue's starts over these seconds.
 
         Tasks that are only assumed to run go to no queue, unless some queue has had starts.
-        `seen` has each queue's running tasks, at times when the broker shows them.
+        `seen` has each queue's running tasks, where the broker shows them.
         """
         for queue, count in self.running.items():
             self._busy_seconds[queue] += count * seconds
@@ -57,9 +62,7 @@ class SharedSlots:
                 self.running[queue] += unexplained * (count / known if known else 1 / len(self.running))
 
     def _end(self, tasks: float) -> None:
-        rates = {
-            name: count * self._ended[name] / self._busy_seconds[name] for name, count in self.running.items()
-        }
+        rates = {name: self.running[name] / seconds for name, seconds in self.task_seconds.items()}
         share = tasks / sum(rates.values())
         for queue, rate in rates.items():
             self._count_ends(queue, min(self.running[queue], share * rate))
@@ -104,7 +107,11 @@ class RunningTasks:
         self._shared = {queues: self._shared.get(queues) or SharedSlots(queues) for queues in unnamed}
         for queues, parts in unnamed.items():
             whole = sum(count for _, count in parts)
-            seen = late_acks[queues].share_running(whole) if queues in late_acks else None
+            seen = (
+                late_acks[queues].share_running(whole, self._shared[queues].task_seconds)
+                if queues in late_acks
+                else None
+            )
             self._shared[queues].update(whole, started, seconds, is_assumed=queues in listed, seen=seen)
             for sums, count in parts if whole else ():
                 for queue, running in self._shared[queues].running.items():

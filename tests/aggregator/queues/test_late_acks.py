@@ -1,7 +1,9 @@
 """A shared worker with no tap that acks late: the broker's held tasks tell whose work it does."""
 
 from collections import Counter, deque
+from heapq import heappop, heappush
 from random import Random
+from typing import NamedTuple
 
 import pytest
 
@@ -16,52 +18,66 @@ from tests.support.records import NOW, fleet_of, worker
 QUEUES, SLOTS, SECONDS = ("mail", "reports"), 4, 400
 
 
-def runs_of(arrivals):
-    """Each task with its start, its end and its sighting, on slots that take the oldest task."""
-    free, runs = [0.0] * SLOTS, []
+class Run(NamedTuple):
+    queue: str
+    sent: float
+    taken: float
+    start: float
+    end: float
+    sighting: Sighting
+
+
+def runs_of(arrivals, prefetch):
+    """What becomes of each task, on a worker that takes the oldest."""
+    free, room, runs = [0.0] * SLOTS, [0.0] * prefetch, []
     for each in arrivals:
-        start = max(each.at, free.pop(free.index(min(free))))
-        free.append(start + each.seconds)
-        runs.append((each, start, free[-1], Sighting("", 0, start, 0)))
+        taken = max(each.at, heappop(room))
+        start = max(taken, heappop(free))
+        heappush(free, end := start + each.seconds), heappush(room, end)
+        runs.append(Run(each.queue, each.at, taken, start, end, Sighting("", 0, each.at, 0)))
     return runs
 
 
 def sample_of(runs, now, stranded):
-    taken = [seen for _, start, end, seen in runs if now - 1 < start <= now < end]
-    popped = sum(each.at <= now - 1 < start <= now for each, start, *_ in runs)
-    held = stranded + sum(start <= now < end for _, start, end, _ in runs)
+    taken = [each.sighting for each in runs if now - 1 < each.taken <= now < each.end]
+    held = stranded + sum(each.taken <= now < each.end for each in runs)
     return QueueSample(
-        queued=sum(each.at <= now < start for each, start, *_ in runs),
+        queued=sum(each.sent <= now < each.taken for each in runs),
         held={"task": held} if held else {},
-        delivered=len(taken) + popped,
+        delivered=len(taken) + sum(each.sent <= now - 1 < each.taken <= now for each in runs),
         taken=taken,
-        released=[seen for _, start, end, seen in runs if start <= now - 1 < end <= now],
+        released=[each.sighting for each in runs if each.taken <= now - 1 < each.end <= now],
     )
 
 
 @pytest.mark.parametrize("seed", range(3))
-@pytest.mark.parametrize(("batch", "stranded"), [(0, 0), (20, 0), (0, 2)])
-def test_each_queue_gets_its_own_starts_and_slot_time(seed, batch, stranded):
+@pytest.mark.parametrize(("batch", "stranded", "prefetch"), [(0, 0, 4), (30, 0, 4), (0, 2, 4), (30, 0, 16)])
+def test_each_queue_gets_its_own_starts_and_slot_time(seed, batch, stranded, prefetch):
     sources = [
         Stream(2, task_seconds=0.2, queue="mail"),
         Stream(0.15, task_seconds=8, queue="reports"),
         Beat(200, batch, 1, 8, queue="reports"),
     ]
-    runs = runs_of(sorted(Scenario(SECONDS - 60, sources).arrivals(Random(seed))))
-    own = {name: [run for run in runs if run[0].queue == name] for name in QUEUES}
-    records, started, busy = QueueRecords(), Counter(), Counter()
+    runs = runs_of(sorted(Scenario(SECONDS - 60, sources).arrivals(Random(seed))), prefetch)
+    own = {name: [each for each in runs if each.queue == name] for name in QUEUES}
+    records, started, busy, reserved = QueueRecords(), Counter(), Counter(), Counter()
     for second in range(SECONDS):
         beat_at = second // 2 * 2
-        running = sum(start <= beat_at < end for _, start, end, _ in runs)
-        starts = sum(second - 2 < start <= second for _, start, *_ in runs) * (second == beat_at)
-        about = {"queues": QUEUES, "running": running, "ack": Ack.LATE, "prefetch": SLOTS}
+        running = sum(each.start <= beat_at < each.end for each in runs)
+        starts = sum(second - 2 < each.start <= second for each in runs) * (second == beat_at)
+        about = {"queues": QUEUES, "running": running, "ack": Ack.LATE, "prefetch": prefetch}
         fleet = fleet_of(worker(heard=True, **about), now=(now := NOW + second))
         samples = {name: sample_of(own[name], second, stranded * (name == "mail")) for name in QUEUES}
         done = Done({QUEUES: starts} if starts else {}, deque(), {})
         for name, queue in records.update(Sample(now, now, fleet, done, samples)).items():
             started[name] += queue.flow.started
             busy[name] += queue.running
+            reserved[name] += queue.tasks.reserved
 
     assert started == pytest.approx({name: len(own[name]) for name in QUEUES}, rel=0.15)
-    work = {name: sum(each.seconds for each, *_ in own[name]) for name in QUEUES}
+    work = {name: sum(each.end - each.start for each in own[name]) for name in QUEUES}
     assert busy == pytest.approx(work, abs=0.15 * sum(work.values()))
+    if prefetch > SLOTS:
+        assert reserved["mail"] == pytest.approx(
+            sum(each.start - each.taken for each in own["mail"]), rel=0.15
+        )
