@@ -6,7 +6,7 @@ whose tasks are too short for that.
 
 import math
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from aggregator.brokers.samples import QueueSample, Samples
 from aggregator.brokers.sightings import Sighting
@@ -15,13 +15,36 @@ from aggregator.model.queue import RATE_WINDOW_SECONDS
 
 _BRIEF = 0.5
 """A queue may have unseen tasks if it has this share of the highest `brevity` among the queues."""
+_STRANDED_SAMPLES = 10
+"""If more tasks are held than run, beside free slots, for this many samples, then some are stranded."""
+
+
+@dataclass(slots=True)
+class _Stranded:
+    """The held tasks that no worker runs or is about to, such as those of a killed one."""
+
+    samples: int = 0
+    surplus: float = 0
+    """The mean excess of the held tasks over the running ones."""
+    fewest: dict[str, int] = field(default_factory=dict)
+    """The least that each queue has had held in those samples."""
+
+    def add(self, held: Mapping[str, int], surplus: float) -> None:
+        self.samples += 1
+        self.surplus += (surplus - self.surplus) / self.samples
+        self.fewest = {name: min(count, self.fewest.get(name, count)) for name, count in held.items()}
+
+    def of(self, queue: str) -> float:
+        if self.samples < _STRANDED_SAMPLES:
+            return 0
+        return self.fewest[queue] * self.surplus / max(self.surplus, sum(self.fewest.values()))
 
 
 @dataclass(slots=True)
 class _Held:
     """One queue's held tasks."""
 
-    count: int = 0
+    count: float = 0
     just_taken: Collection[Sighting] = ()
     taken: float = 0
     seen_once: float = 0
@@ -34,10 +57,10 @@ class _Held:
         """The share of its tasks that were seen only once. 1 if none was seen at all."""
         return self.seen_once / self.taken if self.taken else 1
 
-    def add(self, sample: QueueSample, kept: float) -> None:
+    def add(self, sample: QueueSample, stranded: float, kept: float) -> None:
         self.taken = self.taken * kept + len(self.just_taken)
         self.seen_once = self.seen_once * kept + sum(each in self.just_taken for each in sample.released)
-        self.count, self.just_taken = sample.held_due, set(sample.taken)
+        self.count, self.just_taken = max(0, sample.held_due - stranded), set(sample.taken)
         self.unreported = max(self.unreported * kept, min(self.unreported, self.count)) + len(sample.taken)
 
 
@@ -46,16 +69,22 @@ class LateAcks:
 
     def __init__(self, queues: Collection[str]) -> None:
         self._held = {name: _Held() for name in queues}
-        self._slots = 0
+        self._slots, self._stranded = 0, _Stranded()
         self.running: Mapping[str, float] = {}
         """Each queue's running tasks, as they were last shared out."""
 
-    def update(self, samples: Samples, slots: int, seconds: float) -> None:
+    def update(self, samples: Samples, fleet: Fleet, seconds: float) -> None:
         """Take in one sample, and put the queues with the longest tasks first."""
+        groups, held = fleet.groups_of(self._held), {name: samples[name].held_due for name in self._held}
+        running = sum(each.running or 0 for each in groups)
+        self._slots = sum(max(each.slots, each.running or 0) for each in groups)
+        if (surplus := sum(held.values()) - running) < 1:
+            self._stranded = _Stranded()
+        elif running < self._slots:
+            self._stranded.add(held, surplus)
         for name, each in self._held.items():
-            each.add(samples[name], math.exp(-seconds / RATE_WINDOW_SECONDS))
+            each.add(samples[name], self._stranded.of(name), math.exp(-seconds / RATE_WINDOW_SECONDS))
         self._held = dict(sorted(self._held.items(), key=lambda item: item[1].brevity))
-        self._slots = slots
 
     @property
     def brief_queues(self) -> list[str]:
@@ -78,7 +107,7 @@ class LateAcks:
 
         Where only some of the held tasks can be running, a queue's part goes by the time that its own take.
         """
-        counts = {name: float(each.count) for name, each in self._held.items()}
+        counts = {name: each.count for name, each in self._held.items()}
         if self._is_prefetching:
             work = {name: counts[name] * task_seconds[name] for name in counts}
             for name in sorted(counts, key=lambda name: -task_seconds[name]):
@@ -99,25 +128,15 @@ class LateAcks:
         return max(0, self._held[queue].count - self.running.get(queue, 0)) * self._is_prefetching
 
 
-def late_ack_slots(fleet: Fleet, samples: Samples) -> dict[frozenset[str], int]:
-    """The sets of queues that LateAcks can follow, each with the slots of its workers."""
-    shared = {
-        each.setup.queues for each in fleet.groups if len(each.setup.queues) > 1 and not each.setup.is_exact
-    }
-    found = {}
-    for queues in shared:
-        groups = fleet.groups_of(queues)
-        setups = [each.setup for each in groups if each.setup.is_ready or each.running]
-        if (
-            setups
-            and all(name in samples and samples[name].shows_messages for name in queues)
-            and all(
-                each.queues == queues and each.reading.running_are_held and not each.is_exact
-                for each in setups
-            )
-        ):
-            found[queues] = sum(max(each.slots, each.running or 0) for each in groups)
-    return found
+def late_ack_queues(fleet: Fleet, samples: Samples) -> Iterator[frozenset[str]]:
+    """The sets of queues that LateAcks can follow."""
+    untapped = {each.setup.queues for each in fleet.groups if not each.setup.is_exact}
+    for queues in untapped:
+        if len(queues) > 1 and all(name in samples and samples[name].shows_messages for name in queues):
+            setups = [each.setup for each in fleet.groups_of(queues) if each.setup.is_ready or each.running]
+            are_alike = all(each.queues == queues and not each.is_exact for each in setups)
+            if setups and are_alike and all(each.reading.running_are_held for each in setups):
+                yield queues
 
 
 def _in_order(wanted: Mapping[str, float], total: float) -> Iterator[tuple[str, float]]:

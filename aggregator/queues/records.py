@@ -18,7 +18,7 @@ from aggregator.model.history import RecentWaits
 from aggregator.model.queue import Durations, Queue
 from aggregator.model.worker import REPORT_LAG_SECONDS
 from aggregator.queues.counting import count_tasks
-from aggregator.queues.late_acks import LateAcks, late_ack_slots
+from aggregator.queues.late_acks import LateAcks, late_ack_queues
 from aggregator.queues.moment import Moment
 from aggregator.queues.names import TaskNames
 from aggregator.queues.periods import Period
@@ -142,10 +142,10 @@ class QueueRecords:
                 record.period = self._new_slice()
 
     def _follow_late_acks(self, seen: Sample, seconds: float) -> None:
-        slots = late_ack_slots(seen.fleet, seen.queues)
-        self._late_acks = {queues: self._late_acks.get(queues) or LateAcks(queues) for queues in slots}
-        for queues, each in self._late_acks.items():
-            each.update(seen.queues, slots[queues], seconds)
+        found = late_ack_queues(seen.fleet, seen.queues)
+        self._late_acks = {queues: self._late_acks.get(queues) or LateAcks(queues) for queues in found}
+        for each in self._late_acks.values():
+            each.update(seen.queues, seen.fleet, seconds)
 
     def _share_starts(self, seen: Sample, seconds: float) -> dict[str, float]:
         """Each queue's starts. Those that a worker counts for several queues together are shared out."""

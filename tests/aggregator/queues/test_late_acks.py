@@ -51,7 +51,10 @@ def sample_of(runs, now, stranded):
 
 
 @pytest.mark.parametrize("seed", range(3))
-@pytest.mark.parametrize(("batch", "stranded", "prefetch"), [(0, 0, 4), (30, 0, 4), (0, 2, 4), (30, 0, 16)])
+@pytest.mark.parametrize(
+    ("batch", "stranded", "prefetch"),
+    [(0, {}, 4), (30, {}, 4), (30, {}, 16), (0, {"mail": 2}, 4), (0, {"reports": 12, "mail": 4}, 4)],
+)
 def test_each_queue_gets_its_own_starts_and_slot_time(seed, batch, stranded, prefetch):
     sources = [
         Stream(2, task_seconds=0.2, queue="mail"),
@@ -67,7 +70,7 @@ def test_each_queue_gets_its_own_starts_and_slot_time(seed, batch, stranded, pre
         starts = sum(second - 2 < each.start <= second for each in runs) * (second == beat_at)
         about = {"queues": QUEUES, "running": running, "ack": Ack.LATE, "prefetch": prefetch}
         fleet = fleet_of(worker(heard=True, **about), now=(now := NOW + second))
-        samples = {name: sample_of(own[name], second, stranded * (name == "mail")) for name in QUEUES}
+        samples = {name: sample_of(own[name], second, stranded.get(name, 0)) for name in QUEUES}
         done = Done({QUEUES: starts} if starts else {}, deque(), {})
         for name, queue in records.update(Sample(now, now, fleet, done, samples)).items():
             started[name] += queue.flow.started
