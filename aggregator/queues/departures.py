@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from aggregator.brokers.samples import QueueSample
 from aggregator.brokers.sightings import BEFORE_WE_LOOKED, Sighting
-from aggregator.model.queue import Flow
+from aggregator.model.queue import RATE_WINDOW_SECONDS, Flow
 from aggregator.model.worker import REPORT_LAG_SECONDS
 
 
@@ -53,11 +53,15 @@ class Departures:
         self._reported_running = 0
         self._pending: deque[_Left] = deque()
         self._unmatched_starts = 0.0
+        self._uncounted_starts, self._uncounted_at = 0.0, 0.0
+        """The held tasks that have started and that no worker has counted yet, and when the last did."""
 
     @property
     def is_idle(self) -> bool:
         """Whether it follows no task."""
-        return not (self._held or self._running or self._pending or self._unmatched_starts)
+        return not (
+            self._held or self._running or self._pending or self._unmatched_starts or self._uncounted_starts
+        )
 
     @property
     def earliest(self) -> float:
@@ -104,12 +108,16 @@ class Departures:
         # Starts that no departure explains were of tasks that came and went between two samples.
         if (unseen := self._unmatched_starts - sum(each.size for each in self._pending)) > 0:
             self._unmatched_starts -= unseen
-            yield Started(at, at, unseen)
+            self._uncounted_starts -= (late := min(unseen, self._uncounted_starts))
+            if unseen > late:
+                yield Started(at, at, unseen - late)
+        if not 0 <= at - self._uncounted_at <= RATE_WINDOW_SECONDS:
+            self._uncounted_starts = 0
 
     def skip_matching(self) -> None:
         """Forget what waits to be matched, while the workers' counts cannot be trusted."""
         self._pending.clear()
-        self._unmatched_starts = 0
+        self._unmatched_starts = self._uncounted_starts = 0
 
     def _settle(self, left: _Left) -> list[Started]:
         # A task that has turned up again was handed back, and has not started.
@@ -118,5 +126,7 @@ class Departures:
         queued += [Started(BEFORE_WE_LOOKED, left.at, left.unknown)] * bool(left.unknown)
         is_purge = sum(each.size for each in queued) > 2 * max(0, self._unmatched_starts - len(held))
         started = held if is_purge else held + queued
+        if (uncounted := len(held) - self._unmatched_starts) > 0:
+            self._uncounted_starts, self._uncounted_at = self._uncounted_starts + uncounted, left.at
         self._unmatched_starts = max(0, self._unmatched_starts - sum(each.size for each in started))
         return started

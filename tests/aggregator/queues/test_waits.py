@@ -10,6 +10,8 @@ import pytest
 from aggregator.brokers.samples import QueueSample
 from aggregator.brokers.sightings import Sightings
 from aggregator.fleet.celery.queue_map import parse_queue_map
+from aggregator.model.queue import Flow
+from aggregator.queues.departures import Departures
 from aggregator.queues.periods import Period
 from aggregator.queues.records import QueueRecords, Sample
 from heartbeat.histogram import percentiles
@@ -95,3 +97,14 @@ def test_each_task_is_counted_once_and_p50_and_p95_are_the_true_ones(workload, i
     assert percentiles(whole.waits, [0.5, 0.95]) == pytest.approx(truth, abs=seconds, rel=share)
     assert [sum(whole.waits.values()), sum(whole.arrivals.values())] == pytest.approx([len(tasks)] * 2)
     assert whole.estimated == 0 if is_exact else whole.estimated > 0 or workload == "light"
+
+
+@pytest.mark.parametrize(("counted_at", "tasks"), [(3, 8), (12, 8), (60, 16)])
+def test_starts_that_a_new_worker_counts_late_are_not_taken_for_more_tasks_with_no_wait(counted_at, tasks):
+    departures, sightings, starts = Departures(), Sightings(), []
+    held = [sightings.enter(str(key), "", -20) for key in range(8)]
+    for now in range(1, 70):
+        sample = QueueSample(taken=held * (now == 1))
+        began = departures.follow(sample, running_late=8, at=now, now=now)
+        starts += departures.match(began, sample, Flow(8 * (now == counted_at), None, None, 4), at=now)
+    assert sum(each.size for each in starts) == tasks
