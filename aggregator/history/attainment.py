@@ -75,9 +75,9 @@ async def read_attainment(
         due = sum(snapshot.queues[name].tasks.due for name in present)
         periods = list(takewhile(lambda each: each.start < until, await read(series)))
         overdue = overdue_tasks(snapshot, present)
-        found = await in_view_thread(partial(attainment, periods, overdue=overdue, due=due))
-        is_untapped = any(each.settings and not each.settings.is_tapped for each in periods)
-        return replace(found, shared_out=is_untapped and len(queues) > 1)
+        return await in_view_thread(
+            partial(attainment, periods, overdue=overdue, due=due, has_several_queues=len(queues) > 1)
+        )
 
     whole = await sum_up(series, queues)
     if len(queues) < 2 or not whole.target_wait_seconds:
@@ -98,7 +98,9 @@ def by_queue(pool: Attainment, queues: Mapping[str, Attainment]) -> Attainment:
     )
 
 
-def attainment(periods: Sequence[Period], *, overdue: float, due: float = 0) -> Attainment:
+def attainment(
+    periods: Sequence[Period], *, overdue: float, due: float = 0, has_several_queues: bool = False
+) -> Attainment:
     """Sum up a pool's periods. Of the `due` tasks, yet to start, the `overdue` ones count as late."""
     whole = sum_of(periods)
     judged, late = whole.judged + overdue, whole.late + overdue
@@ -124,6 +126,8 @@ def attainment(periods: Sequence[Period], *, overdue: float, due: float = 0) -> 
         fixed_fleet_pod_hours=round(whole.peak_pods * whole.seconds / 3600, 4),
         judged_tasks=round(judged),
         late_tasks=round(late),
+        shared_out=has_several_queues
+        and any(each.settings and not each.settings.is_tapped for each in periods),
     )
 
 

@@ -97,7 +97,10 @@ def _held_in_prefetch(queue: str, tasks: Tasks, snapshot: Snapshot) -> float:
 
 
 def _is_unserved(queue: str, triggers: Sequence[Trigger], snapshot: Snapshot) -> bool:
-    """Whether no pool consumes a queue, nor do its triggers' ready workers, or any if it has no trigger."""
+    """Whether nothing consumes a queue.
+
+    With a trigger, that is known only once its workers are ready, since a pool at zero may yet take it.
+    """
     coverage = snapshot.coverage
     if not triggers:
         return not (snapshot.fleet.groups_of([queue]) or coverage.has_a_pool(queue))

@@ -198,7 +198,7 @@ def running(loads: Sequence[Load]) -> Need:
 def trial(load: Load, loads: Sequence[Load]) -> Need:
     """One slot beside the busy ones, if a queue has waiting tasks whose durations are unknown.
 
-    A lax queue first leaves it to the present slots to show them.
+    A queue with a long target first waits for a while, in which the present slots may show those durations.
     """
     is_waiting = load.has_target and load.seen.queued + load.seen.imminent
     is_due = load.seen.oldest_seconds + load.known.lead_seconds >= _TRIAL_SHARE * load.wait_seconds

@@ -174,9 +174,11 @@ class Schedules:
 
     def _is_doubted(self, schedule: Schedule) -> bool:
         """Whether a schedule is unproven, or is unpunctual and began among like bursts that it leaves out."""
+        if not schedule.is_proven:
+            return True
         since = schedule.runs[0].at - _PERIODS_BEFORE * schedule.period_seconds
-        alike = sum(each.at > since and each.tasks * _ALIKE >= schedule.usual_tasks for each in self.loose)
-        return not schedule.is_proven or (schedule.spread_seconds > _LEAST_JITTER_SECONDS and alike > 1)
+        alike = (each.at > since and each.tasks * _ALIKE >= schedule.usual_tasks for each in self.loose)
+        return schedule.spread_seconds > _LEAST_JITTER_SECONDS and sum(alike) > 1
 
     def _claim(self, schedule: Schedule) -> Schedule:
         """Take a schedule's own runs from the loose ones. Those of a guess stay, in case it is wrong."""

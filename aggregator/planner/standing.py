@@ -67,11 +67,7 @@ class BurstHistory(NamedTuple):
         uninsured = max(0, largest.tasks - second) * (self.now - largest.until > LONGEST_SECONDS)
         insurance = _INSURANCE * (sum(work) - uninsured) / len(work) * self.task_seconds / BUCKET_SECONDS
         if slots > insurance and second < largest.tasks:
-            span, usual, share = self._span(largest), median(work), second / largest.tasks
-            work = [
-                min(each, usual + (each - usual) * share) if at in span else each
-                for at, each in enumerate(work)
-            ]
+            work = self._shrunk(work, largest, second / largest.tasks)
             slots = max(insurance, self._fewest_slots(work, lead_seconds, wait_seconds, by_time=by_time))
         # The chance that the next burst is the largest yet, times how much their sizes vary.
         margin = pstdev(sizes) / fmean(sizes) / (len(sizes) + 1)
@@ -105,7 +101,15 @@ class BurstHistory(NamedTuple):
             for at, count in enumerate(self.counts)
         ]
 
+    def _shrunk(self, work: Sequence[float], burst: Burst, share: float) -> list[float]:
+        """The same work, had one burst brought only this share of its tasks."""
+        span, usual = self._span(burst), median(work)
+        return [
+            min(each, usual + (each - usual) * share) if at in span else each for at, each in enumerate(work)
+        ]
+
     def _span(self, burst: Burst) -> range:
+        """The buckets of a burst, with one more on each side."""
         return range(self._bucket_of(burst.at) - 1, self._bucket_of(burst.until) + 2)
 
     def _bucket_of(self, at: float) -> int:

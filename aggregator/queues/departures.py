@@ -54,7 +54,7 @@ class Departures:
         self._pending: deque[_Left] = deque()
         self._unmatched_starts = 0.0
         self._uncounted_starts, self._uncounted_at = 0.0, 0.0
-        """The held tasks that have started and that no worker has counted yet, and when the last did."""
+        """The held tasks whose starts no worker has counted yet, and when the latest of them started."""
 
     @property
     def is_idle(self) -> bool:

@@ -1,7 +1,7 @@
-"""Whose tasks a shared worker with no tap runs, where it acks late and so the broker holds each meanwhile.
+"""Divides a late-ack worker's tasks among its queues, by the messages that the broker holds for it.
 
-Every task that outlasts a sample is then seen. What is left of the worker's counts belongs to the queues
-whose tasks are too short for that.
+A worker with no tap tells only its totals. But if it acks late, the broker shows every task that outlasts a
+sample. The rest of those totals belongs to the queues whose tasks are too short to be seen.
 """
 
 import math
@@ -65,7 +65,7 @@ class _Held:
 
 
 class LateAcks:
-    """Follows the held tasks of some queues that share such workers, and have no others."""
+    """Follows the held tasks of a set of queues whose workers all ack late and have no tap."""
 
     def __init__(self, queues: Collection[str]) -> None:
         self._held = {name: _Held() for name in queues}
@@ -103,22 +103,27 @@ class LateAcks:
         return claimed
 
     def share_running(self, running: float, task_seconds: Mapping[str, float]) -> Mapping[str, float]:
-        """Each queue's part of so many running tasks.
-
-        Where only some of the held tasks can be running, a queue's part goes by the time that its own take.
-        """
-        counts = {name: each.count for name, each in self._held.items()}
+        """Each queue's part of so many running tasks."""
         if self._is_prefetching:
-            work = {name: counts[name] * task_seconds[name] for name in counts}
-            for name in sorted(counts, key=lambda name: -task_seconds[name]):
-                counts[name] = min(counts[name], running * work[name] / (sum(work.values()) or 1))
-                running, work[name] = running - counts[name], 0
-            self.running = counts
-            return counts
-        shares = dict(_in_order(counts, running))
-        unseen, brief = running - sum(shares.values()), self.brief_queues
-        self.running = {name: count + unseen / len(brief) * (name in brief) for name, count in shares.items()}
+            self.running = self._by_work(running, task_seconds)
+        else:
+            self.running = self._as_held(running)
         return self.running
+
+    def _as_held(self, running: float) -> dict[str, float]:
+        """The running tasks while every held one runs. Any beyond those are the brief queues'."""
+        shares = dict(_in_order({name: each.count for name, each in self._held.items()}, running))
+        unseen, brief = running - sum(shares.values()), self.brief_queues
+        return {name: count + unseen / len(brief) * (name in brief) for name, count in shares.items()}
+
+    def _by_work(self, running: float, task_seconds: Mapping[str, float]) -> dict[str, float]:
+        """The running tasks while some held ones wait, in proportion to the work that each queue has held."""
+        counts = {name: each.count for name, each in self._held.items()}
+        work = {name: counts[name] * task_seconds[name] for name in counts}
+        for name in sorted(counts, key=lambda name: -task_seconds[name]):
+            counts[name] = min(counts[name], running * work[name] / (sum(work.values()) or 1))
+            running, work[name] = running - counts[name], 0
+        return counts
 
     @property
     def _is_prefetching(self) -> bool:

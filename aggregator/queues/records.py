@@ -159,13 +159,16 @@ class QueueRecords:
         for name, record in self._records.items():
             record.rates.note_deliveries(seen.queues[name], started.get(name, 0), seconds)
         for queues, count in shared.items():
-            late_acks = self._late_acks.get(frozenset(queues))
-            known = late_acks.claim_starts(count) if late_acks else {}
-            unseen, rest = late_acks.brief_queues if late_acks else queues, count - sum(known.values())
+            rest: float = count
+            unseen: Collection[str] = queues
+            if late_acks := self._late_acks.get(frozenset(queues)):
+                for name, starts in late_acks.claim_starts(count).items():
+                    started[name] += starts
+                    rest -= starts
+                unseen = late_acks.brief_queues
             meters = {name: self._records[name].rates for name in unseen if name in self._records}
-            shares = shares_of(unseen, meters, rest)
-            for name in queues:
-                started[name] += known.get(name, 0) + rest * shares.get(name, 0)
+            for name, share in shares_of(unseen, meters, rest).items():
+                started[name] += rest * share
         return started
 
     def _queues_that_are_heard(self, seen: Sample) -> Collection[str]:
