@@ -51,6 +51,16 @@ def test_tasks_that_fall_due_with_no_slot_go_back_in_order_and_run_once_elsewher
     throughout(1, lambda: stage.count("started"), 7 + slots)
 
 
+@pytest.mark.parametrize("pool", EVERY_POOL[1:4])
+def test_among_quick_tasks_none_takes_a_slot_before_an_earlier_one_has(stage, pool):
+    sent = {task_id: place for place, task_id in enumerate(stage.send(0, 1500))}
+    stage.fitted_pod(f"-P {pool} -c 2")
+    stage.assert_each_ran_once()
+    order = [sent[each.task_id] for each in stage.ledger.entries("started")]
+    # One earlier task may have the other slot, and not have said so yet.
+    assert [each for place, each in enumerate(order) if each > place + 1] == []
+
+
 @pytest.mark.redis_only("nothing goes back to RabbitMQ outside a drain")
 @pytest.mark.parametrize("pool", EVERY_POOL[:3])
 def test_what_was_fetched_ahead_among_quick_tasks_goes_back_when_they_turn_slow(stage, pool):

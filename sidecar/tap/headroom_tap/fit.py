@@ -50,6 +50,9 @@ class Fit:
         self._line: deque[tuple[Task, Any]] = deque()
         self._in_pool: dict[Task, Any] = {}
         """The tasks that have been given a slot and have not ended, with Celery's request for each."""
+        self._admitted: deque[tuple[Task, Any]] = deque()
+        """Those of them that the pool has yet to be handed."""
+        self._is_handing = False
         self._quick_ends: deque[float] = deque()
         self._wake, self._spawn, waker.on_wake = waker.wake, waker.spawn, self._take_turn
         self._buckets: list[Any] = []
@@ -147,27 +150,39 @@ class Fit:
             ends, long_ago = self._quick_ends, clock.now() - SOON_SECONDS
             while ends and ends[0] < long_ago:
                 ends.popleft()
-            ready = self._take_ready(ahead := min(len(ends), prefetch))
+            self._admit(ahead := min(len(ends), prefetch))
             room = self.slots - len(self._in_pool) - len(self._line)
             if self._buckets:
                 limited = sum(len(each.contents) for each in self._buckets)
                 room = min(room, prefetch - limited - ahead)
         if not ahead:  # First, since starting a task may acknowledge it, or block.
             self._tell_channel(room, ahead)
-        for each in ready:
-            self._spawn(self._start, *each) if self._spawn else self._start(*each)
+        if self._admitted and not self._is_handing:
+            self._spawn(self._hand_to_pool) if self._spawn else self._hand_to_pool()
         if ahead:
             self._tell_channel(room, ahead)
 
-    def _take_ready(self, ahead: int) -> list[tuple[Task, Any]]:
-        """The tasks for the pool. Threads and greenlets ask before they start one, so they get a few more."""
-        ready = []
+    def _admit(self, ahead: int) -> None:
+        """Pick the tasks for the pool. Threads and greenlets ask before they start one, so they get more."""
         limit = self.slots + (0 if self._pool_type in ("prefork", "solo") else min(ahead, self.slots))
         while self._line and (self.why_aside or len(self._in_pool) < limit):
-            ready.append(each := self._line.popleft())
+            task, request = self._line.popleft()
+            self._admitted.append((task, request))
             if not self.why_aside:
-                self._in_pool[each[0]] = each[1]
-        return ready
+                self._in_pool[task] = request
+
+    def _hand_to_pool(self) -> None:
+        """Start the admitted tasks, from one thread or greenlet at a time: two would race, out of order."""
+        while self._admitted:
+            with self._lock:
+                if self._is_handing:
+                    return
+                self._is_handing = True
+            try:
+                while self._admitted:
+                    self._start(*self._admitted.popleft())
+            finally:
+                self._is_handing = False
 
     def _start(self, task: Task, request: Any) -> None:
         if self._pool_type == "prefork":
