@@ -52,8 +52,9 @@ def test_tasks_that_fall_due_with_no_slot_go_back_in_order_and_run_once_elsewher
 
 
 @pytest.mark.parametrize("pool", EVERY_POOL[1:4])
-def test_among_quick_tasks_none_takes_a_slot_before_an_earlier_one_has(stage, pool):
-    sent = {task_id: place for place, task_id in enumerate(stage.send(0, 1500))}
+def test_quick_tasks_take_their_slots_in_order_and_wait_for_no_acknowledgement(stage, pool):
+    ids = stage.send(0, 400) + stage.send(0.005, 600)  # A pause at each full prefetch would take a minute.
+    sent = {task_id: place for place, task_id in enumerate(ids)}
     stage.fitted_pod(f"-P {pool} -c 2")
     stage.assert_each_ran_once()
     order = [sent[each.task_id] for each in stage.ledger.entries("started")]

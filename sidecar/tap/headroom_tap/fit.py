@@ -11,6 +11,7 @@ import sys
 from _thread import RLock  # Not gevent's: nothing yields while it is held.
 from collections import deque
 from contextlib import suppress
+from functools import partial
 from typing import Any, Callable
 
 from celery.worker import state
@@ -65,6 +66,8 @@ class Fit:
         self.why_aside = ""
         """Why the worker has been left to prefetch as Celery does, if it has."""
         worker.consumer.on_task_request = self._offer
+        if self._spawn and not hasattr(worker.consumer, "call_soon_ack"):
+            worker.consumer.call_soon = partial(_call_acks_at_once, worker.consumer.call_soon)
 
     def attach(self, channel: Channel) -> None:
         """Take the worker's new channel."""
@@ -129,7 +132,8 @@ class Fit:
 
     def _offer(self, request: Any) -> None:
         task = task_of(request)
-        if not task or task.stays:
+        # Once we have stepped aside, a full pool blocks the event loop again, as Celery expects.
+        if not task or task.stays or (self.why_aside and not (self._line or self._is_handing)):
             self._submit(request)
             return
         # These pools check a task's expiry as it falls due, and not again when it gets a slot.
@@ -239,6 +243,16 @@ class Fit:
                     channel.free_intake(self._worker.consumer)
                 else:
                     channel.set_room(room, ahead, may_poll=bool(self._spawn))
+
+
+def _call_acks_at_once(call_soon: Any, callback: Any, *arguments: object, **options: object) -> object:
+    """Celery's `call_soon` for greenlets, but with acknowledgements sent at once, as they are from 5.7.
+
+    They would wait for the next delivery, which does not come while they fill the prefetch: for 2 s.
+    """
+    if getattr(callback, "__name__", "") in ("ack_log_error", "reject_log_error"):
+        return callback(*arguments, **options)
+    return call_soon(callback, *arguments, **options)
 
 
 def _may_be_revoked(task: Task) -> bool:
