@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, field
 
-from aggregator.planner.inputs import QueueObservation
+from aggregator.planner.inputs import HPA_SYNC_SECONDS, QueueObservation
 
 _FIRST_LOOK_SECONDS = 4.0
 """How long a slot may look busy before its task's start has been counted: two heartbeats."""
@@ -40,6 +40,8 @@ class DurationMoments:
     usual: tuple[float, float] = 0, 0
     fresh: float = 0
     """The tasks by which the running count has only just risen, which have done next to nothing yet."""
+    waited: float = 0
+    """The tasks that started from a backlog, where the broker shows which queue's they are."""
 
     def add(self, seen: QueueObservation, seconds: float, *, finished: float, variability: float) -> None:
         """Count what the slots did over these seconds."""
@@ -47,6 +49,7 @@ class DurationMoments:
         least_seconds = max(_LEAST_SECONDS, known)
         decay = math.exp(-min(started / _EQUAL_TASKS / (1 + variability), seconds / least_seconds))
         self.busy_seconds = self.busy_seconds * decay + running * seconds
+        self.waited = self.waited * decay + started * (seen.queued + seen.reserved >= 1)
         # A running task is half done on average, so one that has not ended still tells something.
         ageing = math.exp(-seconds / known / _FRESH_SHARE) if known else 0
         fresh = min(max(0, self.fresh + running - self.running) * ageing, running)
@@ -61,6 +64,14 @@ class DurationMoments:
         if self._have_changed(mean, variability * (seen.queued > running)):
             self.busy_seconds = lately.busy_seconds
             self.finished = max(0, lately.started + lately.finished - fresh) / 2
+
+    def vouch_for(self, tasks: float, slots: int) -> bool:
+        """Whether a mean that may be partly other queues' tasks' can be trusted for a backlog of so many.
+
+        Only the tasks that waited are sure. But long durations would take too long to measure again.
+        """
+        is_long = (self.mean_seconds or 0) > HPA_SYNC_SECONDS
+        return tasks <= min(self.finished, math.inf if is_long else max(self.waited, slots))
 
     def remember(self) -> None:
         """Note the present sums, as those of the usual tasks."""

@@ -118,8 +118,8 @@ class Learner:
         self.weight = seen.weight or self.weight
         self.wait_seconds = 0 if seen.wait_seconds == math.inf else seen.wait_seconds
         self.durations.add(seen, seconds, finished=finished, variability=self.variability)
-        # Doubtful durations are trusted for no more tasks than they were learned from.
-        if seen.has_doubtful_durations and seen.queued + seen.reserved > self.durations.finished:
+        waiting, slots = seen.queued + seen.reserved, pool.capacity.ready_slots
+        if seen.has_doubtful_durations and not self.durations.vouch_for(waiting, slots):
             self.durations = DurationMoments(running=seen.running)
         memory = goal.memory_seconds * (LONGER_MEMORY if self.standing_rate or self.crowding_rate else 1)
         closed = self.arrivals.add(seen.arrived, seconds, memory_seconds=memory)
@@ -166,8 +166,6 @@ class Learner:
         """The queue as the plan is made from it."""
         measured = goal.task_seconds or self.durations.mean_seconds
         task_seconds = measured or sum(starmap(mul, seen.queued_mix)) or ASSUMED_TASK_SECONDS
-        if seen.has_doubtful_durations and not measured:
-            task_seconds = min(task_seconds, ASSUMED_TASK_SECONDS)
         wait = seen.wait_seconds or goal.wait_seconds
         capacity = pool.capacity
         now = pool.now

@@ -178,10 +178,8 @@ class QueueRecord:
             self._waited_at = now
         is_new = now - self._backlog_at <= moment.lag_seconds
         is_unmoved = tasks.waiting >= 1 and self._started_at < self._backlog_at
-        setups = (each.setup for each in groups if each.setup.is_ready)
-        self._is_doubtful = (is_new or (self._is_doubtful and is_unmoved)) and any(
-            len(each.queues) > 1 and not each.tells_durations for each in setups
-        )
+        is_mixed = any(each.setup.is_ready and each.setup.mixes_queues for each in groups)
+        self._is_doubtful = is_mixed and (is_new or (self._is_doubtful and is_unmoved))
         return self._is_doubtful
 
     def _measure_waits(

@@ -241,6 +241,18 @@ def test_durations_from_many_tasks_are_kept_for_a_small_backlog():
     assert plan.estimates.task_seconds == pytest.approx(120, rel=0.05)
 
 
+@pytest.mark.parametrize(("has_waited", "seconds"), [(False, (4, 30)), (True, (0.7, 1))])
+def test_durations_from_tasks_that_never_waited_give_way_at_once_to_those_of_a_doubtful_backlog(
+    has_waited, seconds
+):
+    planner, full = Planner(), Capacity(1, 0, 4, prefetching=True, start_seconds=30)
+    for now in range(312):
+        usual = Seen(1, 1, running=0.75, reserved=has_waited)
+        backlog = Seen(started=4 * (now == 300), running=4, queued=36, has_doubtful_durations=now < 304)
+        plan = planner.step(Goal(30), Observation(now, {"q": usual if now < 300 else backlog}, full))
+    assert seconds[0] < plan.estimates.task_seconds < seconds[1]
+
+
 def test_a_lax_queues_short_beat_gets_no_more_pods_than_a_strict_one_needs_and_is_foretold_so():
     sources = [Stream(1, task_seconds=1, queue="mail"), Beat(60, 20, 0, 10, queue="reports")]
     policy = TargetWait(Goal(5), {"reports": 120})

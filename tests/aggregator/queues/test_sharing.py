@@ -10,7 +10,7 @@ from aggregator.brokers.samples import QueueSample
 from aggregator.fleet.activity import Done, Rows
 from aggregator.fleet.stuck import StuckDetector
 from aggregator.queues.records import QueueRecords, Sample
-from aggregator.queues.running import SharedSlots
+from aggregator.queues.shared_slots import SharedSlots
 from heartbeat.models import State
 from heartbeat.readings import Tally, own_queues
 from tests.support.records import NOW, fleet_of, worker
@@ -39,6 +39,7 @@ def test_a_tapped_workers_tasks_are_those_of_the_queue_that_they_came_from():
         ({"queues": ("a", "q")}, 6, 1, False),
         ({"queues": ("a", "q")}, 60, 0, True),
         ({"queues": ("a", "q"), "state": State.STARTING}, 3, 0, False),
+        ({"queues": ("a", "q"), "lists_running": True}, 3, 0, False),
         ({"queues": ("q",)}, 3, 0, False),
         ({"queues": ("a", "q"), "tallies": {}}, 3, 0, False),
     ],
