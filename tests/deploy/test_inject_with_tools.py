@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.deploy.test_chart import specs
+from tests.support.chart import specs
 from tests.support.cluster import run
 from tests.support.manifests import (
     PING,
