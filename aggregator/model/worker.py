@@ -135,11 +135,6 @@ class Setup(Record, frozen=True, cache_hash=True):
         return self.state is State.READY
 
     @property
-    def mixes_queues(self) -> bool:
-        """Whether it serves several queues, and does not itself tell whose tasks it runs."""
-        return len(self.queues) > 1 and not (self.is_exact or self.reading.lists_running.value)
-
-    @property
     def is_placed(self) -> bool:
         """Whether its queues and slots are known."""
         return bool(self.queues and self.slots)

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, field
 
-from aggregator.planner.inputs import HPA_SYNC_SECONDS, QueueObservation
+from aggregator.planner.inputs import QueueObservation
 
 _FIRST_LOOK_SECONDS = 4.0
 """How long a slot may look busy before its task's start has been counted: two heartbeats."""
@@ -64,14 +64,6 @@ class DurationMoments:
         if self._have_changed(mean, variability * (seen.queued > running)):
             self.busy_seconds = lately.busy_seconds
             self.finished = max(0, lately.started + lately.finished - fresh) / 2
-
-    def vouch_for(self, tasks: float, slots: int) -> bool:
-        """Whether a mean that may be partly other queues' tasks' can be trusted for a backlog of so many.
-
-        Only the tasks that waited are sure. But long durations would take too long to measure again.
-        """
-        is_long = (self.mean_seconds or 0) > HPA_SYNC_SECONDS
-        return tasks <= min(self.finished, math.inf if is_long else max(self.waited, slots))
 
     def remember(self) -> None:
         """Note the present sums, as those of the usual tasks."""

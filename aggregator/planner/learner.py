@@ -14,6 +14,7 @@ from aggregator.planner.forecast import Forecast
 from aggregator.planner.holding import is_short
 from aggregator.planner.inputs import (
     ASSUMED_VARIABILITY,
+    HPA_SYNC_SECONDS,
     MEMORY_SECONDS,
     Capacity,
     Estimates,
@@ -118,8 +119,7 @@ class Learner:
         self.weight = seen.weight or self.weight
         self.wait_seconds = 0 if seen.wait_seconds == math.inf else seen.wait_seconds
         self.durations.add(seen, seconds, finished=finished, variability=self.variability)
-        waiting, slots = seen.queued + seen.reserved, pool.capacity.ready_slots
-        if seen.has_doubtful_durations and not self.durations.vouch_for(waiting, slots):
+        if seen.has_doubtful_durations and not self._can_size_backlog(seen, pool.capacity):
             self.durations = DurationMoments(running=seen.running)
         memory = goal.memory_seconds * (LONGER_MEMORY if self.standing_rate or self.crowding_rate else 1)
         closed = self.arrivals.add(seen.arrived, seconds, memory_seconds=memory)
@@ -136,6 +136,19 @@ class Learner:
         self.reserved += (seen.reserved - self.reserved) * share
         self.reserved = self.reserved if seen.reserved or (seen.running and self.reserved > _FADED) else 0
         return bool(closed)
+
+    def _can_size_backlog(self, seen: QueueObservation, capacity: Capacity) -> bool:
+        """Whether durations that may be partly other queues' are from enough tasks to size a new backlog.
+
+        Only the tasks that waited are surely this queue's, so a burst has short durations measured again.
+        Its usual arrivals are no burst: they also pile up behind another queue's.
+        """
+        waiting, known = seen.queued + seen.reserved, self.durations
+        if known.lately.seconds < HPA_SYNC_SECONDS and known.waited >= max(1, capacity.ready_slots):
+            return True  # They have just been measured on this backlog.
+        burst = waiting - self.arrivals.rate.value * HPA_SYNC_SECONDS
+        is_long = (known.mean_seconds or 0) > HPA_SYNC_SECONDS
+        return waiting <= known.finished and (is_long or burst <= max(known.waited, capacity.ready_slots))
 
     def check_old_rate(self, seen: QueueObservation) -> None:
         """After a long gap, forget the old rate if the queue has under half the tasks that it implies."""

@@ -98,7 +98,7 @@ class QueueRecord:
             unread=bool(sample.doubt),
             scheduled_work=self._scheduled.weigh(sample, tasks, groups, moment.durations, moment.seconds),
             is_throttled=is_throttled,
-            has_doubtful_durations=self._has_doubtful_durations(tasks, groups, moment),
+            has_doubtful_durations=self._has_doubtful_durations(tasks, moment),
             count_lag_seconds=sample.queued_lag_seconds,
             keeps_order=sample.keeps_order,
             running=running,
@@ -167,7 +167,7 @@ class QueueRecord:
                 )
         return period
 
-    def _has_doubtful_durations(self, tasks: Tasks, groups: Sequence[Group], moment: Moment) -> bool:
+    def _has_doubtful_durations(self, tasks: Tasks, moment: Moment) -> bool:
         """Whether a quiet queue's new backlog has yet to move, on workers that do not tell whose tasks run.
 
         Such a queue has had a share of those workers' tasks, so its durations may be another queue's.
@@ -178,8 +178,8 @@ class QueueRecord:
             self._waited_at = now
         is_new = now - self._backlog_at <= moment.lag_seconds
         is_unmoved = tasks.waiting >= 1 and self._started_at < self._backlog_at
-        is_mixed = any(each.setup.is_ready and each.setup.mixes_queues for each in groups)
-        self._is_doubtful = is_mixed and (is_new or (self._is_doubtful and is_unmoved))
+        is_guessed = self.name in moment.running.guessed
+        self._is_doubtful = is_guessed and (is_new or (self._is_doubtful and is_unmoved))
         return self._is_doubtful
 
     def _measure_waits(

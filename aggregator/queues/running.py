@@ -19,6 +19,8 @@ class RunningTasks:
     def __init__(self) -> None:
         self.staying: dict[str, float] = defaultdict(float)
         self.draining: dict[str, float] = defaultdict(float)
+        self.guessed: set[str] = set()
+        """The queues on ready workers of which neither they nor the broker tell whose tasks they run."""
         self._shared: dict[frozenset[str], SharedSlots] = {}
 
     def update(
@@ -31,6 +33,7 @@ class RunningTasks:
         """Take in one sample, with each queue's starts since the last."""
         self.staying.clear()
         self.draining.clear()
+        self.guessed.clear()
         unnamed: dict[frozenset[str], list[tuple[dict[str, float], int]]] = defaultdict(list)
         listed = set[frozenset[str]]()
         for group in fleet.groups:
@@ -39,10 +42,13 @@ class RunningTasks:
             for queue, counts in group.counts.items():
                 sums[queue] += min(counts.running, rest)
                 rest -= min(counts.running, rest)
+            if not (queues := group.setup.queues) or group.setup.is_exact:
+                continue
+            unnamed[queues].append((sums, rest))
             if group.setup.reading.lists_running.value:
-                listed.add(group.setup.queues)
-            if group.setup.queues and not group.setup.is_exact:
-                unnamed[group.setup.queues].append((sums, rest))
+                listed.add(queues)
+            elif len(queues) > 1 and group.setup.is_ready:
+                self.guessed.update(late_acks[queues].brief_queues if queues in late_acks else queues)
         self._shared = {queues: self._shared.get(queues) or SharedSlots(queues) for queues in unnamed}
         for queues, parts in unnamed.items():
             whole = sum(count for _, count in parts)

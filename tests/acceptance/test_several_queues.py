@@ -84,11 +84,14 @@ def test_with_late_acks_and_no_tap_slow_tasks_stay_with_their_queue_and_are_mark
 
     eventually(counts, {"mail": pytest.approx(40, abs=5), "reports": pytest.approx(2, abs=3)})
     eventually(lambda: aggregator.queue("running", name="reports"), [2])
-    rows = [
-        line.split()
-        for line in headroom("report", f"--url=localhost:{aggregator.http_port}").stdout.splitlines()
-    ]
-    assert [row[4][0] for row in rows if row[:1] == ["queue"]] == ["~", "~"]
+
+    def rows(command, *start):
+        lines = headroom(command, f"--url=localhost:{aggregator.http_port}").stdout.splitlines()
+        return [row for row in map(str.split, lines) if tuple(row[: len(start)]) == start]
+
+    assert [row[4][0] for row in rows("report", "queue")] == ["~", "~"]
+    assert [cell[0] for row in rows("report", "pod", "reports") for cell in row[-2:]] == ["~", "~"]
+    assert [row[3][0] for row in rows("status", "reports")] == ["~"]
 
 
 @pytest.mark.slow

@@ -253,6 +253,23 @@ def test_durations_from_tasks_that_never_waited_give_way_at_once_to_those_of_a_d
     assert seconds[0] < plan.estimates.task_seconds < seconds[1]
 
 
+def test_a_doubtful_queues_usual_tasks_that_pile_up_keep_their_durations():
+    planner, full = Planner(), Capacity(1, 0, 4, prefetching=True, start_seconds=30)
+    for now in range(308):
+        starved = Seen(2, 0, running=2, queued=2 * (now - 299), has_doubtful_durations=True)
+        seen = Seen(2, 2, running=1) if now < 300 else starved
+        plan = planner.step(Goal(5), Observation(now, {"q": seen}, full))
+    assert plan.estimates.task_seconds == pytest.approx(0.5, rel=0.2)
+
+
+def test_the_starts_of_a_backlog_that_is_still_doubtful_count_towards_its_durations():
+    planner, full = Planner(), Capacity(1, 0, 4, prefetching=True, start_seconds=30)
+    for now, started in enumerate([0, 50, 0, 25, 0, 1, 0]):
+        seen = Seen(200 * (now == 0), started, running=2, queued=150, has_doubtful_durations=now < 5)
+        plan = planner.step(Goal(10), Observation(now, {"q": seen}, full))
+    assert plan.estimates.task_seconds == pytest.approx(12 / 76, rel=0.2)
+
+
 def test_a_lax_queues_short_beat_gets_no_more_pods_than_a_strict_one_needs_and_is_foretold_so():
     sources = [Stream(1, task_seconds=1, queue="mail"), Beat(60, 20, 0, 10, queue="reports")]
     policy = TargetWait(Goal(5), {"reports": 120})
