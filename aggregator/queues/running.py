@@ -44,11 +44,14 @@ class RunningTasks:
                 rest -= min(counts.running, rest)
             if not (queues := group.setup.queues) or group.setup.is_exact:
                 continue
-            unnamed[queues].append((sums, rest))
             if group.setup.reading.lists_running.value:
                 listed.add(queues)
-            elif len(queues) > 1 and group.setup.is_ready:
+            elif len(queues) == 1:
+                sums[min(queues)] += rest
+                continue
+            elif group.setup.is_ready:
                 self.guessed.update(late_acks[queues].brief_queues if queues in late_acks else queues)
+            unnamed[queues].append((sums, rest))
         self._shared = {queues: self._shared.get(queues) or SharedSlots(queues) for queues in unnamed}
         for queues, parts in unnamed.items():
             whole = sum(count for _, count in parts)

@@ -100,6 +100,8 @@ class SharedSlots:
         total, even = sum(weights.values()), (not is_assumed) / len(shares)
         for name, each in shares.items():
             each.running = running * (weights[name] / total if total else even)
+            if not running:
+                each.chance = each.slope = 0
 
 
 def _correct(shares: Sequence[_Share], running: float) -> None:

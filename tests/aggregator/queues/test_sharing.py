@@ -80,6 +80,13 @@ def test_without_the_tap_a_flood_of_quick_tasks_does_not_take_over_the_slots_of_
     assert slots.running["slow"] > 3
 
 
+def test_a_task_that_is_only_assumed_to_run_does_not_go_to_a_queue_whose_tasks_have_all_ended():
+    slots = SharedSlots("ab")
+    for running, started in ((2, {"a": 3}), (0, {}), (1, {}), (1, {})):
+        slots.update(running, started, 2, is_assumed=True)
+    assert slots.running == {"a": 0, "b": 0}
+
+
 @given(st.lists(st.tuples(*[st.integers(0, 5000)] * 3, st.floats(0, 5)), max_size=30))
 def test_the_queues_shares_add_up_to_the_running_tasks(history):
     slots = SharedSlots("ab")
