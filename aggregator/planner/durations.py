@@ -41,7 +41,7 @@ class DurationMoments:
     fresh: float = 0
     """The tasks by which the running count has only just risen, which have done next to nothing yet."""
     waited: float = 0
-    """The tasks that started from a backlog, where the broker shows which queue's they are."""
+    """The tasks that started while this queue had a backlog, and so are known to be its own."""
 
     def add(self, seen: QueueObservation, seconds: float, *, finished: float, variability: float) -> None:
         """Count what the slots did over these seconds."""

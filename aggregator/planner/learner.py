@@ -141,11 +141,11 @@ class Learner:
         """Whether durations that may be partly other queues' are from enough tasks to size a new backlog.
 
         Only the tasks that waited are surely this queue's, so a burst has short durations measured again.
-        Its usual arrivals are no burst: they also pile up behind another queue's.
+        A queue's usual arrivals do not count as a burst, since they also pile up behind another queue's.
         """
         waiting, known = seen.queued + seen.reserved, self.durations
         if known.lately.seconds < HPA_SYNC_SECONDS and known.waited >= max(1, capacity.ready_slots):
-            return True  # They have just been measured on this backlog.
+            return True  # The durations have just been measured on this backlog.
         burst = waiting - self.arrivals.rate.value * HPA_SYNC_SECONDS
         is_long = (known.mean_seconds or 0) > HPA_SYNC_SECONDS
         return waiting <= known.finished and (is_long or burst <= max(known.waited, capacity.ready_slots))

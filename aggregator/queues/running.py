@@ -20,7 +20,7 @@ class RunningTasks:
         self.staying: dict[str, float] = defaultdict(float)
         self.draining: dict[str, float] = defaultdict(float)
         self.guessed: set[str] = set()
-        """The queues on ready workers of which neither they nor the broker tell whose tasks they run."""
+        """The queues that share ready workers, and whose tasks can come and go unseen."""
         self._shared: dict[frozenset[str], SharedSlots] = {}
 
     def update(

@@ -19,7 +19,7 @@ _DOUBT_PER_SECOND = 0.001
 _COUNT_DOUBT = 0.3
 """The variance of a count of running tasks, which is not taken at the same instant as that of the starts."""
 _LONGEST_STEP = math.log(2)
-"""One count at most doubles or halves a duration, and then leaves it in as much doubt as before."""
+"""A correction at most doubles or halves a duration. One that is cut short leaves the doubt as it was."""
 
 
 @dataclass(slots=True)

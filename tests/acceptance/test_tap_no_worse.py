@@ -241,3 +241,11 @@ def test_a_worker_whose_acl_denies_scripts_keeps_its_due_tasks_and_still_hands_t
     eventually(stage.queued_ids, due)
     gate.touch()
     stage.finish_elsewhere()
+
+
+@pytest.mark.parametrize("pool", EVERY_POOL[2:4])
+def test_many_acknowledgements_at_once_leave_a_connection_for_the_next_delivery(stage, pool):
+    stage.send(0.5, 600)
+    pod = stage.fitted_pod(f"-P {pool} -c 100", config=LATE)
+    stage.assert_each_ran_once()
+    assert "Too many connections" not in pod.log("worker")

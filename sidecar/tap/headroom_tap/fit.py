@@ -79,8 +79,11 @@ class Fit:
     def clear_line(self) -> None:
         """Forget the tasks that wait, which the broker has requeued."""
         with self._lock:
-            while self._line:
-                state.task_ready(self._line.pop()[1])
+            for waiting in (self._line, self._admitted):
+                while waiting:
+                    task, request = waiting.pop()
+                    self._in_pool.pop(task, None)
+                    state.task_ready(request)
 
     def forget_dropped(self) -> None:
         """Free the slots of the tasks that a prefork pool has dropped, unsent, as Celery reconnects."""
@@ -133,7 +136,8 @@ class Fit:
     def _offer(self, request: Any) -> None:
         task = task_of(request)
         # Once we have stepped aside, a full pool blocks the event loop again, as Celery expects.
-        if not task or task.stays or (self.why_aside and not (self._line or self._is_handing)):
+        is_left_to_celery = self.why_aside and not (self._line or self._admitted or self._is_handing)
+        if not task or task.stays or is_left_to_celery:
             self._submit(request)
             return
         # These pools check a task's expiry as it falls due, and not again when it gets a slot.
@@ -183,10 +187,14 @@ class Fit:
                     return
                 self._is_handing = True
             try:
-                while self._admitted:
-                    self._start(*self._admitted.popleft())
+                while each := self._next_admitted():
+                    self._start(*each)
             finally:
                 self._is_handing = False
+
+    def _next_admitted(self) -> tuple[Task, Any] | None:
+        with self._lock:
+            return self._admitted.popleft() if self._admitted else None
 
     def _start(self, task: Task, request: Any) -> None:
         if self._pool_type == "prefork":

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 import time
 from contextlib import suppress
 from typing import Any, Callable
@@ -123,14 +124,17 @@ class RedisChannel:
 
     def _follow_settling(self, qos: Any) -> None:
         unacked, restore = self._unacked, qos.restore_by_tag
+        # Many greenlets at once would use up kombu's ten connections, and it would drop the next delivery.
+        one_at_a_time = threading.RLock()
 
         def settling(method: Callable[..., None]) -> Callable[..., None]:
             def settle(tag: object, **options: Any) -> None:
                 try:
-                    if not self.is_lost:
-                        method(tag, **options)
-                        unacked.let_go(tag, is_queued_again=False)
-                        return
+                    with one_at_a_time:
+                        if not self.is_lost:
+                            method(tag, **options)
+                            unacked.let_go(tag, is_queued_again=False)
+                            return
                 except (*self._channel.connection_errors, self._channel.ResponseError):
                     if tag not in self.held:
                         raise
