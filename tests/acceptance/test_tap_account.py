@@ -232,6 +232,7 @@ def test_a_volume_that_is_full_for_a_moment_does_not_cost_the_journal(stage):
     full.touch()
     [during, held] = stage.send(600, 2)
     stage.wait_for("started", 2)
+    eventually(stage.in_broker, (0, 1))  # The main process hears of a start later, and then acknowledges it.
     full.unlink()
     eventually(lambda: pod.tally("running", "reserved"), [2, 1])
 
