@@ -48,8 +48,7 @@ class RabbitVhost:
         self.url = f"amqp://{ADMIN}@{LOOPBACK}:{self.relay.port}/{self.name}"
         self.management_url = f"http://{LOOPBACK}:{rabbit.http}"
         self.flags = f"--broker-url={self.url}", f"--management-url={self.management_url}"
-        # So that a task is in the broker once it is sent, as on Redis.
-        self.config = {"broker_transport_options": {"confirm_publish": True}}
+        self.config = {}
 
     def close(self):
         self.relay.close()

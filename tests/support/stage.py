@@ -234,6 +234,9 @@ class Stage(ExitStack):
         self.ledger = self.enter_context(
             closing(Ledger(self.folder, self.broker.url, self.broker.config | config))
         )
+        # So that a task is in the broker once it is sent. Only the producer: a gevent worker could hang.
+        if self.on_rabbit and "broker_transport_options" not in config:
+            self.ledger.app.conf.broker_transport_options = {"confirm_publish": True}
         self.send = self.ledger.send
 
     def use_broker(self, url, **config):
