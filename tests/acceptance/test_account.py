@@ -223,10 +223,13 @@ def test_a_child_that_replaces_a_killed_one_is_followed_without_waiting_for_a_he
 @pytest.mark.slow
 def test_a_warm_shutdown_from_elsewhere_loses_nothing(stage, pool):
     aggregator, pod = stage.aggregator().ready(), stage.pod(f"-P {pool} -c 2").ready()
-    stage.send(0.3, 30)
-    stage.wait_for("finished", 10)
+    stage.send(str(gate := stage.folder / "gate"), 2, task="until")
+    eventually(lambda: (pod.values("running"), stage.in_broker()), ([[2]], (0, 0)))
+    stage.send(0, 4, countdown=8)  # Not due: Celery itself can repeat a task that starts as it shuts down.
+    eventually(stage.in_broker, (0, 4))
 
     pod.worker.terminate()
+    gate.touch()
 
     eventually(lambda: "has gone" in pod.log("sidecar"), True)
     throughout(4, aggregator.lost, 0)
