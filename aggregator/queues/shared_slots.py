@@ -15,7 +15,7 @@ from heartbeat.models import BEAT_SECONDS
 _FIRST_DOUBT = 3.0
 """The variance of the logarithm of an unknown duration: about 1 s, give or take a factor of thirty."""
 _DOUBT_PER_SECOND = 0.001
-"""How fast that variance grows back: a duration may change severalfold within a quarter of an hour."""
+"""How fast a duration's doubt grows back: it may change severalfold within a quarter of an hour."""
 _COUNT_DOUBT = 0.3
 """The variance of a count of running tasks, which is not taken at the same instant as that of the starts."""
 _LONGEST_STEP = math.log(2)
@@ -33,7 +33,7 @@ class _Share:
     doubt: float = _FIRST_DOUBT
     """The variance of the logarithm of `task_seconds`."""
     slope: float = 0
-    """How `running` depends on that logarithm."""
+    """How much `running` grows with the logarithm of `task_seconds`."""
 
     @property
     def variance(self) -> float:

@@ -52,7 +52,7 @@ class Fit:
         self._in_pool: dict[Task, Any] = {}
         """The tasks that have been given a slot and have not ended, with Celery's request for each."""
         self._admitted: deque[tuple[Task, Any]] = deque()
-        """Those of them that the pool has yet to be handed."""
+        """The tasks that have left the line, and are yet to be handed to the pool."""
         self._is_handing = False
         self._quick_ends: deque[float] = deque()
         self._wake, self._spawn, waker.on_wake = waker.wake, waker.spawn, self._take_turn
@@ -171,7 +171,7 @@ class Fit:
             self._tell_channel(room, ahead)
 
     def _admit(self, ahead: int) -> None:
-        """Pick the tasks for the pool. Threads and greenlets ask before they start one, so they get more."""
+        """Pick the tasks for the pool. Threads and greenlets get extra: they can give one back."""
         limit = self.slots + (0 if self._pool_type in ("prefork", "solo") else min(ahead, self.slots))
         while self._line and (self.why_aside or len(self._in_pool) < limit):
             task, request = self._line.popleft()
@@ -256,7 +256,7 @@ class Fit:
 def _call_acks_at_once(call_soon: Any, callback: Any, *arguments: object, **options: object) -> object:
     """Celery's `call_soon` for greenlets, but with acknowledgements sent at once, as they are from 5.7.
 
-    They would wait for the next delivery, which does not come while they fill the prefetch: for 2 s.
+    Celery defers them until the next delivery, so a prefetch full of unacknowledged tasks stalls for 2 s.
     """
     if getattr(callback, "__name__", "") in ("ack_log_error", "reject_log_error"):
         return callback(*arguments, **options)
