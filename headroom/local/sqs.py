@@ -20,7 +20,7 @@ def require_moto() -> None:
 def start_sqs(processes: Processes) -> int:
     """Start it, wait until it listens, and return its port."""
     port = free_port()
-    processes.start("sqs", [sys.executable, "-m", "moto.server", "--host", LOOPBACK, "--port", str(port)])
+    processes.start("sqs", [sys.executable, "-m", "headroom.local.moto_server", f"-H{LOOPBACK}", f"-p{port}"])
     wait_until(lambda: is_listening(port), "moto to listen", seconds=90)
     return port
 
