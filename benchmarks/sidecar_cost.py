@@ -1,14 +1,16 @@
-"""The sidecar beside a busy 8-slot worker, against its imports alone and `celery inspect ping`."""
+"""The sidecar beside a busy 8-slot worker, against the release, its imports and `celery inspect ping`."""
 
+import os
 import resource
 import subprocess
 import sys
 import time
-from statistics import median
+from statistics import mean, median
 
 from benchmarks.bench import anonymous_mib, fresh_stage, judge, millicores, show, spread
 from headroom.local.ledger import CELERY
 from headroom.local.processes import is_listening, wait_until
+from tests.released.installs import NEW, Release
 from tests.support.stage import celery, supervisord
 from tests.support.traffic import Traffic
 
@@ -85,6 +87,20 @@ def steady(stage, pod, state) -> None:
     show("a probe, on a new connection", spread(seconds))
 
 
+def beside(release: Release) -> None:
+    """Two pods of each at the same time, probed in turn so that none warms the CPU's cache for another."""
+    with fresh_stage() as stage, Traffic(stage.ledger, 12, 2):
+        pods = [stage.pod("-c 8", program=each.program).ready() for each in (release, NEW) * 2]
+        time.sleep(5)
+        with millicores(*(each.sidecar.pid for each in pods)) as cpu:
+            for pod in pods * (2 * SECONDS // 5):
+                assert all(pod.probe(name)[0] for name in PROBES)
+                time.sleep(5 / len(pods))
+        mib = [anonymous_mib(each.sidecar.pid) for each in pods]
+    for name, figures, unit in (("CPU", cpu, "millicores"), ("anonymous memory", mib, "MiB")):
+        judge(f"sidecar {name}, beside the release", mean(figures[1::2]), unit, under=mean(figures[::2]))
+
+
 def soak(baseline_mib: float) -> None:
     """Each child is replaced after two tasks, and the worker every 20 s."""
     with fresh_stage() as stage, Traffic(stage.ledger, 5, 0.2):
@@ -107,6 +123,7 @@ def soak(baseline_mib: float) -> None:
 
 
 def main() -> None:
+    beside(Release(os.environ.get("RELEASED") or sys.exit("run it with `make bench BENCH=sidecar_cost`")))
     with fresh_stage() as stage:
         url, state = stage.another_redis()
         pod = stage.pod("-c 8", sidecar=[f"--redis-url={url}"]).ready()

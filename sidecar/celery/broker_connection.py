@@ -35,6 +35,8 @@ class BrokerConnection:
         self._process = process
         self._sockets: dict[int, str] = {}
         self._port: int | None = None
+        self._tables: list[Literal["tcp4", "tcp6"]] = ["tcp4", "tcp6"]
+        """The kernel's tables of connections, with the likelier to have the broker's first."""
         self._checked_at = self._lost_at = 0.0
         self._polled_since: float | None = None
         self._settle_seconds = SETTLE_SECONDS
@@ -113,7 +115,7 @@ class BrokerConnection:
         """Whether the broker has closed a connection, and the worker has not noticed."""
         if self._is_http or not (self._port and self._sockets):
             return False
-        established, pid = self._ports("tcp"), self._process.pid
+        established, pid = self._tcp_ports(), self._process.pid
         closed = (each for each in self._sockets if each not in established)
         return any(procfs.open_file(pid, descriptor) == self._sockets[descriptor] for descriptor in closed)
 
@@ -139,7 +141,7 @@ class BrokerConnection:
         """The port of the server that the worker polls. It connects to its broker before any task runs."""
         if not polled and not self.consuming:
             return None
-        ports = self._ports("tcp")
+        ports = self._tcp_ports()
         open_to = Counter(ports.values())
         polled_ports = [ports[descriptor] for descriptor in sorted(ports) if descriptor in polled]
         if self.consuming and self._port in open_to:
@@ -163,7 +165,18 @@ class BrokerConnection:
         self._sockets = {fd: procfs.open_file(self._process.pid, fd) or "" for fd in watched}
         return port
 
-    def _ports(self, kind: Literal["tcp", "unix"]) -> dict[int, int]:
+    def _tcp_ports(self) -> dict[int, int]:
+        """The far ends of the connections in the broker's IP version, or in both until that is known.
+
+        For each version the kernel walks a table of the whole node's, which is the sidecar's largest cost.
+        """
+        ports = self._ports(self._tables[0])
+        if self.consuming and self._sockets and self._sockets.keys() <= ports.keys():
+            return ports
+        self._tables.reverse()
+        return ports | self._ports(self._tables[0])
+
+    def _ports(self, kind: Literal["tcp", "tcp4", "tcp6", "unix"]) -> dict[int, int]:
         """The far end of each connection, by descriptor."""
         try:
             connections = self._process.handle.net_connections(kind)
