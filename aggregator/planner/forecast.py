@@ -1,7 +1,9 @@
 """Watches for bursts, and asks for pods just before those that a schedule expects."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from statistics import fmean
 from typing import NamedTuple
 
 from aggregator.planner.arrivals import BUCKET_SECONDS, Arrivals, surprise
@@ -214,24 +216,35 @@ def _lead_seconds(schedule: Schedule, known: Estimates) -> float:
 
 def _slots(schedule: Schedule, known: Estimates, wait_seconds: float, since: float, until: float) -> float:
     """The slots for the part of a run between these times after its start, with the usual load beside it."""
-    run: Burst = schedule.expected
-    step, counts = run.step_seconds, run.counts
+    run = schedule.expected
     rate, task_seconds = known.arrival_rate, run.task_seconds or known.task_seconds
     # A step to a new rate may be the present load itself, as it comes back after a brief pause.
     if run.usual_rate is not None and run.seconds >= _NEW_RATE_SECONDS:
         rate = min(rate, run.usual_rate)
     slots, usual = 0.0, rate * known.task_seconds
-    for first in range(min(len(counts), int(min(until, run.seconds) / step) + 1)):
-        for last in range(max(first, int(since / step)), len(counts)):
-            tasks, seconds = sum(counts[first : last + 1]), (last - first + 1) * step
-            # Tasks may all have come at the same end of a bucket, and a late count spreads them out.
-            spread = max(0, seconds - BUCKET_SECONDS - known.lag_seconds)
-            batch = slots_for_batch(tasks, (spread + wait_seconds) / task_seconds)
-            slots = max(slots, usual + batch * (1 + schedule.margin + _UNEVEN * known.prefetching))
-            if seconds > _STREAM_LENGTHS * max(task_seconds, wait_seconds, BUCKET_SECONDS):
-                busy = (usual + tasks / seconds * task_seconds) * (1 + schedule.margin)
-                slots = max(slots, slots_for_load(busy, known, wait_seconds / task_seconds))
+    for tasks, seconds in _stretches(run, since, until, near=until + _CALM_SECONDS + known.lag_seconds):
+        # Tasks may all have come at the same end of a bucket, and a late count spreads them out.
+        spread = max(0, seconds - BUCKET_SECONDS - known.lag_seconds)
+        batch = slots_for_batch(tasks, (spread + wait_seconds) / task_seconds)
+        slots = max(slots, usual + batch * (1 + schedule.margin + _UNEVEN * known.prefetching))
+        if seconds > _STREAM_LENGTHS * max(task_seconds, wait_seconds, BUCKET_SECONDS):
+            busy = (usual + tasks / seconds * task_seconds) * (1 + schedule.margin)
+            slots = max(slots, slots_for_load(busy, known, wait_seconds / task_seconds))
     return slots
+
+
+def _stretches(run: Burst, since: float, until: float, *, near: float) -> Iterator[tuple[float, float]]:
+    """The tasks and the seconds of each stretch of a run that begins by `until`, and ends after `since`.
+
+    Slots cannot work ahead. So a stretch that goes on past `near` counts at most at its rate until then.
+    """
+    step, counts = run.step_seconds, run.counts
+    begun, nearby = (counts[: int(min(each, run.seconds) / step) + 1] for each in (until, near))
+    for first in range(len(begun)):
+        for last in range(max(first, int(since / step)), len(counts)):
+            steps = last - first + 1
+            most = steps * fmean(nearby[first:]) if last >= len(nearby) else math.inf
+            yield min(sum(counts[first : last + 1]), most), steps * step
 
 
 def _describe(tasks: float, at: float) -> str:

@@ -162,6 +162,13 @@ def test_a_wave_gets_its_pods_ahead_of_its_rise_and_gives_them_up_in_between(sha
     assert (outcome.p95(3700) <= 5, min(pods) < max(pods) / 2) == (True, True)
 
 
+def test_a_run_that_builds_up_gets_its_pods_as_it_grows():
+    ramp = Stream(8, lambda at: (at % 1800 - 1200) / 400 * (1200 < at % 1800 < 1600))
+    outcome = Outcome(Scenario(12_600, [ramp]).arrivals(Random(0), 8), wait=10)
+    early, late = (max(outcome.pods(at - 30, at)) for at in (12_000, 12_400))
+    assert (outcome.p95(10_800) <= 10, 0 < early < late / 2) == (True, True)
+
+
 @pytest.mark.parametrize(("tasks", "seconds"), [(100, 5), (600, 20), (40, 100)])
 def test_the_pods_for_a_lone_burst_are_gone_within_five_minutes(tasks, seconds):
     outcome = Outcome(bursts([900], tasks, seconds) + trickle(2400), wait=10)
