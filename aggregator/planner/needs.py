@@ -199,11 +199,16 @@ def trial(load: Load, loads: Sequence[Load]) -> Need:
     """One slot beside the busy ones, if a queue has waiting tasks whose durations are unknown.
 
     A queue with a long target first waits for a while, in which the present slots may show those durations.
+    It does not while another queue is late, since its tasks may be the cause.
     """
     is_waiting = load.has_target and load.seen.queued + load.seen.imminent
     is_due = load.seen.oldest_seconds + load.known.lead_seconds >= _TRIAL_SHARE * load.wait_seconds
-    slots = max(1, running(loads).slots + is_due) if is_waiting else 0
-    return Need(slots, "work is waiting, and a free slot will show how long it takes", load.name)
+    slots = max(1, running(loads).slots + is_due)
+    if any(each.seen.oldest_seconds > each.wait_seconds for each in loads if each is not load):
+        slots = sum(each.running for each in loads) + 1
+    return Need(
+        slots if is_waiting else 0, "work is waiting, and a free slot will show how long it takes", load.name
+    )
 
 
 def upkeep(seen: Observation) -> Need:

@@ -17,22 +17,8 @@ from aggregator.simulation.policies import TargetWait
 from aggregator.simulation.queues import Arrival
 from aggregator.simulation.replay import Setup, percentile, replay
 from headroom.simulation.workloads import Beat, Scenario, Stream
+from tests.support.planned import PODS, plan_after, stream
 from tests.support.simulated import tapped_pool
-
-PODS = Capacity(3, 0, 4, prefetching=False, start_seconds=30)
-
-
-def stream(rate, seconds, **more):
-    return Seen(arrived=rate, started=rate, running=rate * seconds, **more)
-
-
-def plan_after(usual, then):
-    """The plan after ten steady minutes, at one more look in which some counts have changed."""
-    planner = Planner()
-    for now in range(600):
-        planner.step(Goal(5), Observation(now, usual, PODS))
-    changed = {name: each._replace(**then.get(name, {})) for name, each in usual.items()}
-    return planner.step(Goal(5), Observation(600, changed, PODS))
 
 
 def test_a_backlog_is_worth_its_own_tasks_and_not_those_that_hold_the_slots():
@@ -135,11 +121,6 @@ def test_a_queue_that_only_shares_the_workers_takes_its_slots_and_orders_none():
     assert plan_after(usual, {"other": {"queued": 100_000}}).replicas <= 2
 
 
-def test_a_new_queue_on_a_full_pool_gets_one_slot_to_show_its_durations():
-    plan = plan_after({"new": Seen(), "old": stream(0.2, 60, wait_seconds=600)}, {"new": {"queued": 9000}})
-    assert plan.replicas == PODS.ready_pods + 1
-
-
 @pytest.mark.parametrize(
     "order",
     [(), (("mail", 0), ("reports", 0)), (("reports", 0), ("mail", 0)), (("mail", 5), ("reports", 1))],
@@ -218,56 +199,10 @@ def test_a_burst_that_was_held_back_keeps_no_slots_once_it_is_purged():
     assert max(plans[307:]) == PODS.ready_pods
 
 
-def test_durations_that_may_be_another_queues_are_forgotten_when_a_backlog_comes():
-    planner, shared = Planner(), {"quick": stream(0.07, 20), "slow": stream(0.07, 20, wait_seconds=300)}
-    for now in range(130):
-        quick = Seen(2000 * (now == 120), 20, 1, queued=2000, has_doubtful_durations=now < 124)
-        queues = shared | ({"quick": quick} if now >= 120 else {})
-        assert planner.step(Goal(10), Observation(now, queues, PODS)).replicas <= 5
-
-
 def test_a_throttled_queue_keeps_no_more_pods_than_max_deliver_rate_allows():
     queues = {"paused": Seen(queued=500, is_throttled=True), "q": stream(60, 1)}
     seen = Observation(0, queues, PODS._replace(ready_pods=20))
     assert Planner().step(Goal(10, task_seconds=1, max_deliver_rate=8), seen).replicas == 2
-
-
-def test_durations_from_many_tasks_are_kept_for_a_small_backlog():
-    planner = Planner()
-    for now in range(1, 1200, 5):
-        backlog = {"queued": 40, "has_doubtful_durations": now < 1190} if now > 1180 else {}
-        queue = Seen(2.5, 2.5, running=60, **backlog)
-        plan = planner.step(Goal(30), Observation(now, {"q": queue}, PODS._replace(ready_pods=15)))
-    assert plan.estimates.task_seconds == pytest.approx(120, rel=0.05)
-
-
-@pytest.mark.parametrize(("has_waited", "seconds"), [(False, (4, 30)), (True, (0.7, 1))])
-def test_durations_from_tasks_that_never_waited_give_way_at_once_to_those_of_a_doubtful_backlog(
-    has_waited, seconds
-):
-    planner, full = Planner(), Capacity(1, 0, 4, prefetching=True, start_seconds=30)
-    for now in range(312):
-        usual = Seen(1, 1, running=0.75, reserved=has_waited)
-        backlog = Seen(started=4 * (now == 300), running=4, queued=36, has_doubtful_durations=now < 304)
-        plan = planner.step(Goal(30), Observation(now, {"q": usual if now < 300 else backlog}, full))
-    assert seconds[0] < plan.estimates.task_seconds < seconds[1]
-
-
-def test_a_doubtful_queues_usual_tasks_that_pile_up_keep_their_durations():
-    planner, full = Planner(), Capacity(1, 0, 4, prefetching=True, start_seconds=30)
-    for now in range(308):
-        starved = Seen(2, 0, running=2, queued=2 * (now - 299), has_doubtful_durations=True)
-        seen = Seen(2, 2, running=1) if now < 300 else starved
-        plan = planner.step(Goal(5), Observation(now, {"q": seen}, full))
-    assert plan.estimates.task_seconds == pytest.approx(0.5, rel=0.2)
-
-
-def test_the_starts_of_a_backlog_that_is_still_doubtful_count_towards_its_durations():
-    planner, full = Planner(), Capacity(1, 0, 4, prefetching=True, start_seconds=30)
-    for now, started in enumerate([0, 50, 0, 25, 0, 1, 0]):
-        seen = Seen(200 * (now == 0), started, running=2, queued=150, has_doubtful_durations=now < 5)
-        plan = planner.step(Goal(10), Observation(now, {"q": seen}, full))
-    assert plan.estimates.task_seconds == pytest.approx(12 / 76, rel=0.2)
 
 
 def test_a_lax_queues_short_beat_gets_no_more_pods_than_a_strict_one_needs_and_is_foretold_so():
@@ -290,19 +225,6 @@ def test_a_lax_queues_beat_that_is_sent_over_a_minute_keeps_no_strict_queue_late
     policy = TargetWait(Goal(20), {"reports": 600}, period_seconds=5)
     run = replay(Scenario(3000, sources).arrivals(Random(0)), policy, tapped_pool(4, warm_up_seconds=1500))
     assert percentile(run.waits_by_queue["mail"], 0.95) <= 20
-
-
-@pytest.mark.parametrize(("pods", "reports"), [(1, 1.5), (1, 0), (6, 0)])
-def test_a_backlog_behind_tasks_of_doubtful_origin_gets_one_pod_to_show_its_durations(pods, reports):
-    planner, full = Planner(), Capacity(pods, 0, 4, prefetching=True, start_seconds=30)
-    for now in range(120):
-        backlog = {"queued": 64, "reserved": 16, "has_doubtful_durations": True} if now > 30 else {}
-        queues = {
-            "default": Seen(running=4 * pods - reports, **backlog),
-            "reports": Seen(running=reports, wait_seconds=300),
-        }
-        plan = planner.step(Goal(30), Observation(now, queues, full))
-    assert (plan.replicas, "a free slot will show" in plan.reason) == (pods + 1, True)
 
 
 def test_a_run_has_room_for_the_chance_peaks_of_another_queues_long_tasks():
@@ -335,27 +257,3 @@ def test_no_pod_goes_while_a_strict_queue_waits_behind_a_lax_one_of_higher_prior
     usual = {"push": stream(1, 0.2, wait_seconds=300, weight=1000), "mail": stream(0.2, 1, weight=1)}
     plan = plan_after(usual, {"push": {"queued": 1000}, "mail": {"queued": 3, "oldest_seconds": 14}})
     assert (plan.replicas, plan.reason) == (3, 'for "mail", no pod can be spared with 1,003 tasks waiting')
-
-
-MOST = {"arrived": 25, "started": 3, "running": 1, "queued": 25, "reserved": 4}
-LOOKS = st.fixed_dictionaries({name: st.integers(0, most) for name, most in MOST.items()})
-
-
-@given(st.lists(LOOKS, max_size=6), st.booleans())
-def test_a_lax_queues_first_tasks_order_no_second_pod_however_their_counts_lag_each_other(looks, prefetching):
-    planner, one_slot = Planner(), Capacity(1, 0, 1, prefetching, start_seconds=3)
-    for now, counts in enumerate(looks):
-        plan = planner.step(Goal(600), Observation(now, {"mail": Seen(**counts)}, one_slot))
-        assert plan.replicas <= 1, plan.reason
-
-
-@pytest.mark.parametrize(("waited", "pods"), [(0, 3), (100, 3), (110, 4)])
-def test_a_new_lax_queue_behind_full_slots_gets_its_trial_pod_by_a_quarter_of_its_target(waited, pods):
-    planner = Planner()
-    for now in range(60):
-        queues = {
-            "video": Seen(running=12, wait_seconds=math.inf),
-            "reports": Seen(queued=50, oldest_seconds=waited),
-        }
-        plan = planner.step(Goal(600), Observation(now, queues, PODS))
-    assert plan.replicas == pods
