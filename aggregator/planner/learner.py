@@ -37,6 +37,8 @@ _SMOOTHING_SECONDS = 20.0
 """The time over which running and reserved tasks are smoothed, since they jump with each heartbeat."""
 _STRAY_MEMORIES = 3 * LONGER_MEMORY
 """A pattern of bursts is looked for over this many times the memory: three of its longest gaps."""
+_PILE_UP_SECONDS = 15.0
+"""A backlog is no burst while the queue's usual arrivals over this long could have made it."""
 _FADED = 0.01
 """A smoothed count of fewer tasks than this is none. It would otherwise never reach zero."""
 
@@ -146,9 +148,10 @@ class Learner:
         waiting, known = seen.queued + seen.reserved, self.durations
         if known.lately.seconds < HPA_SYNC_SECONDS and known.waited >= max(1, capacity.ready_slots):
             return True  # The durations have just been measured on this backlog.
-        burst = waiting - self.arrivals.rate.value * HPA_SYNC_SECONDS
-        is_long = (known.mean_seconds or 0) > HPA_SYNC_SECONDS
-        return waiting <= known.finished and (is_long or burst <= max(known.waited, capacity.ready_slots))
+        burst = waiting - self.arrivals.rate.value * _PILE_UP_SECONDS
+        is_slow_to_measure = (known.mean_seconds or 0) > HPA_SYNC_SECONDS
+        is_small = burst <= max(known.waited, capacity.ready_slots)
+        return waiting <= known.finished and (is_slow_to_measure or is_small)
 
     def check_old_rate(self, seen: QueueObservation) -> None:
         """After a long gap, forget the old rate if the queue has under half the tasks that it implies."""

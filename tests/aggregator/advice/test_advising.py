@@ -1,94 +1,23 @@
 """Advice for pools whose histories are made up, minute by minute."""
 
 import ast
-import math
-from collections import Counter
 from dataclasses import replace
-from itertools import pairwise
-from random import Random
-from typing import NamedTuple
 
 import pytest
 
 from aggregator.advice.adviser import _without_advice
 from aggregator.advice.advising import EVIDENCE, advise
 from aggregator.advice.concurrency import concurrency
-from aggregator.advice.evidence import Evidence, Scaling, evidence_of
+from aggregator.advice.evidence import Evidence, Scaling
 from aggregator.advice.item import MIB
 from aggregator.advice.memory import memory
 from aggregator.advice.replays import Replays, Variant
 from aggregator.advice.split import _with_room, split
 from aggregator.advice.target import target
-from aggregator.history.costs import Billed, costs_of, parts_of
-from aggregator.model.pod import Pool
-from aggregator.model.queue import Durations
-from aggregator.model.snapshot import Snapshot
-from aggregator.model.usage import PoolSettings, PoolUsage
 from aggregator.planner.inputs import Goal
-from aggregator.queues.periods import NameFigures, Period, sum_of
 from aggregator.simulation.autoscaler import Behaviour
 from aggregator.simulation.queues import Arrival
-from heartbeat.histogram import bucket_of
-
-SETTINGS = PoolSettings(4, execution_pool="prefork", is_tapped=True, cpu_request_millicores=4000)
-
-
-class Name(NamedTuple):
-    rate: float
-    seconds: float
-    cpu_share: float = 0.9
-    peak_mib: float = 1
-    leak_mib: float = 0
-    is_bursty: bool = False
-
-
-def history(names, *, minutes=10, pods=2, late=0, seed=0, settings=SETTINGS, starved=0, mib=(200, 210)):
-    """The periods of a pool and of its one queue."""
-    random, pool, queue = Random(seed), [], []
-    for start in range(0, 60 * minutes, 60):
-        period = Period(start, start + 60, 60)
-        for name, each in names.items():
-            steps = Counter(
-                0 if each.is_bursty else 5 * random.randrange(12) for _ in range(round(60 * each.rate))
-            )
-            runs, seconds = steps.total(), steps.total() * each.seconds
-            used = (
-                runs,
-                seconds * each.cpu_share,
-                round(each.peak_mib * MIB),
-                round(runs * each.leak_mib * MIB),
-            )
-            figures = {name: NameFigures(runs, seconds, {}, {}, {}, *used)}
-            period.add(
-                Period(
-                    start,
-                    start + 60,
-                    arrivals=dict(steps),
-                    durations={bucket_of(each.seconds): runs},
-                    names=figures,
-                    waits={0: (1 - late) * runs, bucket_of(15): late * runs},
-                    judged=runs,
-                    late=late * runs,
-                    busy_seconds=seconds,
-                )
-            )
-        cpu = sum(each.cpu_seconds for each in period.names.values())
-        most = mib[0] + (mib[1] - mib[0]) * (start / 60 + 1) / minutes
-        sizes = (round(each * MIB) for each in (mib[0], most, most, 100))
-        usage = PoolUsage(*sizes, 1000, 60 * pods, cpu, starved * period.busy_seconds, 0)
-        queue.append(period)
-        pool.append(
-            replace(
-                period,
-                names={},
-                pod_seconds=60 * pods,
-                slot_seconds=60 * pods * settings.slots,
-                peak_pods=pods,
-                usage=usage,
-                settings=settings,
-            )
-        )
-    return pool, queue
+from tests.support.histories import MIXED, SETTINGS, STEADY, Name, history
 
 
 def case(
@@ -110,10 +39,6 @@ def only(kind, evidence):
     assert not evidence.why_not_replayed
     replayed = {"split": split, "concurrency": concurrency, "target": target}[kind]
     return next(iter(replayed(evidence, Replays(evidence.replayed))), None)
-
-
-STEADY = {"work": Name(2, 5)}
-MIXED = {"mail": Name(4, 0.1), "report": Name(0.3, 12, is_bursty=True)}
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -298,103 +223,7 @@ def test_advice_stands_while_the_load_does_and_no_longer():
     assert not first.is_like(_without_advice(case(MIXED, minutes=60, target=30)))
 
 
-def test_what_a_pool_did_under_other_settings_or_with_a_name_that_has_moved_is_left_out():
-    def first_minute(pool, queue, **fields):
-        snapshot = Snapshot(600, {}, pools={"pool": Pool(queues=("q",))}, **fields)
-        return evidence_of("pool", pool, {"q": queue}, snapshot).periods[0].start // 60
-
-    (old_pool, old_queue), (pool, queue) = (
-        history(MIXED, settings=replace(SETTINGS, slots=2)),
-        history({"mail": MIXED["mail"]}),
-    )
-    assert first_minute(old_pool[:4] + pool[4:], queue) == 5
-    moved = {("slow", "report"): Durations(1, 1, 1)}
-    assert [first_minute(pool, old_queue[:3] + queue[3:], durations=each) for each in ({}, moved)] == [0, 3]
-
-
-STILL = {"q": math.inf}
-
-
-@pytest.mark.parametrize("seed", range(20))
-def test_the_costs_add_up_to_the_pools_pod_hours(seed):
-    random = Random(seed)
-    names = {
-        f"task-{each}": Name(random.uniform(0, 2), random.uniform(0, 5))
-        for each in range(random.randrange(4))
-    }
-    (pool, queue), (other, _) = history(names, minutes=2), history(STEADY, minutes=1, pods=3)
-    billed = [Billed("a", STILL, sum_of(pool)), Billed("b", STILL if seed % 2 else {}, sum_of(other))]
-    rows = list(costs_of(billed, {"q": parts_of(queue, STILL.values())}))
-    assert sum(each.pod_hours for each in rows) == pytest.approx((240 + 180) / 3600, abs=3e-4)
-    assert (
-        min(each.pod_hours for each in rows) >= 0,
-        {each.name for each in rows}
-        >= names.keys() - {name for name, each in names.items() if each.rate < 1 / 120},
-    ) == (True, True)
-
-
-def test_a_queue_that_has_moved_is_billed_to_each_pool_for_the_time_that_it_was_there():
-    hours = [Period(at, at + 3600, 3600, busy_seconds=busy) for at, busy in ((0, 360), (3600, 1800))]
-    pool = Period(0, 7200, 7200, pod_seconds=7200, slot_seconds=7200, busy_seconds=3000)
-    billed = [Billed("old", {"q": 3600}, pool), Billed("new", STILL, pool)]
-    rows = costs_of(billed, {"q": parts_of(hours, [3600, math.inf])})
-    assert {each.pool: each.pod_hours for each in rows if each.queue} == {"old": 0.1, "new": 0.5}
-
-
-def test_a_killed_tasks_slot_time_is_billed_to_its_name():
-    names = {"report": NameFigures(seconds=900, cut_off_seconds=1800)}
-    hour = Period(0, 3600, 3600, pod_seconds=3600, slot_seconds=3600, busy_seconds=2700, names=names)
-    rows = costs_of([Billed("a", STILL, hour)], {"q": {math.inf: hour}})
-    assert [(each.name, each.pod_hours) for each in rows] == [("report", 0.75), (None, 0.25)]
-
-
 @pytest.mark.parametrize("starved", [0, 0.9])
 @pytest.mark.slow
 def test_tasks_that_take_no_time_have_nothing_to_gain(starved):
     assert advise(case({"work": Name(2, 0.001)}, pods=1, starved=starved)) == []
-
-
-def stored_day(pool, queue):
-    """The evidence of a day as it is stored: in quarters of an hour, and its last six hours in minutes."""
-    starts = [*range(0, 18 * 3600, 900), *range(18 * 3600, 86401, 60)]
-    own, queues = ([make(*span) for span in pairwise(starts)] for make in (pool, queue))
-    elsewhere = {("urgent", "export"): Durations(1, 1, 1)}
-    snapshot = Snapshot(86400, {}, pools={"pool": Pool(queues=("q",))}, durations=elsewhere)
-    return evidence_of("pool", own, {"q": queues}, snapshot)
-
-
-def pods_over(start, until, pods=4, **fields):
-    return Period(
-        start, until, until - start, pod_seconds=pods * (until - start), settings=SETTINGS, **fields
-    )
-
-
-def test_an_hourly_name_that_also_runs_on_another_queue_has_not_moved():
-    def queue(start, until):
-        return Period(start, until, names={"export": NameFigures(100, 1000)} if start % 3600 == 0 else {})
-
-    assert stored_day(pods_over, queue).whole.seconds == 86400
-
-
-@pytest.mark.parametrize(("peak", "hours", "is_fixed"), [(5, 0.25, True), (20, 0.25, False), (5, 8, False)])
-def test_a_rollout_does_not_make_a_pool_of_a_fixed_size_look_scaled(peak, hours, is_fixed):
-    evidence = stored_day(
-        lambda start, until: pods_over(start, until, peak if until <= 3600 * hours else 4), Period
-    )
-    assert (evidence.scaling.goal is None) == is_fixed
-    assert not is_fixed or evidence.scaling.behaviour.max_replicas == 4
-
-
-def test_a_leak_that_takes_a_whole_day_is_seen():
-    def pool(start, until):
-        least, most = (round(400 * MIB * (1 + at / 86400)) for at in (start, until))
-        return pods_over(
-            start, until, 1, usage=PoolUsage(least, most, most, 100 * MIB, 1000, until - start, 1, 0, 0)
-        )
-
-    def queue(start, until):
-        runs = until - start
-        figures = NameFigures(runs, runs, measured=runs, growth_bytes=400 * MIB * runs // 86400)
-        return Period(start, until, runs, names={"work": figures})
-
-    assert ["work leaks" in each.summary for each in memory(stored_day(pool, queue))] == [True]
