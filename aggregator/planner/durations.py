@@ -5,8 +5,10 @@ from dataclasses import dataclass, field
 
 from aggregator.planner.inputs import QueueObservation
 
-_FIRST_LOOK_SECONDS = 4.0
-"""How long a slot may look busy before its task's start has been counted: two heartbeats."""
+_LOOK_SECONDS = 2.0
+"""The time between two counts of a worker's running tasks: a heartbeat."""
+_FIRST_LOOK_SECONDS = 2 * _LOOK_SECONDS
+"""How long a slot may look busy before its task's start has been counted."""
 _EQUAL_TASKS, _LEAST_SECONDS = 300, 90
 """The mean is over this many tasks, more the more they vary, and over at least this long and one duration."""
 _LATELY_SECONDS, _LATELY_TASKS = 20, 10
@@ -61,7 +63,7 @@ class DurationMoments:
         lately.busy_seconds = lately.busy_seconds * decay + running * seconds
         lately.started = lately.started * decay + started
         lately.finished = lately.finished * decay + finished
-        if self._have_changed(mean, variability * (seen.queued > running)):
+        if self._have_changed(mean, variability, has_backlog=seen.queued > running):
             self.busy_seconds = lately.busy_seconds
             self.finished = max(0, lately.started + lately.finished - fresh) / 2
 
@@ -89,11 +91,8 @@ class DurationMoments:
         # Tasks that are never seen running took less than the time between two looks, all together.
         return max(self.busy_seconds, 0.5) / max(self.finished, (self.running - self.fresh) / 2, 0.5)
 
-    def _have_changed(self, mean: float, variability: float) -> bool:
-        """Whether far more or fewer slots have been busy than the latest tasks would need, at this mean.
-
-        Behind a backlog, the `variability` of tasks lets a few long ones hold up all the rest by chance.
-        """
+    def _have_changed(self, mean: float, variability: float, *, has_backlog: bool) -> bool:
+        """Whether far more or fewer slots have been busy than the latest tasks would need, at this mean."""
         lately = self.lately
         fewest, most = sorted((lately.started, lately.finished))
         if lately.seconds < _LATELY_SECONDS / 2:
@@ -101,6 +100,9 @@ class DurationMoments:
         busy, low, high = (
             each / lately.seconds for each in (lately.busy_seconds, mean * fewest, mean * most)
         )
-        uneven = variability * mean / lately.seconds
         are_shorter = fewest >= _LATELY_TASKS and busy < low - _DEVIATIONS * math.sqrt(low)
-        return are_shorter or busy > 1 + high + _DEVIATIONS * math.sqrt(high + uneven * busy)
+        # Chance evens out over many tasks. Without a backlog, it also decides which of them a look finds.
+        # With one, the slots are always full, but a few long tasks can hold up all the rest.
+        uneven = busy * variability * mean if has_backlog else high * (variability * mean + _LOOK_SECONDS)
+        chance = _DEVIATIONS * math.sqrt((high * mean + uneven) / lately.seconds)
+        return are_shorter or busy > 1 + high + chance

@@ -44,7 +44,7 @@ def steady(load: Load, loads: Sequence[Load], mixed: Estimates) -> Need:
     busy, whose = mixed.arrival_rate * mixed.task_seconds, "the pool's " * (len(loads) > 1)
     if planned > 2 * busy:
         tasks = counted(sum(each.known.reserved for each in loads), "prefetched task")
-        return Need(slots, f"it is to work off {whose}{tasks}, which keep later ones waiting", load.name)
+        return Need(slots, f"it is to work off {whose}{tasks}, behind which later ones wait", load.name)
     soon, will = ("the load is rising: soon ", "will ") if any(each.is_rising for each in loads) else ("", "")
     return Need(
         slots,
