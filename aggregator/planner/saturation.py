@@ -28,7 +28,7 @@ _WORTHWHILE = 0.25
 _MARGIN = 1.2
 """A limit leaves this much room above the slots that the throughput needs."""
 _CALM_SECONDS = 300.0
-"""With little waiting for this long, the load that met the limit has passed."""
+"""With little waiting for this long, and no more running than it allows, a limit's load has passed."""
 _RATE_WEIGHT = 0.25
 """The weight of one interval in a limit's throughput, which thus follows a drift but not the noise."""
 _NEARLY_ALL = 0.9
@@ -128,7 +128,10 @@ class SaturationGuard:
 
     def observe(self, seen: QueueObservation, capacity: Capacity, seconds: float, *, finished: float) -> None:
         """Add these seconds to the current interval, and judge it once it is long enough."""
-        self.calm_seconds = 0 if seen.queued + seen.reserved > seen.running else self.calm_seconds + seconds
+        # Until the HPA has removed the spare pods, the backlog is inside them, as tasks that run slowly.
+        is_over_limit = self.limit and seen.running > self.limit.slots
+        is_calm = seen.queued + seen.reserved <= seen.running and not is_over_limit
+        self.calm_seconds = self.calm_seconds + seconds if is_calm else 0
         if self.limit and self.calm_seconds > _CALM_SECONDS:
             self._lift()
         if not (seen.running or seen.started):
@@ -151,8 +154,16 @@ class SaturationGuard:
             self.spells = [*self.spells, interval][-_INTERVALS_KEPT:]
             if self.limit:
                 self._review(self.limit, interval)
-            else:
+            elif not self._has_scaled():
                 self._detect(capacity)
+
+    def _has_scaled(self) -> bool:
+        """Whether the latest interval had far more slots than an earlier one, and no slower tasks."""
+        *earlier, latest = self.spells
+        return any(
+            latest.slots >= _GROWTH * each.slots and latest.task_seconds <= each.task_seconds
+            for each in earlier
+        )
 
     def _detect(self, capacity: Capacity) -> None:
         slots_per_pod = capacity.slots_per_pod or 1
@@ -170,10 +181,11 @@ class SaturationGuard:
     def _review(self, limit: Limit, interval: Interval) -> None:
         limit.trial_intervals = max(0, limit.trial_intervals - 1)
         noise = _DEVIATIONS / math.sqrt(interval.finished)
-        above = interval.slots > _CLEARLY_MORE * limit.slots
+        # Draining pods do not count. They finish work that was mostly done before, which looks like a rise.
+        above = min(interval.slots, interval.capacity) > _CLEARLY_MORE * limit.slots
         if interval.is_behind and interval.rate < limit.rate * (_NEARLY_ALL - noise):
             self._lift()  # Holding back costs throughput.
-        elif interval.rate > limit.rate * (_CLEARLY_MORE + noise) and above:
+        elif above and (interval.rate > limit.rate * (_CLEARLY_MORE + noise) or self._has_scaled()):
             self._lift()
         elif not limit.probing:
             limit.probe_in_seconds -= interval.seconds

@@ -1,8 +1,16 @@
-"""The simulator, set up as `inject --tap` sets up a pool."""
+"""The simulator, set up as `inject --tap` sets up a pool, and loads whose tasks turn slow."""
 
+from dataclasses import replace
+from itertools import dropwhile
+from random import Random
+from statistics import fmean
+
+from aggregator.planner.inputs import Goal
 from aggregator.simulation.autoscaler import SCALE_DOWN_SECONDS, Behaviour
 from aggregator.simulation.fleet import PodShape
-from aggregator.simulation.replay import Setup
+from aggregator.simulation.policies import TargetWait
+from aggregator.simulation.replay import Setup, replay
+from headroom.simulation.workloads import Scenario, Stream
 
 
 def tapped_pool(pods, *, warm_up_seconds=0, order=(), slots=4):
@@ -10,3 +18,29 @@ def tapped_pool(pods, *, warm_up_seconds=0, order=(), slots=4):
     behaviour = Behaviour(stabilization_seconds=SCALE_DOWN_SECONDS, min_replicas=1, scale_up_pods=100)
     shape = PodShape(slots, 30, 0, is_tapped=True, order=order)
     return Setup(shape, behaviour, pods, warm_up_seconds=warm_up_seconds)
+
+
+def runs_away(rate, seconds, shared_slots, *, seed, is_tapped):
+    """Whether a pool whose load outgrows a database ends up with far more slots than that can serve."""
+    stream = Stream(rate, lambda at: 0.6 if at < 300 else 1, task_seconds=seconds)
+    timeline = _timeline(Scenario(2400, [stream], shared_slots=shared_slots), seed, is_tapped)
+    return 4 * fmean(pods for at, _, pods in timeline if 1200 < at < 2400) > 2.5 * shared_slots
+
+
+def is_cut_back(rate, before, after, *, seed, is_tapped):
+    """Whether a pool whose tasks have merely grown longer loses half of the pods that they need."""
+    quick = Stream(rate, lambda at: at < 600, task_seconds=before)
+    slow = Stream(rate, lambda at: at >= 600, task_seconds=after)
+    timeline, needed = _timeline(Scenario(1800, [quick, slow]), seed, is_tapped), rate * after / 4
+    since_grown = dropwhile(lambda each: each < 0.8 * needed, (pods for at, _, pods in timeline if at < 1750))
+    return min(since_grown, default=0) < needed / 2
+
+
+def _timeline(scenario, seed, is_tapped):
+    first = scenario.sources[0]
+    pods = int(first.peak_rate * first.share(0) * first.task_seconds / 3) + 1
+    setup = tapped_pool(pods) if is_tapped else Setup(PodShape(4, 30), Behaviour(min_replicas=1), pods)
+    policy = TargetWait(Goal(5), period_seconds=2)
+    return replay(
+        scenario.arrivals(Random(seed)), policy, replace(setup, shared_slots=scenario.shared_slots)
+    ).timeline
