@@ -106,3 +106,13 @@ def test_a_new_lax_queue_gets_its_trial_pod_at_once_when_a_strict_one_is_late(ma
     mail = {"started": 0, "running": 0, "queued": 12, "oldest_seconds": mail_has_waited}
     plan = plan_after(usual, {"mail": mail, "reports": {"running": 12, "queued": 28, "oldest_seconds": 6}})
     assert (plan.replicas > PODS.ready_pods) == (mail_has_waited > 5)
+
+
+@pytest.mark.parametrize(("rate", "before", "after"), [(2, 0.3, 3), (6, 0.1, 1)])
+def test_the_quick_tasks_of_a_single_pod_are_known_within_a_minute_to_have_turned_slow(rate, before, after):
+    planner, one_pod = Planner(), PODS._replace(ready_pods=1)
+    for now in range(660):
+        behind = Seen(rate, 4 / after, running=4, queued=(now - 599) * (rate - 4 / after))
+        seen = stream(rate, before) if now < 600 else behind
+        plan = planner.step(Goal(60), Observation(now, {"q": seen}, one_pod))
+    assert plan.estimates.task_seconds > after / 2
