@@ -9,6 +9,7 @@ from unittest.mock import patch
 
 from moto import server
 from moto.core.common_types import TYPE_RESPONSE
+from moto.sqs.models import Queue
 from moto.sqs.responses import SQSResponse
 
 _turn = Condition()
@@ -21,9 +22,11 @@ def _call_in_turn(response: SQSResponse) -> TYPE_RESPONSE:
 
 
 if __name__ == "__main__":
-    # A long poll waits on its queue's condition. Since that is the same one, others get their turn meanwhile.
+    # A long poll gives up its turn until any message is sent. moto's own wait ends at once, so that the poll
+    # would keep its turn, if a queue has messages that it may not give out.
     with (
         patch("moto.sqs.models.Condition", lambda: _turn),
+        patch.object(Queue, "wait_for_messages", lambda _, timeout: _turn.wait(timeout)),
         patch.object(SQSResponse, "call_action", _call_in_turn),
     ):
         server.main()
