@@ -12,8 +12,14 @@ from concurrent.futures import ProcessPoolExecutor
 from tests.support.simulated import is_cut_back, runs_away
 
 SEEDS = 20
-SATURATED = (5, 10, 40), (5, 10, 46), (8, 2, 12), (2, 30, 48)
-"""Tasks a second, their seconds, and the slots that the database serves at full speed."""
+ONE_QUEUE = ([(5, 10, 5)], 40), ([(5, 10, 5)], 46), ([(8, 2, 5)], 12), ([(2, 30, 5)], 48)
+"""Each queue's tasks a second, their seconds and its target; then the slots that the database serves."""
+SEVERAL_QUEUES = (
+    ([(2.5, 10, 5)] * 2, 40),
+    ([(5, 2, 5), (2, 20, 120)], 40),
+    ([(4, 1, 5), (3, 5, 30), (1, 30, 300)], 40),
+    ([(0.8, 10, 5)] * 6, 38),
+)
 LONGER = (8, 0.5, 3), (3, 1, 12), (5, 2, 8), (2, 5, 60), (3, 10, 20), (3, 10, 30), (1, 10, 120), (0.7, 30, 90)
 """Tasks a second, and their seconds before and after."""
 
@@ -21,7 +27,11 @@ LONGER = (8, 0.5, 3), (3, 1, 12), (5, 2, 8), (2, 5, 60), (3, 10, 20), (3, 10, 30
 def main() -> None:
     first = int(sys.argv[1]) if sys.argv[1:] else 0
     with ProcessPoolExecutor(2) as processes:
-        for what, fails, loads in (("runs away", runs_away, SATURATED), ("is cut back", is_cut_back, LONGER)):
+        for what, fails, loads in (
+            ("of one queue runs away", runs_away, ONE_QUEUE),
+            ("of several queues runs away", runs_away, SEVERAL_QUEUES),
+            ("is cut back", is_cut_back, LONGER),
+        ):
             for is_tapped in (True, False):
                 runs = [
                     processes.submit(fails, *load, seed=seed, is_tapped=is_tapped)

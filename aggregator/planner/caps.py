@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from aggregator.planner.inputs import Capacity, Goal, Need, QueueObservation, counted
 from aggregator.planner.learner import Load
-from aggregator.planner.sharing import beside_others
 
 FIRST_PODS = 4
 """The most pods to ask for on assumptions alone: the HPA's first step."""
@@ -49,7 +48,7 @@ class Caps:
     """Whether the last backlog waited beside free slots, as the next may."""
 
     def find(self, goal: Goal, loads: Sequence[Load], capacity: Capacity) -> Iterator[Need]:
-        """Each limit that holds just now, apart from that of a throttled backlog."""
+        """Each limit that holds just now, apart from those of saturation and of a throttled backlog."""
         ready, slots_per_pod = capacity.ready_slots, capacity.slots_per_pod or 1
         waiting = _with_backlogs(loads)
         throttled = [each for each in waiting if each.is_throttled]
@@ -62,9 +61,6 @@ class Caps:
             first_slots = ready + max(0, FIRST_PODS - capacity.ready_pods) * slots_per_pod
             slots = max(first_slots, running + 1)
             yield Need(slots, "work is waiting, and these first pods will show how much one can do")
-        for load in loads:
-            if limit := load.learner.guard.limit:
-                yield beside_others(limit.cap(slots_per_pod), load, loads)._replace(queue=load.name)
         if rate := goal.max_deliver_rate:
             pods = max(1, math.floor(rate * _mean_seconds(loads) / slots_per_pod))
             yield Need(

@@ -101,8 +101,8 @@ class DurationMoments:
             each / lately.seconds for each in (lately.busy_seconds, mean * fewest, mean * most)
         )
         are_shorter = fewest >= _LATELY_TASKS and busy < low - _DEVIATIONS * math.sqrt(low)
-        # Chance evens out over many tasks. Without a backlog, it also decides which of them a look finds.
-        # With one, the slots are always full, but a few long tasks can hold up all the rest.
+        # Busy slots vary by chance with the number of tasks, and with how uneven their durations are.
+        # Without a backlog they also vary with the moment of each look. With one they are always full.
         uneven = busy * variability * mean if has_backlog else high * (variability * mean + _LOOK_SECONDS)
         chance = _DEVIATIONS * math.sqrt((high * mean + uneven) / lately.seconds)
         return are_shorter or busy > 1 + high + chance

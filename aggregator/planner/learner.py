@@ -1,4 +1,4 @@
-"""What the planner learns of one queue: its arrivals, its durations, its bursts and its limits."""
+"""What the planner learns of one queue: its arrivals, its durations and its bursts."""
 
 import math
 from dataclasses import dataclass, field
@@ -22,7 +22,6 @@ from aggregator.planner.inputs import (
     Observation,
     QueueObservation,
 )
-from aggregator.planner.saturation import SaturationGuard
 from aggregator.planner.standing import LONGER_MEMORY, BurstHistory, still_coming
 
 ASSUMED_START_SECONDS = 30.0
@@ -93,7 +92,6 @@ class Learner:
 
     arrivals: Arrivals = field(default_factory=Arrivals)
     durations: DurationMoments = field(default_factory=DurationMoments)
-    guard: SaturationGuard = field(default_factory=SaturationGuard)
     correction: Correction = field(default_factory=Correction)
     forecast: Forecast = field(default_factory=Forecast)
     variability: float = ASSUMED_VARIABILITY
@@ -131,7 +129,6 @@ class Learner:
             self.forecast.rise = None
         if self.forecast.rise:
             self.forecast.rise.add_work(seen, pool.capacity, seconds, finished=finished)
-        self.guard.observe(seen, pool.capacity, seconds, finished=finished)
         running = seen.running - seen.running_draining
         share = min(1, seconds / _SMOOTHING_SECONDS)
         self.lasting = min(running, self.lasting + (running - self.lasting) * share) if seconds else running
@@ -166,7 +163,7 @@ class Learner:
             seen.queued * known.task_seconds
             > max(known.lead_seconds, load.wait_seconds) * capacity.ready_slots
         )
-        is_excused = is_excused or is_deep or bool(self.guard.limit)
+        is_excused = is_excused or is_deep
         if is_excused or (rise and rise.is_steep):
             self.correction.pause()
         self.correction.observe(seen, seconds, arrival_rate=known.arrival_rate, wait=load.wait_seconds)

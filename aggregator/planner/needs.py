@@ -199,7 +199,7 @@ def trial(load: Load, loads: Sequence[Load]) -> Need:
     """One slot beside the busy ones, if a queue has waiting tasks whose durations are unknown.
 
     A queue with a long target first waits for a while, in which the present slots may show those durations.
-    It does not while another queue is late, since its tasks may be the cause.
+    While another queue is late the slot is asked for at once, since this queue's tasks may be the cause.
     """
     is_waiting = load.has_target and load.seen.queued + load.seen.imminent
     is_due = load.seen.oldest_seconds + load.known.lead_seconds >= _TRIAL_SHARE * load.wait_seconds

@@ -33,6 +33,7 @@ from aggregator.planner.pool_needs import (
     pods_for,
     with_cost_of_sharing,
 )
+from aggregator.planner.saturation import SaturationGuard
 from aggregator.planner.sharing import as_rival, own_share, strictest_of, together
 from aggregator.planner.shortfall import Shortfall
 
@@ -94,6 +95,7 @@ class Planner:
     """By queue."""
     holding: Holding = field(default_factory=Holding)
     hpa_delay: HpaDelay = field(default_factory=HpaDelay)
+    guard: SaturationGuard = field(default_factory=SaturationGuard)
     caps: Caps = field(default_factory=Caps)
     shortfall: Shortfall = field(default_factory=Shortfall)
     subject: str = ""
@@ -130,6 +132,8 @@ class Planner:
         alone = seen._replace(capacity=capacity.of(own[0].name)) if own else None
         unshared = need_unthrottled(own, goal, alone) if alone else NOTHING
         caps = list(self.caps.find(goal, loads, capacity))
+        if self.guard.limit:
+            caps.append(self.guard.limit.cap(capacity.slots_per_pod or 1))
         held = held_for_throttled(loads, capacity)
         if held.slots:
             held = min([held, *caps])
@@ -171,7 +175,7 @@ class Planner:
             reason,
             known,
             assumed=assumed,
-            saturated=capped and any(each.learner.guard.limit for each in loads),
+            saturated=capped and bool(self.guard.limit),
             coming=coming,
             expects=str(coming[0]) if coming else None,
             shortfall=self.shortfall.advice(known, seen.now),
@@ -210,6 +214,7 @@ class Planner:
             if is_stale:
                 learner.check_old_rate(queue)
             has_new_bucket |= learner.learn(goal, queue, seen, seconds)
+        self.guard.observe(seen, seconds)
         loads = self._loads(goal, seen)
         self.standing_age += seconds
         if self.standing_age >= HPA_SYNC_SECONDS or seen.follows_gap:
@@ -217,8 +222,9 @@ class Planner:
             for each in loads:
                 each.learner.review_bursts(each, shortest, goal, seen.now)
             loads = self._loads(goal, seen)
+        is_excused = self.shortfall.is_binding or bool(self.guard.limit)
         for each in loads:
-            each.learner.correct(each, seen.capacity, seconds, is_excused=self.shortfall.is_binding)
+            each.learner.correct(each, seen.capacity, seconds, is_excused=is_excused)
         strictest = strictest_of(loads)
         return [as_rival(each, strictest, seen.now) for each in loads], has_new_bucket
 

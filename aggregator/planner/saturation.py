@@ -1,13 +1,16 @@
 """Notices when more pods stop raising throughput, and holds the fleet at the size that still helps.
 
 Tasks that have simply grown longer look the same at first. So a limit is only a guess, and is lifted as
-soon as throughput shows that it depends on the number of slots after all.
+soon as throughput shows that it depends on the number of slots after all. It judges the pool as a whole,
+since one queue's throughput also falls when another takes its slots.
 """
 
 import math
 from dataclasses import dataclass, field
+from statistics import fmean
 
-from aggregator.planner.inputs import HPA_HOLD_SECONDS, Capacity, Need, QueueObservation, counted
+from aggregator.planner.inputs import HPA_HOLD_SECONDS, Capacity, Need, Observation, counted
+from aggregator.planner.throughput import NEARLY_ALL, Interval, durations_over
 
 FIRST_PROBE_SECONDS = 300.0
 """The time at a limit before more pods are tried. It doubles after each try that fails."""
@@ -28,11 +31,9 @@ _WORTHWHILE = 0.25
 _MARGIN = 1.2
 """A limit leaves this much room above the slots that the throughput needs."""
 _CALM_SECONDS = 300.0
-"""With little waiting for this long, and no more running than it allows, a limit's load has passed."""
+"""A limit is lifted once the load has fitted within it for this long."""
 _RATE_WEIGHT = 0.25
 """The weight of one interval in a limit's throughput, which thus follows a drift but not the noise."""
-_NEARLY_ALL = 0.9
-"""The share that counts as all of an interval, or of a limit's throughput. The rest is sampling error."""
 _CLEARLY_MORE = 1.15
 """A rise in slots or throughput that our sampling would not explain."""
 _PROBE_GAIN = 1.05
@@ -43,46 +44,8 @@ _TRIAL_INTERVALS = 2
 """A new limit only stops growth for this long, since pods that it removed in error would be missed."""
 _DEVIATIONS = 2
 """Standard deviations of a count of tasks that are put down to chance."""
-_MORE_ARRIVALS = 1.1
-"""Arrivals this far above the throughput are more than chance, and will build a backlog."""
-
-
-@dataclass(slots=True)
-class Interval:
-    """A stretch of time that is long enough to measure throughput."""
-
-    seconds: float = 0
-    busy_seconds: float = 0
-    backlog_seconds: float = 0
-    capacity: int = 0
-    """The ready slots at its end."""
-    arrived: float = 0
-    finished: float = 0
-
-    @property
-    def slots(self) -> float:
-        """The mean of the busy slots."""
-        return self.busy_seconds / self.seconds
-
-    @property
-    def rate(self) -> float:
-        """Tasks finished a second."""
-        return self.finished / self.seconds
-
-    @property
-    def task_seconds(self) -> float:
-        """The mean duration of a task."""
-        return self.busy_seconds / self.finished
-
-    @property
-    def is_backlogged(self) -> bool:
-        """Whether tasks were queued nearly all the time."""
-        return self.backlog_seconds > _NEARLY_ALL * self.seconds
-
-    @property
-    def is_behind(self) -> bool:
-        """Whether there was more work than the slots got through."""
-        return self.is_backlogged or self.arrived > _MORE_ARRIVALS * self.finished
+_LARGE_SHARE = 0.25
+"""An interval lasts for two tasks of each queue that has this share of the busy slots."""
 
 
 @dataclass(slots=True)
@@ -95,6 +58,8 @@ class Limit:
     probe_in_seconds: float
     probe_interval: float = FIRST_PROBE_SECONDS
     probe: Interval = field(default_factory=Interval)
+    weights: dict[str, float] = field(default_factory=dict)
+    """By queue: how many tasks one of its own counts for, in `rate`."""
     trial_slots: float = 0
     trial_intervals: int = 0
     """The pool keeps `trial_slots` for so many more intervals, in which throughput may yet rise."""
@@ -119,103 +84,133 @@ class Limit:
 
 @dataclass(slots=True)
 class SaturationGuard:
-    """Compares throughput across intervals, and sets or lifts a limit."""
+    """Compares throughput across intervals, and sets or lifts a limit. Stored data."""
 
     current: Interval = field(default_factory=Interval)
     spells: list[Interval] = field(default_factory=list)
     calm_seconds: float = 0
     limit: Limit | None = None
+    running: dict[str, float] = field(default_factory=dict)
+    """Each queue's running tasks at the last observation."""
 
-    def observe(self, seen: QueueObservation, capacity: Capacity, seconds: float, *, finished: float) -> None:
+    def observe(self, seen: Observation, seconds: float) -> None:
         """Add these seconds to the current interval, and judge it once it is long enough."""
-        # Until the HPA has removed the spare pods, the backlog is inside them, as tasks that run slowly.
-        is_over_limit = self.limit and seen.running > self.limit.slots
-        is_calm = seen.queued + seen.reserved <= seen.running and not is_over_limit
-        self.calm_seconds = self.calm_seconds + seconds if is_calm else 0
+        before, self.running = self.running, {name: each.running for name, each in seen.queues.items()}
+        if not seconds:
+            return
+        queues, running = seen.queues.values(), sum(self.running.values())
+        planned = [each for each in queues if each.wait_seconds != math.inf and not each.is_throttled]
+        is_calm = sum(each.queued + each.reserved for each in planned) <= running
+        self.calm_seconds = self.calm_seconds + seconds if is_calm and not self._is_over_limit() else 0
         if self.limit and self.calm_seconds > _CALM_SECONDS:
             self._lift()
-        if not (seen.running or seen.started):
+        if not (running or any(each.started for each in queues)):
             self.current, self.spells = Interval(), []
             return
         interval = self.current
         interval.seconds += seconds
-        interval.busy_seconds += seen.running * seconds
-        interval.backlog_seconds += seconds * (seen.queued > 0)
-        interval.capacity = capacity.ready_slots
-        interval.arrived += seen.arrived
-        interval.finished += finished
-        # After a change of size, throughput takes about as long as a task to follow.
-        task_seconds = min((each.task_seconds for each in self.spells), default=0)
-        if (
-            interval.seconds >= max(_INTERVAL_SECONDS, 2 * task_seconds)
-            and interval.finished >= _INTERVAL_TASKS
-        ):
+        interval.backlog_seconds += seconds * any(each.queued for each in planned)
+        interval.capacity = seen.capacity.ready_slots
+        for name, each in seen.queues.items():
+            interval.add(name, each, seconds, was_running=before.get(name, each.running))
+        if self._is_long_enough(interval):
             self.current = Interval()
             self.spells = [*self.spells, interval][-_INTERVALS_KEPT:]
             if self.limit:
                 self._review(self.limit, interval)
             elif not self._has_scaled():
-                self._detect(capacity)
+                self._detect(seen.capacity)
+
+    def _is_over_limit(self) -> bool:
+        """Whether far more tasks have lately run than the limit allows.
+
+        Until the HPA has removed the spare pods, the backlog is inside them, as tasks that run slowly.
+        """
+        if not self.limit:
+            return False
+        lately = [*self.spells[-1:], self.current]
+        allowed = _CLEARLY_MORE * self.limit.slots * sum(each.seconds for each in lately)
+        return sum(each.busy_seconds for each in lately) > allowed
+
+    def _is_long_enough(self, interval: Interval) -> bool:
+        """Whether an interval can end. After a change of size, throughput takes about a task to follow."""
+        if interval.seconds < _INTERVAL_SECONDS or interval.finished < _INTERVAL_TASKS:
+            return False
+        shortest = durations_over(self.spells, 0)
+        return all(
+            interval.seconds >= 2 * shortest.get(name, 0)
+            for name, each in interval.queues.items()
+            if each.busy_seconds > _LARGE_SHARE * interval.busy_seconds
+        )
 
     def _has_scaled(self) -> bool:
         """Whether the latest interval had far more slots than an earlier one, and no slower tasks."""
         *earlier, latest = self.spells
         return any(
-            latest.slots >= _GROWTH * each.slots and latest.task_seconds <= each.task_seconds
+            latest.slots_at(each.durations) >= latest.slots >= _GROWTH * each.slots
             for each in earlier
+            if each.durations
         )
 
     def _detect(self, capacity: Capacity) -> None:
-        slots_per_pod = capacity.slots_per_pod or 1
-        # Very short tasks on a quiet queue may never be seen running.
-        earlier = [each for each in self.spells[:-2] if each.busy_seconds]
-        latest = self.spells[-2:]
+        earlier, latest = self.spells[:-2], self.spells[-2:]
         if any(all(each.is_behind and _levelled_off(before, each) for each in latest) for before in earlier):
-            rate = sum(each.finished for each in latest) / sum(each.seconds for each in latest)
-            unhindered = sorted(each.task_seconds for each in earlier)[len(earlier) // 4]
-            pods = math.ceil(min(latest[0].slots, _MARGIN * rate * unhindered) / slots_per_pod)
-            self.limit = Limit(pods * slots_per_pod, rate, FIRST_PROBE_SECONDS + HPA_HOLD_SECONDS)
-            self.limit.trial_slots = capacity.ready_slots + capacity.starting_pods * slots_per_pod
-            self.limit.trial_intervals, self.calm_seconds = _TRIAL_INTERVALS, 0
+            slots_per_pod, unhindered = capacity.slots_per_pod or 1, durations_over(earlier, 0.25)
+            lengths, weights = [each.seconds for each in latest], latest[-1].weights(unhindered)
+            needed = fmean([each.slots_at(unhindered) for each in latest], lengths)
+            self.calm_seconds = 0
+            self.limit = Limit(
+                slots=math.ceil(min(latest[0].slots, _MARGIN * needed) / slots_per_pod) * slots_per_pod,
+                rate=fmean([each.rate(weights) for each in latest], lengths),
+                probe_in_seconds=FIRST_PROBE_SECONDS + HPA_HOLD_SECONDS,
+                weights=weights,
+                trial_slots=capacity.ready_slots + capacity.starting_pods * slots_per_pod,
+                trial_intervals=_TRIAL_INTERVALS,
+            )
 
     def _review(self, limit: Limit, interval: Interval) -> None:
         limit.trial_intervals = max(0, limit.trial_intervals - 1)
-        noise = _DEVIATIONS / math.sqrt(interval.finished)
-        # Draining pods do not count. They finish work that was mostly done before, which looks like a rise.
-        above = min(interval.slots, interval.capacity) > _CLEARLY_MORE * limit.slots
-        if interval.is_behind and interval.rate < limit.rate * (_NEARLY_ALL - noise):
+        rate, noise = interval.rate(limit.weights), _DEVIATIONS * interval.error(limit.weights)
+        # Draining pods finish work that was mostly done before, which would look like a rise.
+        is_above = interval.slots > _CLEARLY_MORE * limit.slots and not interval.is_draining
+        if interval.is_behind and rate < limit.rate * (NEARLY_ALL - noise):
             self._lift()  # Holding back costs throughput.
-        elif above and (interval.rate > limit.rate * (_CLEARLY_MORE + noise) or self._has_scaled()):
+        elif is_above and (rate > limit.rate * (_CLEARLY_MORE + noise) or self._has_scaled()):
             self._lift()
         elif not limit.probing:
             limit.probe_in_seconds -= interval.seconds
-            if not above:
+            if not is_above:
                 limit.probe_in_seconds = min(limit.probe_in_seconds, limit.probe_interval)
-                limit.rate += _RATE_WEIGHT * (interval.rate - limit.rate)
+                limit.rate += 0 if interval.is_draining else _RATE_WEIGHT * (rate - limit.rate)
             elif limit.probing:
                 # Something else, such as minReplicaCount, keeps the fleet larger. A probe must go beyond it.
-                limit.slots, limit.rate = interval.slots, interval.rate
-        elif above:
+                limit.slots, limit.rate = interval.slots, rate
+        elif is_above:
             self._judge_probe(limit, interval)
 
     def _judge_probe(self, limit: Limit, interval: Interval) -> None:
         probe = limit.probe
         probe.seconds += interval.seconds
-        probe.finished += interval.finished
+        probe.finished += interval.rate(limit.weights) * interval.seconds
         if probe.seconds < _PROBE_INTERVALS * interval.seconds:
             return
-        if probe.rate > limit.rate * (_PROBE_GAIN + _DEVIATIONS / math.sqrt(probe.finished)):
+        noise = _DEVIATIONS * interval.error(limit.weights) * math.sqrt(interval.seconds / probe.seconds)
+        if probe.finished / probe.seconds > limit.rate * (_PROBE_GAIN + noise):
             self._lift()
         else:
             pause = min(2 * limit.probe_interval, LONGEST_PROBE_SECONDS)
-            self.limit = Limit(limit.slots, limit.rate, pause, pause)
+            self.limit = Limit(limit.slots, limit.rate, pause, pause, weights=limit.weights)
 
     def _lift(self) -> None:
         self.limit, self.spells = None, self.spells[-1:]
 
 
 def _levelled_off(earlier: Interval, later: Interval) -> bool:
-    if later.slots < _GROWTH * earlier.slots or later.capacity <= earlier.capacity or not earlier.slots:
+    """Whether a later interval had far more slots than an earlier one, and got little more done."""
+    # Very short tasks on a quiet queue may never be seen running, and then there are no durations.
+    durations = earlier.durations
+    if not durations or later.slots < _GROWTH * earlier.slots or later.capacity <= earlier.capacity:
         return False
-    gain = later.rate / earlier.rate - 1 + math.sqrt(1 / earlier.finished + 1 / later.finished)
+    chance = math.hypot(earlier.error(durations), later.error(durations))
+    gain = later.slots_at(durations) / earlier.slots - 1 + chance
     return gain < _WORTHWHILE * (later.slots / earlier.slots - 1)

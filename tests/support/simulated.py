@@ -20,10 +20,18 @@ def tapped_pool(pods, *, warm_up_seconds=0, order=(), slots=4):
     return Setup(shape, behaviour, pods, warm_up_seconds=warm_up_seconds)
 
 
-def runs_away(rate, seconds, shared_slots, *, seed, is_tapped):
-    """Whether a pool whose load outgrows a database ends up with far more slots than that can serve."""
-    stream = Stream(rate, lambda at: 0.6 if at < 300 else 1, task_seconds=seconds)
-    timeline = _timeline(Scenario(2400, [stream], shared_slots=shared_slots), seed, is_tapped)
+def runs_away(queues, shared_slots, *, seed, is_tapped):
+    """Whether a pool whose load outgrows a database ends up with far more slots than that can serve.
+
+    Each queue is its tasks a second, their seconds and its target.
+    """
+    streams = [
+        Stream(rate, lambda at: 0.6 if at < 300 else 1, task_seconds=seconds, queue=f"q{number}")
+        for number, (rate, seconds, _) in enumerate(queues)
+    ]
+    targets = tuple((f"q{number}", target) for number, (*_, target) in enumerate(queues))
+    scenario = Scenario(2400, streams, shared_slots=shared_slots, queue_targets=targets)
+    timeline = _timeline(scenario, seed, is_tapped)
     return 4 * fmean(pods for at, _, pods in timeline if 1200 < at < 2400) > 2.5 * shared_slots
 
 
@@ -37,10 +45,9 @@ def is_cut_back(rate, before, after, *, seed, is_tapped):
 
 
 def _timeline(scenario, seed, is_tapped):
-    first = scenario.sources[0]
-    pods = int(first.peak_rate * first.share(0) * first.task_seconds / 3) + 1
+    pods = int(sum(each.peak_rate * each.share(0) * each.task_seconds for each in scenario.sources) / 3) + 1
     setup = tapped_pool(pods) if is_tapped else Setup(PodShape(4, 30), Behaviour(min_replicas=1), pods)
-    policy = TargetWait(Goal(5), period_seconds=2)
+    policy = TargetWait(Goal(5), dict(scenario.queue_targets), period_seconds=2)
     return replay(
         scenario.arrivals(Random(seed)), policy, replace(setup, shared_slots=scenario.shared_slots)
     ).timeline
