@@ -74,7 +74,7 @@ async def read_attainment(
         present = [name for name in names if queues[name] == math.inf and name in snapshot.queues]
         due = sum(snapshot.queues[name].tasks.due for name in present)
         periods = list(takewhile(lambda each: each.start < until, await read(series)))
-        overdue = overdue_tasks(snapshot, present)
+        overdue = sum(overdue_tasks(snapshot, name) for name in present)
         return await in_view_thread(
             partial(attainment, periods, overdue=overdue, due=due, has_several_queues=len(queues) > 1)
         )
@@ -137,14 +137,14 @@ def worst_misses(periods: Sequence[Period], most: int) -> list[Miss]:
     return nlargest(most, misses, key=_badness)
 
 
-def overdue_tasks(snapshot: Snapshot, queues: Iterable[str]) -> float:
-    """The due tasks of those queues that have started nothing for longer than their target."""
-    stalled = (
-        (snapshot.queues[name], snapshot.coverage.target_wait(name))
-        for name in queues
-        if name in snapshot.queues
-    )
-    return sum(queue.tasks.due for queue, target in stalled if target and queue.stalled_seconds > target)
+def overdue_tasks(snapshot: Snapshot, name: str) -> float:
+    """A queue's due tasks that have already waited past its target: all, if it has stalled for that long."""
+    queue, target = snapshot.queues[name], snapshot.coverage.target_wait(name) or math.inf
+    if queue.stalled_seconds > target:
+        return queue.tasks.due
+    if not ((recent := snapshot.recent_waits.get(name)) and (queue.oldest_wait_seconds or 0) > target):
+        return 0
+    return min(queue.tasks.due, sum(count for since, count in recent.backlog if recent.at - since > target))
 
 
 def _badness(miss: Miss) -> tuple[int, float]:

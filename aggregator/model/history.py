@@ -64,4 +64,4 @@ class RecentWaits:
     moments: Moments = field(default_factory=Moments)
     """Of the latest durations."""
     backlog: tuple[tuple[Seconds, float], ...] = ()
-    """Since when how many tasks have waited, oldest first, for a replica that starts afresh."""
+    """Since when how many tasks have waited, oldest first. A replica that starts afresh takes it up."""

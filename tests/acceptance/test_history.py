@@ -114,6 +114,20 @@ def test_a_backlog_keeps_its_age_through_a_restart_of_every_replica(stage):
 
 
 @pytest.mark.slow
+def test_a_backlog_that_trickles_past_its_target_is_a_miss_before_it_has_started(stage):
+    aggregator = stage.aggregator("--watch=celery=5")
+    stage.tapped_pod("-c 1").ready()
+    aggregator.ready()
+    stage.send(2, 200)
+
+    def verdicts():
+        return [(each["met"], each["late_tasks"] > 170) for each in aggregator.api("report")["pools"]]
+
+    eventually(verdicts, [(False, True)])
+    assert stage.count("started") < 30
+
+
+@pytest.mark.slow
 def test_a_missed_burst_is_reported_and_exported_for_simulate(stage):
     aggregator = stage.aggregator("--watch=celery=2")
     stage.tapped_pod("-c 2", env={"APP_TASK_NAMES": FORMULA}).ready()

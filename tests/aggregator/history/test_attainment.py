@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import pytest
 
-from aggregator.history.attainment import attainment
+from aggregator.history.attainment import attainment, overdue_tasks
 from aggregator.history.causes import Causes
 from aggregator.history.slices import complete
-from aggregator.model.history import Cause
+from aggregator.model.history import Cause, RecentWaits
 from aggregator.model.pod import Pool
-from aggregator.model.queue import Tasks
+from aggregator.model.queue import Queue, Tasks
 from aggregator.model.trigger import WATCH, Registration, Trigger
 from aggregator.queues.periods import Period
 from aggregator.web.dashboard.scaling import past_view
@@ -50,6 +50,19 @@ def test_misses_are_joined_ranked_and_explained_and_the_cost_is_set_beside_the_p
 )
 def test_the_promise_is_kept_only_when_that_is_known(period, overdue, met):
     assert attainment([period], overdue=overdue).met is met
+
+
+@pytest.mark.parametrize(
+    ("queued", "oldest", "stalled", "overdue"),
+    [(800, 60, 0, 500), (800, 60, 11, 800), (200, 60, 0, 200), (800, 9, 0, 0)],
+    ids=["it trickles", "it has stalled", "some have gone since", "the old ones have gone"],
+)
+def test_tasks_that_still_wait_are_late_once_they_are_past_the_target(queued, oldest, stalled, overdue):
+    trigger = Trigger.model_validate({"queue": "q", "mode": "TargetWait", "targetWaitSeconds": 10})
+    recent = RecentWaits(NOW, backlog=((NOW - 60, 400), (NOW - 11, 100), (NOW - 9, 300)))
+    queue = Queue(Tasks(queued=queued), known=True, oldest_wait_seconds=oldest, stalled_seconds=stalled)
+    seen = snapshot(registrations=[Registration(trigger, WATCH, NOW)], recent_waits={"q": recent})
+    assert overdue_tasks(replace(seen, queues={"q": queue}), "q") == overdue
 
 
 def causes_of(pods_in_turn, scaled_object):
