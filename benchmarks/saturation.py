@@ -20,8 +20,12 @@ SEVERAL_QUEUES = (
     ([(4, 1, 5), (3, 5, 30), (1, 30, 300)], 40),
     ([(0.8, 10, 5)] * 6, 38),
 )
+UNEVEN = ([(5, 10, 5)], 40, 1.1), ([(5, 10, 5)], 40, 1.5), ([(8, 2, 5)], 12, 1.2), ([(2, 30, 5)], 48, 1.1)
+"""The same, with the sigma of the tasks' durations."""
 LONGER = (8, 0.5, 3), (3, 1, 12), (5, 2, 8), (2, 5, 60), (3, 10, 20), (3, 10, 30), (1, 10, 120), (0.7, 30, 90)
 """Tasks a second, and their seconds before and after."""
+HARD_TO_TELL = (5, 2, 8, 1.5), (3, 10, 20, 1.5), (3, 10, 30, 1.2), (0.5, 60, 150)
+"""The same, for tasks that are uneven or few."""
 
 
 def main() -> None:
@@ -30,7 +34,9 @@ def main() -> None:
         for what, fails, loads in (
             ("of one queue runs away", runs_away, ONE_QUEUE),
             ("of several queues runs away", runs_away, SEVERAL_QUEUES),
+            ("of uneven tasks runs away", runs_away, UNEVEN),
             ("is cut back", is_cut_back, LONGER),
+            ("of uneven or few tasks is cut back", is_cut_back, HARD_TO_TELL),
         ):
             for is_tapped in (True, False):
                 runs = [

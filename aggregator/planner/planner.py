@@ -133,7 +133,7 @@ class Planner:
         unshared = need_unthrottled(own, goal, alone) if alone else NOTHING
         caps = list(self.caps.find(goal, loads, capacity))
         if self.guard.limit:
-            caps.append(self.guard.limit.cap(capacity.slots_per_pod or 1))
+            caps.append(self.guard.limit.cap(loads, capacity.slots_per_pod or 1))
         held = held_for_throttled(loads, capacity)
         if held.slots:
             held = min([held, *caps])
@@ -214,7 +214,7 @@ class Planner:
             if is_stale:
                 learner.check_old_rate(queue)
             has_new_bucket |= learner.learn(goal, queue, seen, seconds)
-        self.guard.observe(seen, seconds)
+        self.guard.observe(seen, seconds, is_at_maximum=self.shortfall.is_binding)
         loads = self._loads(goal, seen)
         self.standing_age += seconds
         if self.standing_age >= HPA_SYNC_SECONDS or seen.follows_gap:

@@ -1,4 +1,4 @@
-"""A pool's throughput over an interval, in terms that hold while its mix of queues changes.
+"""A pool's throughput over an interval, in terms that hold while its size and its mix of queues change.
 
 A count of tasks would fall whenever slots went from a quick queue to a slow one. So each task counts by its
 queue's duration in some earlier interval.
@@ -6,13 +6,15 @@ queue's duration in some earlier interval.
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 
 from aggregator.planner.inputs import QueueObservation
 
 NEARLY_ALL = 0.9
 """The share that counts as all of an interval, or of a throughput. The rest is sampling error."""
+GROWTH = 1.5
+"""Busy slots must have grown this much before a change in throughput, or none, means anything."""
 _MORE_ARRIVALS = 1.1
 """Arrivals this far above the throughput are more than chance, and will build a backlog."""
 _LEAST_TASKS = 5
@@ -21,37 +23,55 @@ _LEAST_TASKS = 5
 
 @dataclass(slots=True)
 class Tally:
-    """One queue's part of an interval."""
+    """What one queue, or several, did in an interval. Stored data."""
 
-    busy_seconds: float = 0
-    finished: float = 0
-
-
-@dataclass(slots=True)
-class Interval:
-    """A stretch of time that is long enough to measure throughput. Stored data."""
-
-    seconds: float = 0
     busy_seconds: float = 0
     draining_seconds: float = 0
     """The part of `busy_seconds` that was on draining pods."""
+    arrived: float = 0
+    finished: float = 0
+    """The work that was done, counted in mean tasks."""
+
+    def add(self, other: "Tally") -> None:
+        """Count another tally in this one."""
+        self.busy_seconds += other.busy_seconds
+        self.draining_seconds += other.draining_seconds
+        self.arrived += other.arrived
+        self.finished += other.finished
+
+
+@dataclass(slots=True)
+class Interval(Tally):
+    """A stretch of time that is long enough to measure throughput. Stored data."""
+
+    seconds: float = 0
     backlog_seconds: float = 0
     capacity: int = 0
     """The ready slots at its end."""
-    arrived: float = 0
-    finished: float = 0
     queues: dict[str, Tally] = field(default_factory=dict)
+    variability: dict[str, float] = field(default_factory=dict)
+    """By queue: the variance of its durations over their squared mean, and at least 1."""
 
-    def add(self, queue: str, seen: QueueObservation, seconds: float, *, was_running: float) -> None:
-        """Count what one queue did over these seconds."""
-        busy_seconds, finished = seen.running * seconds, seen.started - (seen.running - was_running)
-        tally = self.queues.setdefault(queue, Tally())
-        tally.busy_seconds += busy_seconds
-        tally.finished += finished
-        self.busy_seconds += busy_seconds
-        self.draining_seconds += seen.running_draining * seconds
-        self.arrived += seen.arrived
-        self.finished += finished
+    def count(self, queue: str, seen: QueueObservation, seconds: float, *, was_running: float) -> None:
+        """Count what one queue did over these seconds.
+
+        The work done is that of the tasks which started, less the growth of what running tasks have left.
+        Among uneven tasks each has more than the mean left, since the quick ones end and the long ones stay.
+        """
+        variability = 1 if seen.variability is None else seen.variability
+        self.variability[queue] = max(1, variability)
+        finished = seen.started - (seen.running - was_running) * (1 + variability) / 2
+        tally = Tally(seen.running * seconds, seen.running_draining * seconds, seen.arrived, finished)
+        self.add(tally)
+        self.queues.setdefault(queue, Tally()).add(tally)
+
+    def only(self, queues: Collection[str]) -> "Interval":
+        """The same interval, as if the pool had no other queues."""
+        own = {name: each for name, each in self.queues.items() if name in queues}
+        part = replace(self, **asdict(Tally()), queues=own)
+        for each in own.values():
+            part.add(each)
+        return part
 
     @property
     def slots(self) -> float:
@@ -68,10 +88,19 @@ class Interval:
         }
 
     @property
+    def deviation(self) -> float:
+        """The share by which chance moves its throughput: one standard deviation."""
+        variance = sum(
+            each.busy_seconds**2 * self.variability[name] / max(1, each.finished)
+            for name, each in self.queues.items()
+        )
+        return math.sqrt(variance) / (self.busy_seconds or 1)
+
+    @property
     def is_behind(self) -> bool:
         """Whether there was more work than the slots got through."""
-        is_backlogged = self.backlog_seconds > NEARLY_ALL * self.seconds
-        return is_backlogged or self.arrived > _MORE_ARRIVALS * self.finished
+        work = sum(each.arrived * each.busy_seconds / max(1, each.finished) for each in self.queues.values())
+        return self.backlog_seconds > NEARLY_ALL * self.seconds or work > _MORE_ARRIVALS * self.busy_seconds
 
     @property
     def is_draining(self) -> bool:
@@ -79,37 +108,55 @@ class Interval:
         return self.draining_seconds > (1 - NEARLY_ALL) * self.busy_seconds
 
     def slots_at(self, durations: Mapping[str, float]) -> float:
-        """The slots that its tasks would have taken at these durations. Other queues count as they were."""
-        saved = sum(each.busy_seconds - each.finished * seconds for each, seconds in self._beside(durations))
+        """The slots that its tasks would have taken at these durations.
+
+        A queue whose duration is not given counts the slots that it really had.
+        """
+        saved = sum(
+            each.busy_seconds - max(0, each.finished) * seconds for each, seconds in self._with(durations)
+        )
         return self.slots - saved / self.seconds
 
-    def rate(self, weights: Mapping[str, float]) -> float:
-        """The tasks finished a second, each counted by its queue's weight, or else as one."""
-        more = sum(each.finished * (weight - 1) for each, weight in self._beside(weights))
-        return (self.finished + more) / self.seconds
+    def rate(self, sizes: Mapping[str, float]) -> float:
+        """The tasks finished a second. Each counts for its queue's size, or as one if that is not given."""
+        more = sum(each.finished * (size - 1) for each, size in self._with(sizes))
+        return max(0, self.finished + more) / self.seconds
 
-    def error(self, weights: Mapping[str, float]) -> float:
-        """The share by which chance moves its count of tasks, weighted so: one standard deviation."""
-        counts = [(max(1, each.finished), weight) for each, weight in self._beside(weights)]
-        counts = counts or [(self.finished, 1)]
-        total = sum(tasks * weight for tasks, weight in counts)
-        return math.sqrt(sum(tasks * weight**2 for tasks, weight in counts)) / total
-
-    def weights(self, durations: Mapping[str, float]) -> dict[str, float]:
-        """Some durations, as multiples of their mean over its own tasks."""
-        counts = [(max(1, each.finished), seconds) for each, seconds in self._beside(durations)]
+    def task_sizes(self, durations: Mapping[str, float]) -> dict[str, float]:
+        """Each queue's duration, divided by the mean of those durations over this interval's tasks."""
+        counts = [(max(1, each.finished), seconds) for each, seconds in self._with(durations)]
         work, tasks = sum(tasks * seconds for tasks, seconds in counts), sum(tasks for tasks, _ in counts)
         return {name: seconds * tasks / work for name, seconds in durations.items() if work}
 
-    def _beside(self, values: Mapping[str, float]) -> list[tuple[Tally, float]]:
+    def _with(self, values: Mapping[str, float]) -> list[tuple[Tally, float]]:
         """The tally of each queue that has a value, with that value."""
         return [(each, values[name]) for name, each in self.queues.items() if name in values]
 
 
-def durations_over(intervals: Sequence[Interval], quantile: float) -> dict[str, float]:
+def durations_over(intervals: Sequence[Interval], *, quantile: float) -> dict[str, float]:
     """Each queue's duration at a quantile of those that it had in some intervals."""
     found = defaultdict(list)
     for interval in intervals:
         for name, seconds in interval.durations.items():
             found[name].append(seconds)
     return {name: sorted(each)[int(len(each) * quantile)] for name, each in found.items()}
+
+
+def joined(intervals: Sequence[Interval]) -> Interval:
+    """Some intervals as one, as far as its slots, durations and rate go."""
+    whole = Interval(seconds=sum(each.seconds for each in intervals))
+    for interval in intervals:
+        whole.add(interval)
+        for name, each in interval.queues.items():
+            whole.queues.setdefault(name, Tally()).add(each)
+    return whole
+
+
+def has_followed_slots(intervals: Sequence[Interval]) -> bool:
+    """Whether the last of some intervals had far more slots than an earlier one, and no slower tasks."""
+    *earlier, latest = intervals
+    return any(
+        latest.slots_at(each.durations) >= latest.slots >= GROWTH * each.slots
+        for each in earlier
+        if each.durations
+    )

@@ -20,13 +20,13 @@ def tapped_pool(pods, *, warm_up_seconds=0, order=(), slots=4):
     return Setup(shape, behaviour, pods, warm_up_seconds=warm_up_seconds)
 
 
-def runs_away(queues, shared_slots, *, seed, is_tapped):
+def runs_away(queues, shared_slots, sigma=None, *, seed, is_tapped):
     """Whether a pool whose load outgrows a database ends up with far more slots than that can serve.
 
-    Each queue is its tasks a second, their seconds and its target.
+    Each queue is its tasks a second, their seconds and its target. `sigma` is the spread of those seconds.
     """
     streams = [
-        Stream(rate, lambda at: 0.6 if at < 300 else 1, task_seconds=seconds, queue=f"q{number}")
+        Stream(rate, lambda at: 0.6 if at < 300 else 1, seconds, sigma, queue=f"q{number}")
         for number, (rate, seconds, _) in enumerate(queues)
     ]
     targets = tuple((f"q{number}", target) for number, (*_, target) in enumerate(queues))
@@ -35,10 +35,10 @@ def runs_away(queues, shared_slots, *, seed, is_tapped):
     return 4 * fmean(pods for at, _, pods in timeline if 1200 < at < 2400) > 2.5 * shared_slots
 
 
-def is_cut_back(rate, before, after, *, seed, is_tapped):
+def is_cut_back(rate, before, after, sigma=None, *, seed, is_tapped):
     """Whether a pool whose tasks have merely grown longer loses half of the pods that they need."""
-    quick = Stream(rate, lambda at: at < 600, task_seconds=before)
-    slow = Stream(rate, lambda at: at >= 600, task_seconds=after)
+    quick = Stream(rate, lambda at: at < 600, before, sigma)
+    slow = Stream(rate, lambda at: at >= 600, after, sigma)
     timeline, needed = _timeline(Scenario(1800, [quick, slow]), seed, is_tapped), rate * after / 4
     since_grown = dropwhile(lambda each: each < 0.8 * needed, (pods for at, _, pods in timeline if at < 1750))
     return min(since_grown, default=0) < needed / 2

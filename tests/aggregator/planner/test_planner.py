@@ -246,7 +246,7 @@ def test_longer_tasks_on_a_few_large_pods_are_not_held_down(least):
 def test_a_limit_met_by_tasks_that_were_never_seen_running_still_leaves_a_pod():
     planner = Planner()
     steadily(GOAL, 120, planner, arrived=5, started=5, running=0, capacity=Capacity(1, 0, 4))
-    for pods in (1, 3, 3):
+    for pods in (1, 3, 3, 3):
         seen = {"arrived": 200, "started": 100, "queued": 30_000, "capacity": Capacity(pods, 0, 4)}
         plan = steadily(GOAL, 90, planner, running=4 * pods, **seen)[-1]
     assert (plan.saturated, 1 <= plan.replicas <= 2) == (True, True)

@@ -12,6 +12,8 @@ from tests.support.records import seen_at
 from tests.support.simulated import is_cut_back, runs_away
 
 GOAL = Goal(wait_seconds=5)
+MAIL = QueueObservation(arrived=2, started=2, running=4)
+BEHIND = QueueObservation(arrived=5, started=4, running=120, queued=500)
 LIMITED = {"guard": {"limit": {"slots": 20, "rate": 2, "probe_in_seconds": 3000}}}
 """A planner whose pool has levelled off at 20 slots, as version 1 stored it."""
 
@@ -31,6 +33,16 @@ def test_queues_that_saturate_a_database_together_are_limited_together(queues):
     assert [seed for seed in range(3) if runs_away(queues, 40, seed=seed, is_tapped=True)] == []
 
 
+@pytest.mark.parametrize(("variability", "is_kept"), [(4, True), (0.5, False)], ids=["uneven", "even"])
+def test_fewer_uneven_tasks_end_while_a_pool_shrinks_and_that_lifts_no_limit(variability, is_kept):
+    planner = limited_planner()
+    for now in range(300):
+        running = max(20, 160 - now // 2)
+        seen = {"started": 0.5, "running": running, "queued": 500, "variability": variability}
+        planner.step(GOAL, seen_at(now, Capacity(5, 0, 4), arrived=3, **seen))
+    assert bool(planner.guard.limit) == is_kept
+
+
 @pytest.mark.parametrize("load", [(5, 2, 8), (3, 10, 20)], ids=str)
 def test_a_pool_whose_throughput_has_followed_its_slots_is_not_cut_back(load):
     assert [seed for seed in range(12) if is_cut_back(*load, seed=seed, is_tapped=True)] == []
@@ -45,6 +57,60 @@ def test_added_slots_that_go_to_a_slow_queue_are_no_sign_of_saturation():
         seen = Observation(now, {"mail": mail, "reports": reports}, Capacity(1 + slots // 5, 0, 5))
         plans.append(planner.step(GOAL, seen))
     assert not any(each.saturated for each in plans)
+
+
+def steps(planner, seconds, pods, **queues):
+    start = planner.plan.at + 1 if planner.plan else 0
+    for now in range(seconds):
+        plan = planner.step(GOAL, Observation(start + now, queues, Capacity(pods, 0, 4)))
+    return plan
+
+
+def saturated_beside_mail(*, rate=4):
+    """A planner that has just set a limit, since reports got three times the slots and finished no faster."""
+    planner = Planner()
+    steps(planner, round(1200 / rate), 11, mail=MAIL, reports=QueueObservation(rate, rate, 40))
+    steps(planner, 1, 31, mail=MAIL, reports=QueueObservation(80, 80, 120))
+    for _ in range(round(600 / rate)):
+        steps(planner, 1, 31, mail=MAIL, reports=QueueObservation(1.25 * rate, rate, 120))
+        if planner.guard.limit:
+            return planner
+    pytest.fail("no limit was set")
+
+
+def test_a_queue_whose_tasks_have_not_slowed_gets_its_slots_beside_the_limit():
+    planner, reports = saturated_beside_mail(), BEHIND._replace(running=48)
+    steps(planner, 150, 31, mail=MAIL, reports=BEHIND)
+    for running in range(116, 48, -4):
+        steps(planner, 1, 13, mail=MAIL, reports=reports._replace(started=0, running=running))
+    quiet = steps(planner, 90, 13, mail=MAIL, reports=reports)
+    busy = steps(planner, 120, 27, mail=QueueObservation(30, 30, 60), reports=reports)
+    assert (quiet.saturated, busy.saturated) == (True, True)
+    assert busy.replicas - quiet.replicas == pytest.approx((60 - MAIL.running) / 4, abs=1)
+
+
+def test_a_limit_ends_when_its_queue_leaves_the_pool():
+    planner = saturated_beside_mail()
+    steps(planner, 1, 31, mail=MAIL)
+    assert planner.guard.limit is None
+
+
+def test_few_long_tasks_are_limited_beside_many_quick_ones():
+    assert list(saturated_beside_mail(rate=0.2).guard.limit.task_sizes) == ["reports"]
+
+
+@pytest.mark.parametrize(
+    ("pods", "running", "rate", "is_cut"),
+    [(44, 168, 4, True), (31, 120, 4, True), (44, 168, 5.6, False), (44, 120, 4, False)],
+    ids=["added slots yield nothing", "it is at its maximum", "added slots yield", "it leaves them idle"],
+)
+def test_a_new_limit_removes_no_pods_until_more_have_been_tried(pods, running, rate, is_cut):
+    planner = saturated_beside_mail()
+    assert steps(planner, 59, 31, mail=MAIL, reports=BEHIND).replicas == 31
+    assert steps(planner, 1, 31, mail=MAIL, reports=BEHIND).replicas == 44
+    steps(planner, 1, pods, mail=MAIL, reports=BEHIND._replace(started=running - 116, running=running))
+    plan = steps(planner, 300, pods, mail=MAIL, reports=BEHIND._replace(started=rate, running=running))
+    assert (plan.replicas < 31, bool(planner.guard.limit)) == (is_cut, is_cut)
 
 
 def test_a_limit_that_version_1_stored_holds_for_all_of_a_pools_queues():

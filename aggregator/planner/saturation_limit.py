@@ -1,0 +1,160 @@
+"""The limit on a pool whose throughput has stopped rising, and the experiments that may end it.
+
+Tasks that have simply grown longer look like a bottleneck at first. So a new limit is on trial, and removes
+no pods: it holds the pool's size, then lets it grow once more. Only if that yields little does the pool back
+off. After that it probes with more pods from time to time.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from aggregator.planner.inputs import Need, counted
+from aggregator.planner.learner import Load
+from aggregator.planner.sharing import with_others
+from aggregator.planner.throughput import NEARLY_ALL, Interval, has_followed_slots, joined
+
+FIRST_PROBE_SECONDS = 300.0
+"""The time at a limit before more pods are tried. It doubles after each try that fails."""
+LONGEST_PROBE_SECONDS = 1800.0
+"""The longest time between tries of more pods, so a bottleneck's end is noticed within half an hour."""
+PROBE_GROWTH = 1.4
+"""The factor by which a probe or a trial raises the slots: enough for more throughput to stand out."""
+MARGIN = 1.2
+"""A limit leaves this much room above the slots that the throughput needs."""
+CLEARLY_MORE = 1.15
+"""A rise in slots or throughput that our sampling would not explain."""
+TRIAL_INTERVALS = 8
+"""The longest trial. A pool that has not taken more slots by then is not running away, and is let go."""
+_STEP_INTERVALS = 2
+"""A trial measures the pool for this long at each of its two sizes."""
+_TRIAL_YIELD = 0.5
+"""A trial ends the limit if the added slots yield this share of what the others do: nearer all than none."""
+_PROBE_GAIN = 1.05
+"""The least rise in throughput for which a probe ends the limit."""
+_PROBE_INTERVALS = 3
+"""A probe is judged over this many intervals, since one is too rough for so small a rise."""
+_RATE_WEIGHT = 0.25
+"""The weight of one interval in a limit's throughput, which thus follows a drift but not the noise."""
+_DEVIATIONS = 2
+"""Standard deviations of a count of tasks that are put down to chance."""
+
+
+@dataclass(slots=True)
+class Limit:
+    """The slots beyond which throughput stopped rising, and when to try more. Stored data."""
+
+    slots: float
+    rate: float
+    """The throughput at which it levelled off."""
+    probe_in_seconds: float
+    probe_interval: float = FIRST_PROBE_SECONDS
+    probe: Interval = field(default_factory=Interval)
+    """The time for which more slots have been tried, and the work that they did."""
+    task_sizes: dict[str, float] = field(default_factory=dict)
+    """For each queue that it limits: how many tasks one of its own counts for, in `rate`. Empty for all."""
+    trial_slots: float = 0
+    """The pool's size when the trial began."""
+    trial_intervals: int = 0
+    """The most intervals that are left of the trial."""
+
+    @property
+    def probing(self) -> bool:
+        """Whether more slots are being tried."""
+        return self.probe_in_seconds <= 0
+
+    def part_of(self, interval: Interval) -> Interval:
+        """What the queues that it limits did in an interval."""
+        return interval.only(self.task_sizes) if self.task_sizes else interval
+
+    def cap(self, loads: Sequence[Load], slots_per_pod: int) -> Need:
+        """The most slots to plan for just now. Queues that it does not limit get theirs beside its own."""
+        free = [each for each in loads if self.task_sizes and each.name not in self.task_sizes]
+        whose = f" on {counted(len(self.task_sizes), 'queue')}" * bool(free)
+        reason = f"throughput{whose} stopped rising at {self.rate:.3g} tasks a second, so "
+        others = sum(each.busy_slots for each in free)
+        if self.trial_intervals:
+            is_held = self.trial_intervals > TRIAL_INTERVALS - _STEP_INTERVALS
+            slots = self.trial_slots if is_held else _grown(self.trial_slots, slots_per_pod)
+            reason += "it grows slowly, to see whether something downstream is the limit"
+            return Need(max(slots, self.slots + others), reason)
+        slots = _grown(self.slots, slots_per_pod) if self.probing else max(self.slots, slots_per_pod)
+        most = counted(self.slots, "slot")
+        reason += f"something downstream is the limit and more than {most} would not help"
+        need = with_others(Need(slots, reason), others)
+        then = "is trying a few more" if self.probing else f"tries more in {self.probe_in_seconds:.0f} s"
+        return need._replace(reason=f"{need.reason}; it {then}")
+
+    def review(self, intervals: Sequence[Interval], *, is_at_maximum: bool) -> bool:
+        """Take in the last of the pool's intervals. Returns whether the limit stands."""
+        intervals = [self.part_of(each) for each in intervals]
+        if self._is_contradicted_by(intervals):
+            return False
+        if self.trial_intervals:
+            return self._stands_trial(intervals, is_at_maximum=is_at_maximum)
+        if self.probing:
+            return not self._is_exceeded_in(intervals[-1]) or self._stands_probe(intervals[-1])
+        self._wait_for_probe(intervals[-1])
+        return True
+
+    def _is_contradicted_by(self, intervals: Sequence[Interval]) -> bool:
+        """Whether throughput has fallen at the limit, or risen beyond it."""
+        latest = intervals[-1]
+        rate, noise = latest.rate(self.task_sizes), _DEVIATIONS * latest.deviation
+        if rate < self.rate * (NEARLY_ALL - noise):
+            return latest.is_behind and not any(map(self._is_crowded_out_in, intervals[-2:]))
+        has_risen = rate > self.rate * (CLEARLY_MORE + noise) or has_followed_slots(intervals)
+        return has_risen and self._is_exceeded_in(latest)
+
+    def _stands_trial(self, intervals: Sequence[Interval], *, is_at_maximum: bool) -> bool:
+        """Compare the grown pool with the held one. A pool that cannot grow can only be tried smaller."""
+        self.trial_intervals -= 1
+        trial = intervals[self.trial_intervals - TRIAL_INTERVALS :]
+        held, later = joined(trial[:_STEP_INTERVALS]), trial[_STEP_INTERVALS:]
+        grown = [each for each in later if each.slots > CLEARLY_MORE * held.slots > 0]
+        if len(grown) >= _STEP_INTERVALS:
+            after = joined(grown)
+            gain = after.slots_at(held.durations) / held.slots - 1
+            if gain >= _TRIAL_YIELD * (after.slots / held.slots - 1):  # If that may be chance, it goes on.
+                return self.trial_intervals > 0 and gain < _DEVIATIONS * trial[-1].deviation
+        elif not (is_at_maximum and later):
+            return self.trial_intervals > 0
+        self.trial_intervals, self.rate = 0, joined(trial).rate(self.task_sizes)
+        return True
+
+    def _wait_for_probe(self, interval: Interval) -> None:
+        """Bring the next probe nearer by an interval, and follow any drift in the throughput."""
+        rate = interval.rate(self.task_sizes)
+        self.probe_in_seconds -= interval.seconds
+        if not self._is_exceeded_in(interval):
+            self.probe_in_seconds = min(self.probe_in_seconds, self.probe_interval)
+            # Draining pods finish work that was mostly done before, which would look like a rise.
+            if not (interval.is_draining or self._is_crowded_out_in(interval)):
+                self.rate += _RATE_WEIGHT * (rate - self.rate)
+        elif self.probing:
+            # Something else, such as minReplicaCount, keeps the fleet larger. A probe must go beyond it.
+            self.slots, self.rate = interval.slots, rate
+
+    def _stands_probe(self, interval: Interval) -> bool:
+        """Add an interval to the probe. Once that has failed, the next is twice as far off."""
+        probe = self.probe
+        probe.seconds += interval.seconds
+        probe.finished += interval.rate(self.task_sizes) * interval.seconds
+        if probe.seconds < _PROBE_INTERVALS * interval.seconds:
+            return True
+        self.probe = Interval()
+        self.probe_in_seconds = self.probe_interval = min(2 * self.probe_interval, LONGEST_PROBE_SECONDS)
+        noise = _DEVIATIONS * interval.deviation * math.sqrt(interval.seconds / probe.seconds)
+        return probe.finished / probe.seconds <= self.rate * (_PROBE_GAIN + noise)
+
+    def _is_exceeded_in(self, interval: Interval) -> bool:
+        """Whether its queues had clearly more slots than it allows, and not because pods were draining."""
+        return interval.slots > CLEARLY_MORE * self.slots and not interval.is_draining
+
+    def _is_crowded_out_in(self, interval: Interval) -> bool:
+        """Whether its queues had work, and yet fewer slots than their throughput needs."""
+        return interval.is_behind and interval.slots < self.slots / MARGIN
+
+
+def _grown(slots: float, slots_per_pod: int) -> float:
+    return max(slots * PROBE_GROWTH, slots + slots_per_pod)
