@@ -101,11 +101,12 @@ class SaturationGuard:
         )
 
     def _detect(self, capacity: Capacity) -> None:
+        """Set a limit, on trial, if the last two intervals were behind although they had far more slots."""
         earlier, latest = self.spells[:-2], self.spells[-2:]
         is_flat = any(all(each.is_behind and _levelled_off(old, each) for each in latest) for old in earlier)
         if not is_flat or has_followed_slots(self.spells):
             return
-        # The least duration would be one that was low by chance, and the median one that had already slowed.
+        # The usual duration is a low quantile: the least may be chance, and the median already slowed.
         usual, lately = durations_over(earlier, quantile=0.25), durations_over(latest, quantile=0.5)
         slowed = {name: each for name, each in usual.items() if lately.get(name, math.inf) > _SLOWED * each}
         latest, lengths = [each.only(slowed) for each in latest], [each.seconds for each in latest]

@@ -25,11 +25,11 @@ MARGIN = 1.2
 CLEARLY_MORE = 1.15
 """A rise in slots or throughput that our sampling would not explain."""
 TRIAL_INTERVALS = 8
-"""The longest trial. A pool that has not taken more slots by then is not running away, and is let go."""
+"""The most intervals in a trial. If it has shown no bottleneck by then, the limit ends."""
 _STEP_INTERVALS = 2
-"""A trial measures the pool for this long at each of its two sizes."""
+"""The intervals for which a trial measures the pool at each of its two sizes."""
 _TRIAL_YIELD = 0.5
-"""A trial ends the limit if the added slots yield this share of what the others do: nearer all than none."""
+"""Added slots that yield this share of what the others do count against a bottleneck."""
 _PROBE_GAIN = 1.05
 """The least rise in throughput for which a probe ends the limit."""
 _PROBE_INTERVALS = 3
@@ -69,10 +69,10 @@ class Limit:
 
     def cap(self, loads: Sequence[Load], slots_per_pod: int) -> Need:
         """The most slots to plan for just now. Queues that it does not limit get theirs beside its own."""
-        free = [each for each in loads if self.task_sizes and each.name not in self.task_sizes]
-        whose = f" on {counted(len(self.task_sizes), 'queue')}" * bool(free)
+        unlimited = [each for each in loads if self.task_sizes and each.name not in self.task_sizes]
+        whose = f" on {counted(len(self.task_sizes), 'queue')}" * bool(unlimited)
         reason = f"throughput{whose} stopped rising at {self.rate:.3g} tasks a second, so "
-        others = sum(each.busy_slots for each in free)
+        others = sum(each.busy_slots for each in unlimited)
         if self.trial_intervals:
             is_held = self.trial_intervals > TRIAL_INTERVALS - _STEP_INTERVALS
             slots = self.trial_slots if is_held else _grown(self.trial_slots, slots_per_pod)
@@ -107,7 +107,11 @@ class Limit:
         return has_risen and self._is_exceeded_in(latest)
 
     def _stands_trial(self, intervals: Sequence[Interval], *, is_at_maximum: bool) -> bool:
-        """Compare the grown pool with the held one. A pool that cannot grow can only be tried smaller."""
+        """Whether the limit stands after one more interval of its trial.
+
+        The trial confirms it if the grown pool did little more than the held one, or if the pool cannot grow.
+        A gain that may only be chance leaves the trial open.
+        """
         self.trial_intervals -= 1
         trial = intervals[self.trial_intervals - TRIAL_INTERVALS :]
         held, later = joined(trial[:_STEP_INTERVALS]), trial[_STEP_INTERVALS:]
@@ -115,7 +119,7 @@ class Limit:
         if len(grown) >= _STEP_INTERVALS:
             after = joined(grown)
             gain = after.slots_at(held.durations) / held.slots - 1
-            if gain >= _TRIAL_YIELD * (after.slots / held.slots - 1):  # If that may be chance, it goes on.
+            if gain >= _TRIAL_YIELD * (after.slots / held.slots - 1):
                 return self.trial_intervals > 0 and gain < _DEVIATIONS * trial[-1].deviation
         elif not (is_at_maximum and later):
             return self.trial_intervals > 0
@@ -136,7 +140,7 @@ class Limit:
             self.slots, self.rate = interval.slots, rate
 
     def _stands_probe(self, interval: Interval) -> bool:
-        """Add an interval to the probe. Once that has failed, the next is twice as far off."""
+        """Whether the limit stands after one more interval of a probe. A failed probe doubles the pause."""
         probe = self.probe
         probe.seconds += interval.seconds
         probe.finished += interval.rate(self.task_sizes) * interval.seconds

@@ -30,7 +30,7 @@ class Tally:
     """The part of `busy_seconds` that was on draining pods."""
     arrived: float = 0
     finished: float = 0
-    """The work that was done, counted in mean tasks."""
+    """The work that was done, as a number of tasks of mean duration."""
 
     def add(self, other: "Tally") -> None:
         """Count another tally in this one."""
@@ -113,22 +113,23 @@ class Interval(Tally):
         A queue whose duration is not given counts the slots that it really had.
         """
         saved = sum(
-            each.busy_seconds - max(0, each.finished) * seconds for each, seconds in self._with(durations)
+            each.busy_seconds - max(0, each.finished) * seconds
+            for each, seconds in self._tallies_with(durations)
         )
         return self.slots - saved / self.seconds
 
     def rate(self, sizes: Mapping[str, float]) -> float:
         """The tasks finished a second. Each counts for its queue's size, or as one if that is not given."""
-        more = sum(each.finished * (size - 1) for each, size in self._with(sizes))
+        more = sum(each.finished * (size - 1) for each, size in self._tallies_with(sizes))
         return max(0, self.finished + more) / self.seconds
 
     def task_sizes(self, durations: Mapping[str, float]) -> dict[str, float]:
         """Each queue's duration, divided by the mean of those durations over this interval's tasks."""
-        counts = [(max(1, each.finished), seconds) for each, seconds in self._with(durations)]
+        counts = [(max(1, each.finished), seconds) for each, seconds in self._tallies_with(durations)]
         work, tasks = sum(tasks * seconds for tasks, seconds in counts), sum(tasks for tasks, _ in counts)
         return {name: seconds * tasks / work for name, seconds in durations.items() if work}
 
-    def _with(self, values: Mapping[str, float]) -> list[tuple[Tally, float]]:
+    def _tallies_with(self, values: Mapping[str, float]) -> list[tuple[Tally, float]]:
         """The tally of each queue that has a value, with that value."""
         return [(each, values[name]) for name, each in self.queues.items() if name in values]
 
@@ -143,7 +144,7 @@ def durations_over(intervals: Sequence[Interval], *, quantile: float) -> dict[st
 
 
 def joined(intervals: Sequence[Interval]) -> Interval:
-    """Some intervals as one, as far as its slots, durations and rate go."""
+    """Some intervals added into one. It has their slots, durations and rate, but no `deviation`."""
     whole = Interval(seconds=sum(each.seconds for each in intervals))
     for interval in intervals:
         whole.add(interval)
