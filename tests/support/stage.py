@@ -7,7 +7,7 @@ import shlex
 import subprocess
 import sys
 import time
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from functools import cache
 from pathlib import Path
 
@@ -63,11 +63,17 @@ def supervisord(folder, **commands):
 
 
 def eventually(read, expected, seconds=45):
-    """Wait until read() gives the expected value, and otherwise fail with the last one."""
+    """Wait until read() gives the expected value, and otherwise fail with the last one.
+
+    What it looks into may be missing or None for a while. That is an error only once the time is up.
+    """
     give_up_at = time.monotonic() + seconds
-    while (actual := read()) != expected and time.monotonic() < give_up_at:
+    while time.monotonic() < give_up_at:
+        with suppress(LookupError, TypeError):
+            if read() == expected:
+                return
         time.sleep(0.2)
-    assert actual == expected
+    assert read() == expected
 
 
 def throughout(seconds, read, expected):
