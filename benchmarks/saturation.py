@@ -8,8 +8,9 @@ the first seed.
 
 import sys
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 
-from tests.support.simulated import is_cut_back, runs_away
+from tests.support.simulated import is_cut_back, is_cut_back_by_a_batch, runs_away
 
 SEEDS = 20
 ONE_QUEUE = ([(5, 10, 5)], 40), ([(5, 10, 5)], 46), ([(8, 2, 5)], 12), ([(2, 30, 5)], 48)
@@ -26,6 +27,9 @@ LONGER = (8, 0.5, 3), (3, 1, 12), (5, 2, 8), (2, 5, 60), (3, 10, 20), (3, 10, 30
 """Tasks a second, and their seconds before and after."""
 HARD_TO_TELL = (5, 2, 8, 1.5), (3, 10, 20, 1.5), (3, 10, 30, 1.2), (0.5, 60, 150)
 """The same, for tasks that are uneven or few."""
+BATCHES = (1, 1, 20, 10), (5, 0.5, 5, 10), (2, 2, 60, 25), (10, 0.2, 2, 20)
+"""Tasks a second and their seconds, the seconds of a batch's tasks, and the pool's maximum."""
+SLOWED = LONGER + HARD_TO_TELL
 
 
 def main() -> None:
@@ -35,8 +39,12 @@ def main() -> None:
             ("of one queue runs away", runs_away, ONE_QUEUE),
             ("of several queues runs away", runs_away, SEVERAL_QUEUES),
             ("of uneven tasks runs away", runs_away, UNEVEN),
+            ("at its maximum stays there", partial(runs_away, maximum=3.5), ONE_QUEUE),
             ("is cut back", is_cut_back, LONGER),
             ("of uneven or few tasks is cut back", is_cut_back, HARD_TO_TELL),
+            ("at its maximum is cut back", partial(is_cut_back, maximum=0.8), SLOWED),
+            ("at its maximum steps down", partial(is_cut_back, maximum=0.8, to=0.78), SLOWED),
+            ("with a batch is cut back", is_cut_back_by_a_batch, BATCHES),
         ):
             for is_tapped in (True, False):
                 runs = [

@@ -5,8 +5,9 @@ A limit is for those queues whose tasks have slowed.
 """
 
 import math
+from collections.abc import Mapping
+from copy import deepcopy
 from dataclasses import dataclass, field
-from statistics import fmean
 
 from aggregator.planner.inputs import HPA_HOLD_SECONDS, Capacity, Observation
 from aggregator.planner.saturation_limit import (
@@ -16,7 +17,14 @@ from aggregator.planner.saturation_limit import (
     TRIAL_INTERVALS,
     Limit,
 )
-from aggregator.planner.throughput import GROWTH, Interval, durations_over, has_followed_slots
+from aggregator.planner.throughput import (
+    GROWTH,
+    Interval,
+    durations_over,
+    gain_and_growth,
+    has_followed_slots,
+    joined,
+)
 
 _INTERVAL_SECONDS = 30.0
 """The least length of an interval: two syncs of the HPA."""
@@ -43,6 +51,8 @@ class SaturationGuard:
     current: Interval = field(default_factory=Interval)
     spells: list[Interval] = field(default_factory=list)
     """The latest intervals that have ended, oldest first."""
+    before_growth: Interval = field(default_factory=Interval)
+    """The part of an interval that had passed when the pool last gained pods."""
     calm_seconds: float = 0
     limit: Limit | None = None
     running: dict[str, float] = field(default_factory=dict)
@@ -62,10 +72,12 @@ class SaturationGuard:
         if not (running or any(each.started for each in queues)):
             self.current, self.spells = Interval(), []
             return
-        interval = self.current
+        interval, slots = self.current, seen.capacity.ready_slots
+        if self.spells and 0 < interval.capacity < min(slots, GROWTH * self.spells[-1].capacity):
+            self.before_growth = deepcopy(interval)
         interval.seconds += seconds
         interval.backlog_seconds += seconds * any(each.queued for each in planned)
-        interval.capacity = seen.capacity.ready_slots
+        interval.capacity = slots
         for name, each in seen.queues.items():
             interval.count(name, each, seconds, was_running=before.get(name, each.running))
         if self._is_long_enough(interval):
@@ -103,20 +115,23 @@ class SaturationGuard:
     def _detect(self, capacity: Capacity) -> None:
         """Set a limit, on trial, if the last two intervals were behind although they had far more slots."""
         earlier, latest = self.spells[:-2], self.spells[-2:]
-        is_flat = any(all(each.is_behind and _levelled_off(old, each) for each in latest) for old in earlier)
-        if not is_flat or has_followed_slots(self.spells):
+        whole = joined(latest)
+        is_flat = any(all(_levelled_off(old, each) for each in latest) for old in earlier)
+        if not (is_flat and whole.is_behind) or has_followed_slots(self.spells):
             return
         # The usual duration is a low quantile: the least may be chance, and the median already slowed.
         usual, lately = durations_over(earlier, quantile=0.25), durations_over(latest, quantile=0.5)
         slowed = {name: each for name, each in usual.items() if lately.get(name, math.inf) > _SLOWED * each}
-        latest, lengths = [each.only(slowed) for each in latest], [each.seconds for each in latest]
-        needed = min(latest[0].slots, MARGIN * fmean([each.slots_at(slowed) for each in latest], lengths))
+        if any(_was_slow_already(each, whole, usual) for each in (*earlier, self.before_growth)):
+            return
+        part = whole.only(slowed)
+        needed = min(latest[0].only(slowed).slots, MARGIN * part.slots_at(slowed))
         if needed > 0:
-            slots_per_pod, sizes = capacity.slots_per_pod or 1, latest[-1].task_sizes(slowed)
+            slots_per_pod, sizes = capacity.slots_per_pod or 1, part.task_sizes(slowed)
             self.calm_seconds = 0
             self.limit = Limit(
                 slots=math.ceil(needed / slots_per_pod) * slots_per_pod,
-                rate=fmean([each.rate(sizes) for each in latest], lengths),
+                rate=part.rate(sizes),
                 probe_in_seconds=FIRST_PROBE_SECONDS + HPA_HOLD_SECONDS,
                 task_sizes=sizes,
                 trial_slots=capacity.ready_slots + capacity.starting_pods * slots_per_pod,
@@ -129,10 +144,22 @@ class SaturationGuard:
 
 def _levelled_off(earlier: Interval, later: Interval) -> bool:
     """Whether a later interval had far more slots than an earlier one, and got little more done."""
+    has_grown = later.slots >= GROWTH * earlier.slots and later.capacity >= GROWTH * earlier.capacity
     # Very short tasks on a quiet queue may never be seen running, and then there are no durations.
-    durations = earlier.durations
-    if not durations or later.slots < GROWTH * earlier.slots or later.capacity <= earlier.capacity:
+    if not (has_grown and earlier.durations):
         return False
     chance = math.hypot(earlier.deviation, later.deviation)
-    gain = later.slots_at(durations) / earlier.slots - 1 + chance
-    return gain < _WORTHWHILE * (later.slots / earlier.slots - 1)
+    gain, growth = gain_and_growth(earlier, later)
+    return gain + chance < _WORTHWHILE * growth
+
+
+def _was_slow_already(earlier: Interval, later: Interval, usual: Mapping[str, float]) -> bool:
+    """Whether a far smaller pool did much less than a bottleneck at the later throughput would have let it.
+
+    Then its tasks had slowed before it grew, and the pods that it gained did help.
+    """
+    if not 0 < GROWTH * earlier.capacity <= later.capacity:
+        return False
+    possible = earlier.slots * min(1, later.slots_at(usual) / earlier.capacity)
+    chance = later.deviation * math.sqrt(later.seconds / earlier.seconds)
+    return earlier.slots_at(usual) < possible * (1 / GROWTH - chance)

@@ -1,25 +1,26 @@
 """The limit on a pool whose throughput has stopped rising, and the experiments that may end it.
 
-Tasks that have simply grown longer look like a bottleneck at first. So a new limit is on trial, and removes
-no pods: it holds the pool's size, then lets it grow once more. Only if that yields little does the pool back
-off. After that it probes with more pods from time to time.
+Tasks that have simply grown longer look like a bottleneck at first. So a new limit is on trial: it holds the
+pool's size, then lets it grow by one step, or shrink by one if it cannot grow. Only if that changes little
+does the pool back off. After that it probes with more pods from time to time.
 """
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 
-from aggregator.planner.inputs import Need, counted
+from aggregator.planner.inputs import HPA_HOLD_SECONDS, Need, counted
 from aggregator.planner.learner import Load
 from aggregator.planner.sharing import with_others
-from aggregator.planner.throughput import NEARLY_ALL, Interval, has_followed_slots, joined
+from aggregator.planner.throughput import NEARLY_ALL, Interval, gain_and_growth, has_followed_slots, joined
 
 FIRST_PROBE_SECONDS = 300.0
 """The time at a limit before more pods are tried. It doubles after each try that fails."""
 LONGEST_PROBE_SECONDS = 1800.0
 """The longest time between tries of more pods, so a bottleneck's end is noticed within half an hour."""
 PROBE_GROWTH = 1.4
-"""The factor by which a probe or a trial raises the slots: enough for more throughput to stand out."""
+"""The factor by which a probe or a trial changes the slots: enough for the effect to stand out."""
 MARGIN = 1.2
 """A limit leaves this much room above the slots that the throughput needs."""
 CLEARLY_MORE = 1.15
@@ -28,6 +29,8 @@ TRIAL_INTERVALS = 8
 """The most intervals in a trial. If it has shown no bottleneck by then, the limit ends."""
 _STEP_INTERVALS = 2
 """The intervals for which a trial measures the pool at each of its two sizes."""
+_LEAST_TRIAL_PODS = 2
+"""A trial steps down to no fewer, since the step from two pods to one would halve a healthy pool."""
 _TRIAL_YIELD = 0.5
 """Added slots that yield this share of what the others do count against a bottleneck."""
 _PROBE_GAIN = 1.05
@@ -57,6 +60,8 @@ class Limit:
     """The pool's size when the trial began."""
     trial_intervals: int = 0
     """The most intervals that are left of the trial."""
+    at_maximum: Interval | None = None
+    """What the pool did at the size that it could not pass, if the trial has turned to fewer slots."""
 
     @property
     def probing(self) -> bool:
@@ -73,6 +78,10 @@ class Limit:
         whose = f" on {counted(len(self.task_sizes), 'queue')}" * bool(unlimited)
         reason = f"throughput{whose} stopped rising at {self.rate:.3g} tasks a second, so "
         others = sum(each.busy_slots for each in unlimited)
+        if self.at_maximum:
+            reason += "it tries fewer slots, to see whether something downstream is the limit"
+            pods = round((max(self.at_maximum.slots / PROBE_GROWTH, self.slots) + others) / slots_per_pod)
+            return Need(max(pods, _LEAST_TRIAL_PODS) * slots_per_pod, reason)
         if self.trial_intervals:
             is_held = self.trial_intervals > TRIAL_INTERVALS - _STEP_INTERVALS
             slots = self.trial_slots if is_held else _grown(self.trial_slots, slots_per_pod)
@@ -90,6 +99,8 @@ class Limit:
         intervals = [self.part_of(each) for each in intervals]
         if self._is_contradicted_by(intervals):
             return False
+        if self.at_maximum:
+            return self._stands_step_down(self.at_maximum, intervals)
         if self.trial_intervals:
             return self._stands_trial(intervals, is_at_maximum=is_at_maximum)
         if self.probing:
@@ -109,22 +120,45 @@ class Limit:
     def _stands_trial(self, intervals: Sequence[Interval], *, is_at_maximum: bool) -> bool:
         """Whether the limit stands after one more interval of its trial.
 
-        The trial confirms it if the grown pool did little more than the held one, or if the pool cannot grow.
-        A gain that may only be chance leaves the trial open.
+        The trial confirms it if the grown pool did little more than the held one. A gain that may only be
+        chance leaves the trial open, and so does a pool that keeps up. One that cannot grow steps down.
         """
         self.trial_intervals -= 1
         trial = intervals[self.trial_intervals - TRIAL_INTERVALS :]
-        held, later = joined(trial[:_STEP_INTERVALS]), trial[_STEP_INTERVALS:]
+        whole, held, later = joined(trial), joined(trial[:_STEP_INTERVALS]), trial[_STEP_INTERVALS:]
         grown = [each for each in later if each.slots > CLEARLY_MORE * held.slots > 0]
         if len(grown) >= _STEP_INTERVALS:
-            after = joined(grown)
-            gain = after.slots_at(held.durations) / held.slots - 1
-            if gain >= _TRIAL_YIELD * (after.slots / held.slots - 1):
+            gain, growth = gain_and_growth(held, joined(grown))
+            if gain >= _TRIAL_YIELD * growth:
                 return self.trial_intervals > 0 and gain < _DEVIATIONS * trial[-1].deviation
-        elif not (is_at_maximum and later):
-            return self.trial_intervals > 0
-        self.trial_intervals, self.rate = 0, joined(trial).rate(self.task_sizes)
-        return True
+            if whole.is_behind:
+                self._confirm(whole)
+                return True
+        elif is_at_maximum and later and not grown and whole.is_behind:
+            self.at_maximum = whole
+            self.trial_intervals = TRIAL_INTERVALS + math.ceil(HPA_HOLD_SECONDS / trial[-1].seconds)
+        return self.trial_intervals > 0
+
+    def _stands_step_down(self, full: Interval, intervals: Sequence[Interval]) -> bool:
+        """Whether the limit stands after one more interval in which the trial asked for fewer slots.
+
+        A healthy pool is short of pods meanwhile, so any sign of that ends the limit, even one due to chance.
+        """
+        self.trial_intervals -= 1
+        shrunk = list(takewhile(lambda each: full.slots > CLEARLY_MORE * each.slots > 0, reversed(intervals)))
+        if len(shrunk) >= _STEP_INTERVALS:
+            small = joined(shrunk)
+            gain, growth = gain_and_growth(small, full)
+            if gain >= _TRIAL_YIELD * growth:
+                return False
+            if gain + small.deviation < _TRIAL_YIELD * growth:
+                self._confirm(full)
+                return True
+        return self.trial_intervals > 0
+
+    def _confirm(self, measured: Interval) -> None:
+        """End the trial, and keep the limit at the throughput that the trial measured."""
+        self.trial_intervals, self.at_maximum, self.rate = 0, None, measured.rate(self.task_sizes)
 
     def _wait_for_probe(self, interval: Interval) -> None:
         """Bring the next probe nearer by an interval, and follow any drift in the throughput."""

@@ -144,13 +144,21 @@ def durations_over(intervals: Sequence[Interval], *, quantile: float) -> dict[st
 
 
 def joined(intervals: Sequence[Interval]) -> Interval:
-    """Some intervals added into one. It has their slots, durations and rate, but no `deviation`."""
+    """Some intervals added into one."""
     whole = Interval(seconds=sum(each.seconds for each in intervals))
     for interval in intervals:
         whole.add(interval)
+        whole.backlog_seconds += interval.backlog_seconds
+        whole.capacity = interval.capacity
+        whole.variability |= interval.variability
         for name, each in interval.queues.items():
             whole.queues.setdefault(name, Tally()).add(each)
     return whole
+
+
+def gain_and_growth(small: Interval, large: Interval) -> tuple[float, float]:
+    """The shares by which one interval's throughput, and its busy slots, exceed a smaller one's."""
+    return large.slots_at(small.durations) / small.slots - 1, large.slots / small.slots - 1
 
 
 def has_followed_slots(intervals: Sequence[Interval]) -> bool:

@@ -1,5 +1,6 @@
 """The simulator, set up as `inject --tap` sets up a pool, and loads whose tasks turn slow."""
 
+import math
 from dataclasses import replace
 from itertools import dropwhile
 from random import Random
@@ -20,10 +21,11 @@ def tapped_pool(pods, *, warm_up_seconds=0, order=(), slots=4):
     return Setup(shape, behaviour, pods, warm_up_seconds=warm_up_seconds)
 
 
-def runs_away(queues, shared_slots, sigma=None, *, seed, is_tapped):
+def runs_away(queues, shared_slots, sigma=None, *, seed, is_tapped, maximum=None):
     """Whether a pool whose load outgrows a database ends up with far more slots than that can serve.
 
     Each queue is its tasks a second, their seconds and its target. `sigma` is the spread of those seconds.
+    `maximum` is the pool's, as a multiple of the slots that the database serves.
     """
     streams = [
         Stream(rate, lambda at: 0.6 if at < 300 else 1, seconds, sigma, queue=f"q{number}")
@@ -31,23 +33,40 @@ def runs_away(queues, shared_slots, sigma=None, *, seed, is_tapped):
     ]
     targets = tuple((f"q{number}", target) for number, (*_, target) in enumerate(queues))
     scenario = Scenario(2400, streams, shared_slots=shared_slots, queue_targets=targets)
-    timeline = _timeline(scenario, seed, is_tapped)
+    timeline = _timeline(scenario, seed, is_tapped, maximum and math.ceil(maximum * shared_slots / 4))
     return 4 * fmean(pods for at, _, pods in timeline if 1200 < at < 2400) > 2.5 * shared_slots
 
 
-def is_cut_back(rate, before, after, sigma=None, *, seed, is_tapped):
-    """Whether a pool whose tasks have merely grown longer loses half of the pods that they need."""
+def is_cut_back(rate, before, after, sigma=None, *, seed, is_tapped, maximum=None, to=0.5):
+    """Whether a pool whose tasks have merely grown longer is left with under a share `to` of its pods.
+
+    `maximum` is the pool's, as a share of the pods that the longer tasks need.
+    """
     quick = Stream(rate, lambda at: at < 600, before, sigma)
     slow = Stream(rate, lambda at: at >= 600, after, sigma)
-    timeline, needed = _timeline(Scenario(1800, [quick, slow]), seed, is_tapped), rate * after / 4
-    since_grown = dropwhile(lambda each: each < 0.8 * needed, (pods for at, _, pods in timeline if at < 1750))
-    return min(since_grown, default=0) < needed / 2
+    needed = rate * after / 4
+    most_pods = maximum and math.ceil(maximum * needed)
+    timeline = _timeline(Scenario(1800, [quick, slow]), seed, is_tapped, most_pods)
+    return _least_share(timeline, most_pods or needed) < to
 
 
-def _timeline(scenario, seed, is_tapped):
+def is_cut_back_by_a_batch(rate, usual, batch_seconds, most_pods, *, seed, is_tapped, to=0.5):
+    """The same, for a pool of quick tasks that a batch of slow ones keeps at its maximum to the end."""
+    batch = Stream(most_pods * 4 / batch_seconds * 65, lambda at: 600 <= at < 620, batch_seconds)
+    scenario = Scenario(1800, [Stream(rate, task_seconds=usual), batch])
+    return _least_share(_timeline(scenario, seed, is_tapped, most_pods), most_pods) < to
+
+
+def _least_share(timeline, of_pods):
+    """The least share of some pods that a pool had, once it had nearly reached them."""
+    shares = (pods / of_pods for at, _, pods in timeline if at < 1750)
+    return min(dropwhile(lambda each: each < 0.8, shares), default=0)
+
+
+def _timeline(scenario, seed, is_tapped, most_pods):
     pods = int(sum(each.peak_rate * each.share(0) * each.task_seconds for each in scenario.sources) / 3) + 1
     setup = tapped_pool(pods) if is_tapped else Setup(PodShape(4, 30), Behaviour(min_replicas=1), pods)
+    behaviour = replace(setup.behaviour, max_replicas=most_pods or setup.behaviour.max_replicas)
+    setup = replace(setup, behaviour=behaviour, shared_slots=scenario.shared_slots)
     policy = TargetWait(Goal(5), dict(scenario.queue_targets), period_seconds=2)
-    return replay(
-        scenario.arrivals(Random(seed)), policy, replace(setup, shared_slots=scenario.shared_slots)
-    ).timeline
+    return replay(scenario.arrivals(Random(seed)), policy, setup).timeline

@@ -9,7 +9,7 @@ from aggregator.planner.inputs import Capacity, Goal, Observation, QueueObservat
 from aggregator.planner.planner import Planner
 from aggregator.scaling.plans import StoredPlanner
 from tests.support.records import seen_at
-from tests.support.simulated import is_cut_back, runs_away
+from tests.support.simulated import is_cut_back, is_cut_back_by_a_batch, runs_away
 
 GOAL = Goal(wait_seconds=5)
 MAIL = QueueObservation(arrived=2, started=2, running=4)
@@ -48,6 +48,15 @@ def test_a_pool_whose_throughput_has_followed_its_slots_is_not_cut_back(load):
     assert [seed for seed in range(12) if is_cut_back(*load, seed=seed, is_tapped=True)] == []
 
 
+def test_a_pool_that_its_maximum_leaves_behind_with_longer_tasks_is_not_cut_back():
+    assert [seed for seed in range(4) if is_cut_back(2, 5, 60, seed=seed, is_tapped=True, maximum=0.5)] == []
+
+
+def test_a_batch_that_was_slow_before_the_pool_grew_costs_it_no_pod():
+    runs = [is_cut_back_by_a_batch(2, 2, 60, 25, seed=seed, is_tapped=True, to=0.8) for seed in range(4)]
+    assert runs == [False] * 4
+
+
 def test_added_slots_that_go_to_a_slow_queue_are_no_sign_of_saturation():
     planner, plans = Planner(), []
     mail = QueueObservation(arrived=10, started=10, running=5)
@@ -78,11 +87,16 @@ def saturated_beside_mail(*, rate=4):
     pytest.fail("no limit was set")
 
 
+def shrink(planner, reports, *, pods):
+    """Take the reports from 120 running tasks down to those in `reports`, by starting none."""
+    for running in range(116, reports.running, -4):
+        steps(planner, 1, pods, mail=MAIL, reports=reports._replace(started=0, running=running))
+
+
 def test_a_queue_whose_tasks_have_not_slowed_gets_its_slots_beside_the_limit():
     planner, reports = saturated_beside_mail(), BEHIND._replace(running=48)
     steps(planner, 150, 31, mail=MAIL, reports=BEHIND)
-    for running in range(116, 48, -4):
-        steps(planner, 1, 13, mail=MAIL, reports=reports._replace(started=0, running=running))
+    shrink(planner, reports, pods=13)
     quiet = steps(planner, 90, 13, mail=MAIL, reports=reports)
     busy = steps(planner, 120, 27, mail=QueueObservation(30, 30, 60), reports=reports)
     assert (quiet.saturated, busy.saturated) == (True, True)
@@ -111,6 +125,26 @@ def test_a_new_limit_removes_no_pods_until_more_have_been_tried(pods, running, r
     steps(planner, 1, pods, mail=MAIL, reports=BEHIND._replace(started=running - 116, running=running))
     plan = steps(planner, 300, pods, mail=MAIL, reports=BEHIND._replace(started=rate, running=running))
     assert (plan.replicas < 31, bool(planner.guard.limit)) == (is_cut, is_cut)
+
+
+@pytest.mark.parametrize(("rate", "is_cut"), [(4, True), (2.8, False)], ids=["saturated", "healthy"])
+def test_a_pool_at_its_maximum_loses_one_step_of_pods_until_its_throughput_has_held(rate, is_cut):
+    planner, reports = saturated_beside_mail(), BEHIND._replace(started=rate, running=84)
+    plan = steps(planner, 420, 31, mail=MAIL, reports=BEHIND)
+    assert (plan.replicas, "tries fewer slots" in plan.reason) == (22, True)
+
+    shrink(planner, reports, pods=22)
+    replicas = steps(planner, 120, 22, mail=MAIL, reports=reports).replicas
+    assert replicas < 16 if is_cut else replicas > 31
+
+
+@pytest.mark.parametrize(("pods", "running"), [(44, 168), (31, 120)], ids=["it grows", "at its maximum"])
+def test_a_pool_that_keeps_up_during_its_trial_is_not_cut_back(pods, running):
+    planner, keeping_up = saturated_beside_mail(), QueueObservation(4, 4, 120)
+    steps(planner, 60, 31, mail=MAIL, reports=keeping_up)
+    steps(planner, 1, pods, mail=MAIL, reports=keeping_up._replace(started=running - 116, running=running))
+    reports = keeping_up._replace(running=running)
+    assert min(steps(planner, 30, pods, mail=MAIL, reports=reports).replicas for _ in range(10)) >= 31
 
 
 def test_a_limit_that_version_1_stored_holds_for_all_of_a_pools_queues():
