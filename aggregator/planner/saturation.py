@@ -5,11 +5,11 @@ A limit is for those queues whose tasks have slowed.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from copy import deepcopy
 from dataclasses import dataclass, field
 
-from aggregator.planner.inputs import HPA_HOLD_SECONDS, Capacity, Observation
+from aggregator.planner.inputs import HPA_HOLD_SECONDS, Capacity, Observation, QueueObservation
 from aggregator.planner.saturation_limit import (
     CLEARLY_MORE,
     FIRST_PROBE_SECONDS,
@@ -41,7 +41,9 @@ _SLOWED = 1.25
 _WORTHWHILE = 0.25
 """Added slots that yield less than this share of what the others do are not worth having."""
 _CALM_SECONDS = 300.0
-"""A limit is lifted once the load has fitted within it for this long."""
+"""A limit is lifted once its queues' load has fitted within it for this long."""
+_NO_STEP_DOWN_SECONDS = 7 * 86400.0
+"""After a step down that showed no bottleneck there is none for this long, or each batch would bring one."""
 
 
 @dataclass(slots=True)
@@ -57,46 +59,58 @@ class SaturationGuard:
     limit: Limit | None = None
     running: dict[str, float] = field(default_factory=dict)
     """Each queue's running tasks at the last observation."""
+    most_pods: int | None = None
+    """The pool's maximum at the last observation."""
+    step_down_in_seconds: float = 0
+    """The time until a trial may step down again."""
 
-    def observe(self, seen: Observation, seconds: float, *, is_at_maximum: bool) -> None:
+    def observe(self, seen: Observation, seconds: float, *, gets_no_pods: bool) -> None:
         """Add these seconds to the current interval, and judge it once it is long enough."""
         before, self.running = self.running, {name: each.running for name, each in seen.queues.items()}
         if not seconds:
             return
-        queues, running = seen.queues.values(), sum(self.running.values())
-        planned = [each for each in queues if each.wait_seconds != math.inf and not each.is_throttled]
-        is_calm = sum(each.queued + each.reserved for each in planned) <= running
-        self.calm_seconds = self.calm_seconds + seconds if is_calm and not self._is_over_limit() else 0
-        if self.limit and (self.calm_seconds > _CALM_SECONDS or self.limit.task_sizes.keys() - seen.queues):
+        self.step_down_in_seconds = max(0, self.step_down_in_seconds - seconds)
+        if self.limit and self._is_outdated(self.limit, seen, seconds):
             self._lift()
-        if not (running or any(each.started for each in queues)):
+        capacity, self.most_pods = seen.capacity, seen.capacity.most_pods
+        if not any(each.running or each.started for each in seen.queues.values()):
             self.current, self.spells = Interval(), []
             return
-        interval, slots = self.current, seen.capacity.ready_slots
+        interval, slots = self.current, capacity.ready_slots
         if self.spells and 0 < interval.capacity < min(slots, GROWTH * self.spells[-1].capacity):
             self.before_growth = deepcopy(interval)
         interval.seconds += seconds
-        interval.backlog_seconds += seconds * any(each.queued for each in planned)
+        interval.backlog_seconds += seconds * any(each.queued for each in _planned(seen.queues.values()))
         interval.capacity = slots
         for name, each in seen.queues.items():
             interval.count(name, each, seconds, was_running=before.get(name, each.running))
         if self._is_long_enough(interval):
             self.current = Interval()
             self.spells = [*self.spells, interval][-_INTERVALS_KEPT:]
+            is_at_maximum = gets_no_pods and capacity.most_pods in (None, capacity.pods)
+            may_step_down = is_at_maximum and not self.step_down_in_seconds
             if not self.limit:
-                self._detect(seen.capacity)
-            elif not self.limit.review(self.spells, is_at_maximum=is_at_maximum):
+                self._detect(capacity)
+            elif not self.limit.review(self.spells, capacity, may_step_down=may_step_down):
                 self._lift()
 
-    def _is_over_limit(self) -> bool:
+    def _is_outdated(self, limit: Limit, seen: Observation, seconds: float) -> bool:
+        """Whether a limit's queues have long been calm or have left, or the maximum changed in its trial."""
+        queues = [each for name, each in seen.queues.items() if name in (limit.task_sizes or seen.queues)]
+        waiting = sum(each.queued + each.reserved for each in _planned(queues))
+        is_calm = waiting <= sum(each.running for each in queues) and not self._is_over(limit)
+        self.calm_seconds = self.calm_seconds + seconds if is_calm else 0
+        if limit.trial_intervals and self.most_pods != seen.capacity.most_pods:
+            return True
+        return self.calm_seconds > _CALM_SECONDS or bool(limit.task_sizes.keys() - seen.queues)
+
+    def _is_over(self, limit: Limit) -> bool:
         """Whether far more tasks have lately run than the limit allows.
 
         Until the HPA has removed the spare pods, the backlog is inside them, as tasks that run slowly.
         """
-        if not self.limit:
-            return False
-        lately = [self.limit.part_of(each) for each in (*self.spells[-1:], self.current)]
-        allowed = CLEARLY_MORE * self.limit.slots * sum(each.seconds for each in lately)
+        lately = [limit.part_of(each) for each in (*self.spells[-1:], self.current)]
+        allowed = CLEARLY_MORE * limit.slots * sum(each.seconds for each in lately)
         return sum(each.busy_seconds for each in lately) > allowed
 
     def _is_long_enough(self, interval: Interval) -> bool:
@@ -126,7 +140,8 @@ class SaturationGuard:
             return
         part = whole.only(slowed)
         needed = min(latest[0].only(slowed).slots, MARGIN * part.slots_at(slowed))
-        if needed > 0:
+        # Where tasks are so long that intervals are longer still, a trial would hold the pool for hours.
+        if needed > 0 and latest[-1].seconds <= _LONGEST_INTERVAL_SECONDS:
             slots_per_pod, sizes = capacity.slots_per_pod or 1, part.task_sizes(slowed)
             self.calm_seconds = 0
             self.limit = Limit(
@@ -139,7 +154,14 @@ class SaturationGuard:
             )
 
     def _lift(self) -> None:
+        if self.limit and self.limit.before_step_down:
+            self.step_down_in_seconds = _NO_STEP_DOWN_SECONDS
         self.limit, self.spells = None, self.spells[-1:]
+
+
+def _planned(queues: Iterable[QueueObservation]) -> list[QueueObservation]:
+    """The queues whose backlogs call for pods."""
+    return [each for each in queues if each.wait_seconds != math.inf and not each.is_throttled]
 
 
 def _levelled_off(earlier: Interval, later: Interval) -> bool:

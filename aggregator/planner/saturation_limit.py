@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
 
-from aggregator.planner.inputs import HPA_HOLD_SECONDS, Need, counted
+from aggregator.planner.inputs import HPA_HOLD_SECONDS, Capacity, Need, counted
 from aggregator.planner.learner import Load
 from aggregator.planner.sharing import with_others
 from aggregator.planner.throughput import NEARLY_ALL, Interval, gain_and_growth, has_followed_slots, joined
@@ -20,17 +20,17 @@ FIRST_PROBE_SECONDS = 300.0
 LONGEST_PROBE_SECONDS = 1800.0
 """The longest time between tries of more pods, so a bottleneck's end is noticed within half an hour."""
 PROBE_GROWTH = 1.4
-"""The factor by which a probe or a trial changes the slots: enough for the effect to stand out."""
+"""The factor by which a probe or a trial raises the slots: enough for more throughput to stand out."""
 MARGIN = 1.2
 """A limit leaves this much room above the slots that the throughput needs."""
 CLEARLY_MORE = 1.15
 """A rise in slots or throughput that our sampling would not explain."""
 TRIAL_INTERVALS = 8
-"""The most intervals in a trial. If it has shown no bottleneck by then, the limit ends."""
+"""The most intervals in a trial, or in its step down. If it shows no bottleneck in them, the limit ends."""
 _STEP_INTERVALS = 2
 """The intervals for which a trial measures the pool at each of its two sizes."""
-_LEAST_TRIAL_PODS = 2
-"""A trial steps down to no fewer, since the step from two pods to one would halve a healthy pool."""
+_PODS_PER_STEP_DOWN = 3
+"""A step down takes away one pod in this many."""
 _TRIAL_YIELD = 0.5
 """Added slots that yield this share of what the others do count against a bottleneck."""
 _PROBE_GAIN = 1.05
@@ -57,10 +57,10 @@ class Limit:
     task_sizes: dict[str, float] = field(default_factory=dict)
     """For each queue that it limits: how many tasks one of its own counts for, in `rate`. Empty for all."""
     trial_slots: float = 0
-    """The pool's size when the trial began."""
+    """The pool's size when the trial began, or the slots that its step down leaves the limited queues."""
     trial_intervals: int = 0
     """The most intervals that are left of the trial."""
-    at_maximum: Interval | None = None
+    before_step_down: Interval | None = None
     """What the pool did at the size that it could not pass, if the trial has turned to fewer slots."""
 
     @property
@@ -78,10 +78,9 @@ class Limit:
         whose = f" on {counted(len(self.task_sizes), 'queue')}" * bool(unlimited)
         reason = f"throughput{whose} stopped rising at {self.rate:.3g} tasks a second, so "
         others = sum(each.busy_slots for each in unlimited)
-        if self.at_maximum:
+        if self.before_step_down:
             reason += "it tries fewer slots, to see whether something downstream is the limit"
-            pods = round((max(self.at_maximum.slots / PROBE_GROWTH, self.slots) + others) / slots_per_pod)
-            return Need(max(pods, _LEAST_TRIAL_PODS) * slots_per_pod, reason)
+            return Need(round((self.trial_slots + others) / slots_per_pod) * slots_per_pod, reason)
         if self.trial_intervals:
             is_held = self.trial_intervals > TRIAL_INTERVALS - _STEP_INTERVALS
             slots = self.trial_slots if is_held else _grown(self.trial_slots, slots_per_pod)
@@ -94,17 +93,20 @@ class Limit:
         then = "is trying a few more" if self.probing else f"tries more in {self.probe_in_seconds:.0f} s"
         return need._replace(reason=f"{need.reason}; it {then}")
 
-    def review(self, intervals: Sequence[Interval], *, is_at_maximum: bool) -> bool:
+    def review(self, intervals: Sequence[Interval], capacity: Capacity, *, may_step_down: bool) -> bool:
         """Take in the last of the pool's intervals. Returns whether the limit stands."""
         intervals = [self.part_of(each) for each in intervals]
         if self._is_contradicted_by(intervals):
             return False
-        if self.at_maximum:
-            return self._stands_step_down(self.at_maximum, intervals)
+        if self.before_step_down:
+            return self._stands_step_down(self.before_step_down, intervals)
         if self.trial_intervals:
-            return self._stands_trial(intervals, is_at_maximum=is_at_maximum)
+            return self._stands_trial(intervals, capacity, may_step_down=may_step_down)
+        if self.probing and self._is_exceeded_in(intervals[-1]):
+            return self._stands_probe(intervals[-1])
         if self.probing:
-            return not self._is_exceeded_in(intervals[-1]) or self._stands_probe(intervals[-1])
+            # Another queue's backlog would take every slot that the probe adds, and keep it from ending.
+            return not self._is_crowded_out_in(intervals[-1])
         self._wait_for_probe(intervals[-1])
         return True
 
@@ -117,7 +119,9 @@ class Limit:
         has_risen = rate > self.rate * (CLEARLY_MORE + noise) or has_followed_slots(intervals)
         return has_risen and self._is_exceeded_in(latest)
 
-    def _stands_trial(self, intervals: Sequence[Interval], *, is_at_maximum: bool) -> bool:
+    def _stands_trial(
+        self, intervals: Sequence[Interval], capacity: Capacity, *, may_step_down: bool
+    ) -> bool:
         """Whether the limit stands after one more interval of its trial.
 
         The trial confirms it if the grown pool did little more than the held one. A gain that may only be
@@ -128,16 +132,25 @@ class Limit:
         whole, held, later = joined(trial), joined(trial[:_STEP_INTERVALS]), trial[_STEP_INTERVALS:]
         grown = [each for each in later if each.slots > CLEARLY_MORE * held.slots > 0]
         if len(grown) >= _STEP_INTERVALS:
-            gain, growth = gain_and_growth(held, joined(grown))
+            after = joined(grown)
+            gain, growth = gain_and_growth(held, after)
             if gain >= _TRIAL_YIELD * growth:
                 return self.trial_intervals > 0 and gain < _DEVIATIONS * trial[-1].deviation
-            if whole.is_behind:
+            if whole.is_behind and gain + after.deviation < _TRIAL_YIELD * growth:
                 self._confirm(whole)
                 return True
-        elif is_at_maximum and later and not grown and whole.is_behind:
-            self.at_maximum = whole
-            self.trial_intervals = TRIAL_INTERVALS + math.ceil(HPA_HOLD_SECONDS / trial[-1].seconds)
+        elif may_step_down and later and not grown and whole.is_behind:
+            self._step_down(whole, capacity, interval_seconds=trial[-1].seconds)
         return self.trial_intervals > 0
+
+    def _step_down(self, full: Interval, capacity: Capacity, *, interval_seconds: float) -> None:
+        """Turn the trial to fewer pods, unless so few could be taken away that it would show nothing."""
+        slots_per_pod = capacity.slots_per_pod or 1
+        pods = round(min(full.slots, capacity.ready_slots - capacity.fixed_slots) / slots_per_pod)
+        slots = max(self.slots, full.slots - pods // _PODS_PER_STEP_DOWN * slots_per_pod)
+        if full.slots > MARGIN * slots:
+            self.before_step_down, self.trial_slots = full, slots
+            self.trial_intervals = TRIAL_INTERVALS + math.ceil(HPA_HOLD_SECONDS / interval_seconds)
 
     def _stands_step_down(self, full: Interval, intervals: Sequence[Interval]) -> bool:
         """Whether the limit stands after one more interval in which the trial asked for fewer slots.
@@ -158,7 +171,7 @@ class Limit:
 
     def _confirm(self, measured: Interval) -> None:
         """End the trial, and keep the limit at the throughput that the trial measured."""
-        self.trial_intervals, self.at_maximum, self.rate = 0, None, measured.rate(self.task_sizes)
+        self.trial_intervals, self.before_step_down, self.rate = 0, None, measured.rate(self.task_sizes)
 
     def _wait_for_probe(self, interval: Interval) -> None:
         """Bring the next probe nearer by an interval, and follow any drift in the throughput."""
@@ -190,7 +203,7 @@ class Limit:
         return interval.slots > CLEARLY_MORE * self.slots and not interval.is_draining
 
     def _is_crowded_out_in(self, interval: Interval) -> bool:
-        """Whether its queues had work, and yet fewer slots than their throughput needs."""
+        """Whether the pool was behind, and the limited queues had fewer slots than their throughput needs."""
         return interval.is_behind and interval.slots < self.slots / MARGIN
 
 

@@ -69,22 +69,28 @@ def test_added_slots_that_go_to_a_slow_queue_are_no_sign_of_saturation():
 
 
 def steps(planner, seconds, pods, **queues):
+    capacity = pods if isinstance(pods, Capacity) else Capacity(pods, 0, 4)
     start = planner.plan.at + 1 if planner.plan else 0
     for now in range(seconds):
-        plan = planner.step(GOAL, Observation(start + now, queues, Capacity(pods, 0, 4)))
+        plan = planner.step(GOAL, Observation(start + now, queues, capacity))
     return plan
 
 
-def saturated_beside_mail(*, rate=4):
-    """A planner that has just set a limit, since reports got three times the slots and finished no faster."""
-    planner = Planner()
+def saturate(planner, *, rate=4, full=31):
+    """Give reports three times the slots, with which they finish no faster, until a limit is set."""
     steps(planner, round(1200 / rate), 11, mail=MAIL, reports=QueueObservation(rate, rate, 40))
-    steps(planner, 1, 31, mail=MAIL, reports=QueueObservation(80, 80, 120))
+    steps(planner, 1, full, mail=MAIL, reports=QueueObservation(80, 80, 120))
     for _ in range(round(600 / rate)):
-        steps(planner, 1, 31, mail=MAIL, reports=QueueObservation(1.25 * rate, rate, 120))
+        steps(planner, 1, full, mail=MAIL, reports=QueueObservation(1.25 * rate, rate, 120))
         if planner.guard.limit:
-            return planner
-    pytest.fail("no limit was set")
+            return
+
+
+def saturated_beside_mail(**how):
+    """A planner that has just set a limit on the reports."""
+    saturate(planner := Planner(), **how)
+    assert planner.guard.limit
+    return planner
 
 
 def shrink(planner, reports, *, pods):
@@ -113,6 +119,20 @@ def test_few_long_tasks_are_limited_beside_many_quick_ones():
     assert list(saturated_beside_mail(rate=0.2).guard.limit.task_sizes) == ["reports"]
 
 
+def test_tasks_so_long_that_a_trial_would_take_hours_are_not_limited():
+    saturate(planner := Planner(), rate=0.1)
+    assert planner.guard.limit is None
+
+
+@pytest.mark.parametrize("reports", [QueueObservation(0.1, 0.1, 1), BEHIND._replace(started=0.1, running=1)])
+def test_a_limit_whose_queue_hardly_runs_does_not_go_on_capping_another_queues_backlog(reports):
+    planner, mail = saturated_beside_mail(), QueueObservation(2, 24, 48, queued=50_000)
+    steps(planner, 60, 31, mail=MAIL, reports=BEHIND)
+    steps(planner, 1, 44, mail=MAIL, reports=BEHIND._replace(started=52, running=168))
+    assert steps(planner, 120, 44, mail=MAIL, reports=BEHIND._replace(running=168)).replicas < 16
+    assert steps(planner, 420, 13, mail=mail, reports=reports).replicas > 100
+
+
 @pytest.mark.parametrize(
     ("pods", "running", "rate", "is_cut"),
     [(44, 168, 4, True), (31, 120, 4, True), (44, 168, 5.6, False), (44, 120, 4, False)],
@@ -129,13 +149,40 @@ def test_a_new_limit_removes_no_pods_until_more_have_been_tried(pods, running, r
 
 @pytest.mark.parametrize(("rate", "is_cut"), [(4, True), (2.8, False)], ids=["saturated", "healthy"])
 def test_a_pool_at_its_maximum_loses_one_step_of_pods_until_its_throughput_has_held(rate, is_cut):
-    planner, reports = saturated_beside_mail(), BEHIND._replace(started=rate, running=84)
+    planner, reports = saturated_beside_mail(), BEHIND._replace(started=rate, running=80)
     plan = steps(planner, 420, 31, mail=MAIL, reports=BEHIND)
-    assert (plan.replicas, "tries fewer slots" in plan.reason) == (22, True)
+    assert (plan.replicas, "tries fewer slots" in plan.reason) == (21, True)
 
-    shrink(planner, reports, pods=22)
-    replicas = steps(planner, 120, 22, mail=MAIL, reports=reports).replicas
+    shrink(planner, reports, pods=21)
+    replicas = steps(planner, 120, 21, mail=MAIL, reports=reports).replicas
     assert replicas < 16 if is_cut else replicas > 31
+
+
+@pytest.mark.parametrize(
+    "full",
+    [Capacity(31, 0, 4, most_pods=100), Capacity(31, 0, 4, most_pods=0), Capacity(9, 0, 4, fixed_slots=88)],
+    ids=["it waits for nodes", "it is paused", "most slots are fixed"],
+)
+def test_a_pool_that_gets_no_pods_is_not_always_stepped_down(full):
+    planner = saturated_beside_mail(full=full)
+    plans = [steps(planner, 30, full, mail=MAIL, reports=BEHIND) for _ in range(12)]
+    assert min(each.replicas for each in plans) >= full.pods
+
+
+def test_a_step_down_ends_when_the_maximum_is_raised():
+    full = Capacity(31, 0, 4, most_pods=31)
+    planner = saturated_beside_mail(full=full)
+    assert steps(planner, 180, full, mail=MAIL, reports=BEHIND).replicas < 31
+    assert steps(planner, 1, full._replace(most_pods=100), mail=MAIL, reports=BEHIND).replicas > 31
+
+
+def test_a_step_down_that_showed_no_bottleneck_is_not_repeated_for_the_next_backlog():
+    planner, least = Planner(), []
+    for _ in range(2):
+        saturate(planner)
+        least.append(steps(planner, 180, 31, mail=MAIL, reports=BEHIND).replicas)
+        steps(planner, 120, 21, mail=MAIL, reports=BEHIND._replace(started=2.8, running=80))
+    assert least[0] < 31 <= least[1]
 
 
 @pytest.mark.parametrize(("pods", "running"), [(44, 168), (31, 120)], ids=["it grows", "at its maximum"])
