@@ -16,7 +16,7 @@ NEARLY_ALL = 0.9
 GROWTH = 1.5
 """Busy slots must have grown this much before a change in throughput, or none, means anything."""
 _MORE_ARRIVALS = 1.1
-"""Arrivals this far above the throughput are more than chance, and will build a backlog."""
+"""Arrivals this far above the throughput will build a backlog. Among many tasks, less is beyond chance."""
 _LEAST_TASKS = 5
 """The tasks that a queue must finish in an interval for that to tell its duration."""
 
@@ -100,7 +100,8 @@ class Interval(Tally):
     def is_behind(self) -> bool:
         """Whether there was more work than the slots got through."""
         work = sum(each.arrived * each.busy_seconds / max(1, each.finished) for each in self.queues.values())
-        return self.backlog_seconds > NEARLY_ALL * self.seconds or work > _MORE_ARRIVALS * self.busy_seconds
+        more = min(_MORE_ARRIVALS, 1 + self.deviation)
+        return self.backlog_seconds > NEARLY_ALL * self.seconds or work > more * self.busy_seconds
 
     @property
     def is_draining(self) -> bool:

@@ -58,8 +58,8 @@ def is_cut_back_by_a_batch(rate, usual, batch_seconds, most_pods, *, seed, is_ta
 
 
 def _least_share(timeline, of_pods):
-    """The least share of some pods that a pool had, once it had nearly reached them."""
-    shares = (pods / of_pods for at, _, pods in timeline if at < 1750)
+    """The least share of some pods that a pool had after its tasks turned slow and it nearly reached them."""
+    shares = (pods / of_pods for at, _, pods in timeline if 600 < at < 1750)
     return min(dropwhile(lambda each: each < 0.8, shares), default=0)
 
 
