@@ -22,6 +22,7 @@ def limited_planner():
     return TypeAdapter(StoredPlanner).validate_python(LIMITED)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_tapped", [True, False], ids=["tap", "prefetch"])
 @pytest.mark.parametrize("load", [([(5, 10, 5)], 40), ([(2, 30, 5)], 48)], ids=str)
 def test_a_limit_outlasts_the_hpas_hold_and_the_drain_of_the_spare_pods(load, is_tapped):
@@ -43,6 +44,7 @@ def test_fewer_uneven_tasks_end_while_a_pool_shrinks_and_that_lifts_no_limit(var
     assert bool(planner.guard.limit) == is_kept
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("load", [(5, 2, 8), (3, 10, 20)], ids=str)
 def test_a_pool_whose_throughput_has_followed_its_slots_is_not_cut_back(load):
     assert [seed for seed in range(12) if is_cut_back(*load, seed=seed, is_tapped=True)] == []
