@@ -250,6 +250,10 @@ def test_a_limit_met_by_tasks_that_were_never_seen_running_still_leaves_a_pod():
         seen = {"arrived": 200, "started": 100, "queued": 30_000, "capacity": Capacity(pods, 0, 4)}
         plan = steadily(GOAL, 90, planner, running=4 * pods, **seen)[-1]
     assert (plan.saturated, 1 <= plan.replicas <= 2) == (True, True)
+    assert "tries fewer slots" in plan.reason
+
+    plan = steadily(GOAL, 120, planner, running=8, **seen | {"capacity": Capacity(2, 0, 4)})[-1]
+    assert ("would not help" in plan.reason, 1 <= plan.replicas <= 2) == (True, True)
 
 
 @pytest.mark.parametrize("wait", [5, 300])
