@@ -214,7 +214,7 @@ class Planner:
             if is_stale:
                 learner.check_old_rate(queue)
             has_new_bucket |= learner.learn(goal, queue, seen, seconds)
-        self.guard.observe(seen, seconds, gets_no_pods=self.shortfall.is_binding)
+        self.guard.observe(seen, seconds, gets_no_more_pods=self.shortfall.is_binding)
         loads = self._loads(goal, seen)
         self.standing_age += seconds
         if self.standing_age >= HPA_SYNC_SECONDS or seen.follows_gap:

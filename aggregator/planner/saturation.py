@@ -43,7 +43,7 @@ _WORTHWHILE = 0.25
 _CALM_SECONDS = 300.0
 """A limit is lifted once its queues' load has fitted within it for this long."""
 _NO_STEP_DOWN_SECONDS = 7 * 86400.0
-"""After a step down that showed no bottleneck there is none for this long, or each batch would bring one."""
+"""The pause after a step down that showed no bottleneck. Without it, every batch would bring another."""
 
 
 @dataclass(slots=True)
@@ -64,7 +64,7 @@ class SaturationGuard:
     step_down_in_seconds: float = 0
     """The time until a trial may step down again."""
 
-    def observe(self, seen: Observation, seconds: float, *, gets_no_pods: bool) -> None:
+    def observe(self, seen: Observation, seconds: float, *, gets_no_more_pods: bool) -> None:
         """Add these seconds to the current interval, and judge it once it is long enough."""
         before, self.running = self.running, {name: each.running for name, each in seen.queues.items()}
         if not seconds:
@@ -87,7 +87,7 @@ class SaturationGuard:
         if self._is_long_enough(interval):
             self.current = Interval()
             self.spells = [*self.spells, interval][-_INTERVALS_KEPT:]
-            is_at_maximum = gets_no_pods and capacity.most_pods in (None, capacity.pods)
+            is_at_maximum = gets_no_more_pods and capacity.most_pods in (None, capacity.pods)
             may_step_down = is_at_maximum and not self.step_down_in_seconds
             if not self.limit:
                 self._detect(capacity)
@@ -140,7 +140,7 @@ class SaturationGuard:
             return
         part = whole.only(slowed)
         needed = min(latest[0].only(slowed).slots, MARGIN * part.slots_at(slowed))
-        # Where tasks are so long that intervals are longer still, a trial would hold the pool for hours.
+        # A trial lasts for several intervals, so with very long ones it would hold the pool for hours.
         if needed > 0 and latest[-1].seconds <= _LONGEST_INTERVAL_SECONDS:
             slots_per_pod, sizes = capacity.slots_per_pod or 1, part.task_sizes(slowed)
             self.calm_seconds = 0

@@ -14,9 +14,9 @@ from aggregator.planner.inputs import QueueObservation
 NEARLY_ALL = 0.9
 """The share that counts as all of an interval, or of a throughput. The rest is sampling error."""
 GROWTH = 1.5
-"""Busy slots must have grown this much before a change in throughput, or none, means anything."""
+"""The factor by which a pool must have grown before its throughput is compared with what it was."""
 _MORE_ARRIVALS = 1.1
-"""Arrivals this far above the throughput will build a backlog. Among many tasks, less is beyond chance."""
+"""Arrivals this many times the throughput count as behind. A well-measured interval needs less."""
 _LEAST_TASKS = 5
 """The tasks that a queue must finish in an interval for that to tell its duration."""
 

@@ -52,13 +52,14 @@ def is_cut_back(rate, before, after, sigma=None, *, seed, is_tapped, maximum=Non
 
 def is_cut_back_by_a_batch(rate, usual, batch_seconds, most_pods, *, seed, is_tapped, to=0.5):
     """The same, for a pool of quick tasks that a batch of slow ones keeps at its maximum to the end."""
-    batch = Stream(most_pods * 4 / batch_seconds * 65, lambda at: 600 <= at < 620, batch_seconds)
+    tasks = most_pods * 4 / batch_seconds * 1300  # Enough to fill its slots for 1,300 s.
+    batch = Stream(tasks / 20, lambda at: 600 <= at < 620, batch_seconds)
     scenario = Scenario(1800, [Stream(rate, task_seconds=usual), batch])
     return _least_share(_timeline(scenario, seed, is_tapped, most_pods), most_pods) < to
 
 
 def _least_share(timeline, of_pods):
-    """The least share of some pods that a pool had after its tasks turned slow and it nearly reached them."""
+    """A pool's smallest size as a share of `of_pods`, once its tasks were slow and it had 80% of those."""
     shares = (pods / of_pods for at, _, pods in timeline if 600 < at < 1750)
     return min(dropwhile(lambda each: each < 0.8, shares), default=0)
 

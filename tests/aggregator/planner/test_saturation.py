@@ -165,7 +165,7 @@ def test_a_pool_at_its_maximum_loses_one_step_of_pods_until_its_throughput_has_h
     [Capacity(31, 0, 4, most_pods=100), Capacity(31, 0, 4, most_pods=0), Capacity(9, 0, 4, fixed_slots=88)],
     ids=["it waits for nodes", "it is paused", "most slots are fixed"],
 )
-def test_a_pool_that_gets_no_pods_is_not_always_stepped_down(full):
+def test_no_step_down_is_tried_where_the_maximum_does_not_bind_or_most_slots_are_fixed(full):
     planner = saturated_beside_mail(full=full)
     plans = [steps(planner, 30, full, mail=MAIL, reports=BEHIND) for _ in range(12)]
     assert min(each.replicas for each in plans) >= full.pods
